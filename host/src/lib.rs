@@ -1,0 +1,4 @@
+//! The semel host. The library exists for the binary and its tests, and is no stable API.
+
+pub mod model;
+pub mod settings;

@@ -1,0 +1,31 @@
+use std::borrow::Cow;
+
+use super::{Header, Micros};
+
+/// A business event, as `wit/handler.wit` describes it. It borrows from its record where it can.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Event<'a> {
+    pub id: String,
+    pub kind: Option<String>,
+    pub topic: &'a str,
+    pub key: Option<Cow<'a, [u8]>>,
+    pub payload: Option<Cow<'a, [u8]>>,
+    pub headers: &'a [Header],
+    pub attributes: Vec<(String, String)>,
+    pub occurred_at: Micros,
+}
+
+/// Why a record is no event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Undecodable {
+    /// The id, if the record has one and the fault lies elsewhere.
+    pub id: Option<String>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Subscription {
+    pub group: String,
+    pub topics: Vec<String>,
+    pub tables: Vec<String>,
+}

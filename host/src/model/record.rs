@@ -1,0 +1,48 @@
+use std::{fmt, sync::Arc};
+
+use super::Micros;
+
+/// A record as the broker holds it, before anything is read into it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub position: Position,
+    pub timestamp: Micros,
+    pub key: Option<Vec<u8>>,
+    /// None for a tombstone.
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    pub topic: Arc<str>,
+    pub partition: i32,
+    pub offset: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub name: String,
+    pub value: Option<Vec<u8>>,
+}
+
+impl Record {
+    /// Roughly the memory that the record holds.
+    pub fn size(&self) -> usize {
+        let len = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
+        let header = |header: &Header| size_of::<Header>() + header.name.len() + len(&header.value);
+        len(&self.key) + len(&self.value) + self.headers.iter().map(header).sum::<usize>()
+    }
+}
+
+impl Header {
+    pub fn new(name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
+        Self { name: name.into(), value: Some(value.into()) }
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.topic, self.partition, self.offset)
+    }
+}

@@ -1,0 +1,77 @@
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Deserialize;
+
+/// `[groups.NAME]`: what the operator decides for one consumer group.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GroupSettings {
+    /// Runs this file of the plugins folder as the group, whatever group the file asks for.
+    pub plugin: Option<String>,
+    /// Replaces the topics that the plugin asks for.
+    pub topics: Option<Vec<String>>,
+    /// The most tables that the plugin may ask for.
+    pub tables: Option<Vec<String>>,
+    /// What the handler reads with `setting`.
+    pub settings: BTreeMap<String, String>,
+    pub isolation: Isolation,
+    /// Processor time for one event.
+    #[serde(with = "jiff::fmt::serde::unsigned_duration::required")]
+    pub time_limit: Duration,
+    pub memory_limit_mib: usize,
+    /// Writes for one event.
+    pub write_limit: usize,
+    pub start: Start,
+    pub batch_size: usize,
+    pub hold_key: bool,
+    pub id_conflict: IdConflict,
+    /// How long an event waits before it is dead.
+    #[serde(with = "jiff::fmt::serde::unsigned_duration::required")]
+    pub wait_limit: Duration,
+    /// The group pauses when most of this many events fail. Zero turns that off.
+    pub pause_window: usize,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Isolation {
+    Event,
+    Batch,
+}
+
+/// Where a group begins on a partition for which it has no offset.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Start {
+    Earliest,
+    Latest,
+}
+
+/// What becomes of a record that reuses an id with another payload.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum IdConflict {
+    Duplicate,
+    Dead,
+}
+
+impl Default for GroupSettings {
+    fn default() -> Self {
+        Self {
+            plugin: None,
+            topics: None,
+            tables: None,
+            settings: BTreeMap::new(),
+            isolation: Isolation::Event,
+            time_limit: Duration::from_secs(2),
+            memory_limit_mib: 256,
+            write_limit: 10_000,
+            start: Start::Earliest,
+            batch_size: 2_000,
+            hold_key: false,
+            id_conflict: IdConflict::Duplicate,
+            wait_limit: Duration::from_hours(24),
+            pause_window: 100,
+        }
+    }
+}

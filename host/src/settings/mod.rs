@@ -1,0 +1,7 @@
+//! Every setting, with its default. `docs/settings.md` is the reference for users.
+
+mod group;
+mod topic;
+
+pub use group::{GroupSettings, IdConflict, Isolation, Start};
+pub use topic::TopicSettings;
