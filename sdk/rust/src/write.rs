@@ -1,0 +1,199 @@
+use crate::{Fallback, Value, bindings::semel::handler::db};
+
+/// Inserts the row, or sets the columns of the existing one where every condition holds.
+pub fn upsert(table: &str) -> Upsert<'_> {
+    Upsert { row: Row::new(table), initial: Vec::new() }
+}
+
+/// Inserts the row. An existing one is kept, and by default the event goes on.
+pub fn insert(table: &str) -> Insert<'_> {
+    Insert { row: Row::new(table), if_exists: Fallback::Ignore }
+}
+
+/// Sets columns of an existing row. By default the event waits until there is one.
+pub fn update(table: &str) -> Update<'_> {
+    Update { row: Row::new(table), if_absent: Fallback::RetryEvent }
+}
+
+#[must_use = "nothing is recorded until `.write()`"]
+pub struct Upsert<'a> {
+    row: Row<'a>,
+    initial: Vec<Field<'a>>,
+}
+
+#[must_use = "nothing is recorded until `.write()`"]
+pub struct Insert<'a> {
+    row: Row<'a>,
+    if_exists: Fallback,
+}
+
+#[must_use = "nothing is recorded until `.write()`"]
+pub struct Update<'a> {
+    row: Row<'a>,
+    if_absent: Fallback,
+}
+
+type Field<'a> = (&'a str, Value<'a>);
+
+struct Row<'a> {
+    table: &'a str,
+    key: Vec<Field<'a>>,
+    values: Vec<Field<'a>>,
+    conditions: Vec<(&'a str, Comparison<'a>, Fallback)>,
+}
+
+macro_rules! column_methods {
+    () => {
+        /// Names one column of the row's key.
+        pub fn key(mut self, column: &'a str, value: impl Into<Value<'a>>) -> Self {
+            self.row.key.push((column, value.into()));
+            self
+        }
+
+        pub fn set(mut self, column: &'a str, value: impl Into<Value<'a>>) -> Self {
+            self.row.values.push((column, value.into()));
+            self
+        }
+    };
+}
+
+macro_rules! condition_methods {
+    () => {
+        /// Tests the stored row. The first condition to fail decides what happens.
+        pub fn when(mut self, column: &'a str, is: Comparison<'a>, otherwise: Fallback) -> Self {
+            self.row.conditions.push((column, is, otherwise));
+            self
+        }
+
+        /// Sets a version or a time, and skips the event unless the stored one is less.
+        pub fn newer(self, column: &'a str, value: impl Into<Value<'a>>) -> Self {
+            let value = value.into();
+            self.when(column, less_than(value.clone()), Fallback::SkipEvent).set(column, value)
+        }
+    };
+}
+
+impl<'a> Upsert<'a> {
+    column_methods!();
+    condition_methods!();
+
+    /// Sets a column only when the row is inserted.
+    pub fn initial(mut self, column: &'a str, value: impl Into<Value<'a>>) -> Self {
+        self.initial.push((column, value.into()));
+        self
+    }
+
+    pub fn write(self) {
+        self.row.with_conditions(|conditions| match conditions {
+            [] => self.row.upsert(&self.initial, db::OnConflict::Overwrite),
+            _ => self.row.upsert(&self.initial, db::OnConflict::OverwriteIf(conditions)),
+        });
+    }
+}
+
+impl<'a> Insert<'a> {
+    column_methods!();
+
+    pub fn if_exists(self, if_exists: Fallback) -> Self {
+        Self { if_exists, ..self }
+    }
+
+    pub fn write(self) {
+        self.row.upsert(&[], db::OnConflict::Keep(self.if_exists));
+    }
+}
+
+impl<'a> Update<'a> {
+    column_methods!();
+    condition_methods!();
+
+    pub fn if_absent(self, if_absent: Fallback) -> Self {
+        Self { if_absent, ..self }
+    }
+
+    pub fn write(self) {
+        let Row { table, key, values, .. } = &self.row;
+        self.row.with_conditions(|conditions| {
+            db::update_if(table, &lower(key), conditions, &lower(values), self.if_absent);
+        });
+    }
+}
+
+impl<'a> Row<'a> {
+    fn new(table: &'a str) -> Self {
+        let (key, values) = (Vec::with_capacity(1), Vec::with_capacity(8));
+        Self { table, key, values, conditions: Vec::new() }
+    }
+
+    fn upsert(&self, initial: &[Field], on_conflict: db::OnConflict) {
+        let (key, values) = (lower(&self.key), lower(&self.values));
+        db::upsert(self.table, &key, &values, &lower(initial), on_conflict);
+    }
+
+    /// The bindings borrow each list of operands, so the conditions cannot outlive this call.
+    fn with_conditions(&self, record: impl FnOnce(&[db::Condition])) {
+        let lists: Vec<_> = self.conditions.iter().map(|(_, is, _)| is.lower_list()).collect();
+        let conditions =
+            self.conditions.iter().zip(&lists).map(|((column, is, otherwise), list)| {
+                db::Condition { column, comparison: is.lower(list), otherwise: *otherwise }
+            });
+        record(&conditions.collect::<Vec<_>>());
+    }
+}
+
+fn lower<'a>(fields: &'a [Field]) -> Vec<db::Field<'a>> {
+    fields.iter().map(|(column, value)| db::Field { column, value: value.lower() }).collect()
+}
+
+/// How the stored value must compare. Null equals null, and sorts before every other value.
+#[derive(Clone, Debug)]
+pub struct Comparison<'a>(Test<'a>);
+
+#[derive(Clone, Debug)]
+enum Test<'a> {
+    Value(for<'v> fn(db::Value<'v>) -> db::Comparison<'v>, Value<'a>),
+    OneOf(Vec<Value<'a>>),
+    NoneOf(Vec<Value<'a>>),
+}
+
+impl Comparison<'_> {
+    fn lower_list(&self) -> Vec<db::Value<'_>> {
+        match &self.0 {
+            Test::Value(..) => Vec::new(),
+            Test::OneOf(values) | Test::NoneOf(values) => values.iter().map(Value::lower).collect(),
+        }
+    }
+
+    fn lower<'v>(&'v self, list: &'v [db::Value<'v>]) -> db::Comparison<'v> {
+        match &self.0 {
+            Test::Value(compare, value) => compare(value.lower()),
+            Test::OneOf(_) => db::Comparison::OneOf(list),
+            Test::NoneOf(_) => db::Comparison::NoneOf(list),
+        }
+    }
+}
+
+macro_rules! comparisons {
+    ($($name:ident => $case:ident),+) => {$(
+        pub fn $name<'a>(value: impl Into<Value<'a>>) -> Comparison<'a> {
+            Comparison(Test::Value(|value| db::Comparison::$case(value), value.into()))
+        }
+    )+};
+}
+
+comparisons! {
+    equals => Equals,
+    not_equals => NotEquals,
+    less_than => LessThan,
+    at_most => AtMost,
+    greater_than => GreaterThan,
+    at_least => AtLeast
+}
+
+pub fn one_of<'a>(values: impl IntoIterator<Item: Into<Value<'a>>>) -> Comparison<'a> {
+    Comparison(Test::OneOf(values.into_iter().map(Into::into).collect()))
+}
+
+pub fn none_of<'a>(values: impl IntoIterator<Item: Into<Value<'a>>>) -> Comparison<'a> {
+    Comparison(Test::NoneOf(values.into_iter().map(Into::into).collect()))
+}
