@@ -1,11 +1,13 @@
 //! Plain types that the other modules exchange. They depend on nothing else here.
 
 mod event;
+mod excerpt;
 mod outcome;
 mod record;
 mod write;
 
 pub use event::{Event, Subscription, Undecodable};
+pub use excerpt::excerpt;
 pub use outcome::{Cause, Failure, Outcome, Repeat};
 pub use record::{Header, Position, Record};
 pub use write::{Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write};

@@ -1,0 +1,236 @@
+//! Strict conversion of a handler's values to a column's type.
+//!
+//! A database rounds, truncates and reads keywords without a word, and does so by the session's
+//! settings. So it only ever gets canonical text, which it reads in one way, and whatever would not
+//! survive the trip is refused here.
+
+mod json;
+mod number;
+#[cfg(test)]
+mod properties;
+#[cfg(test)]
+mod tests;
+mod time;
+
+use std::borrow::Cow;
+
+use uuid::Uuid;
+
+use crate::model::{Micros, Value, excerpt};
+
+/// What a column holds, with any domain resolved to its base type.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Boolean,
+    Integer {
+        bits: u8,
+    },
+    Numeric {
+        /// Precision and scale. The scale may be negative, or larger than the precision.
+        limits: Option<(u16, i16)>,
+    },
+    Float {
+        bits: u8,
+    },
+    Text {
+        max_chars: Option<usize>,
+        /// `char(n)`, in which trailing spaces mean nothing.
+        padded: bool,
+    },
+    Uuid,
+    Bytes,
+    Json,
+    Date,
+    Time {
+        precision: u8,
+    },
+    Timestamp {
+        precision: u8,
+        zoned: bool,
+    },
+    /// An enum or a network address: text that the database checks itself.
+    Label,
+    Array(Box<Kind>),
+    Unsupported,
+}
+
+/// A value that is not null: a handler's own, or one read out of its JSON.
+#[derive(Clone, Copy)]
+enum Input<'a> {
+    Boolean(bool),
+    Integer(i64),
+    Float(f64),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+    /// Known to be valid.
+    Json(&'a str),
+    Time(Micros),
+}
+
+type Converted<'a> = Result<Cow<'a, str>, String>;
+
+/// The text that PostgreSQL reads as exactly this value, whatever its `DateStyle` or `TimeZone`.
+/// None is null. The error says what would be lost, and leaves table and column to the caller.
+pub fn convert<'a>(value: &'a Value, kind: &Kind) -> Result<Option<Cow<'a, str>>, String> {
+    let input = match value {
+        Value::Null => return Ok(None),
+        Value::Json(text) => {
+            json::validate(text)?;
+            return match kind {
+                Kind::Json | Kind::Text { .. } | Kind::Bytes | Kind::Unsupported => {
+                    canonical(Input::Json(text), kind).map(Some)
+                }
+                _ => json::unwrap(text.trim_ascii(), kind),
+            };
+        }
+        Value::Float(float) if !float.is_finite() => {
+            return Err(format!("{float} is not a finite number. Write null if there is none."));
+        }
+        Value::Boolean(boolean) => Input::Boolean(*boolean),
+        Value::Integer(integer) => Input::Integer(*integer),
+        Value::Float(float) => Input::Float(*float),
+        Value::Text(text) => Input::Text(text),
+        Value::Bytes(bytes) => Input::Bytes(bytes),
+        Value::Time(micros) => Input::Time(*micros),
+    };
+    canonical(input, kind).map(Some)
+}
+
+/// Equal for two canonical texts exactly when the database calls them equal. Only the database
+/// can compare JSON, labels and arrays.
+pub fn identity<'a>(canonical: &'a str, kind: &Kind) -> Cow<'a, str> {
+    Cow::Borrowed(match kind {
+        Kind::Numeric { .. } if canonical.contains('.') => {
+            canonical.trim_end_matches('0').trim_end_matches('.')
+        }
+        Kind::Float { .. } if canonical == "-0" => "0",
+        Kind::Text { padded: true, .. } => canonical.trim_end_matches(' '),
+        _ => canonical,
+    })
+}
+
+/// `{"a","b",NULL}` from canonical texts.
+pub fn array_literal<'a>(items: impl IntoIterator<Item = Option<&'a str>>) -> String {
+    let mut literal = String::from("{");
+    for item in items {
+        if literal.len() > 1 {
+            literal.push(',');
+        }
+        push_element(&mut literal, item);
+    }
+    literal.push('}');
+    literal
+}
+
+fn push_element(literal: &mut String, element: Option<&str>) {
+    let Some(mut rest) = element else { return literal.push_str("NULL") };
+    literal.push('"');
+    while let Some(at) = rest.bytes().position(|byte| matches!(byte, b'"' | b'\\')) {
+        literal.push_str(&rest[..at]);
+        literal.push('\\');
+        literal.push_str(&rest[at..=at]);
+        rest = &rest[at + 1..];
+    }
+    literal.push_str(rest);
+    literal.push('"');
+}
+
+fn canonical<'a>(input: Input<'a>, kind: &Kind) -> Converted<'a> {
+    match *kind {
+        Kind::Boolean => boolean(input),
+        Kind::Integer { bits } => number::integer(input, bits),
+        Kind::Numeric { limits } => number::numeric(input, limits),
+        Kind::Float { bits } => number::float(input, bits),
+        Kind::Text { max_chars, .. } => text(input, max_chars),
+        Kind::Label => text(input, None),
+        Kind::Uuid => uuid(input),
+        Kind::Bytes => bytes(input),
+        Kind::Json => json::document(input),
+        Kind::Date => time::date(input),
+        Kind::Time { precision } => time::time_of_day(input, precision),
+        Kind::Timestamp { precision, zoned } => time::timestamp(input, precision, zoned),
+        Kind::Array(_) => Err(input.is_not("an array. Pass a json value, such as [1, 2]")),
+        Kind::Unsupported => Err("semel cannot write this column's type. Write a text or jsonb \
+                                  column, and derive this one from it."
+            .into()),
+    }
+}
+
+fn boolean(input: Input<'_>) -> Converted<'_> {
+    match input {
+        Input::Boolean(true) => Ok("true".into()),
+        Input::Boolean(false) => Ok("false".into()),
+        Input::Text(text) if text.eq_ignore_ascii_case("true") => Ok("true".into()),
+        Input::Text(text) if text.eq_ignore_ascii_case("false") => Ok("false".into()),
+        _ => Err(input.is_not("a boolean. Pass true or false")),
+    }
+}
+
+fn text(input: Input<'_>, max_chars: Option<usize>) -> Converted<'_> {
+    let text = match input {
+        Input::Text(text) | Input::Json(text) => text.into(),
+        Input::Bytes(bytes) => str::from_utf8(bytes)
+            .map_err(|_| input.is_not("UTF-8 text. Use a bytea column"))?
+            .into(),
+        Input::Boolean(_) => boolean(input)?,
+        Input::Integer(integer) => integer.to_string().into(),
+        Input::Float(float) => float.to_string().into(),
+        Input::Time(_) => time::timestamp(input, 6, true)?,
+    };
+    if text.contains('\0') {
+        return Err(format!(
+            "{} holds a NUL character, which text cannot store. Remove it, or use a bytea column.",
+            excerpt(&text)
+        ));
+    }
+    match max_chars {
+        Some(max) if text.len() > max && text.chars().count() > max => Err(format!(
+            "{} has {} characters, and the column holds {max}. Shorten it, or widen the column.",
+            excerpt(&text),
+            text.chars().count()
+        )),
+        _ => Ok(text),
+    }
+}
+
+fn uuid(input: Input<'_>) -> Converted<'_> {
+    let parsed = match input {
+        Input::Text(text) => Uuid::try_parse(text).ok(),
+        Input::Bytes(bytes) => {
+            Uuid::from_slice(bytes).or_else(|_| Uuid::try_parse_ascii(bytes)).ok()
+        }
+        _ => None,
+    };
+    let parsed = parsed.ok_or_else(|| input.is_not("a UUID. Pass one, or use a text column"))?;
+    let mut buffer = Uuid::encode_buffer();
+    let spelled = &*parsed.hyphenated().encode_lower(&mut buffer);
+    Ok(match input {
+        Input::Text(text) if text == spelled => text.into(),
+        _ => spelled.to_owned().into(),
+    })
+}
+
+fn bytes(input: Input<'_>) -> Converted<'_> {
+    let bytes = match input {
+        Input::Bytes(bytes) => bytes,
+        Input::Text(text) | Input::Json(text) => text.as_bytes(),
+        _ => return Err(input.is_not("binary. Pass bytes")),
+    };
+    Ok(format!("\\x{}", hex::encode(bytes)).into())
+}
+
+impl Input<'_> {
+    /// The error for a value that cannot be read as `wanted`, which ends with the fix.
+    fn is_not(self, wanted: &str) -> String {
+        let this = match self {
+            Self::Boolean(boolean) => format!("the boolean {boolean}"),
+            Self::Integer(integer) => format!("the integer {integer}"),
+            Self::Float(float) => format!("the float {float:?}"),
+            Self::Text(text) => format!("the text {}", excerpt(text)),
+            Self::Bytes(bytes) => format!("a value of {} bytes", bytes.len()),
+            Self::Json(text) => format!("the JSON {}", excerpt(text)),
+            Self::Time(_) => "a time value".into(),
+        };
+        format!("{this} is not {wanted}.")
+    }
+}

@@ -1,0 +1,98 @@
+//! Dates and times. The arithmetic is civil, because `jiff::Timestamp` ends a day before
+//! 9999-12-31T23:59:59Z, which many schemas use for "never".
+
+use jiff::{
+    SignedDuration,
+    civil::{self, DateTime, Time},
+    fmt::temporal::Pieces,
+};
+
+use super::{Converted, Input};
+
+const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
+
+pub(super) fn date(input: Input<'_>) -> Converted<'_> {
+    let (moment, _) = moment(input, "a date. Write it as 2026-01-31")?;
+    if moment.time() != Time::midnight() {
+        return Err(format!(
+            "{moment} (UTC) has a time of day, which a date would lose. Pass the date alone, as \
+             text such as {}.",
+            moment.date()
+        ));
+    }
+    Ok(moment.date().to_string().into())
+}
+
+pub(super) fn time_of_day(input: Input<'_>, precision: u8) -> Converted<'_> {
+    // On its own, the parser would also take a date or an offset, and drop it.
+    let clock_only = |text: &str| {
+        text.contains(':') && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.'))
+    };
+    let parse = |text: &str| text.parse::<Time>().ok();
+    let time = match input {
+        Input::Text(text) if clock_only(text) => {
+            parse(text).filter(|time| !is_leap_second(text, *time, parse))
+        }
+        _ => None,
+    };
+    let time = time.ok_or_else(|| {
+        input.is_not("a time of day. Write it as 09:30:00, with no date, offset or leap second")
+    })?;
+    check_precision(time, precision)?;
+    Ok(format!("{time:.6}").into())
+}
+
+pub(super) fn timestamp(input: Input<'_>, precision: u8, zoned: bool) -> Converted<'_> {
+    let (moment, has_offset) =
+        moment(input, "a timestamp. Pass a time value, or text such as 2026-01-31T09:30:00Z")?;
+    if zoned && !has_offset {
+        return Err(input.is_not("one instant, as it has no offset. Add one, such as Z or +09:00"));
+    }
+    check_precision(moment.time(), precision)?;
+    Ok(format!("{moment:.6}{}", if zoned { "Z" } else { "" }).into())
+}
+
+/// The date and time, and whether the input had an offset, in which case they are in UTC.
+fn moment(input: Input<'_>, wanted: &str) -> Result<(DateTime, bool), String> {
+    let (moment, has_offset) = match input {
+        Input::Time(micros) => (EPOCH.checked_add(SignedDuration::from_micros(micros)), true),
+        Input::Text(text) => {
+            let pieces = Pieces::parse(text).map_err(|_| input.is_not(wanted))?;
+            let offset = pieces.to_numeric_offset();
+            if offset.is_none() && pieces.time_zone_annotation().is_some() {
+                return Err(input.is_not(wanted));
+            }
+            let time = pieces.time().unwrap_or(Time::midnight());
+            if is_leap_second(text, time, |text| Pieces::parse(text).ok()?.time()) {
+                return Err(input.is_not("storable, as it is a leap second. Use second 59"));
+            }
+            let ahead = SignedDuration::from_secs(offset.map_or(0, |by| by.seconds().into()));
+            (pieces.date().to_datetime(time).checked_sub(ahead), offset.is_some())
+        }
+        _ => return Err(input.is_not(wanted)),
+    };
+    match moment {
+        Ok(moment) if moment.year() >= 1 => Ok((moment, has_offset)),
+        _ => Err(input.is_not("within the years 1 to 9999. Check its unit and its year")),
+    }
+}
+
+/// The parser reads second 60 as 59. Only then does respelling "60" change the second it finds.
+fn is_leap_second(text: &str, time: Time, parse: impl Fn(&str) -> Option<Time>) -> bool {
+    time.second() == 59
+        && text.match_indices("60").any(|(at, _)| {
+            let respelled = format!("{}00{}", &text[..at], &text[at + 2..]);
+            parse(&respelled).is_some_and(|time| time.second() == 0)
+        })
+}
+
+fn check_precision(time: Time, precision: u8) -> Result<(), String> {
+    let digits = precision.min(6);
+    if time.subsec_nanosecond() % 10_i32.pow(9 - u32::from(digits)) == 0 {
+        return Ok(());
+    }
+    Err(format!(
+        "{time} would be rounded, as the column keeps {digits} digits of a second. Round it in the \
+         handler."
+    ))
+}
