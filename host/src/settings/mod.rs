@@ -4,4 +4,4 @@ mod group;
 mod topic;
 
 pub use group::{GroupSettings, IdConflict, Isolation, Start};
-pub use topic::TopicSettings;
+pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicSettings};

@@ -1,6 +1,136 @@
-use serde::Deserialize;
+use std::fmt;
+
+use jiff::{fmt::temporal::DateTimeParser, tz::TimeZone};
+use serde::{Deserialize, Deserializer, de::Error};
 
 /// `[topics.NAME]`: how a topic's records are read as events.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct TopicSettings {}
+pub struct TopicSettings {
+    pub format: Format,
+    /// The parts of the id. Empty means the usual places.
+    #[serde(deserialize_with = "id_parts")]
+    pub id: Vec<Place>,
+    pub id_scope: IdScope,
+    pub kind: Option<Place>,
+    pub time: Option<TimePlace>,
+    /// The zone of a time that has no offset.
+    #[serde(deserialize_with = "time_zone")]
+    pub time_zone: Option<TimeZone>,
+    /// The unit of a time that is a number.
+    pub time_unit: Option<TimeUnit>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Format {
+    /// A CloudEvent if the record is one, and otherwise plain.
+    #[default]
+    Auto,
+    /// No envelope is removed.
+    Plain,
+    DebeziumOutbox,
+}
+
+/// Within what an id is unique.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum IdScope {
+    #[default]
+    Group,
+    Topic,
+}
+
+/// Where in a record a value is.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
+#[serde(try_from = "String")]
+pub enum Place {
+    Header(String),
+    /// A JSON pointer into the payload.
+    Body(String),
+    Attribute(String),
+    Key,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
+#[serde(try_from = "String")]
+pub enum TimePlace {
+    /// The record's own timestamp, whatever the producer stated.
+    Record,
+    Stated(Place),
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum TimeUnit {
+    Seconds,
+    Milliseconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+impl TryFrom<String> for Place {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.split_once(':').map(|(within, name)| (within, name.trim())) {
+            None if text == "key" => Ok(Self::Key),
+            Some(("header", name)) if !name.is_empty() => Ok(Self::Header(name.into())),
+            Some(("attribute", name)) if !name.is_empty() => Ok(Self::Attribute(name.into())),
+            Some(("body", pointer)) if pointer.starts_with('/') => Ok(Self::Body(pointer.into())),
+            _ => Err(format!(
+                "{text:?} is no place in a record. Write \"header:NAME\", \"body:/json/pointer\", \
+                 \"attribute:NAME\" or \"key\""
+            )),
+        }
+    }
+}
+
+impl TryFrom<String> for TimePlace {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text == "record" {
+            return Ok(Self::Record);
+        }
+        text.try_into().map(Self::Stated).map_err(|why| why + ", or \"record\" for its timestamp")
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Header(name) => write!(f, "header:{name}"),
+            Self::Body(pointer) => write!(f, "body:{pointer}"),
+            Self::Attribute(name) => write!(f, "attribute:{name}"),
+            Self::Key => f.write_str("key"),
+        }
+    }
+}
+
+fn id_parts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Place>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a place such as \"header:NAME\", or a list of them")]
+    enum Parts {
+        One(String),
+        Several(Vec<String>),
+    }
+    let parts = match Parts::deserialize(deserializer)? {
+        Parts::One(part) => vec![part],
+        Parts::Several(parts) => parts,
+    };
+    if parts.is_empty() {
+        return Err(Error::custom("the list is empty. Name a place, or leave out `id`"));
+    }
+    parts.into_iter().map(|part| part.try_into().map_err(Error::custom)).collect()
+}
+
+fn time_zone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<TimeZone>, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    DateTimeParser::new().parse_time_zone(&name).map(Some).map_err(|_| {
+        Error::custom(format!(
+            "{name:?} is not in this system's time zone database. Write a name such as \
+             \"Asia/Seoul\" or \"UTC\", or an offset such as \"+09:00\""
+        ))
+    })
+}

@@ -1,0 +1,191 @@
+//! An event's id: where it is found, and how it is spelled in the database.
+//!
+//! Ids are stored for good, so the spelling can never change. One part of text is stored as it is.
+//! Anything else, and text that starts with `[`, is a JSON array of the parts followed by what
+//! scopes them. A part is a string or `{"hex": …}`, so an array that starts with any other object
+//! is no event's id.
+
+use std::borrow::Cow;
+
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use uuid::Uuid;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{
+    Envelope, debezium,
+    fields::{Fields, Found},
+};
+use crate::{
+    model::{Record, excerpt},
+    settings::{IdScope, TopicSettings},
+};
+
+/// Well within what PostgreSQL can index, even when quoted again in a conflict's claim.
+const MAX_BYTES: usize = 1_024;
+const MAX_HEADERS_LISTED: usize = 20;
+/// What a missing value turns into as text. As an id, it would make many events duplicates of one.
+const PLACEHOLDERS: [&str; 4] = ["", "null", "undefined", "None"];
+
+#[derive(PartialEq)]
+enum Part {
+    Text(String),
+    Binary(Vec<u8>),
+}
+
+/// What a record with no id is claimed under. The hash tells apart the records that a recreated
+/// topic holds at one position.
+pub fn claim_without_id(record: &Record) -> String {
+    let headers = record.headers.iter();
+    let headers =
+        headers.flat_map(|header| [Some(header.name.as_bytes()), header.value.as_deref()]);
+    let mut hash = Xxh3::new();
+    for field in [record.key.as_deref(), record.value.as_deref()].into_iter().chain(headers) {
+        hash.update(&field.map_or(u64::MAX, |bytes| bytes.len() as u64).to_le_bytes());
+        hash.update(field.unwrap_or_default());
+    }
+    let hash = format!("{:016x}", hash.digest());
+    json!([{ "record": record.position.to_string(), "hash": hash }]).to_string()
+}
+
+/// What a record that reuses `id` with another payload is claimed under, as a dead letter.
+pub fn claim_for_conflict(id: &str, payload_hash: i64) -> String {
+    json!([{ "reuses": id, "hash": format!("{payload_hash:016x}") }]).to_string()
+}
+
+pub(super) fn find(fields: &Fields, settings: &TopicSettings) -> Result<String, String> {
+    let topic = (settings.id_scope == IdScope::Topic).then_some(&*fields.record.position.topic);
+    let id = if settings.id.is_empty() {
+        let (part, source) = usual(fields)?;
+        spell(vec![part], source.as_deref(), topic)
+    } else {
+        let parts = settings.id.iter().map(|place| {
+            let found = fields.at(place);
+            found.and_then(part).ok_or_else(|| missing(fields, &format!("`{place}`"), found))
+        });
+        spell(parts.collect::<Result<_, _>>()?, None, topic)
+    };
+    if id.len() > MAX_BYTES {
+        return Err(format!(
+            "The id {} takes {} bytes, and the limit is {MAX_BYTES}. Name a shorter one with `id` \
+             in {}.",
+            excerpt(&id),
+            id.len(),
+            fields.section()
+        ));
+    }
+    Ok(id)
+}
+
+/// The id from the first of the usual places to hold one, with its source if it is a CloudEvent's.
+fn usual<'a>(fields: &Fields<'a>) -> Result<(Part, Option<Cow<'a, str>>), String> {
+    if fields.opened.envelope == Envelope::Debezium {
+        let found = fields.header("id");
+        let column = found.and_then(|id| debezium::column(debezium::without_schema(id.bytes()).0));
+        let part = column.and_then(|id| part_of_bytes(&id));
+        return Ok((part.ok_or_else(|| missing(fields, "header `id`", found))?, None));
+    }
+    let header = fields.header("event_id");
+    if let Some(part) = header.and_then(part) {
+        return Ok((part, None));
+    }
+    let cloud_id = fields.attribute("id");
+    if let Some(part) = cloud_id.and_then(part) {
+        let source = fields.attribute("source").filter(Found::is_stated).and_then(Found::text);
+        let source = source.ok_or_else(|| {
+            format!(
+                "The CloudEvent has no source, and its id is unique only within one. Send it, or \
+                 set `id = \"attribute:id\"` in {}.",
+                fields.section()
+            )
+        })?;
+        return Ok((part, Some(source)));
+    }
+    let mut in_body = fields.members("event_id").filter_map(part);
+    let Some(first) = in_body.next() else {
+        let found = header.or(cloud_id).or_else(|| fields.members("event_id").next());
+        return Err(missing(
+            fields,
+            "header `event_id`, a CloudEvent or the body's `event_id`",
+            found,
+        ));
+    };
+    // Members have no fixed order, so a choice between them could differ in the next delivery.
+    if in_body.any(|other| other != first) {
+        return Err(format!(
+            "The body names `event_id` more than once, with different values. Say which is the \
+             id, as in `id = \"body:/event_id\"`, in {}.",
+            fields.section()
+        ));
+    }
+    Ok((first, None))
+}
+
+fn part(found: Found) -> Option<Part> {
+    match found {
+        Found::Bytes(bytes) => part_of_bytes(bytes),
+        Found::Json(json) if json.starts_with('"') => part_of_bytes(found.text()?.as_bytes()),
+        // A number, which is no UUID even if it has 32 digits.
+        Found::Json(_) => Some(Part::Text(found.text()?.into())),
+    }
+}
+
+fn part_of_bytes(bytes: &[u8]) -> Option<Part> {
+    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control));
+    let Some(text) = text else {
+        return (bytes != Uuid::nil().as_bytes()).then(|| Part::Binary(bytes.into()));
+    };
+    let bare = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text);
+    let digits = match bare.split_at_checked("urn:uuid:".len()) {
+        Some((urn, digits)) if urn.eq_ignore_ascii_case("urn:uuid:") => digits,
+        _ => bare,
+    };
+    match Uuid::try_parse(digits) {
+        Ok(uuid) if uuid.is_nil() => None,
+        Ok(uuid) => Some(Part::Text(uuid.as_hyphenated().encode_lower(&mut [0; 36]).to_owned())),
+        Err(_) if PLACEHOLDERS.contains(&bare.trim()) => None,
+        Err(_) => Some(Part::Text(text.into())),
+    }
+}
+
+fn spell(mut parts: Vec<Part>, source: Option<&str>, topic: Option<&str>) -> String {
+    if let ([Part::Text(text)], None, None) = (&mut parts[..], source, topic)
+        && !text.starts_with('[')
+    {
+        return std::mem::take(text);
+    }
+    let parts = parts.into_iter().map(|part| match part {
+        Part::Text(text) => text.into(),
+        Part::Binary(bytes) => json!({ "hex": hex::encode(bytes) }),
+    });
+    let source = source.map(|source| json!({ "source": source }));
+    let topic = topic.map(|topic| json!({ "topic": topic }));
+    parts.chain(source).chain(topic).collect::<Value>().to_string()
+}
+
+/// Why there is no id: what was looked at, what the record has instead, and the setting to use.
+fn missing(fields: &Fields, places: &str, found: Option<Found>) -> String {
+    let mut reason = format!("No usable id in {places}");
+    if let Some(found) = found {
+        reason += &format!(": {found} identifies nothing");
+    }
+    let headers = &fields.record.headers;
+    let names = headers.iter().take(MAX_HEADERS_LISTED).map(|header| excerpt(&header.name));
+    let names = names.collect::<Vec<_>>().join(", ");
+    reason += &match headers.len() {
+        0 => ". The record has no headers".into(),
+        1..=MAX_HEADERS_LISTED => format!(". The record's headers are {names}"),
+        count => format!(". The record's {count} headers start with {names}"),
+    };
+    match fields.opened.payload.as_deref().map(serde_json::from_slice::<IgnoredAny>) {
+        None => reason += ", and it has no body",
+        Some(Err(error)) => reason += &format!(", and its body is not JSON ({error})"),
+        Some(Ok(_)) if fields.body.is_none() => reason += ", and its body is no UTF-8 JSON object",
+        Some(Ok(_)) => {}
+    }
+    format!(
+        "{reason}. Say where the id is in {}: `id = \"header:NAME\"`, `\"body:/json/pointer\"` or \
+         `\"key\"`, or `format = \"debezium-outbox\"`.",
+        fields.section()
+    )
+}

@@ -1,0 +1,84 @@
+//! Looks into JSON one level at a time. Values stay as they were written, so no digit is lost and
+//! no depth of nesting recurses.
+
+use std::{borrow::Cow, fmt};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+use serde_json::value::RawValue;
+
+/// An object's members in order, each value as JSON text.
+pub(super) struct Object<'a>(Vec<(Cow<'a, str>, &'a str)>);
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> Object<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        if !bytes.trim_ascii_start().starts_with(b"{") {
+            return None;
+        }
+        serde_json::from_str(str::from_utf8(bytes).ok()?).ok()
+    }
+
+    pub fn members(&self) -> impl DoubleEndedIterator<Item = (&str, &'a str)> {
+        self.0.iter().map(|(name, value)| (name.as_ref(), *value))
+    }
+
+    /// The last member of that name, as most JSON parsers choose.
+    pub fn get(&self, name: &str) -> Option<&'a str> {
+        self.members().rfind(|member| member.0 == name).map(|member| member.1)
+    }
+
+    /// The members that are not null or left out, as an event's attributes.
+    pub fn attributes(&self, leave_out: &[&str]) -> Vec<(String, String)> {
+        self.members()
+            .filter(|(name, value)| !leave_out.contains(name) && *value != "null")
+            .map(|(name, value)| (name.into(), string(value).unwrap_or(value.into()).into()))
+            .collect()
+    }
+}
+
+/// What a JSON string stands for.
+pub(super) fn string(json: &str) -> Option<Cow<'_, str>> {
+    if !json.starts_with('"') {
+        return None;
+    }
+    serde_json::from_str(json).ok().map(|Text(text)| text)
+}
+
+/// Follows an RFC 6901 pointer.
+pub(super) fn pointer<'a>(document: &'a [u8], pointer: &str) -> Option<&'a str> {
+    pointer.split('/').skip(1).try_fold(str::from_utf8(document).ok()?, |json, token| {
+        match Object::parse(json.as_bytes()) {
+            Some(object) => object.get(&token.replace("~1", "/").replace("~0", "~")),
+            None => {
+                let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+                items.get(token.parse::<usize>().ok()?).map(|item| item.get())
+            }
+        }
+    })
+}
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Object(Vec::with_capacity(16)))
+    }
+}
+
+impl<'de> Visitor<'de> for Object<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((Text(name), value)) = map.next_entry::<_, &RawValue>()? {
+            self.0.push((name, value.get()));
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,81 @@
+//! The time that a producer states, cut to the microsecond.
+
+use std::{borrow::Cow, ops::Range};
+
+use jiff::{
+    civil::{self, Time},
+    fmt::temporal::Pieces,
+    tz::{AmbiguousOffset, Offset},
+};
+
+use crate::{
+    model::Micros,
+    settings::{TimeUnit, TopicSettings},
+};
+
+const YEARS_1_TO_9999: Range<i128> = -62_135_596_800_000_000..253_402_300_800_000_000;
+
+// Each of these ends with the setting to change.
+const UNREADABLE: &str = "is neither RFC 3339, such as 2026-01-31T09:30:00Z, nor a number since \
+                          1970. Set `time` to a place that holds one";
+const NO_OFFSET: &str = "has no offset. Set `time_zone`, to \"UTC\" for example,";
+const CLOCK_CHANGE: &str = "came twice or never in the topic's time zone, as its clocks changed. \
+                            Have the producer add the offset, or set `time_zone` to an offset";
+const NO_UNIT: &str = "could be in several units. Set `time_unit`, to \"seconds\" for example,";
+const OUT_OF_RANGE: &str = "is outside the years 1 to 9999. Set the right `time_unit` or `time`";
+
+pub(super) fn parse(text: &str, settings: &TopicSettings) -> Result<Micros, &'static str> {
+    let text = text.trim();
+    let micros = match text.parse::<f64>() {
+        // Java writes a large double with an exponent.
+        Ok(float) if text.contains(['e', 'E']) => number(&float.to_string(), settings.time_unit)?,
+        Ok(_) => number(text, settings.time_unit)?,
+        Err(_) => date_and_time(text, settings)?,
+    };
+    if YEARS_1_TO_9999.contains(&micros) { Ok(micros as Micros) } else { Err(OUT_OF_RANGE) }
+}
+
+fn number(text: &str, unit: Option<TimeUnit>) -> Result<i128, &'static str> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    // These lengths each mean 2001 to 2286 in one unit, and nothing likely in another.
+    let nanos_digits = match (unit, whole.parse::<u64>().ok().and_then(u64::checked_ilog10)) {
+        (Some(TimeUnit::Seconds), _) | (None, Some(9)) => 9,
+        (Some(TimeUnit::Milliseconds), _) | (None, Some(12)) => 6,
+        (Some(TimeUnit::Microseconds), _) | (None, Some(15)) => 3,
+        (Some(TimeUnit::Nanoseconds), _) | (None, Some(18)) => 0,
+        (None, _) => return Err(NO_UNIT),
+    };
+    let nanos = format!("{whole}{fraction:0<nanos_digits$.nanos_digits$}");
+    nanos.parse::<i128>().map(|nanos| nanos.div_euclid(1_000)).map_err(|_| OUT_OF_RANGE)
+}
+
+fn date_and_time(text: &str, settings: &TopicSettings) -> Result<i128, &'static str> {
+    let text = with_offset_attached(text);
+    let pieces = Pieces::parse(&*text).map_err(|_| UNREADABLE)?;
+    let local = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
+    let offset: Offset = match pieces.to_numeric_offset() {
+        Some(offset) => offset,
+        None => {
+            let named = pieces.to_time_zone().map_err(|_| UNREADABLE)?;
+            let zone = named.as_ref().or(settings.time_zone.as_ref()).ok_or(NO_OFFSET)?;
+            match zone.to_ambiguous_timestamp(local).offset() {
+                AmbiguousOffset::Unambiguous { offset } => offset,
+                _ => return Err(CLOCK_CHANGE),
+            }
+        }
+    };
+    let since_epoch = local.duration_since(civil::datetime(1970, 1, 1, 0, 0, 0, 0));
+    Ok(since_epoch.as_nanos().div_euclid(1_000) - i128::from(offset.seconds()) * 1_000_000)
+}
+
+/// Respells `… UTC` and `… +0900` as Ruby prints them, and `… +0900 KST` as Go does.
+fn with_offset_attached(text: &str) -> Cow<'_, str> {
+    if let Some(at) = text.find(" +").or_else(|| text.find(" -")) {
+        let offset = text[at + 1..].split(' ').next().unwrap_or_default();
+        return format!("{}{offset}", &text[..at]).into();
+    }
+    match [" UTC", " GMT", " Z"].iter().find_map(|zone| text.strip_suffix(zone)) {
+        Some(local) => format!("{local}Z").into(),
+        None => text.into(),
+    }
+}
