@@ -2,5 +2,6 @@
 
 pub mod decode;
 pub mod model;
+pub mod plugin;
 pub mod settings;
 pub mod store;

@@ -1,0 +1,82 @@
+//! Turns a file's bytes into code that fits the contract, or says why they do not.
+
+use anyhow::{Context, anyhow, bail, ensure};
+use sha2::{Digest, Sha256};
+use wasmtime::{
+    Engine,
+    component::{Component, ComponentExportIndex, InstancePre},
+};
+
+use super::{Runtime, contract::HandlerPre, guest::Guest};
+
+const MAGIC: &[u8] = b"\0asm";
+const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
+const COPY_AGAIN: &str = "Copy it again, best under another name and then renamed";
+
+/// A compiled and linked component. Clones share the machine code.
+#[derive(Clone)]
+pub struct Code {
+    pub runtime: Runtime,
+    pub version: String,
+    pub linked: InstancePre<Guest>,
+    pub subscribe: ComponentExportIndex,
+    pub handle: ComponentExportIndex,
+}
+
+pub fn version_of(bytes: &[u8]) -> String {
+    hex::encode(&Sha256::digest(bytes)[..6])
+}
+
+pub fn compile(runtime: &Runtime, file: &str, bytes: &[u8]) -> anyhow::Result<Code> {
+    ensure!(!MAGIC.starts_with(bytes), "{file} is empty or half-written. {COPY_AGAIN}");
+    ensure!(
+        bytes.starts_with(MAGIC),
+        "{file} is not WebAssembly. Build the handler with `semel build`, and use the file that \
+         it writes"
+    );
+    ensure!(
+        !bytes.starts_with(CORE_MODULE),
+        "{file} is a core WebAssembly module, not a component. Build it with `semel build`, or \
+         for the target wasm32-wasip2"
+    );
+    let component = compile_gently(runtime.linker().engine(), bytes)?.map_err(|error| {
+        anyhow!("{file} is half-written or invalid: {error:#}. {COPY_AGAIN}, or rebuild it")
+    })?;
+
+    let other_world = |detail: String| {
+        anyhow!(
+            "{file} was built for another world than semel:handler/handler@0.1.0: {detail}. Build \
+             it against the handler.wit that `semel new` writes"
+        )
+    };
+    let export = |name: &str| {
+        let index = component.get_export_index(None, name);
+        index.ok_or_else(|| other_world(format!("it does not export `{name}`")))
+    };
+    let (subscribe, handle) = (export("subscribe")?, export("handle")?);
+    let linked = match runtime.linker().instantiate_pre(&component) {
+        Ok(linked) => linked,
+        Err(error) => bail!(
+            "{file} needs an import that is not offered: {error:#}. A handler may import only \
+             semel:handler@0.1 and WASI 0.2 without HTTP: remove the library or the build option \
+             that adds it"
+        ),
+    };
+    // The generated bindings check the exports' types.
+    HandlerPre::new(linked.clone()).map_err(|error| other_world(format!("{error:#}")))?;
+    Ok(Code { runtime: runtime.clone(), version: version_of(bytes), linked, subscribe, handle })
+}
+
+/// Compiles on threads that give way to running groups, and that take their memory with them.
+fn compile_gently(engine: &Engine, bytes: &[u8]) -> anyhow::Result<wasmtime::Result<Component>> {
+    let threads = rayon::ThreadPoolBuilder::new()
+        .thread_name(|_| "plugin-compile".into())
+        .start_handler(|_| {
+            // Only Linux gives a thread its own priority. A refusal costs nothing but fairness.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::process::nice(5);
+        })
+        .build()
+        .context("cannot start the threads that compile plugins")?;
+    Ok(threads.install(|| Component::from_binary(engine, bytes)))
+}

@@ -1,0 +1,158 @@
+//! The host's side of one instance: what the contract's imports read and record.
+
+use std::sync::Arc;
+
+use uuid::{Uuid, uuid};
+use wasmtime::{Result, bail};
+
+use super::{
+    contract::{convert_all, db, events, host},
+    limits::{MemoryBudget, Stopwatch, Violation, WRITE_MIB},
+    output::{Output, excerpt},
+    wasi::{Random, System},
+};
+use crate::{
+    model::{Action, Event, Micros, Write},
+    settings::GroupSettings,
+};
+
+/// Derived ids are keys in users' tables, so this can never change.
+const ID_NAMESPACE: Uuid = uuid!("6f0c2b1e-5d3a-4c87-9b41-73656d656c00");
+
+/// What a plugin may do as one group.
+pub struct Terms {
+    pub group: String,
+    pub tables: Vec<String>,
+    pub settings: GroupSettings,
+}
+
+pub struct Guest {
+    pub terms: Arc<Terms>,
+    pub memory: MemoryBudget,
+    pub system: System,
+    pub output: Output,
+    pub call: Call,
+}
+
+/// What starts anew with each event, also in an instance that is reused.
+#[derive(Default)]
+pub struct Call {
+    pub event_id: String,
+    pub occurred_at: Micros,
+    pub stopwatch: Stopwatch,
+    pub random: Option<Box<Random>>,
+    pub writes: Vec<Write>,
+    written_bytes: usize,
+}
+
+impl Call {
+    pub fn new(event: &Event) -> Self {
+        Self { event_id: event.id.clone(), occurred_at: event.occurred_at, ..Self::default() }
+    }
+}
+
+impl Guest {
+    pub fn new(terms: &Arc<Terms>) -> Self {
+        Self {
+            terms: Arc::clone(terms),
+            memory: MemoryBudget::new(terms.settings.memory_limit_mib),
+            system: System::default(),
+            output: Output::default(),
+            call: Call::default(),
+        }
+    }
+
+    fn record(&mut self, write: Write) -> Result<()> {
+        let Terms { tables, settings, .. } = &*self.terms;
+        if !tables.contains(&write.table) {
+            bail!(Violation(format!(
+                "the handler writes `{}`, which is not granted. It may write only the tables that \
+                 `subscribe` returns: [{}]",
+                excerpt(&write.table, 200),
+                tables.join(", ")
+            )));
+        }
+        if self.call.writes.len() >= settings.write_limit {
+            bail!(Violation(format!(
+                "the handler makes more than {} writes for one event. Split the event, or raise \
+                 the group's `write_limit`",
+                settings.write_limit
+            )));
+        }
+        self.call.written_bytes += write.size();
+        if self.call.written_bytes > WRITE_MIB << 20 {
+            bail!(Violation(format!(
+                "the handler writes more than {WRITE_MIB} MiB for one event. Split the event"
+            )));
+        }
+        self.call.writes.push(write);
+        Ok(())
+    }
+}
+
+impl events::Host for Guest {}
+
+impl db::Host for Guest {
+    fn upsert(
+        &mut self,
+        table: String,
+        key: Vec<db::Field>,
+        values: Vec<db::Field>,
+        initial: Vec<db::Field>,
+        on_conflict: db::OnConflict,
+    ) -> Result<()> {
+        let action =
+            Action::Upsert { initial: convert_all(initial), on_conflict: on_conflict.into() };
+        self.record(Write { table, key: convert_all(key), values: convert_all(values), action })
+    }
+
+    fn update_if(
+        &mut self,
+        table: String,
+        key: Vec<db::Field>,
+        conditions: Vec<db::Condition>,
+        values: Vec<db::Field>,
+        on_absent: db::Fallback,
+    ) -> Result<()> {
+        let action =
+            Action::UpdateIf { conditions: convert_all(conditions), on_absent: on_absent.into() };
+        self.record(Write { table, key: convert_all(key), values: convert_all(values), action })
+    }
+}
+
+impl host::Host for Guest {
+    fn derive_id(&mut self, name: String) -> Result<String> {
+        Ok(derive_id(&self.call.event_id, &name).to_string())
+    }
+
+    fn setting(&mut self, name: String) -> Result<Option<String>> {
+        Ok(self.terms.settings.settings.get(&name).cloned())
+    }
+
+    fn log(&mut self, level: host::Level, message: String) -> Result<()> {
+        self.output.log(level, &message);
+        Ok(())
+    }
+}
+
+/// Two steps, so that no other pair of id and name can spell the same input.
+fn derive_id(event_id: &str, name: &str) -> Uuid {
+    Uuid::new_v5(&Uuid::new_v5(&ID_NAMESPACE, event_id.as_bytes()), name.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::derive_id;
+
+    /// The expected value is from Python's `uuid.uuid5`.
+    #[test]
+    fn derived_id_never_changes() {
+        let id = derive_id("event-1", "payment").to_string();
+        assert_eq!(id, "099bb56d-aee3-52c6-a95f-7740edc5f134");
+    }
+
+    #[test]
+    fn moving_the_boundary_between_id_and_name_changes_the_derived_id() {
+        assert_ne!(derive_id("ab", "c"), derive_id("a", "bc"));
+    }
+}

@@ -1,0 +1,153 @@
+//! What all plugins share: the engine, the linker and the pool of instances.
+
+use std::{
+    path::Path,
+    sync::{Arc, Condvar, Mutex, PoisonError},
+    thread,
+    time::Duration,
+};
+
+use anyhow::Context;
+use wasmtime::{
+    Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig,
+    component::{HasSelf, Linker},
+};
+
+use super::{contract::Handler, guest::Guest, limits, wasi};
+
+const MIB: usize = 1 << 20;
+const GUEST_STACK: usize = MIB;
+
+/// The stack that a thread needs to run guests: theirs, and as much again for the host's calls.
+pub const THREAD_STACK: usize = 2 * GUEST_STACK;
+
+/// How many instances can be alive at once.
+const SLOTS: u32 = 128;
+const MEMORIES_PER_SLOT: u32 = 4;
+const TABLES_PER_SLOT: u32 = 16;
+const CORE_INSTANCES_PER_SLOT: u32 = 1_000;
+
+/// How often a running guest is asked how much time it has used.
+const TICK: Duration = Duration::from_millis(10);
+
+#[derive(Clone)]
+pub struct Runtime(Arc<Shared>);
+
+struct Shared {
+    linker: Linker<Guest>,
+    free_slots: Mutex<u32>,
+    slot_freed: Condvar,
+}
+
+/// The right to keep one instance alive.
+pub(super) struct Slot<'a>(&'a Shared);
+
+impl Runtime {
+    /// `cache` is the folder that keeps compiled code between runs.
+    pub fn new(cache: Option<&Path>) -> anyhow::Result<Self> {
+        let engine = new_engine(cache.and_then(open_cache))?;
+        let mut linker = Linker::new(&engine);
+        Handler::add_to_linker::<_, HasSelf<Guest>>(&mut linker, |guest| guest)?;
+        wasi::add_to_linker(&mut linker)?;
+
+        let ticking = engine.weak();
+        thread::Builder::new()
+            .name("plugin-clock".into())
+            .spawn(move || {
+                while ticking.upgrade().map(|engine| engine.increment_epoch()).is_some() {
+                    thread::sleep(TICK);
+                }
+            })
+            .context("cannot start the thread that times handlers")?;
+
+        let shared = Shared { linker, free_slots: Mutex::new(SLOTS), slot_freed: Condvar::new() };
+        Ok(Self(Arc::new(shared)))
+    }
+
+    pub(super) fn linker(&self) -> &Linker<Guest> {
+        &self.0.linker
+    }
+
+    pub(super) fn wait_for_slot(&self) -> Slot<'_> {
+        let free = self.0.free_slots.lock().unwrap_or_else(PoisonError::into_inner);
+        let free = self.0.slot_freed.wait_while(free, |free| *free == 0);
+        *free.unwrap_or_else(PoisonError::into_inner) -= 1;
+        Slot(&self.0)
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        *self.0.free_slots.lock().unwrap_or_else(PoisonError::into_inner) += 1;
+        self.0.slot_freed.notify_one();
+    }
+}
+
+fn open_cache(folder: &Path) -> Option<Cache> {
+    let open = || -> anyhow::Result<Cache> {
+        let mut config = CacheConfig::new();
+        config.with_directory(std::path::absolute(folder)?);
+        Ok(Cache::new(config)?)
+    };
+    let warn = |error: &anyhow::Error| {
+        tracing::warn!(
+            "cannot write to the compile cache {}, so new plugins are compiled at every start: \
+             {error:#}",
+            folder.display()
+        );
+    };
+    let cache = open().inspect_err(warn).ok()?;
+    // A read-only cache, baked into an image, is still worth reading.
+    if let Err(error) = tempfile::tempfile_in(folder) {
+        warn(&error.into());
+    }
+    Some(cache)
+}
+
+fn new_engine(cache: Option<Cache>) -> wasmtime::Result<Engine> {
+    let mut config = Config::new();
+    config
+        .cache(cache)
+        .epoch_interruption(true)
+        .max_wasm_stack(GUEST_STACK)
+        .cranelift_nan_canonicalization(true)
+        .relaxed_simd_deterministic(true)
+        .wasm_backtrace_details(wasmtime::WasmBacktraceDetails::Disable);
+
+    Engine::new(config.clone().allocation_strategy(pool())).or_else(|error| {
+        tracing::warn!(
+            "cannot reserve address space for the instance pool, so handlers run more slowly; \
+             lift the limit on virtual memory (ulimit -v) to avoid that: {error:#}"
+        );
+        let reservation = 64 * MIB as u64;
+        config.memory_reservation(reservation).memory_reservation_for_growth(reservation);
+        Engine::new(config.memory_guard_size(64 << 10))
+    })
+}
+
+fn pool() -> PoolingAllocationConfig {
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_component_instances(SLOTS)
+        .total_core_instances(SLOTS * CORE_INSTANCES_PER_SLOT)
+        .max_core_instances_per_component(CORE_INSTANCES_PER_SLOT)
+        .total_memories(SLOTS * MEMORIES_PER_SLOT)
+        .max_memories_per_component(MEMORIES_PER_SLOT)
+        .max_memories_per_module(MEMORIES_PER_SLOT)
+        .total_tables(SLOTS * TABLES_PER_SLOT)
+        .max_tables_per_component(TABLES_PER_SLOT)
+        .max_tables_per_module(TABLES_PER_SLOT)
+        .table_elements(limits::TABLE_ELEMENTS)
+        .max_core_instance_size(16 * MIB)
+        .max_component_instance_size(64 * MIB)
+        // Guests run on the caller's stack.
+        .total_stacks(0)
+        .max_unused_warm_slots(16);
+    // Resetting only the pages that an event touched is faster than unmapping them. Without the
+    // scan, every resident page would be rewritten for every event.
+    if PoolingAllocationConfig::is_pagemap_scan_available() {
+        pool.pagemap_scan(Enabled::Auto)
+            .linear_memory_keep_resident(4 * MIB)
+            .table_keep_resident(MIB / 4);
+    }
+    pool
+}

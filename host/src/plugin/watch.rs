@@ -1,0 +1,115 @@
+//! Follows the plugins folder while the host runs.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        mpsc::{self, SyncSender},
+    },
+    thread,
+    time::Duration,
+};
+
+use anyhow::Context;
+use notify::{RecommendedWatcher, RecursiveMode};
+use notify_debouncer_full::{DebounceEventResult, Debouncer, RecommendedCache, new_debouncer};
+use tokio::sync::watch::{Receiver, channel};
+
+use super::{Deployment, Plugin, Runtime, THREAD_STACK, folder::Folder, subscription::Groups};
+
+const DEBOUNCE: Duration = Duration::from_millis(100);
+/// Finds what notifications miss, such as a change on a network mount or behind a symlink.
+const RESCAN: Duration = Duration::from_secs(3);
+
+type Check = Box<dyn Fn(&Plugin) -> anyhow::Result<()> + Send>;
+
+/// Scans the folder, then follows it on a thread of its own until the receivers are dropped.
+///
+/// An unchanged plugin keeps its `Arc`. One that fails `check` is refused, and checked again at
+/// each scan.
+pub fn watch(
+    runtime: Runtime,
+    folder: PathBuf,
+    groups: Groups,
+    check: Check,
+) -> anyhow::Result<Receiver<Deployment>> {
+    let (wake, woken) = mpsc::sync_channel(1);
+    // Before the first scan, so that no change falls between the two.
+    let notifier = notify_changes(&folder, wake.clone());
+    let mut folder = Folder::new(runtime, folder, groups);
+    folder.refresh()?;
+    if let Err(error) = &notifier {
+        tracing::warn!(
+            "cannot watch the plugins folder, so changes take up to {RESCAN:?}: {error}"
+        );
+    }
+    let mut current = Deployment::default().advance(&folder, &check);
+    log_changes(&Deployment::default(), &current);
+    let (sender, receiver) = channel(current.clone());
+
+    let follow = move || {
+        // With `wake` alive, the wait below lasts its time even if there is no notifier.
+        let _alive = (notifier, wake);
+        let mut was_readable = true;
+        loop {
+            let _ = woken.recv_timeout(RESCAN);
+            if sender.is_closed() {
+                return;
+            }
+            let refreshed = folder.refresh();
+            if let (Err(error), true) = (&refreshed, was_readable) {
+                tracing::warn!("running plugins are kept: {error:#}");
+            }
+            was_readable = refreshed.is_ok();
+            let next = current.advance(&folder, &check);
+            if log_changes(&current, &next) {
+                sender.send_replace(next.clone());
+            }
+            current = next;
+        }
+    };
+    let thread = thread::Builder::new().name("plugin-watch".into()).stack_size(THREAD_STACK);
+    thread.spawn(follow).context("cannot start the thread that follows the plugins folder")?;
+    Ok(receiver)
+}
+
+fn notify_changes(
+    folder: &Path,
+    wake: SyncSender<()>,
+) -> notify::Result<Debouncer<RecommendedWatcher, RecommendedCache>> {
+    let mut debouncer = new_debouncer(DEBOUNCE, None, move |events: DebounceEventResult| {
+        // A scan opens the folder and its files, which must not set off the next scan.
+        if !events.is_ok_and(|events| events.iter().all(|event| event.kind.is_access())) {
+            // If the channel is full, a scan is already due.
+            let _ = wake.try_send(());
+        }
+    })?;
+    debouncer.watch(folder, RecursiveMode::NonRecursive)?;
+    Ok(debouncer)
+}
+
+/// Returns whether anything changed.
+fn log_changes(old: &Deployment, new: &Deployment) -> bool {
+    let mut changed = old.refused != new.refused;
+    for (group, plugin) in &new.plugins {
+        let (file, version) = (&plugin.file, &plugin.version);
+        match old.plugins.get(group) {
+            Some(old) if Arc::ptr_eq(old, plugin) => continue,
+            Some(old) => tracing::info!(group, file, version, was = old.version, "plugin reloaded"),
+            None => tracing::info!(group, file, version, "plugin loaded"),
+        }
+        changed = true;
+    }
+    for (group, plugin) in &old.plugins {
+        if !new.plugins.contains_key(group) {
+            tracing::info!(group, file = plugin.file, "plugin removed");
+            changed = true;
+        }
+    }
+    for (file, reason) in &new.refused {
+        if old.refused.get(file) != Some(reason) {
+            tracing::error!(file, reason, "plugin refused");
+        }
+    }
+    changed
+}
