@@ -50,7 +50,7 @@ fn number(text: &str, unit: Option<TimeUnit>) -> Result<i128, &'static str> {
 }
 
 fn date_and_time(text: &str, settings: &TopicSettings) -> Result<i128, &'static str> {
-    let text = with_offset_attached(text);
+    let text = if text.contains(' ') { with_offset_attached(text) } else { text.into() };
     let pieces = Pieces::parse(&*text).map_err(|_| UNREADABLE)?;
     let local = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
     let offset: Offset = match pieces.to_numeric_offset() {
