@@ -70,7 +70,9 @@ macro_rules! handler {
 
 #[doc(hidden)]
 pub fn run(event: bindings::Event, handle: impl FnOnce(&Event) -> Result) -> Result<(), String> {
-    // A panic ends in a trap, which carries no message.
-    std::panic::set_hook(Box::new(|panic| log(Level::Error, &panic.to_string())));
+    // Without WASI there is no stderr for a panic's message, and its trap carries none.
+    if cfg!(target_os = "unknown") {
+        std::panic::set_hook(Box::new(|panic| log(Level::Error, &panic.to_string())));
+    }
     handle(&Event(event)).map_err(|error| error.to_string())
 }

@@ -70,12 +70,15 @@ macro_rules! conversions {
 
 conversions! {
     bool => |value| Self::Boolean(value);
-    i8, i16, i32, i64, u8, u16, u32 => |value| Self::Integer(value.into());
+    i64 => |value| Self::Integer(value);
+    i8, i16, i32, u8, u16, u32 => |value| Self::Integer(value.into());
     u64, i128, u128, isize, usize => |value| {
         i64::try_from(value).map_or_else(|_| value.to_string().into(), Self::Integer)
     };
-    f32, f64 => |value| Self::Float(value.into());
-    &'a str, &'a String, String, Cow<'a, str> => |value| Self::Text(value.into());
+    f64 => |value| Self::Float(value);
+    f32 => |value| Self::Float(value.into());
+    Cow<'a, str> => |value| Self::Text(value);
+    &'a str, &'a String, String => |value| Self::Text(value.into());
     &'a Cow<'_, str> => |value| Self::Text(Cow::Borrowed(value));
     &'a [u8], &'a Vec<u8>, Vec<u8> => |value| Self::Bytes(value.into());
     serde_json::Value, &serde_json::Value => |value| Self::Json(value.to_string().into());

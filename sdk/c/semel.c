@@ -1,0 +1,185 @@
+#include "semel.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef semel_handler_db_list_field_t fields;
+
+struct semel_row {
+    enum { UPSERT, INSERT, UPDATE } verb;
+    handler_string_t table;
+    fields key, values, initial;
+    semel_handler_db_list_condition_t conditions;
+    semel_fallback fallback;
+    semel_row *next;
+};
+
+typedef struct block {
+    struct block *next;
+    max_align_t bytes[];
+} block;
+
+/* The state of the event in hand. */
+static block *blocks;
+static semel_row *rows, **last_row;
+static char failure[1024];
+static bool failed;
+
+void *semel_alloc(size_t size) {
+    block *fresh = size < SIZE_MAX - sizeof(block) ? calloc(1, sizeof(block) + size) : NULL;
+    if (!fresh) abort();
+    fresh->next = blocks;
+    blocks = fresh;
+    return fresh->bytes;
+}
+
+static void *copy(const void *bytes, size_t length) {
+    return memcpy(semel_alloc(length), bytes, length);
+}
+
+static handler_string_t string(const char *text) {
+    return (handler_string_t){copy(text, strlen(text)), strlen(text)};
+}
+
+/* Room for one more item. A list is full when its length is a power of two. */
+static void *grown(void *items, size_t length, size_t size) {
+    if (length == 0) return semel_alloc(size);
+    if (length & (length - 1)) return items;
+    return memcpy(semel_alloc(2 * length * size), items, length * size);
+}
+
+void semel_fail(const char *format, ...) {
+    if (failed) return;
+    failed = true;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(failure, sizeof failure, format, arguments);
+    va_end(arguments);
+    /* A message that was cut must not end in half a character. */
+    if (length >= (int)sizeof failure) {
+        for (int end = sizeof failure - 2; end >= 0 && failure[end] & 0x80; end--) failure[end] = 0;
+    }
+}
+
+bool semel_is(const semel_event *event, const char *kind) {
+    return event->kind.is_some && event->kind.val.len == strlen(kind) &&
+           memcmp(event->kind.val.ptr, kind, strlen(kind)) == 0;
+}
+
+#define VALUE(tag, ...) ((semel_value){SEMEL_HANDLER_DB_VALUE_##tag, {__VA_ARGS__}})
+
+semel_value semel_null(void) { return VALUE(NULL, 0); }
+semel_value semel_boolean(bool value) { return VALUE(BOOLEAN, .boolean = value); }
+semel_value semel_integer(int64_t value) { return VALUE(INTEGER, .integer = value); }
+semel_value semel_float(double value) { return VALUE(FLOAT, .float_ = value); }
+semel_value semel_text(const char *value) { return VALUE(TEXT, .text = string(value)); }
+semel_value semel_json(const char *document) { return VALUE(JSON, .json = string(document)); }
+semel_value semel_time(int64_t micros) { return VALUE(TIME, .time = micros); }
+
+semel_value semel_bytes(const void *bytes, size_t length) {
+    return VALUE(BYTES, .bytes = {copy(bytes, length), length});
+}
+
+static semel_row *add_row(semel_row start) {
+    semel_row *row = copy(&start, sizeof start);
+    *last_row = row;
+    last_row = &row->next;
+    return row;
+}
+
+semel_row *semel_upsert(const char *table) {
+    return add_row((semel_row){.verb = UPSERT, .table = string(table)});
+}
+
+semel_row *semel_insert(const char *table, semel_fallback if_exists) {
+    return add_row((semel_row){.verb = INSERT, .table = string(table), .fallback = if_exists});
+}
+
+semel_row *semel_update(const char *table, semel_fallback if_absent) {
+    return add_row((semel_row){.verb = UPDATE, .table = string(table), .fallback = if_absent});
+}
+
+static void add_field(fields *list, const char *column, semel_value value) {
+    list->ptr = grown(list->ptr, list->len, sizeof *list->ptr);
+    list->ptr[list->len++] = (semel_handler_db_field_t){string(column), value};
+}
+
+void semel_key(semel_row *row, const char *column, semel_value value) {
+    add_field(&row->key, column, value);
+}
+
+void semel_set(semel_row *row, const char *column, semel_value value) {
+    add_field(&row->values, column, value);
+}
+
+void semel_initial(semel_row *row, const char *column, semel_value value) {
+    if (row->verb == UPDATE) semel_fail("an update inserts nothing, so %s cannot be initial", column);
+    add_field(&row->initial, column, value);
+}
+
+void semel_newer(semel_row *row, const char *column, semel_value value) {
+    semel_when(row, column, SEMEL_IS(LESS_THAN, value), SEMEL_SKIP_EVENT);
+    semel_set(row, column, value);
+}
+
+void semel_when(semel_row *row, const char *column, semel_comparison is, semel_fallback otherwise) {
+    if (row->verb == INSERT) semel_fail("an insert takes no condition on %s: use an upsert", column);
+    if (is.tag == SEMEL_HANDLER_DB_COMPARISON_ONE_OF || is.tag == SEMEL_HANDLER_DB_COMPARISON_NONE_OF) {
+        is.val.one_of.ptr = copy(is.val.one_of.ptr, is.val.one_of.len * sizeof(semel_value));
+    }
+    semel_handler_db_list_condition_t *list = &row->conditions;
+    list->ptr = grown(list->ptr, list->len, sizeof *list->ptr);
+    list->ptr[list->len++] = (semel_handler_db_condition_t){string(column), is, otherwise};
+}
+
+static void record(semel_row *row) {
+    if (row->verb == UPDATE) {
+        semel_handler_db_update_if(&row->table, &row->key, &row->conditions, &row->values, row->fallback);
+        return;
+    }
+    semel_handler_db_on_conflict_t conflict = {.tag = SEMEL_HANDLER_DB_ON_CONFLICT_OVERWRITE};
+    if (row->verb == INSERT) {
+        conflict.tag = SEMEL_HANDLER_DB_ON_CONFLICT_KEEP;
+        conflict.val.keep = row->fallback;
+    } else if (row->conditions.len > 0) {
+        conflict.tag = SEMEL_HANDLER_DB_ON_CONFLICT_OVERWRITE_IF;
+        conflict.val.overwrite_if = row->conditions;
+    }
+    semel_handler_db_upsert(&row->table, &row->key, &row->values, &row->initial, &conflict);
+}
+
+/* The bindings free what an export returns. */
+static handler_list_string_t owned_names(const char *const *names) {
+    handler_list_string_t list = {NULL, 0};
+    while (names[list.len]) list.len++;
+    list.ptr = calloc(list.len, sizeof *list.ptr);
+    for (size_t index = 0; index < list.len; index++) handler_string_dup(&list.ptr[index], names[index]);
+    return list;
+}
+
+void exports_handler_subscribe(handler_subscription_t *subscription) {
+    handler_string_dup(&subscription->group, semel_group);
+    subscription->topics = owned_names(semel_topics);
+    subscription->tables = owned_names(semel_tables);
+}
+
+bool exports_handler_handle(handler_event_t *event, handler_string_t *error) {
+    rows = NULL;
+    last_row = &rows;
+    failed = false;
+
+    semel_handle(event);
+    fflush(stdout);
+    for (semel_row *row = rows; row && !failed; row = row->next) record(row);
+    if (failed) handler_string_dup(error, failure);
+
+    while (blocks) {
+        block *next = blocks->next;
+        free(blocks);
+        blocks = next;
+    }
+    handler_event_free(event);
+    return !failed;
+}

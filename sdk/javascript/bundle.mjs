@@ -1,0 +1,47 @@
+// How jco bundles a project: Rolldown's configuration.
+
+import { existsSync } from "node:fs";
+import { SourceMap } from "node:module";
+import { relative, resolve } from "node:path";
+
+const sdk = import.meta.dirname;
+const project = resolve(sdk, "../../..");
+const typescript = resolve(project, "handler.ts");
+
+// The engine reads no source maps, so the bundle carries its own table of the project's lines.
+const sourceLines = {
+  name: "semel-source-lines",
+  generateBundle(_options, bundle) {
+    const chunk = Object.values(bundle).find((file) => file.type === "chunk");
+    const map = new SourceMap(JSON.parse(chunk.map.toString()));
+    const lines = {};
+    chunk.code.split("\n").forEach((text, index) => {
+      const { generatedLine, originalSource, originalLine } = map.findEntry(index, text.length);
+      if (generatedLine === index && !/^\.\.|\.semel|node_modules/.test(originalSource)) {
+        lines[index + 1] = `${originalSource}:${originalLine + 1}`;
+      }
+    });
+    chunk.code += `\nglobalThis.semelSourceLines = ${JSON.stringify(lines)};\n`;
+    delete bundle[chunk.sourcemapFileName];
+  },
+};
+
+export default {
+  resolve: {
+    alias: {
+      semel: resolve(sdk, "index.js"),
+      "semel-project": existsSync(typescript) ? typescript : resolve(project, "handler.js"),
+    },
+  },
+  // Rolldown would otherwise follow the project's `paths` to the SDK's type declarations.
+  tsconfig: false,
+  // An import that is not installed must stop the build here, where it can be named.
+  onLog: (level, log, next) => next(log.code === "UNRESOLVED_IMPORT" ? "error" : level, log),
+  external: /^semel:/,
+  transform: { target: "esnext" },
+  plugins: [sourceLines],
+  output: {
+    sourcemap: "hidden",
+    sourcemapPathTransform: (source, map) => relative(project, resolve(map, "..", source)),
+  },
+};
