@@ -3,5 +3,6 @@
 pub mod decode;
 pub mod model;
 pub mod plugin;
+pub mod project;
 pub mod settings;
 pub mod store;

@@ -1,0 +1,69 @@
+//! What is made from `handler.wit`: bindings, and a component out of a core module.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use wasi_preview1_component_adapter_provider::{
+    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
+};
+use wit_bindgen_core::{
+    WorldGenerator,
+    wit_parser::{Resolve, WorldId},
+};
+use wit_component::{ComponentEncoder, StringEncoding};
+
+use super::files::Files;
+
+pub const WIT: &str = include_str!("../../../wit/handler.wit");
+
+/// The four bytes after `\0asm` in a core module. A component has others.
+const CORE_VERSION: [u8; 4] = [1, 0, 0, 0];
+
+pub struct Contract {
+    resolve: Resolve,
+    world: WorldId,
+}
+
+impl Contract {
+    pub fn parse() -> Result<Self> {
+        let mut resolve = Resolve::default();
+        let package = resolve.push_str("handler.wit", WIT)?;
+        let world = resolve.select_world(&[package], Some("handler"))?;
+        Ok(Self { resolve, world })
+    }
+
+    pub fn bindings(
+        mut self,
+        mut generator: Box<dyn WorldGenerator>,
+        folder: &str,
+    ) -> Result<Files> {
+        let mut files = wit_bindgen_core::Files::default();
+        generator.generate(&mut self.resolve, self.world, &mut files)?;
+        Ok(files.iter().map(|(name, bytes)| (Path::new(folder).join(name), bytes.into())).collect())
+    }
+
+    /// Names the world in a module whose bindings do not.
+    pub fn embed(&self, module: &mut Vec<u8>) -> Result<()> {
+        wit_component::embed_component_metadata(
+            module,
+            &self.resolve,
+            self.world,
+            StringEncoding::UTF8,
+        )
+    }
+}
+
+/// Wraps a core module, with the WASI adapter if it needs one. A component stays as it is.
+pub fn componentize(wasm: Vec<u8>) -> Result<Vec<u8>> {
+    if wasm.get(4..8) != Some(&CORE_VERSION) {
+        return Ok(wasm);
+    }
+    let encode = || {
+        ComponentEncoder::default()
+            .validate(true)
+            .module(&wasm)?
+            .adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?
+            .encode()
+    };
+    encode().context("the code compiles, but is no handler: it must use the SDK to name one")
+}

@@ -1,0 +1,41 @@
+//! Sets of files, on their way from the binary into a project.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use include_dir::{Dir, DirEntry};
+
+/// Contents by relative path.
+pub type Files = BTreeMap<PathBuf, Vec<u8>>;
+
+/// The files under `root`, without the `.tmpl` that hides a name from the tools that act on it.
+pub fn embedded(root: &Dir) -> Files {
+    let mut files = Files::new();
+    let mut entries: Vec<_> = root.entries().iter().collect();
+    while let Some(entry) = entries.pop() {
+        match entry {
+            DirEntry::Dir(folder) if folder.path().ends_with("__pycache__") => {}
+            DirEntry::Dir(folder) => entries.extend(folder.entries()),
+            DirEntry::File(file) => {
+                let path = file.path().strip_prefix(root.path()).expect("it is under the root");
+                let path = path.to_string_lossy();
+                files.insert(path.trim_end_matches(".tmpl").into(), file.contents().into());
+            }
+        }
+    }
+    files
+}
+
+pub fn write(folder: &Path, files: &Files) -> Result<()> {
+    for (path, contents) in files {
+        let path = folder.join(path);
+        fs::create_dir_all(path.parent().unwrap_or(folder))
+            .and_then(|()| fs::write(&path, contents))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! Handler projects: starting one, and building it into a component.
+
+mod compile;
+mod contract;
+mod files;
+mod sdk;
+mod tool;
+
+use std::{
+    fmt, fs,
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+use include_dir::{Dir, include_dir};
+
+static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/host/src/project/templates");
+
+const NAME_LIMIT: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Language {
+    Rust,
+    #[value(alias = "py")]
+    Python,
+    #[value(alias = "js")]
+    Javascript,
+    Go,
+    C,
+}
+
+impl Language {
+    /// The files that mark a project as being in this language.
+    fn markers(self) -> &'static [&'static str] {
+        match self {
+            Self::Rust => &["Cargo.toml"],
+            Self::Python => &["handler.py"],
+            Self::Javascript => &["handler.js", "handler.ts"],
+            Self::Go => &["go.mod"],
+            Self::C => &["handler.c"],
+        }
+    }
+}
+
+impl fmt::Display for Language {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().expect("no language is hidden").get_name())
+    }
+}
+
+/// A folder that holds one handler's source.
+pub struct Project {
+    folder: PathBuf,
+    language: Language,
+}
+
+impl Project {
+    /// Writes a working project into `folder`, whose last part names it and its group.
+    pub fn create(folder: &Path, language: Language) -> Result<Self> {
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        ensure!(
+            name.starts_with(|c: char| c.is_ascii_alphabetic())
+                && name.chars().all(is_plain)
+                && name.len() <= NAME_LIMIT,
+            "`{}` cannot name a project. Start with a letter, and use at most {NAME_LIMIT} letters, \
+             digits, `-` and `_`.",
+            folder.display()
+        );
+        ensure!(
+            !folder.exists() || fs::read_dir(folder).is_ok_and(|mut files| files.next().is_none()),
+            "{} already exists. Choose another name, or empty the folder.",
+            folder.display()
+        );
+
+        let mut sources = files::Files::new();
+        for part in ["common".to_owned(), language.to_string()] {
+            let templates = TEMPLATES.get_dir(part).expect("every language has its templates");
+            sources.extend(files::embedded(templates));
+        }
+        for contents in sources.values_mut() {
+            *contents = str::from_utf8(contents)?.replace("{{name}}", &name).into();
+        }
+        files::write(folder, &sources)?;
+
+        let project = Self { folder: folder.canonicalize()?, language };
+        sdk::provide(&project.folder, language)?;
+        Ok(project)
+    }
+
+    pub fn open(folder: &Path) -> Result<Self> {
+        let shown = folder.display();
+        let folder = folder.canonicalize().with_context(|| {
+            format!("cannot open {shown}. Start a project with `semel new NAME --lang LANGUAGE`")
+        })?;
+        let languages = Language::value_variants().iter();
+        let markers = languages
+            .flat_map(|&language| language.markers().iter().map(move |&marker| (marker, language)));
+        let found: Vec<_> =
+            markers.clone().filter(|found| folder.join(found.0).is_file()).collect();
+        match found[..] {
+            [(_, language)] => Ok(Self { folder, language }),
+            [] => bail!(
+                "{shown} is no handler project: it has none of {}. Name the project's folder, or \
+                 start one with `semel new NAME --lang LANGUAGE`.",
+                markers.map(|found| found.0).collect::<Vec<_>>().join(", ")
+            ),
+            [(one, _), (another, _), ..] => bail!(
+                "{shown} holds both {one} and {another}. Give each handler a folder of its own."
+            ),
+        }
+    }
+
+    /// The component's file name: the folder's name, or its parent's for a folder such as
+    /// `orders/rust`.
+    pub fn plugin_file(&self) -> String {
+        let mut names = self.folder.iter().rev().map(|name| name.to_string_lossy());
+        let name = names.find(|name| *name != self.language.to_string()).unwrap_or_default();
+        format!("{name}.wasm")
+    }
+
+    /// Builds the component and puts it at `destination` in one step, so that a running host
+    /// never sees half of it. Returns its size.
+    pub fn build(&self, destination: &Path) -> Result<usize> {
+        sdk::provide(&self.folder, self.language)?;
+        let component = compile::component(&self.folder, self.language)?;
+        replace(destination, &component)
+            .with_context(|| format!("cannot write {}", destination.display()))?;
+        Ok(component.len())
+    }
+}
+
+fn replace(destination: &Path, contents: &[u8]) -> Result<()> {
+    let destination = std::path::absolute(destination)?;
+    let folder = destination.parent().context("it is no file name")?;
+    fs::create_dir_all(folder)?;
+    // The host may run as another user. The umask still applies.
+    let readable = fs::Permissions::from_mode(0o666);
+    let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder)?;
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    file.persist(destination).map_err(|failure| failure.error)?;
+    Ok(())
+}

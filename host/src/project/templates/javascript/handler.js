@@ -1,0 +1,13 @@
+import { handler, upsert } from "semel";
+
+export default handler({
+  group: "{{name}}",
+  topics: ["orders"],
+  tables: ["orders"],
+  on: {
+    OrderSaved(event) {
+      const { id, version, total } = event.json();
+      upsert("orders", { id }, { total }, { newer: { version } });
+    },
+  },
+});
