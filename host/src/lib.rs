@@ -1,8 +1,16 @@
 //! The semel host. The library exists for the binary and its tests, and is no stable API.
 
+pub mod admin;
+pub mod cli;
 pub mod decode;
+pub mod group;
+pub mod host;
+pub mod kafka;
 pub mod model;
+mod patience;
+pub mod pipeline;
 pub mod plugin;
 pub mod project;
 pub mod settings;
 pub mod store;
+mod text;

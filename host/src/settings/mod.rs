@@ -1,7 +1,125 @@
 //! Every setting, with its default. `docs/settings.md` is the reference for users.
 
 mod group;
+mod load;
 mod topic;
 
+use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
 pub use group::{GroupSettings, IdConflict, Isolation, Start};
+pub use load::{Assignment, load};
 pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicSettings};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub brokers: String,
+    pub database: Secret,
+    pub plugins: PathBuf,
+    /// Where compiled plugins are kept.
+    pub cache: Option<PathBuf>,
+    /// The least severe level that is logged. Its default depends on the command.
+    pub log: Option<String>,
+    /// The most connections that the host opens, for all its groups together.
+    pub database_connections: usize,
+    /// The longest that one statement may take.
+    #[serde(with = "jiff::fmt::serde::unsigned_duration::required")]
+    pub database_timeout: Duration,
+    /// How long a command waits for the database, and for the broker, before it gives up.
+    #[serde(with = "jiff::fmt::serde::unsigned_duration::required")]
+    pub startup_timeout: Duration,
+    /// Passed to librdkafka.
+    pub kafka: BTreeMap<String, Secret>,
+    pub topics: BTreeMap<String, TopicSettings>,
+    pub tables: BTreeMap<String, TableSettings>,
+    pub groups: BTreeMap<String, GroupSettings>,
+}
+
+/// `[tables.NAME]`: what the catalogue cannot say about a table.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TableSettings {
+    /// A unique key that writes name in place of the primary key.
+    pub key: Option<Vec<String>>,
+    /// The table's triggers and policies look at no row but their own, so its writes may be batched.
+    pub independent_triggers: bool,
+}
+
+/// A setting that may hold a password.
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+/// The settings or the command line are wrong, which has an exit status of its own.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct BadSettings(pub anyhow::Error);
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            brokers: "localhost:9092".into(),
+            database: Secret::new("sqlite:semel.db"),
+            plugins: "plugins".into(),
+            cache: dirs::cache_dir().map(|folder| folder.join("semel").join("compiled")),
+            log: None,
+            database_connections: 10,
+            database_timeout: Duration::from_secs(30),
+            startup_timeout: Duration::from_secs(10),
+            kafka: BTreeMap::new(),
+            topics: BTreeMap::new(),
+            tables: BTreeMap::new(),
+            groups: BTreeMap::new(),
+        }
+    }
+}
+
+impl Settings {
+    fn validate(&self) -> Result<()> {
+        let (second, hour) = (Duration::from_secs(1), Duration::from_hours(1));
+        ensure!(
+            !self.brokers.trim().is_empty(),
+            "`brokers` is empty. Write it as HOST:PORT, with commas between several"
+        );
+        within("database_connections", self.database_connections, 1, 1_000)?;
+        within("database_timeout", self.database_timeout, second, hour)?;
+        within("startup_timeout", self.startup_timeout, second, 24 * hour)?;
+        for (name, group) in &self.groups {
+            let key = |key: &str| format!("groups.{name}.{key}");
+            within(&key("batch_size"), group.batch_size, 1, 100_000)?;
+            within(&key("pause_window"), group.pause_window, 0, 1_000_000)?;
+            within(&key("time_limit"), group.time_limit, Duration::from_millis(10), hour)?;
+            within(&key("wait_limit"), group.wait_limit, Duration::ZERO, 3_650 * 24 * hour)?;
+            within(&key("memory_limit_mib"), group.memory_limit_mib, 1, 4_096)?;
+            within(&key("write_limit"), group.write_limit, 1, 1_000_000)?;
+        }
+        Ok(())
+    }
+}
+
+fn within<T: PartialOrd + fmt::Debug>(key: &str, value: T, least: T, most: T) -> Result<()> {
+    ensure!(
+        least <= value && value <= most,
+        "`{key}` is {value:?}. Set it to between {least:?} and {most:?}"
+    );
+    Ok(())
+}
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}

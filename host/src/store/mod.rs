@@ -1,1 +1,95 @@
+//! The database: the guard, the user's tables and the host's own. The only user of sqlx.
+//!
+//! PostgreSQL and SQLite run the same transaction. They differ in their catalogues, in some SQL,
+//! and in that SQLite takes one event at a time.
+
+mod catalogue;
+mod claims;
+mod control;
+mod db;
+mod dump;
+mod failed;
+mod item;
+mod positions;
+mod transaction;
 mod values;
+mod writer;
+mod writes;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use tokio::time::Instant;
+
+pub use control::Incident;
+pub use db::Fault;
+pub use dump::Dump;
+pub use failed::{FailedEvent, Filter, Stored};
+pub use item::{Item, Origin};
+pub use positions::StoredPosition;
+pub use transaction::Settled;
+pub use writer::{CommitError, Target, Writer};
+
+use crate::{
+    patience::{Complaint, backoff},
+    settings::{BadSettings, Settings, TableSettings},
+};
+use catalogue::Catalogue;
+use db::{Blame, Pool, Query, Row};
+
+#[derive(Clone)]
+pub struct Store {
+    pool: Arc<Pool>,
+    tables: Arc<BTreeMap<String, TableSettings>>,
+}
+
+impl Store {
+    /// Connects, and creates or upgrades the host's tables. Gives up after `startup_timeout`.
+    pub async fn open(settings: &Settings) -> Result<Self> {
+        let pool = Pool::new(settings).map_err(BadSettings)?;
+        let store = Self { pool: Arc::new(pool), tables: Arc::new(settings.tables.clone()) };
+        let (name, deadline) = (store.pool.describe(), Instant::now() + settings.startup_timeout);
+        let (mut delays, complaint) = (backoff(), Complaint::default());
+        let mut last = Fault::silence(settings.startup_timeout);
+        while let Ok(attempt) = tokio::time::timeout_at(deadline, store.prepare()).await {
+            let Err(fault) = attempt else { return Ok(store) };
+            if fault.blame == Blame::Setup {
+                return Err(anyhow!("cannot use {name}: {fault}"));
+            }
+            complaint.raise(format!("waiting for {name}: {fault}"));
+            last = fault;
+            let resume = Instant::now() + delays.next().unwrap_or_default();
+            tokio::time::sleep_until(resume.min(deadline)).await;
+            if resume >= deadline {
+                break;
+            }
+        }
+        Err(anyhow!(
+            "cannot use {name}: {last}. Check that it is running and that `database` is right"
+        ))
+    }
+
+    async fn prepare(&self) -> Result<(), Fault> {
+        db::migrate(&mut self.pool.session().await?).await
+    }
+
+    /// Names the database for a message, without its password.
+    pub fn describe(&self) -> String {
+        self.pool.describe()
+    }
+
+    /// Says why these tables cannot be written, if so.
+    pub async fn check_tables(&self, names: &[String]) -> Result<()> {
+        Catalogue::read(&mut self.pool.session().await?, names, &self.tables).await?;
+        Ok(())
+    }
+
+    /// Runs the user's own SQL, such as a schema file.
+    pub async fn run_script(&self, sql: &str) -> Result<(), Fault> {
+        self.pool.session().await?.script(sql).await
+    }
+
+    async fn run(&self, query: Query<'_>) -> Result<Vec<Row>, Fault> {
+        self.pool.session().await?.run(query).await
+    }
+}

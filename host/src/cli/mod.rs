@@ -1,0 +1,134 @@
+//! The command line, with a file for each command.
+
+mod dead;
+mod demo;
+mod output;
+mod resume;
+mod run;
+mod status;
+
+use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
+
+use anyhow::{Result, anyhow};
+use clap::{Args, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    plugin::THREAD_STACK,
+    settings::{self, Assignment, BadSettings, Settings},
+    store::Store,
+};
+
+/// An idempotent Kafka consumer: WebAssembly handlers, applied to a database exactly once.
+#[derive(Parser)]
+#[command(name = "semel", version)]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Settings")]
+struct Global {
+    /// The settings file [default: semel.toml, if there is one]
+    #[arg(long, global = true, value_name = "FILE", env = "SEMEL_CONFIG")]
+    config: Option<PathBuf>,
+    /// Kafka's addresses, with commas between them [default: localhost:9092]
+    #[arg(long, global = true, value_name = "HOST:PORT")]
+    brokers: Option<String>,
+    /// postgres://USER@HOST/NAME or sqlite:FILE [default: sqlite:semel.db]
+    #[arg(long, global = true, value_name = "URL")]
+    database: Option<String>,
+    /// The folder of handlers [default: plugins]
+    #[arg(long, global = true, value_name = "DIR")]
+    plugins: Option<String>,
+    /// Any other setting, as in --set groups.order-service.isolation=batch
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the whole story on an embedded broker and SQLite, then exit
+    Demo(demo::Args),
+    /// Run every plugin in the folder as a consumer group
+    Run,
+    /// Show each group's state and outcomes, and the files that were refused
+    Status(status::Args),
+    /// List, show, retry or discard dead letters
+    #[command(subcommand)]
+    Dead(dead::Command),
+    /// Restart a group that was paused because most of its events failed
+    Resume(resume::Args),
+    /// Create or upgrade the host's own tables, as `run` does when it starts
+    Migrate,
+}
+
+pub fn main() -> ExitCode {
+    let Err(error) = execute(Cli::parse()) else { return ExitCode::SUCCESS };
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::from(if error.is::<BadSettings>() { 2 } else { 1 })
+}
+
+fn execute(Cli { global, command }: Cli) -> Result<()> {
+    let _failpoints = fail::FailScenario::setup();
+    let mut settings = global.settings().map_err(BadSettings)?;
+    // Only a running host has a story to tell; the other commands print their result.
+    let usual = if matches!(command, Command::Run) { "info" } else { "error" };
+    start_logging(settings.log.get_or_insert_with(|| usual.into()))?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(THREAD_STACK)
+        .build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Demo(args) => demo::run(args).await,
+            Command::Run => run::run(settings).await,
+            Command::Status(args) => status::run(args, &settings).await,
+            Command::Dead(command) => dead::run(command, &settings).await,
+            Command::Resume(args) => resume::run(args, &settings).await,
+            Command::Migrate => Store::open(&settings).await.map(drop),
+        }
+    });
+    // A compile or a handler may still be at work, and has nothing to save.
+    runtime.shutdown_background();
+    result
+}
+
+impl Global {
+    fn settings(&self) -> Result<Settings> {
+        let mut flags =
+            self.set.iter().map(|text| text.parse()).collect::<Result<Vec<Assignment>>>()?;
+        for (key, value) in
+            [("brokers", &self.brokers), ("database", &self.database), ("plugins", &self.plugins)]
+        {
+            flags.extend(value.as_deref().map(|value| Assignment::flag(key, value)));
+        }
+        let variables = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        settings::load(self.config.as_deref(), variables, &flags)
+    }
+}
+
+fn start_logging(level: &str) -> Result<(), BadSettings> {
+    let level: tracing::level_filters::LevelFilter = level.parse().map_err(|_| {
+        BadSettings(anyhow!("`log` is {level:?}. Set it to error, warn, info or debug"))
+    })?;
+    // Other libraries stay silent: sqlx, for one, logs parts of URLs and password files.
+    let filter = EnvFilter::new(format!("off,semel={level},librdkafka={level}"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .init();
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! Printing a command's result.
+
+use std::io::{Write, stdout};
+
+use anyhow::Result;
+use comfy_table::{Table, presets::NOTHING};
+use serde::Serialize;
+
+use crate::{store::Dump, text::one_line};
+
+/// Unlike `println!`, it does not panic when the reader has gone, as `head` does.
+pub fn say(text: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(stdout(), "{text}")?)
+}
+
+pub fn say_json(value: &impl Serialize) -> Result<()> {
+    say(serde_json::to_string_pretty(value)?)
+}
+
+pub fn table(header: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_preset(NOTHING).set_header(header.iter().map(|name| one_line(name.as_ref())));
+    for row in rows {
+        table.add_row(row.iter().map(|cell| one_line(cell)));
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub fn dump_table(dump: &Dump) -> String {
+    let cell = |cell: &Option<String>| cell.clone().unwrap_or_else(|| "null".into());
+    table(&dump.columns, dump.rows.iter().map(|row| row.iter().map(cell).collect()))
+}

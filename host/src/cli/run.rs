@@ -1,0 +1,41 @@
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::{host::Host, settings::Settings};
+
+pub async fn run(settings: Settings) -> Result<()> {
+    let stop = stop_on_signal()?;
+    if let Some(host) = stop.run_until_cancelled(Host::start(settings)).await {
+        let host = host?;
+        tracing::info!(
+            "semel {} is running on {}",
+            env!("CARGO_PKG_VERSION"),
+            host.store().describe()
+        );
+        host.run(stop).await;
+    }
+    Ok(())
+}
+
+/// The first SIGTERM or Ctrl-C asks for a clean stop, and a second one exits at once, which is safe too.
+pub fn stop_on_signal() -> Result<CancellationToken> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let asked = stop.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            if asked.is_cancelled() {
+                std::process::exit(1);
+            }
+            tracing::info!("stopping");
+            asked.cancel();
+        }
+    });
+    Ok(stop)
+}

@@ -1,0 +1,261 @@
+//! The thread that keeps the group in Kafka. It polls whatever the later stages do, and stores
+//! only offsets that they have settled.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+use tokio::runtime::Handle;
+
+use super::{
+    Group,
+    batch::Entry,
+    inbox::Inbox,
+    lease::Lease,
+    placer::{Placer, Request},
+    reading::Reading,
+};
+use crate::{
+    kafka::{Consumer, Partition, Polled},
+    model::Record,
+    pipeline::Delivery,
+    store::Origin,
+};
+
+const TICK: Duration = Duration::from_millis(100);
+/// With a full inbox the thread stops polling for this long. Then it silences its partitions,
+/// which throws away what was fetched ahead, and polls on.
+const FULL_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a revoke waits for an open transaction. One that commits later only makes duplicates.
+const REVOKE_PATIENCE: Duration = Duration::from_secs(3);
+const AUDIT_EVERY: Duration = Duration::from_secs(5);
+const PLACE_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Poller {
+    group: Arc<Group>,
+    consumer: Arc<Consumer>,
+    placer: Arc<Placer>,
+    inbox: Arc<Inbox>,
+    topics: Vec<String>,
+    capacity: usize,
+    partitions: BTreeMap<Partition, Holding>,
+    /// The inbox has been full for long, so nothing is fetched.
+    backed_up: bool,
+    errand: Option<Errand>,
+    next_errand: Instant,
+    next_audit: Instant,
+}
+
+enum Holding {
+    Unplaced(Request),
+    Leased(Reading),
+}
+
+/// A placement or an audit in progress.
+struct Errand {
+    thread: JoinHandle<Result<Vec<Lease>>>,
+    /// What it found may be out of date for these.
+    revoked_since: Vec<Partition>,
+}
+
+impl Poller {
+    pub fn new(group: Arc<Group>, inbox: Arc<Inbox>) -> Result<Self> {
+        let consumer = Arc::new(Consumer::new(&group.cluster, &group.name)?);
+        Ok(Self {
+            placer: Arc::new(Placer {
+                group: group.clone(),
+                consumer: consumer.clone(),
+                runtime: Handle::current(),
+            }),
+            group,
+            consumer,
+            inbox,
+            topics: Vec::new(),
+            capacity: 1,
+            partitions: BTreeMap::new(),
+            backed_up: false,
+            errand: None,
+            next_errand: Instant::now(),
+            next_audit: Instant::now() + AUDIT_EVERY,
+        })
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        while !self.inbox.is_closed() {
+            self.follow_plugin()?;
+            self.run_errands()?;
+            self.tend_partitions();
+            self.read_for(if self.errand.is_some() { TICK / 10 } else { TICK })?;
+        }
+        self.tend_partitions();
+        self.consumer.close()
+    }
+
+    fn follow_plugin(&mut self) -> Result<()> {
+        let plugin = self.group.plugin();
+        self.capacity = 2 * plugin.settings.batch_size;
+        let mut topics = plugin.subscription.topics.clone();
+        topics.sort();
+        if self.topics != topics {
+            self.consumer.subscribe(&topics)?;
+            self.topics = topics;
+        }
+        Ok(())
+    }
+
+    fn read_for(&mut self, time: Duration) -> Result<()> {
+        let until = Instant::now() + time;
+        if self.backed_up {
+            self.backed_up = !self.inbox.wait_for_room(self.capacity, Duration::ZERO);
+        }
+        while let Some(left) = until.checked_duration_since(Instant::now()) {
+            if !self.backed_up && !self.inbox.wait_for_room(self.capacity, FULL_PATIENCE) {
+                self.backed_up = true;
+                break;
+            }
+            match self.consumer.poll(left)? {
+                Some(Polled::Record(record)) => self.accept(record),
+                Some(Polled::Assigned(partitions)) => self.assign(partitions),
+                Some(Polled::Revoked(partitions)) => self.revoke(&partitions)?,
+                Some(Polled::Problem(problem)) => self.complain(&problem),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, record: Record) {
+        let partition =
+            Partition { topic: record.position.topic.clone(), number: record.position.partition };
+        let Some(Holding::Leased(reading @ Reading { flowing: true, jumped_to: None, .. })) =
+            self.partitions.get_mut(&partition)
+        else {
+            return;
+        };
+        let (offset, follows) = (record.position.offset, reading.next);
+        // Compaction and transactions leave gaps too, but none that starts below the log.
+        let was_deleted = offset > follows
+            && self.consumer.known_low_watermark(&partition).is_some_and(|low| low > follows);
+        if offset < follows || was_deleted {
+            reading.jumped_to = Some(offset);
+            return;
+        }
+        reading.next = offset + 1;
+        let delivery = Delivery { record: Arc::new(record), origin: Origin::Live { follows } };
+        self.inbox.push(Entry { delivery, lease: Some(reading.lease.clone()) });
+    }
+
+    fn assign(&mut self, partitions: Vec<Partition>) {
+        for partition in partitions {
+            let request =
+                Request { partition: partition.clone(), reached: None, fell_back_to: None };
+            self.partitions.insert(partition, Holding::Unplaced(request));
+        }
+        self.next_errand = Instant::now();
+    }
+
+    fn revoke(&mut self, partitions: &[Partition]) -> Result<()> {
+        let mut readings = Vec::new();
+        for partition in partitions {
+            if let Some(Holding::Leased(reading)) = self.partitions.remove(partition) {
+                reading.lease.end();
+                readings.push(reading);
+            }
+        }
+        if let Some(errand) = &mut self.errand {
+            errand.revoked_since.extend_from_slice(partitions);
+        }
+        if !readings.is_empty() {
+            self.inbox.wait_for_commit(REVOKE_PATIENCE);
+        }
+        readings.iter_mut().for_each(|reading| reading.store_offset(&self.consumer));
+        self.consumer.release(partitions)
+    }
+
+    /// Stores offsets, and brings each partition's flow in line with its lease and the inbox.
+    fn tend_partitions(&mut self) {
+        let mut leased = 0;
+        for holding in self.partitions.values_mut() {
+            let Holding::Leased(reading) = holding else { continue };
+            reading.store_offset(&self.consumer);
+            // After a jump, the records in the inbox may be the last copies, so they go first.
+            let is_over = reading.lease.has_ended()
+                || (reading.jumped_to.is_some() && reading.stored == reading.next);
+            let flow = reading.set_flow(
+                &self.consumer,
+                !is_over && !self.backed_up && reading.jumped_to.is_none(),
+            );
+            if let Err(error) = flow {
+                // A partition cannot seek in its first moments. The next tick tries again.
+                tracing::debug!("cannot steer {}: {error:#}", reading.lease.partition);
+            } else if is_over {
+                reading.lease.end();
+                *holding = Holding::Unplaced(Request {
+                    partition: reading.lease.partition.clone(),
+                    reached: Some(reading.stored),
+                    fell_back_to: reading.jumped_to.filter(|&offset| offset < reading.next),
+                });
+            } else {
+                leased += 1;
+            }
+        }
+        self.group.status.partitions.store(leased, Relaxed);
+    }
+
+    fn run_errands(&mut self) -> Result<()> {
+        if let Some(errand) = self.errand.take_if(|errand| errand.thread.is_finished()) {
+            match errand.thread.join().map_err(|_| anyhow!("placing a partition failed"))? {
+                Ok(leases) => {
+                    self.group.status.kafka.withdraw();
+                    for lease in leases
+                        .into_iter()
+                        .filter(|lease| !errand.revoked_since.contains(&lease.partition))
+                    {
+                        self.partitions
+                            .insert(lease.partition.clone(), Holding::Leased(Reading::new(lease)));
+                    }
+                }
+                Err(error) => {
+                    self.complain(&format!("{error:#}"));
+                    self.next_errand = Instant::now() + PLACE_AGAIN_AFTER;
+                }
+            }
+        }
+        if self.errand.is_some() || Instant::now() < self.next_errand {
+            return Ok(());
+        }
+        let (mut requests, mut leases) = (Vec::new(), Vec::new());
+        let subscribed =
+            |partition: &Partition| self.topics.iter().any(|topic| **topic == *partition.topic);
+        for (_, holding) in self.partitions.iter().filter(|(partition, _)| subscribed(partition)) {
+            match holding {
+                Holding::Unplaced(request) => requests.push(request.clone()),
+                Holding::Leased(reading) => leases.push(reading.lease.clone()),
+            }
+        }
+        let (placer, span) = (self.placer.clone(), tracing::Span::current());
+        let work: Box<dyn FnOnce() -> Result<Vec<Lease>> + Send> = if !requests.is_empty() {
+            Box::new(move || placer.place(&requests))
+        } else if Instant::now() >= self.next_audit {
+            self.next_audit = Instant::now() + AUDIT_EVERY;
+            Box::new(move || placer.audit(&leases).map(|()| Vec::new()))
+        } else {
+            return Ok(());
+        };
+        let thread =
+            thread::Builder::new().name("place".into()).spawn(move || span.in_scope(work))?;
+        self.errand = Some(Errand { thread, revoked_since: Vec::new() });
+        Ok(())
+    }
+
+    fn complain(&self, problem: &str) {
+        self.group
+            .status
+            .kafka
+            .raise(format!("the group cannot read all its topics yet: {problem}"));
+    }
+}

@@ -1,0 +1,55 @@
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::lease::Lease;
+use crate::kafka::Consumer;
+
+/// What the polling thread knows of a partition for which it holds a lease.
+pub struct Reading {
+    pub lease: Arc<Lease>,
+    /// The offset after the last record that went into the inbox.
+    pub next: i64,
+    /// The offset that Kafka has been given.
+    pub stored: i64,
+    pub flowing: bool,
+    /// The offset of a record that could not follow the last.
+    pub jumped_to: Option<i64>,
+}
+
+impl Reading {
+    pub fn new(lease: Lease) -> Self {
+        let offset = lease.settled();
+        Self {
+            lease: Arc::new(lease),
+            next: offset,
+            stored: offset,
+            flowing: false,
+            jumped_to: None,
+        }
+    }
+
+    pub fn store_offset(&mut self, consumer: &Consumer) {
+        let Lease { partition, began, .. } = &*self.lease;
+        // The classic bug, for showing that the chaos test would catch it.
+        fail::fail_point!("offsets_early", |_| consumer
+            .store_offset(partition, self.next, None)
+            .unwrap_or_default());
+        let settled = self.lease.settled();
+        // It fails only for a partition that is no longer ours.
+        if settled > self.stored && consumer.store_offset(partition, settled, Some(*began)).is_ok()
+        {
+            self.stored = settled;
+        }
+    }
+
+    pub fn set_flow(&mut self, consumer: &Consumer, flowing: bool) -> Result<()> {
+        match (self.flowing, flowing) {
+            (false, true) => consumer.flow(&self.lease.partition, self.next)?,
+            (true, false) => consumer.silence(&self.lease.partition)?,
+            _ => {}
+        }
+        self.flowing = flowing;
+        Ok(())
+    }
+}

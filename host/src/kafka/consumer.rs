@@ -1,0 +1,313 @@
+//! One member of a consumer group. A partition that it is given stays silent until [`Consumer::flow`].
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context as _, Result};
+use jiff::Timestamp;
+use rdkafka::{
+    ClientContext, Message, Offset, TopicPartitionList,
+    config::RDKafkaLogLevel,
+    consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext, RebalanceProtocol},
+    error::{KafkaError, KafkaResult},
+    message::BorrowedMessage,
+    types::RDKafkaRespErr,
+};
+
+use super::{Cluster, Listener, explain, native};
+use crate::model::{Position, Record};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// Stands in an offset's metadata, before the offset at which the group began.
+const MARK: &str = "semel:";
+
+const DEFAULTS: [(&str, &str); 10] = [
+    // The group's own code decides where to start; this is for offsets that have gone.
+    ("auto.offset.reset", "earliest"),
+    ("isolation.level", "read_committed"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.commit.interval.ms", "1000"),
+    // A small prefetch queue that is refilled at once.
+    ("queued.max.messages.kbytes", "8192"),
+    ("queued.min.messages", "20000"),
+    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.wait.max.ms", "200"),
+    // Finds a topic that is created after the host has started.
+    ("topic.metadata.refresh.interval.ms", "10000"),
+    ("reconnect.backoff.max.ms", "2000"),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Partition {
+    pub topic: Arc<str>,
+    pub number: i32,
+}
+
+/// An offset that Kafka keeps for the group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Committed {
+    pub offset: i64,
+    /// Where the group began to read. None if something other than semel set the offset.
+    pub began: Option<i64>,
+}
+
+pub enum Polled {
+    Record(Record),
+    Assigned(Vec<Partition>),
+    /// Must be answered with [`Consumer::release`].
+    Revoked(Vec<Partition>),
+    /// librdkafka goes on trying by itself.
+    Problem(String),
+}
+
+pub struct Consumer {
+    inner: BaseConsumer<Context>,
+    /// Saves allocating the topic's name for each record.
+    last_topic: Mutex<Arc<str>>,
+}
+
+#[derive(Default)]
+struct Context {
+    listener: Listener,
+    rebalances: Mutex<VecDeque<Polled>>,
+    closing: AtomicBool,
+}
+
+impl Consumer {
+    pub fn new(cluster: &Cluster, group: &str) -> Result<Self> {
+        let mut config = cluster.config(&DEFAULTS);
+        config.set("group.id", group);
+        // Under the newer protocol the broker assigns.
+        if config.get("group.protocol") != Some("consumer")
+            && config.get("partition.assignment.strategy").is_none()
+        {
+            config.set("partition.assignment.strategy", "cooperative-sticky");
+        }
+        let inner = config.create_with_context(Context::default()).map_err(explain)?;
+        Ok(Self { inner, last_topic: Mutex::default() })
+    }
+
+    pub fn subscribe(&self, topics: &[String]) -> Result<()> {
+        Ok(self.inner.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?)
+    }
+
+    /// An error is fatal to this consumer.
+    pub fn poll(&self, timeout: Duration) -> Result<Option<Polled>> {
+        let context = self.inner.context();
+        Ok(match self.inner.poll(timeout) {
+            Some(Ok(message)) => Some(Polled::Record(self.record(&message))),
+            Some(Err(error)) => {
+                if let Some((_, reason)) = self.inner.client().fatal_error() {
+                    anyhow::bail!("Kafka has ended this consumer: {reason}");
+                }
+                Some(Polled::Problem(
+                    context.listener.take_error().unwrap_or_else(|| error.to_string()),
+                ))
+            }
+            None => context.rebalances.lock().unwrap().pop_front(),
+        })
+    }
+
+    fn record(&self, message: &BorrowedMessage) -> Record {
+        let mut topic = self.last_topic.lock().unwrap();
+        if **topic != *message.topic() {
+            *topic = message.topic().into();
+        }
+        let millis = message.timestamp().to_millis().unwrap_or_default();
+        Record {
+            position: Position {
+                topic: topic.clone(),
+                partition: message.partition(),
+                offset: message.offset(),
+            },
+            timestamp: millis
+                .clamp(Timestamp::MIN.as_millisecond(), Timestamp::MAX.as_millisecond())
+                * 1_000,
+            key: message.key().map(Vec::from),
+            value: message.payload().map(Vec::from),
+            headers: native::headers(message),
+        }
+    }
+
+    /// Delivers the partition's records from `offset` on.
+    pub fn flow(&self, partition: &Partition, offset: i64) -> Result<()> {
+        self.inner.seek(
+            &partition.topic,
+            partition.number,
+            Offset::Offset(offset),
+            REQUEST_TIMEOUT,
+        )?;
+        Ok(self.inner.resume(&list([partition]))?)
+    }
+
+    /// Stops fetching, and drops what was fetched ahead. Polling goes on.
+    pub fn silence(&self, partition: &Partition) -> Result<()> {
+        Ok(self.inner.pause(&list([partition]))?)
+    }
+
+    /// Lets go of revoked partitions, after committing their stored offsets.
+    pub fn release(&self, partitions: &[Partition]) -> Result<()> {
+        Ok(unassign(&self.inner, &list(partitions))?)
+    }
+
+    /// The offset is committed within a second, and when the partition is released.
+    pub fn store_offset(
+        &self,
+        partition: &Partition,
+        offset: i64,
+        began: Option<i64>,
+    ) -> Result<()> {
+        Ok(self.inner.store_offsets(&marked([(partition, Committed { offset, began })])?)?)
+    }
+
+    /// Commits now, even an offset that is lower than the last.
+    pub fn commit_offsets<'a>(
+        &self,
+        offsets: impl IntoIterator<Item = (&'a Partition, Committed)>,
+    ) -> Result<()> {
+        let list = marked(offsets)?;
+        if list.count() > 0 {
+            // Or an older stored offset would be committed over it.
+            self.inner.store_offsets(&list)?;
+            self.inner.commit(&list, CommitMode::Sync)?;
+        }
+        Ok(())
+    }
+
+    pub fn committed(&self, partitions: &[&Partition]) -> Result<Vec<Option<Committed>>> {
+        let found =
+            self.inner.committed_offsets(list(partitions.iter().copied()), REQUEST_TIMEOUT)?;
+        let committed = |partition: &&Partition| {
+            let entry = found
+                .find_partition(&partition.topic, partition.number)
+                .context("Kafka gave no offset")?;
+            entry.error()?;
+            let Offset::Offset(offset) = entry.offset() else { return Ok(None) };
+            let began = entry.metadata().strip_prefix(MARK).and_then(|began| began.parse().ok());
+            Ok(Some(Committed { offset, began }))
+        };
+        partitions.iter().map(committed).collect()
+    }
+
+    /// Commits the stored offsets and leaves the group.
+    pub fn close(&self) -> Result<()> {
+        self.inner.context().closing.store(true, Ordering::Relaxed);
+        self.inner.close_queue()?;
+        while !self.inner.closed() {
+            self.inner.poll(Duration::from_millis(10));
+        }
+        Ok(())
+    }
+
+    /// The first offset that is retained, and the one after the last.
+    pub fn watermarks(&self, partition: &Partition) -> Result<(i64, i64)> {
+        Ok(self.inner.fetch_watermarks(&partition.topic, partition.number, REQUEST_TIMEOUT)?)
+    }
+
+    /// The first retained offset as of the last fetch. It asks no broker.
+    pub fn known_low_watermark(&self, partition: &Partition) -> Option<i64> {
+        native::known_low_watermark(self.inner.client(), partition)
+    }
+
+    /// None if the broker gives topics no ids.
+    pub fn topic_id(&self, topic: &str) -> Result<Option<String>> {
+        native::topic_id(self.inner.client(), topic, REQUEST_TIMEOUT)
+    }
+}
+
+/// The inner consumer closes when it is dropped, and then nobody would answer its last revoke.
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.inner.context().closing.store(true, Ordering::Relaxed);
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.listener.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.listener.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Context {
+    fn rebalance(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        kind: RDKafkaRespErr,
+        list: &mut TopicPartitionList,
+    ) {
+        let partitions = list.elements().into_iter();
+        let partitions = partitions
+            .map(|entry| Partition { topic: entry.topic().into(), number: entry.partition() });
+        let partitions = partitions.collect();
+        let polled = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            assign_silently(consumer, list).map(|()| Polled::Assigned(partitions))
+        } else if self.closing.load(Ordering::Relaxed) {
+            unassign(consumer, list).map(|()| Polled::Revoked(partitions))
+        } else {
+            Ok(Polled::Revoked(partitions))
+        };
+        let polled =
+            polled.unwrap_or_else(|error| Polled::Problem(format!("a rebalance failed: {error}")));
+        self.rebalances.lock().unwrap().push_back(polled);
+    }
+}
+
+fn assign_silently(
+    consumer: &BaseConsumer<Context>,
+    list: &mut TopicPartitionList,
+) -> KafkaResult<()> {
+    // With an offset of its own a partition starts at once, and only a started one can seek.
+    list.set_all_offsets(Offset::Beginning)?;
+    match consumer.rebalance_protocol() {
+        RebalanceProtocol::Cooperative => consumer.incremental_assign(list)?,
+        _ => consumer.assign(list)?,
+    }
+    consumer.pause(list)
+}
+
+fn unassign(consumer: &BaseConsumer<Context>, list: &TopicPartitionList) -> KafkaResult<()> {
+    match consumer.rebalance_protocol() {
+        RebalanceProtocol::Cooperative => consumer.incremental_unassign(list),
+        _ => consumer.unassign(),
+    }
+}
+
+fn list<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for partition in partitions {
+        list.add_partition(&partition.topic, partition.number);
+    }
+    list
+}
+
+/// The mark tells the group's own offsets from an operator's reset, which has none.
+fn marked<'a>(
+    offsets: impl IntoIterator<Item = (&'a Partition, Committed)>,
+) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (partition, Committed { offset, began }) in offsets {
+        let mut entry = list.add_partition(&partition.topic, partition.number);
+        entry.set_offset(Offset::Offset(offset))?;
+        if let Some(began) = began {
+            entry.set_metadata(format!("{MARK}{began}"));
+        }
+    }
+    Ok(list)
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.topic, self.number)
+    }
+}

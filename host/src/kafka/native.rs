@@ -1,0 +1,106 @@
+//! What librdkafka offers and the rdkafka crate does not.
+
+use std::{
+    ffi::{CStr, CString},
+    ptr, slice,
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use rdkafka::{
+    ClientContext, bindings as c, client::Client, message::BorrowedMessage, types::RDKafkaRespErr,
+};
+
+use super::Partition;
+use crate::model::Header;
+
+const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+
+/// The crate's own reader panics on a name that is not UTF-8.
+pub fn headers(message: &BorrowedMessage) -> Vec<Header> {
+    let (mut list, mut name, mut value, mut size) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
+    let mut headers = Vec::new();
+    // SAFETY: the message owns the list, and the list its names and values. All are copied here.
+    unsafe {
+        if c::rd_kafka_message_headers(message.ptr(), &mut list) != OK {
+            return headers;
+        }
+        while c::rd_kafka_header_get_all(list, headers.len(), &mut name, &mut value, &mut size)
+            == OK
+        {
+            headers.push(Header {
+                name: CStr::from_ptr(name).to_string_lossy().into_owned(),
+                value: (!value.is_null())
+                    .then(|| slice::from_raw_parts(value.cast(), size).to_vec()),
+            });
+        }
+    }
+    headers
+}
+
+pub fn known_low_watermark(
+    client: &Client<impl ClientContext>,
+    partition: &Partition,
+) -> Option<i64> {
+    let topic = CString::new(&*partition.topic).ok()?;
+    let (mut low, mut high) = (0, 0);
+    // SAFETY: every pointer outlives the call.
+    let result = unsafe {
+        c::rd_kafka_get_watermark_offsets(
+            client.native_ptr(),
+            topic.as_ptr(),
+            partition.number,
+            &mut low,
+            &mut high,
+        )
+    };
+    (result == OK && low >= 0).then_some(low)
+}
+
+pub fn topic_id(
+    client: &Client<impl ClientContext>,
+    topic: &str,
+    timeout: Duration,
+) -> Result<Option<String>> {
+    let name = CString::new(topic)?;
+    // SAFETY: the request copies the names, and each object made here is destroyed once, after its
+    // last use. A reply that comes after the queue is gone is dropped by librdkafka.
+    unsafe {
+        let queue = c::rd_kafka_queue_new(client.native_ptr());
+        let topics = c::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
+        c::rd_kafka_DescribeTopics(client.native_ptr(), topics, ptr::null(), queue);
+        c::rd_kafka_TopicCollection_destroy(topics);
+        let event = c::rd_kafka_queue_poll(queue, timeout.as_millis() as i32);
+        let id = described_id(event, topic);
+        c::rd_kafka_event_destroy(event);
+        c::rd_kafka_queue_destroy(queue);
+        id
+    }
+}
+
+/// # Safety
+/// `event` is null, or a live reply to DescribeTopics.
+unsafe fn described_id(event: *mut c::rd_kafka_event_t, topic: &str) -> Result<Option<String>> {
+    // SAFETY: the event owns all that is read here.
+    unsafe {
+        ensure!(
+            !event.is_null() && c::rd_kafka_event_error(event) == OK,
+            "no broker answers. Check that Kafka is running"
+        );
+        let mut count = 0;
+        let topics = c::rd_kafka_DescribeTopics_result_topics(
+            c::rd_kafka_event_DescribeTopics_result(event),
+            &mut count,
+        );
+        ensure!(
+            count == 1 && c::rd_kafka_TopicDescription_error(*topics).is_null(),
+            "Kafka has no topic `{topic}`, or does not let this user see it. Create it, or correct the name"
+        );
+        let id = c::rd_kafka_TopicDescription_topic_id(*topics);
+        let (high, low) = (
+            c::rd_kafka_Uuid_most_significant_bits(id),
+            c::rd_kafka_Uuid_least_significant_bits(id),
+        );
+        Ok((high != 0 || low != 0).then(|| format!("{high:016x}{low:016x}")))
+    }
+}

@@ -1,0 +1,43 @@
+use anyhow::{Result, anyhow};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use rdkafka::{
+    message::{Header, OwnedHeaders},
+    producer::{FutureProducer, FutureRecord},
+    util::Timeout,
+};
+
+use super::{Cluster, Listener, explain};
+use crate::model::Record;
+
+const IN_FLIGHT: usize = 10_000;
+
+/// `murmur2_random` puts a key on the same partition as Java's producer does.
+const DEFAULTS: [(&str, &str); 3] = [
+    ("enable.idempotence", "true"),
+    ("partitioner", "murmur2_random"),
+    ("message.timeout.ms", "30000"),
+];
+
+pub struct Producer(FutureProducer<Listener>);
+
+impl Producer {
+    pub fn new(cluster: &Cluster) -> Result<Self> {
+        Ok(Self(
+            cluster.config(&DEFAULTS).create_with_context(Listener::default()).map_err(explain)?,
+        ))
+    }
+
+    /// Sends the records' keys, values and headers in order, and waits until all are acknowledged.
+    pub async fn send(&self, topic: &str, records: &[Record]) -> Result<()> {
+        let send = async |record: &Record| {
+            let headers = record.headers.iter().fold(OwnedHeaders::new(), |headers, header| {
+                headers.insert(Header { key: &header.name, value: header.value.as_deref() })
+            });
+            let mut message = FutureRecord::<[u8], [u8]>::to(topic).headers(headers);
+            (message.key, message.payload) = (record.key.as_deref(), record.value.as_deref());
+            let sent = self.0.send(message, Timeout::Never).await;
+            sent.map(drop).map_err(|(error, _)| anyhow!("cannot send to `{topic}`: {error}"))
+        };
+        stream::iter(records).map(|record| send(record)).buffered(IN_FLIGHT).try_collect().await
+    }
+}

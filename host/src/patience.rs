@@ -1,0 +1,61 @@
+//! Waiting out an outage without flooding the log.
+
+use std::{
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+
+use crate::text::one_line;
+
+const REMIND_EVERY: Duration = Duration::from_mins(1);
+const QUIET_FOR: Duration = Duration::from_secs(2);
+
+/// Delays without end: an outage is retried for as long as it takes.
+pub fn backoff() -> impl Iterator<Item = Duration> + Send {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(50))
+        .with_max_delay(Duration::from_secs(2))
+        .with_jitter()
+        .without_max_times()
+        .build()
+}
+
+/// A lasting problem. It is logged when it begins, and then once a minute, or sooner if it changes.
+#[derive(Default)]
+pub struct Complaint(Mutex<Option<Raised>>);
+
+struct Raised {
+    message: String,
+    logged: String,
+    logged_at: Instant,
+}
+
+impl Complaint {
+    pub fn raise(&self, message: String) {
+        let mut raised = self.0.lock().unwrap();
+        match &mut *raised {
+            Some(last)
+                if last.logged_at.elapsed()
+                    < if last.logged == message { REMIND_EVERY } else { QUIET_FOR } =>
+            {
+                last.message = message;
+            }
+            _ => {
+                tracing::warn!("{}", one_line(&message));
+                *raised =
+                    Some(Raised { logged: message.clone(), message, logged_at: Instant::now() });
+            }
+        }
+    }
+
+    /// Says whether there was one.
+    pub fn withdraw(&self) -> bool {
+        self.0.lock().unwrap().take().is_some()
+    }
+
+    pub fn message(&self) -> Option<String> {
+        self.0.lock().unwrap().as_ref().map(|raised| raised.message.clone())
+    }
+}

@@ -1,0 +1,87 @@
+//! From records to the writes that a handler wants. It runs outside any transaction.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::Delivery;
+use crate::{
+    decode::decode,
+    model::{Cause, Failure, Write},
+    plugin::{HandleError, Plugin, Runner},
+    settings::{Settings, TopicSettings},
+    store::Item,
+};
+
+/// A batch ends after this long, so that a slow handler still commits, reloads and stops promptly.
+const BATCH_TIME: Duration = Duration::from_millis(250);
+/// A batch ends once its records and writes hold this much.
+const BATCH_BYTES: usize = 16 << 20;
+
+#[derive(Clone)]
+pub struct Handling {
+    topics: Arc<BTreeMap<String, TopicSettings>>,
+}
+
+impl Handling {
+    pub fn new(settings: &Settings) -> Self {
+        Self { topics: Arc::new(settings.topics.clone()) }
+    }
+
+    /// Handles the first delivery, and as many after it as make one batch. An error is the host's
+    /// own trouble, and no event's fault.
+    pub async fn handle<'a>(
+        &self,
+        plugin: &Arc<Plugin>,
+        deliveries: impl Iterator<Item = &'a Delivery>,
+    ) -> Result<Vec<Item>> {
+        let deliveries: Vec<_> = deliveries.take(plugin.settings.batch_size).cloned().collect();
+        let (this, plugin) = (self.clone(), plugin.clone());
+        tokio::task::spawn_blocking(move || this.handle_blocking(&plugin, deliveries)).await?
+    }
+
+    fn handle_blocking(&self, plugin: &Plugin, deliveries: Vec<Delivery>) -> Result<Vec<Item>> {
+        let mut runner = plugin.runner();
+        let (started, usual) = (Instant::now(), TopicSettings::default());
+        let (mut items, mut bytes) = (Vec::with_capacity(deliveries.len()), 0);
+        for delivery in deliveries {
+            let settings = self.topics.get(&*delivery.record.position.topic).unwrap_or(&usual);
+            let item = handle_one(&mut runner, settings, delivery)?;
+            bytes +=
+                item.record.size() + item.writes.iter().flatten().map(Write::size).sum::<usize>();
+            items.push(item);
+            if bytes >= BATCH_BYTES || started.elapsed() >= BATCH_TIME {
+                break;
+            }
+        }
+        Ok(items)
+    }
+}
+
+fn handle_one(
+    runner: &mut Runner,
+    settings: &TopicSettings,
+    Delivery { record, origin }: Delivery,
+) -> Result<Item> {
+    let hash = |payload: Option<&[u8]>| Item::hash(payload.unwrap_or_default());
+    let (event_id, payload_hash, writes) = match decode(&record, settings) {
+        Err(fault) => (
+            fault.id,
+            hash(record.value.as_deref()),
+            Err(Failure::new(Cause::Decode, fault.reason)),
+        ),
+        Ok(event) => {
+            let writes = match runner.handle(&event) {
+                Ok(writes) => Ok(writes),
+                Err(HandleError::Event(reason)) => Err(Failure::new(Cause::Handler, reason)),
+                Err(HandleError::Host(error)) => return Err(error),
+            };
+            (Some(event.id), hash(event.payload.as_deref()), writes)
+        }
+    };
+    Ok(Item { record, origin, event_id, payload_hash, writes })
+}

@@ -1,0 +1,72 @@
+//! Decode, handle, commit: the one path of live records, retries and tests. It knows no Kafka.
+
+mod handle;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub use handle::Handling;
+
+use crate::{
+    model::{Outcome, Record},
+    plugin::Plugin,
+    settings::Settings,
+    store::{CommitError, FailedEvent, Item, Origin, Settled, Store, Target, Writer},
+};
+
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub record: Arc<Record>,
+    pub origin: Origin,
+}
+
+impl From<&FailedEvent> for Delivery {
+    fn from(event: &FailedEvent) -> Self {
+        Self { record: event.record.clone(), origin: Origin::Stored(event.stored) }
+    }
+}
+
+/// The path of one group's events.
+pub struct Pipeline {
+    pub handling: Handling,
+    writer: Writer,
+}
+
+impl Pipeline {
+    pub fn new(store: Store, settings: &Settings) -> Self {
+        Self { handling: Handling::new(settings), writer: Writer::new(store) }
+    }
+
+    /// Commits the first of the items that `plugin` handled, and as many after it as it can.
+    pub async fn commit(
+        &mut self,
+        plugin: &Plugin,
+        items: &[Item],
+    ) -> Result<Settled, CommitError> {
+        let target = Target {
+            group: &plugin.subscription.group,
+            version: &plugin.version,
+            tables: &plugin.subscription.tables,
+            settings: &plugin.settings,
+        };
+        self.writer.commit(&target, items).await
+    }
+
+    /// Takes deliveries all the way, for a command. Unlike a group it does not wait out an outage.
+    pub async fn run(
+        &mut self,
+        plugin: &Arc<Plugin>,
+        deliveries: &[Delivery],
+    ) -> Result<Vec<Outcome>> {
+        let mut outcomes = Vec::new();
+        while outcomes.len() < deliveries.len() {
+            let first = outcomes.len();
+            let items = self.handling.handle(plugin, deliveries[first..].iter()).await?;
+            while let rest @ [_, ..] = &items[outcomes.len() - first..] {
+                outcomes.extend(self.commit(plugin, rest).await?.outcomes);
+            }
+        }
+        Ok(outcomes)
+    }
+}

@@ -1,0 +1,201 @@
+//! What the database says of the tables that a plugin may write.
+
+mod postgres;
+mod sqlite;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use super::{
+    db::{Dialect, Fault, Session},
+    values::Kind,
+};
+use crate::{settings::TableSettings, text::did_you_mean};
+
+/// The fingerprint does not cover partitions and domains, so these are read again on a timer.
+const MAX_AGE: Duration = Duration::from_secs(60);
+
+pub struct Catalogue {
+    pub dialect: Dialect,
+    pub tables: Vec<Table>,
+    /// Each granted name and its place in `tables`. Two names may be one table.
+    granted: Vec<(String, usize)>,
+    fingerprint: String,
+    read_at: Instant,
+}
+
+pub struct Table {
+    /// As the plugin spells it.
+    pub name: String,
+    /// Qualified and quoted.
+    pub sql: String,
+    pub columns: Vec<Column>,
+    pub key: Vec<usize>,
+    pub references: Vec<Reference>,
+    /// A write runs the user's own code (a trigger, rule or policy), which may read or write anything.
+    pub runs_code: bool,
+    /// A write may leave a check to the end of the transaction.
+    pub defers_checks: bool,
+    /// An insert draws from a sequence, so the order of inserts shows.
+    pub numbers_rows: bool,
+    uniques: Vec<Vec<String>>,
+    primary_key: Option<Vec<String>>,
+}
+
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    /// The database computes it.
+    pub generated: bool,
+    /// An insert that leaves it out may still give it a value.
+    pub has_default: bool,
+    /// It is part of a unique or exclusion constraint, so an update can free a value for another row.
+    pub exclusive: bool,
+    /// Only the database can tell whether two values are equal.
+    pub opaque_equality: bool,
+    /// The type to cast to, without domain or length. Unused in SQLite.
+    pub sql_type: String,
+    /// Where the type's own operators are, if not built in.
+    pub operator_schema: Option<String>,
+    pub collation: Option<String>,
+}
+
+/// A foreign key.
+pub struct Reference {
+    pub columns: Vec<String>,
+    /// As in [`Table::sql`].
+    pub parent: String,
+    pub parent_columns: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CatalogueError {
+    /// A table cannot be written, until someone changes the schema, the plugin or the settings.
+    #[error("{0}")]
+    Unfit(String),
+    #[error(transparent)]
+    Fault(#[from] Fault),
+}
+
+impl Catalogue {
+    pub async fn read(
+        session: &mut Session<'_>,
+        names: &[String],
+        settings: &BTreeMap<String, TableSettings>,
+    ) -> Result<Self, CatalogueError> {
+        let dialect = session.dialect();
+        let fingerprint = fingerprint(session, names).await?;
+        let (mut tables, mut granted) = (Vec::<Table>::new(), Vec::new());
+        for name in names {
+            let settings = settings.get(name).cloned().unwrap_or_default();
+            let found = match dialect {
+                Dialect::Postgres => postgres::read(session, name).await?,
+                Dialect::Sqlite => sqlite::read(session, name).await?,
+            };
+            let Some(mut table) = found else {
+                return Err(missing(session, name).await?);
+            };
+            table.key = table.choose_key(&settings).map_err(CatalogueError::Unfit)?;
+            table.runs_code &= !settings.independent_triggers;
+            let known = tables.iter().position(|other| other.sql == table.sql);
+            granted.push((name.clone(), known.unwrap_or(tables.len())));
+            if known.is_none() {
+                tables.push(table);
+            }
+        }
+        Ok(Self { dialect, tables, granted, fingerprint, read_at: Instant::now() })
+    }
+
+    /// Whether this still describes these tables.
+    pub async fn is_current(
+        &self,
+        session: &mut Session<'_>,
+        names: &[String],
+    ) -> Result<bool, Fault> {
+        Ok(self.read_at.elapsed() < MAX_AGE
+            && self.granted.iter().map(|(name, _)| name).eq(names)
+            && self.fingerprint == fingerprint(session, names).await?)
+    }
+
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.granted.iter().find(|(granted, _)| granted == name).map(|(_, table)| *table)
+    }
+}
+
+impl Column {
+    /// The column's kind or, for an array, that of its elements.
+    pub fn scalar_kind(&self) -> &Kind {
+        match &self.kind {
+            Kind::Array(element) => element,
+            kind => kind,
+        }
+    }
+}
+
+impl Table {
+    pub fn column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.key.iter().map(|&column| &self.columns[column])
+    }
+
+    pub fn has_opaque_key(&self) -> bool {
+        self.key_columns().any(|column| column.opaque_equality)
+    }
+
+    fn choose_key(&self, settings: &TableSettings) -> Result<Vec<usize>, String> {
+        let name = &self.name;
+        let key = match &settings.key {
+            None => self.primary_key.as_ref().ok_or_else(|| {
+                format!(
+                    "table `{name}` has no primary key, or a deferrable one. Add one, or name a \
+                     unique key with `key = [...]` in [tables.\"{name}\"]"
+                )
+            })?,
+            Some(wanted) => {
+                let same = |unique: &&Vec<String>| {
+                    BTreeSet::from_iter(*unique) == BTreeSet::from_iter(wanted)
+                };
+                self.uniques.iter().chain(&self.primary_key).find(same).ok_or_else(|| {
+                    format!(
+                        "table `{name}` has no unique key on exactly ({}) that is neither partial \
+                         nor deferrable. Add one, or correct `key` in [tables.\"{name}\"]",
+                        wanted.join(", ")
+                    )
+                })?
+            }
+        };
+        Ok(key.iter().filter_map(|column| self.column(column)).collect())
+    }
+}
+
+async fn fingerprint(session: &mut Session<'_>, names: &[String]) -> Result<String, Fault> {
+    match session.dialect() {
+        Dialect::Postgres => postgres::fingerprint(session, names).await,
+        Dialect::Sqlite => sqlite::fingerprint(session).await,
+    }
+}
+
+async fn missing(session: &mut Session<'_>, name: &str) -> Result<CatalogueError, Fault> {
+    let tables = match session.dialect() {
+        Dialect::Postgres => postgres::table_names(),
+        Dialect::Sqlite => sqlite::table_names(),
+    };
+    let rows = session.run(tables).await?;
+    let known = rows.iter().map(|row| row.get::<&str>(0)).collect::<Result<Vec<_>, _>>()?;
+    Ok(CatalogueError::Unfit(format!(
+        "the database has no table `{name}`.{} Create it, or check that `database` is the right one",
+        did_you_mean(name, known)
+    )))
+}
+
+fn host_table(name: &str) -> CatalogueError {
+    CatalogueError::Unfit(format!(
+        "table `{name}` belongs to semel or to the database itself, and no plugin may write it. \
+         Remove it from the subscription"
+    ))
+}

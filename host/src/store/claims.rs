@@ -1,0 +1,91 @@
+//! The guard. Every outcome first claims (group, event id), in the transaction that holds its writes.
+
+use std::borrow::Cow;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{
+    Item,
+    db::{Dialect, Fault, Query, Session},
+};
+use crate::model::Repeat;
+
+/// An id that the item at `place` in the batch wants.
+pub struct Claim<'a> {
+    pub place: usize,
+    pub id: Cow<'a, str>,
+}
+
+/// Splits claims into those that were granted, and the places of those that came second.
+pub async fn claim<'a>(
+    session: &mut Session<'_>,
+    group: &str,
+    items: &[Item],
+    mut claims: Vec<Claim<'a>>,
+) -> Result<(Vec<Claim<'a>>, Vec<(usize, Repeat)>), Fault> {
+    fail::fail_point!("guard_off", |_| Ok((std::mem::take(&mut claims), Vec::new())));
+    // Hosts that claim in the same order do not deadlock. Of equal ids the earliest stays first.
+    claims.sort_by(|one, other| one.id.cmp(&other.id));
+    let firsts: Vec<&Claim> =
+        claims.chunk_by(|one, other| one.id == other.id).map(|equal| &equal[0]).collect();
+    let of_firsts = || firsts.iter().map(|claim| &items[claim.place]);
+    let insert = Query::host(
+        "INSERT INTO semel.claim (consumer_group, event_id, payload_hash, aggregate_id, source_type, source_position)
+         SELECT $1, id, hash, aggregate, source, place FROM v WHERE true
+         ON CONFLICT DO NOTHING RETURNING event_id",
+    )
+    .bind(group)
+    .column("id", firsts.iter().map(|claim| &*claim.id))
+    .column("hash", of_firsts().map(|item| item.payload_hash))
+    .column("aggregate", of_firsts().map(Item::aggregate_id))
+    .column("source", of_firsts().map(Item::source_type))
+    .column("place", of_firsts().map(|item| item.record.position.to_string()));
+    let rows = session.run(insert).await?;
+    let mut free = rows.iter().map(|row| row.get::<&str>(0)).collect::<Result<HashSet<_>, _>>()?;
+    let (granted, late): (Vec<_>, Vec<_>) =
+        claims.into_iter().partition(|claim| free.remove(&*claim.id));
+
+    let lookup = Query::host(
+        "SELECT v.id, (SELECT payload_hash FROM semel.claim WHERE consumer_group = $1 AND event_id = v.id) FROM v",
+    );
+    let rows =
+        session.run(lookup.bind(group).column("id", late.iter().map(|claim| &*claim.id))).await?;
+    let hashes = rows.iter().map(|row| Ok((row.get::<&str>(0)?, row.get::<Option<i64>>(1)?)));
+    let hashes = hashes.collect::<Result<HashMap<_, _>, Fault>>()?;
+    let repeat = |claim: &Claim| match hashes.get(&*claim.id) {
+        Some(&Some(hash)) if hash != items[claim.place].payload_hash => {
+            (claim.place, Repeat::Conflicting)
+        }
+        _ => (claim.place, Repeat::Identical),
+    };
+    Ok((granted, late.iter().map(repeat).collect()))
+}
+
+/// Corrects the outcome of claims whose events did not apply.
+pub async fn mark(
+    session: &mut Session<'_>,
+    group: &str,
+    outcomes: &[(&str, &'static str)],
+) -> Result<(), Fault> {
+    // Not a join: with the statistics of a young group, the planner would scan all its claims.
+    let update = Query::host(
+        "INSERT INTO semel.claim (consumer_group, event_id, outcome) SELECT $1, id, outcome FROM v WHERE true
+         ON CONFLICT (consumer_group, event_id) DO UPDATE SET outcome = excluded.outcome",
+    )
+    .bind(group)
+    .column("id", outcomes.iter().map(|(id, _)| *id))
+    .column("outcome", outcomes.iter().map(|(_, outcome)| *outcome));
+    session.run(update).await.map(drop)
+}
+
+/// Frees the ids of waiting or dead events, which this transaction is about to claim again.
+pub async fn release(session: &mut Session<'_>, group: &str, ids: &[&str]) -> Result<(), Fault> {
+    let listed = match session.dialect() {
+        Dialect::Postgres => "= ANY (ARRAY(SELECT id FROM v))",
+        Dialect::Sqlite => "IN (SELECT id FROM v)",
+    };
+    let delete = Query::host(format!(
+        "DELETE FROM semel.claim WHERE consumer_group = $1 AND outcome = 'failed' AND event_id {listed}"
+    ));
+    session.run(delete.bind(group).column("id", ids.iter().copied())).await.map(drop)
+}

@@ -1,0 +1,92 @@
+//! What hosts and operators tell each other through the database: pauses, incidents and reports.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    Store,
+    db::{Fault, Moment, Query, Row},
+};
+
+#[derive(Debug, Serialize)]
+pub struct Incident {
+    pub group: String,
+    pub message: String,
+    pub noticed_at: Timestamp,
+}
+
+impl Store {
+    /// Why this version may not run for this group, if it is paused.
+    pub async fn pause_reason(&self, group: &str, version: &str) -> Result<Option<String>, Fault> {
+        let query = Query::host(
+            "SELECT reason FROM semel.pause WHERE consumer_group = $1 AND plugin_version = $2",
+        );
+        self.run(query.bind(group).bind(version)).await?.first().map(|row| row.get(0)).transpose()
+    }
+
+    pub async fn pause(&self, group: &str, version: &str, reason: &str) -> Result<(), Fault> {
+        let insert = Query::host(
+            "INSERT INTO semel.pause (consumer_group, plugin_version, reason) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+        );
+        self.run(insert.bind(group).bind(version).bind(reason)).await.map(drop)
+    }
+
+    /// Says whether the group was paused.
+    pub async fn resume(&self, group: &str) -> Result<bool, Fault> {
+        let delete = Query::host("DELETE FROM semel.pause WHERE consumer_group = $1 RETURNING 1");
+        Ok(!self.run(delete.bind(group)).await?.is_empty())
+    }
+
+    /// Every group that has ever been given a partition.
+    pub async fn known_groups(&self) -> Result<Vec<String>, Fault> {
+        let rows = self
+            .run(Query::host("SELECT DISTINCT consumer_group FROM semel.position ORDER BY 1"))
+            .await?;
+        rows.iter().map(|row| row.get(0)).collect()
+    }
+
+    pub async fn record_incident(&self, group: &str, message: &str) -> Result<(), Fault> {
+        let insert =
+            Query::host("INSERT INTO semel.incident (consumer_group, message) VALUES ($1, $2)");
+        self.run(insert.bind(group).bind(message)).await.map(drop)
+    }
+
+    /// The newest first.
+    pub async fn incidents(&self, limit: i64) -> Result<Vec<Incident>, Fault> {
+        let query = Query::host(
+            "SELECT consumer_group, message, noticed_at FROM semel.incident ORDER BY id DESC LIMIT $1",
+        );
+        let incident = |row: &Row| {
+            Ok(Incident {
+                group: row.get(0)?,
+                message: row.get(1)?,
+                noticed_at: row.get::<Moment>(2)?.0,
+            })
+        };
+        self.run(query.bind(limit)).await?.iter().map(incident).collect()
+    }
+
+    pub async fn publish_report(&self, host: &str, report: &str) -> Result<(), Fault> {
+        let upsert = Query::host(
+            "INSERT INTO semel.host (id, report, seen_at) VALUES ($1, $2, $3)
+             ON CONFLICT (id) DO UPDATE SET report = excluded.report, seen_at = excluded.seen_at",
+        );
+        self.run(upsert.bind(host).bind(report).bind(Timestamp::now())).await.map(drop)
+    }
+
+    /// Removes this host's report, and those of hosts that were killed over a day ago.
+    pub async fn withdraw_report(&self, host: &str) -> Result<(), Fault> {
+        let delete = Query::host("DELETE FROM semel.host WHERE id = $1 OR seen_at < $2");
+        self.run(delete.bind(host).bind(Timestamp::now() - Duration::from_hours(24)))
+            .await
+            .map(drop)
+    }
+
+    /// The reports that are at most `age` old.
+    pub async fn reports(&self, age: Duration) -> Result<Vec<String>, Fault> {
+        let query = Query::host("SELECT report FROM semel.host WHERE seen_at >= $1 ORDER BY id");
+        self.run(query.bind(Timestamp::now() - age)).await?.iter().map(|row| row.get(0)).collect()
+    }
+}

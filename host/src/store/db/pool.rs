@@ -1,0 +1,126 @@
+//! The host's budget of connections.
+//!
+//! sqlx's own pool reports a refused connection as a time-out, which hides the cause, and takes
+//! back connections that were cancelled mid-transaction.
+
+use std::{str::FromStr, sync::Mutex, time::Duration};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use sqlx::{
+    ConnectOptions, PgConnection, SqliteConnection,
+    postgres::PgConnectOptions,
+    sqlite::{SqliteConnectOptions, SqliteJournalMode},
+};
+use tokio::sync::Semaphore;
+
+use super::{Fault, Session};
+use crate::settings::Settings;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Postgres,
+    Sqlite,
+}
+
+pub struct Pool {
+    target: Target,
+    /// Fair, so that no group starves.
+    budget: Semaphore,
+    pub(super) idle: Mutex<Vec<Connection>>,
+    /// The longest that one statement may take.
+    pub timeout: Duration,
+    /// What stands before the name of each of the host's tables.
+    pub host_prefix: String,
+}
+
+enum Target {
+    Postgres(Box<PgConnectOptions>),
+    Sqlite(Box<SqliteConnectOptions>),
+}
+
+pub enum Connection {
+    Postgres(PgConnection),
+    Sqlite(SqliteConnection),
+}
+
+impl Pool {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let url = settings.database.expose();
+        let (target, connections, host_prefix) = match url.split_once(':') {
+            Some(("postgres" | "postgresql", _)) => {
+                // The error may quote the URL, and with it the password.
+                let options = PgConnectOptions::from_str(url).map_err(|_| {
+                    anyhow!(
+                        "`database` is no valid PostgreSQL URL. Write it as \
+                         postgres://USER:PASSWORD@HOST:PORT/NAME, with special characters percent-encoded"
+                    )
+                })?;
+                let name = options.get_application_name().unwrap_or("semel").to_owned();
+                let options = options.application_name(&name).disable_statement_logging();
+                (Target::Postgres(Box::new(options)), settings.database_connections, "semel.")
+            }
+            Some(("sqlite", path)) => {
+                let path = path.strip_prefix("//").unwrap_or(path);
+                ensure!(
+                    !path.is_empty() && path != ":memory:",
+                    "`database` must name a file, as in sqlite:semel.db: a guard in memory guards nothing"
+                );
+                let options = SqliteConnectOptions::new()
+                    .filename(path)
+                    .create_if_missing(true)
+                    .journal_mode(SqliteJournalMode::Wal)
+                    .disable_statement_logging();
+                (Target::Sqlite(Box::new(options)), 1, "semel_")
+            }
+            _ => bail!(
+                "`database` must start with postgres:// or sqlite:, as in postgres://app@localhost/shop"
+            ),
+        };
+        Ok(Self {
+            target,
+            budget: Semaphore::new(connections),
+            idle: Mutex::default(),
+            timeout: settings.database_timeout,
+            host_prefix: host_prefix.to_owned(),
+        })
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        match self.target {
+            Target::Postgres(_) => Dialect::Postgres,
+            Target::Sqlite(_) => Dialect::Sqlite,
+        }
+    }
+
+    /// Names the database for a message, without its password.
+    pub fn describe(&self) -> String {
+        match &self.target {
+            Target::Postgres(options) => {
+                let socket = options.get_socket().map(|path| path.display().to_string());
+                let host = socket.as_deref().unwrap_or(options.get_host());
+                let name = options.get_database().unwrap_or(options.get_username());
+                format!("PostgreSQL at {host}:{}/{name}", options.get_port())
+            }
+            Target::Sqlite(options) => format!("SQLite at {}", options.get_filename().display()),
+        }
+    }
+
+    pub async fn session(&self) -> Result<Session<'_>, Fault> {
+        let permit = self.budget.acquire().await.expect("the budget is never closed");
+        let idle = self.idle.lock().unwrap().pop();
+        let connection = match idle {
+            Some(connection) => connection,
+            None => tokio::time::timeout(self.timeout, self.connect())
+                .await
+                .map_err(|_| Fault::silence(self.timeout))??,
+        };
+        Ok(Session::new(self, connection, permit))
+    }
+
+    async fn connect(&self) -> sqlx::Result<Connection> {
+        Ok(match &self.target {
+            Target::Postgres(options) => Connection::Postgres(options.connect().await?),
+            Target::Sqlite(options) => Connection::Sqlite(options.connect().await?),
+        })
+    }
+}

@@ -1,0 +1,157 @@
+use std::time::Duration;
+
+use sqlx::AssertSqlSafe;
+use tokio::sync::SemaphorePermit;
+
+use super::{Blame, Dialect, Fault, Pool, Query, Row, pool::Connection};
+
+/// Lets the server's own time-out, which has the better message, come first.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// A borrowed connection. It goes back to the pool only from between two transactions, so one
+/// that was cancelled or that failed is closed, and the server rolls it back.
+pub struct Session<'a> {
+    pool: &'a Pool,
+    connection: Option<Connection>,
+    in_transaction: bool,
+    in_doubt: bool,
+    _permit: SemaphorePermit<'a>,
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn new(pool: &'a Pool, connection: Connection, permit: SemaphorePermit<'a>) -> Self {
+        Self {
+            pool,
+            connection: Some(connection),
+            in_transaction: false,
+            in_doubt: false,
+            _permit: permit,
+        }
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.pool.dialect()
+    }
+
+    pub fn host_prefix(&self) -> &'a str {
+        &self.pool.host_prefix
+    }
+
+    pub async fn begin(&mut self) -> Result<(), Fault> {
+        self.in_transaction = true;
+        let limit = self.pool.timeout.as_millis();
+        // A frozen host must lose its locks, and a blocked one must come back to say why it waits.
+        // Generic plans expect few rows in `v`, and so use the indexes.
+        let sql = match self.dialect() {
+            Dialect::Postgres => &format!(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {limit}; \
+                 SET LOCAL idle_in_transaction_session_timeout = {limit}; SET LOCAL lock_timeout = {}; \
+                 SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off",
+                limit / 2
+            ),
+            Dialect::Sqlite => "BEGIN IMMEDIATE",
+        };
+        self.script(sql).await
+    }
+
+    /// Must not follow a failed statement: PostgreSQL would roll back and report success.
+    pub async fn commit(&mut self) -> Result<(), Fault> {
+        self.end("COMMIT").await
+    }
+
+    /// If this fails the connection is closed, which has the same effect.
+    pub async fn rollback(mut self) {
+        self.end("ROLLBACK").await.ok();
+    }
+
+    async fn end(&mut self, sql: &str) -> Result<(), Fault> {
+        self.script(sql).await?;
+        self.in_transaction = false;
+        Ok(())
+    }
+
+    /// Runs statements that have no parameters.
+    pub async fn script(&mut self, sql: &str) -> Result<(), Fault> {
+        let pool = self.pool;
+        let sql = sqlx::raw_sql(AssertSqlSafe(sql.to_owned()));
+        let connection = self.lend();
+        let call = async {
+            match connection {
+                Connection::Postgres(connection) => sql.execute(connection).await.map(drop),
+                Connection::Sqlite(connection) => sql.execute(connection).await.map(drop),
+            }
+        };
+        let result = within_deadline(pool, call).await;
+        self.settle(result)
+    }
+
+    pub async fn run(&mut self, query: Query<'_>) -> Result<Vec<Row>, Fault> {
+        if query.rows() == Some(0) {
+            return Ok(Vec::new());
+        }
+        let pool = self.pool;
+        let connection = self.lend();
+        let call = async {
+            let mut rows = Vec::new();
+            match connection {
+                Connection::Postgres(connection) => {
+                    let (sql, arguments) =
+                        query.for_postgres(&pool.host_prefix).map_err(sqlx::Error::Encode)?;
+                    let found = sqlx::query_with(AssertSqlSafe(sql), arguments)
+                        .fetch_all(connection)
+                        .await?;
+                    rows.extend(found.into_iter().map(Row::Postgres));
+                }
+                Connection::Sqlite(connection) => {
+                    for (sql, arguments) in
+                        query.for_sqlite(&pool.host_prefix).map_err(sqlx::Error::Encode)?
+                    {
+                        let found = sqlx::query_with(AssertSqlSafe(sql), arguments)
+                            .fetch_all(&mut *connection)
+                            .await?;
+                        rows.extend(found.into_iter().map(Row::Sqlite));
+                    }
+                }
+            }
+            Ok(rows)
+        };
+        let result = within_deadline(pool, call).await;
+        self.settle(result)
+    }
+
+    /// Runs a query that gives exactly one row.
+    pub async fn one(&mut self, query: Query<'_>) -> Result<Row, Fault> {
+        self.run(query).await?.pop().ok_or_else(|| sqlx::Error::RowNotFound.into())
+    }
+
+    fn lend(&mut self) -> &mut Connection {
+        self.in_doubt = true;
+        self.connection.as_mut().expect("taken only on drop")
+    }
+
+    fn settle<T>(&mut self, result: Result<T, Fault>) -> Result<T, Fault> {
+        self.in_doubt = matches!(&result, Err(fault) if fault.blame == Blame::Outage);
+        if self.in_doubt {
+            // After a restart or a failover the idle connections are as stale as this one.
+            self.pool.idle.lock().unwrap().clear();
+        }
+        result
+    }
+}
+
+/// There is no TCP keepalive, so a server that goes silent is noticed only by the clock.
+async fn within_deadline<T>(
+    pool: &Pool,
+    call: impl Future<Output = sqlx::Result<T>>,
+) -> Result<T, Fault> {
+    let answer = tokio::time::timeout(pool.timeout + GRACE, call).await;
+    Ok(answer.map_err(|_| Fault::silence(pool.timeout))??)
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        if !self.in_transaction && !self.in_doubt {
+            self.pool.idle.lock().unwrap().extend(self.connection.take());
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Waiting and dead events, kept with their raw records.
+
+mod lifecycle;
+mod queries;
+
+use jiff::Timestamp;
+
+pub(super) use lifecycle::{Failed, blockers, insert, take, wake};
+pub use queries::{FailedEvent, Filter};
+
+use crate::model::Header;
+
+/// Which row an event was read from, and what its next row inherits.
+#[derive(Clone, Copy, Debug)]
+pub struct Stored {
+    pub id: i64,
+    pub attempts: i64,
+    pub failed_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+}
+
+/// `[["name", "hex"], ["name", null]]`
+fn headers_to_json(headers: &[Header]) -> String {
+    let pairs = headers.iter().map(|header| (&header.name, header.value.as_ref().map(hex::encode)));
+    serde_json::json!(pairs.collect::<Vec<_>>()).to_string()
+}
+
+fn headers_from_json(json: &str) -> anyhow::Result<Vec<Header>> {
+    let pairs: Vec<(String, Option<String>)> = serde_json::from_str(json)?;
+    pairs
+        .into_iter()
+        .map(|(name, value)| Ok(Header { name, value: value.map(hex::decode).transpose()? }))
+        .collect()
+}

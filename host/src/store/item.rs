@@ -1,0 +1,69 @@
+use std::{borrow::Cow, sync::Arc};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Stored;
+use crate::model::{Failure, Record, Write};
+
+/// The most of a record's key that `aggregate_id` shows.
+const AGGREGATE_ID_BYTES: usize = 256;
+
+/// A delivery that has been decoded and handled, and now needs an outcome.
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub record: Arc<Record>,
+    pub origin: Origin,
+    /// None if the record has no usable id.
+    pub event_id: Option<String>,
+    pub payload_hash: i64,
+    pub writes: Result<Vec<Write>, Failure>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Origin {
+    /// The group's own consumer read it, when its partition stood at the offset `follows`.
+    Live { follows: i64 },
+    /// A waiting or dead event, run again.
+    Stored(Stored),
+    /// It has no place in a partition.
+    File,
+}
+
+impl Item {
+    /// The hash is stored, so the function can never change.
+    pub fn hash(bytes: &[u8]) -> i64 {
+        xxh3_64(bytes) as i64
+    }
+
+    pub(super) fn stored(&self) -> Option<Stored> {
+        match self.origin {
+            Origin::Stored(stored) => Some(stored),
+            _ => None,
+        }
+    }
+
+    pub(super) fn key_hash(&self) -> Option<i64> {
+        self.record.key.as_deref().map(Self::hash)
+    }
+
+    /// The record's key as text, for people to search by.
+    pub(super) fn aggregate_id(&self) -> Option<Cow<'_, str>> {
+        let key = self.record.key.as_deref()?;
+        Some(match str::from_utf8(key) {
+            Ok(text) if !text.contains('\0') => {
+                text[..text.floor_char_boundary(AGGREGATE_ID_BYTES)].into()
+            }
+            _ => {
+                format!("\\x{}", hex::encode(&key[..key.len().min(AGGREGATE_ID_BYTES / 2)])).into()
+            }
+        })
+    }
+
+    pub(super) fn source_type(&self) -> &str {
+        match self.origin {
+            Origin::Live { .. } => "kafka",
+            Origin::Stored(_) => "retry",
+            Origin::File => "file",
+        }
+    }
+}

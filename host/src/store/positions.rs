@@ -1,0 +1,83 @@
+//! How far each partition has come, committed with its events. Kafka's own offsets can run ahead
+//! of a database that was restored; these cannot.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Item, Origin, Store,
+    db::{Fault, Query, Session},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredPosition {
+    pub next_offset: i64,
+    /// Kafka's id for the topic, which changes when it is recreated.
+    pub topic_id: Option<String>,
+}
+
+/// Moves positions past the live items. False if one lies before its items, which means that the
+/// database has lost events that it once committed.
+pub async fn advance(
+    session: &mut Session<'_>,
+    group: &str,
+    items: &[Item],
+) -> Result<bool, Fault> {
+    let mut spans = BTreeMap::<(&str, i32), (i64, i64)>::new();
+    for item in items {
+        if let Origin::Live { follows } = item.origin {
+            let position = &item.record.position;
+            spans.entry((&position.topic, position.partition)).or_insert((follows, 0)).1 =
+                position.offset + 1;
+        }
+    }
+    // A host that has lost the partition without knowing it must not move the position back.
+    let update = Query::host(
+        "UPDATE semel.position AS p SET next_offset = CASE WHEN v.upto > p.next_offset THEN v.upto ELSE p.next_offset END
+         FROM v WHERE p.consumer_group = $1 AND p.topic = v.name AND p.record_partition = v.part
+         AND p.next_offset >= v.follows RETURNING 1",
+    )
+    .bind(group)
+    .column("name", spans.keys().map(|(topic, _)| *topic))
+    .column("part", spans.keys().map(|(_, partition)| *partition))
+    .column("follows", spans.values().map(|(follows, _)| *follows))
+    .column("upto", spans.values().map(|(_, upto)| *upto));
+    Ok(session.run(update).await?.len() == spans.len())
+}
+
+impl Store {
+    pub async fn positions(
+        &self,
+        group: &str,
+    ) -> Result<BTreeMap<(String, i32), StoredPosition>, Fault> {
+        let query = Query::host(
+            "SELECT topic, record_partition, next_offset, topic_id FROM semel.position WHERE consumer_group = $1",
+        );
+        let rows = self.run(query.bind(group)).await?;
+        let entry = |row: &super::db::Row| {
+            let position = StoredPosition { next_offset: row.get(2)?, topic_id: row.get(3)? };
+            Ok(((row.get(0)?, row.get::<i64>(1)? as i32), position))
+        };
+        rows.iter().map(entry).collect()
+    }
+
+    /// Records where a group takes up a partition. False if its position is no longer `previous`.
+    pub async fn set_position(
+        &self,
+        group: &str,
+        (topic, partition): (&str, i32),
+        previous: Option<&StoredPosition>,
+        position: &StoredPosition,
+    ) -> Result<bool, Fault> {
+        let upsert = Query::host(
+            "INSERT INTO semel.position AS p (consumer_group, topic, record_partition, next_offset, topic_id)
+             VALUES ($1, $2, $3, $4, $5) ON CONFLICT (consumer_group, topic, record_partition)
+             DO UPDATE SET next_offset = excluded.next_offset, topic_id = excluded.topic_id
+             WHERE p.next_offset = $6 RETURNING 1",
+        );
+        let upsert = upsert.bind(group).bind(topic).bind(partition).bind(position.next_offset);
+        let upsert = upsert
+            .bind(position.topic_id.as_deref())
+            .bind(previous.map(|previous| previous.next_offset));
+        Ok(!self.run(upsert).await?.is_empty())
+    }
+}

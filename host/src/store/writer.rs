@@ -1,0 +1,192 @@
+//! A batch in, outcomes out. When the database refuses a batch, this narrows down to the one
+//! event that is at fault.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    Item, Store,
+    catalogue::{Catalogue, CatalogueError},
+    db::{Blame, Dialect, Fault, Query, Session},
+    transaction::{Abort, Settled, Transaction},
+    writes::Order,
+};
+use crate::settings::GroupSettings;
+
+/// How often a unique violation may differ from the one before, and still count as a lost race.
+const MAX_RACES: usize = 20;
+/// How long hosts take turns at their tables after a deadlock.
+const TAKE_TURNS_FOR: Duration = Duration::from_mins(5);
+/// A cached plan may date from when a table was empty, and then scan it for every row.
+const REPLAN_AFTER_EVENTS: usize = 1_000;
+
+/// Whose events these are.
+pub struct Target<'a> {
+    pub group: &'a str,
+    /// Of the plugin that handled them.
+    pub version: &'a str,
+    pub tables: &'a [String],
+    pub settings: &'a GroupSettings,
+}
+
+/// Nothing was committed, or it is not known. Either way the same items can be given again.
+#[derive(Debug, thiserror::Error)]
+pub enum CommitError {
+    #[error(transparent)]
+    Unavailable(Fault),
+    #[error("the database has lost events that it once committed")]
+    Rewound,
+}
+
+/// Commits the batches of one group.
+pub struct Writer {
+    store: Store,
+    catalogue: Option<Catalogue>,
+    /// How many items to try at once. It halves on a failure and doubles on a success.
+    stride: usize,
+    /// One of this many next items is known to fail.
+    suspects: usize,
+    last_deadlock: Option<Instant>,
+    events_since_replan: usize,
+}
+
+impl Writer {
+    pub fn new(store: Store) -> Self {
+        Self {
+            store,
+            catalogue: None,
+            stride: usize::MAX,
+            suspects: 0,
+            last_deadlock: None,
+            events_since_replan: 0,
+        }
+    }
+
+    /// Commits the first of the items, and as many after it as go into one transaction.
+    pub async fn commit(
+        &mut self,
+        target: &Target<'_>,
+        items: &[Item],
+    ) -> Result<Settled, CommitError> {
+        let mut order = Order::Waves;
+        let (mut refusal, mut races) = (None, Vec::new());
+        loop {
+            let count = self.run_length().min(items.len());
+            let run_order = if count == 1 { Order::Serial } else { order };
+            match self.attempt(target, &items[..count], run_order, refusal.as_ref()).await {
+                Ok(Some(settled)) => {
+                    if self.suspects == 0 && count == self.stride {
+                        self.stride *= 2;
+                    }
+                    self.suspects =
+                        if refusal.is_some() { 0 } else { self.suspects.saturating_sub(count) };
+                    return Ok(settled);
+                }
+                Ok(None) => (self.stride, self.suspects) = (count / 2, 0),
+                Err(Abort::NeedsSerialOrder) => order = Order::Serial,
+                Err(Abort::Refused(_)) if count > 1 => {
+                    if self.suspects == 0 {
+                        self.stride = count / 2;
+                    }
+                    self.suspects = count;
+                }
+                // After a lost race the row is there to be found, so the same error does not come twice.
+                Err(Abort::Refused(fault))
+                    if fault.blame == Blame::DataOrRace
+                        && races.last() != Some(&fault)
+                        && races.len() < MAX_RACES =>
+                {
+                    races.push(fault);
+                }
+                Err(Abort::Refused(fault)) if refusal.is_none() => refusal = Some(fault),
+                Err(Abort::Refused(fault) | Abort::Unavailable(fault)) => {
+                    if fault.blame == Blame::Deadlock {
+                        self.last_deadlock = Some(Instant::now());
+                    }
+                    // The batch may have been too much for the time allowed.
+                    (self.stride, self.catalogue) =
+                        (self.stride.min(items.len()).div_ceil(2), None);
+                    return Err(CommitError::Unavailable(fault));
+                }
+                Err(Abort::Rewound) => return Err(CommitError::Rewound),
+            }
+        }
+    }
+
+    fn run_length(&self) -> usize {
+        match self.store.pool.dialect() {
+            Dialect::Sqlite => 1,
+            Dialect::Postgres if self.suspects > 0 => (self.suspects / 2).max(1),
+            Dialect::Postgres => self.stride,
+        }
+    }
+
+    /// None if the run would make more dead letters at once than a bad deploy may.
+    async fn attempt(
+        &mut self,
+        target: &Target<'_>,
+        items: &[Item],
+        order: Order,
+        refusal: Option<&Fault>,
+    ) -> Result<Option<Settled>, Abort> {
+        let pool = self.store.pool.clone();
+        let mut session = pool.session().await?;
+        let result = async {
+            session.begin().await?;
+            let catalogue = self.prepare(&mut session, target, items.len()).await?;
+            let settled =
+                Transaction { target, catalogue, items, order, refusal }.run(&mut session).await?;
+            let blamed = settled.outcomes.iter().filter(|outcome| outcome.blames_plugin()).count();
+            if (1..blamed).contains(&target.settings.pause_window) {
+                return Ok(None);
+            }
+            fail::fail_point!("before_commit", |_| std::process::abort());
+            // A deferred constraint is checked here.
+            session.commit().await.map_err(Abort::of_write)?;
+            Ok(Some(settled))
+        }
+        .await;
+        match &result {
+            Ok(Some(_)) => {}
+            Err(Abort::Unavailable(fault)) if fault.blame == Blame::Outage => drop(session),
+            _ => session.rollback().await,
+        }
+        result
+    }
+
+    async fn prepare(
+        &mut self,
+        session: &mut Session<'_>,
+        target: &Target<'_>,
+        events: usize,
+    ) -> Result<&Catalogue, Fault> {
+        let catalogue = match self.catalogue.take() {
+            Some(catalogue) if catalogue.is_current(session, target.tables).await? => catalogue,
+            _ => Catalogue::read(session, target.tables, &self.store.tables).await.map_err(
+                |error| match error {
+                    CatalogueError::Unfit(reason) => Fault::outage(reason),
+                    CatalogueError::Fault(fault) => fault,
+                },
+            )?,
+        };
+        if session.dialect() == Dialect::Postgres {
+            self.events_since_replan += events;
+            if self.events_since_replan >= REPLAN_AFTER_EVENTS {
+                self.events_since_replan = 0;
+                session.script("DISCARD PLANS").await?;
+            }
+            // Large batches over shared rows would otherwise deadlock again and again.
+            if self.last_deadlock.is_some_and(|time| time.elapsed() < TAKE_TURNS_FOR) {
+                let mut locks: Vec<i64> =
+                    catalogue.tables.iter().map(|table| Item::hash(table.sql.as_bytes())).collect();
+                locks.sort_unstable();
+                session
+                    .run(
+                        Query::new("SELECT pg_advisory_xact_lock(lock) FROM v")
+                            .column("lock", locks),
+                    )
+                    .await?;
+            }
+        }
+        Ok(self.catalogue.insert(catalogue))
+    }
+}

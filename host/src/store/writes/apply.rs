@@ -1,0 +1,241 @@
+//! Runs one wave: looks at the rows, decides each event, then writes what is left.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::{Change, Order, Plan, statements::Statements};
+use crate::{
+    model::{Action, Cause, Comparison, Failure, Fallback, OnConflict, Outcome},
+    store::db::{Fault, Session},
+};
+
+/// Why a wave could not be applied. The transaction must be rolled back.
+pub enum Halt {
+    /// An update frees a unique value that another write might take, so order matters.
+    NeedsSerialOrder,
+    Fault(Fault),
+}
+
+impl From<Fault> for Halt {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+/// An existing row, as it was before the event.
+#[derive(Clone, Copy)]
+struct Found {
+    failed_condition: Option<usize>,
+    frees_unique_value: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Step<'p> {
+    change: &'p Change<'p>,
+    inserts: bool,
+    frees_unique_value: bool,
+}
+
+impl Plan<'_> {
+    /// Gives the outcome of each event of the wave.
+    pub async fn apply(
+        &self,
+        session: &mut Session<'_>,
+        wave: &[usize],
+        order: Order,
+    ) -> Result<Vec<Outcome>, Halt> {
+        let changes: Vec<&Change> = wave.iter().flat_map(|&event| &self.events[event]).collect();
+        let found = self.probe(session, &changes).await?;
+        let mut found = found.as_slice();
+        let (mut outcomes, mut queues) = (Vec::new(), Vec::new());
+        for &event in wave {
+            let own;
+            (own, found) = found.split_at(self.events[event].len());
+            match self.decide(&self.events[event], own) {
+                Ok(steps) => {
+                    outcomes.push(Outcome::Applied);
+                    queues.push(steps);
+                }
+                Err(cancelled) => outcomes.push(cancelled),
+            }
+        }
+        if order == Order::Waves && queues.iter().flatten().any(|step| step.frees_unique_value) {
+            return Err(Halt::NeedsSerialOrder);
+        }
+        let defers = queues.iter().flatten().any(|step| self.table_of(step.change).defers_checks);
+        if defers {
+            session.script("SET CONSTRAINTS ALL DEFERRED").await?;
+        }
+        while let Some((first, changes)) = self.next_set(&mut queues) {
+            let statements = self.statements(first.change.shape);
+            session
+                .run(if first.inserts {
+                    statements.insert(&changes)
+                } else {
+                    statements.update(&changes)
+                })
+                .await?;
+        }
+        if defers {
+            // Otherwise a later event could mend what this one broke.
+            session.script("SET CONSTRAINTS ALL IMMEDIATE").await?;
+        }
+        Ok(outcomes)
+    }
+
+    fn statements(&self, shape: usize) -> Statements<'_> {
+        let shape = &self.shapes[shape];
+        Statements {
+            dialect: self.catalogue.dialect,
+            table: &self.catalogue.tables[shape.table],
+            shape,
+        }
+    }
+
+    async fn probe(
+        &self,
+        session: &mut Session<'_>,
+        changes: &[&Change<'_>],
+    ) -> Result<Vec<Option<Found>>, Fault> {
+        let mut by_shape = BTreeMap::<usize, Vec<usize>>::new();
+        for (place, change) in changes.iter().enumerate() {
+            by_shape.entry(change.shape).or_default().push(place);
+        }
+        let mut found = vec![None; changes.len()];
+        for (shape, places) in by_shape {
+            let alike: Vec<&Change> = places.iter().map(|&place| changes[place]).collect();
+            for row in session.run(self.statements(shape).probe(&alike)).await? {
+                found[places[row.index(0)?]] = Some(Found {
+                    failed_condition: row.index(1)?.checked_sub(1),
+                    frees_unique_value: row.get(2)?,
+                });
+            }
+        }
+        Ok(found)
+    }
+
+    /// The steps of an event that applies, or the outcome of one that does not.
+    fn decide<'p>(
+        &self,
+        changes: &'p [Change],
+        found: &[Option<Found>],
+    ) -> Result<VecDeque<Step<'p>>, Outcome> {
+        let mut steps = VecDeque::with_capacity(changes.len());
+        for (change, found) in changes.iter().zip(found) {
+            let table = self.table_of(change);
+            let (fallback, miss) = match (&change.write.action, *found) {
+                (Action::Upsert { .. }, None)
+                    if table.key_columns().any(|column| column.generated) =>
+                {
+                    (Fallback::RejectEvent, Miss::GeneratedKey)
+                }
+                (Action::Upsert { .. }, None) => {
+                    steps.push_back(Step { change, inserts: true, frees_unique_value: false });
+                    continue;
+                }
+                (Action::UpdateIf { on_absent, .. }, None) => (*on_absent, Miss::Absent),
+                (Action::Upsert { on_conflict: OnConflict::Keep(fallback), .. }, _) => {
+                    (*fallback, Miss::Present)
+                }
+                (_, Some(Found { failed_condition: Some(place), .. })) => {
+                    (change.write.conditions()[place].otherwise, Miss::Condition(place))
+                }
+                (_, Some(Found { frees_unique_value, .. })) => {
+                    if !change.write.values.is_empty() {
+                        steps.push_back(Step { change, inserts: false, frees_unique_value });
+                    }
+                    continue;
+                }
+            };
+            let reason = || format!("{}\n{}", miss.describe(change), change.describe_row(table));
+            match fallback {
+                Fallback::Ignore => {}
+                Fallback::SkipEvent => return Err(Outcome::Skipped),
+                Fallback::RetryEvent => {
+                    return Err(Outcome::Waiting(Failure::new(Cause::Early, reason())));
+                }
+                Fallback::RejectEvent => {
+                    return Err(Outcome::Dead(Failure::new(Cause::Write, reason())));
+                }
+            }
+        }
+        Ok(steps)
+    }
+
+    /// Takes the steps for one statement from the front of each event's queue, so that every
+    /// event keeps the order of its own writes.
+    fn next_set<'p>(
+        &self,
+        queues: &mut Vec<VecDeque<Step<'p>>>,
+    ) -> Option<(Step<'p>, Vec<&'p Change<'p>>)> {
+        queues.retain(|queue| !queue.is_empty());
+        let first = *queues.first()?.front()?;
+        let table = self.table_of(first.change);
+        let rows_interact = table.runs_code
+            || table.references.iter().any(|reference| reference.parent == table.sql);
+        let inserts_here =
+            |step: &Step| step.inserts && std::ptr::eq(self.table_of(step.change), table);
+        // One statement visits its rows in any order, and for a freed value the order matters.
+        if first.frees_unique_value {
+            queues[0].pop_front();
+            return Some((first, vec![first.change]));
+        }
+        let fits = |step: &mut Step| {
+            step.change.shape == first.change.shape
+                && step.inserts == first.inserts
+                && !step.frees_unique_value
+        };
+        let mut changes = Vec::new();
+        for queue in queues {
+            while let Some(step) = queue.pop_front_if(fits) {
+                changes.push(step.change);
+                if rows_interact {
+                    break;
+                }
+            }
+            // A later event must not draw its number first.
+            if table.numbers_rows && first.inserts && queue.iter().any(inserts_here) {
+                break;
+            }
+        }
+        Some((first, changes))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Miss {
+    Absent,
+    Present,
+    GeneratedKey,
+    Condition(usize),
+}
+
+impl Miss {
+    fn describe(self, change: &Change) -> String {
+        let table = &change.write.table;
+        match self {
+            Self::Absent => format!("the row of `{table}` does not exist"),
+            Self::Present => format!("the row of `{table}` exists already"),
+            Self::GeneratedKey => format!(
+                "the row of `{table}` does not exist, and the database generates its key. \
+                 Name another unique key with `key = [...]` in [tables.\"{table}\"]"
+            ),
+            Self::Condition(place) => {
+                let condition = &change.write.conditions()[place];
+                let comparison = match condition.comparison {
+                    Comparison::Equals(_) => "equals",
+                    Comparison::NotEquals(_) => "not-equals",
+                    Comparison::LessThan(_) => "less-than",
+                    Comparison::AtMost(_) => "at-most",
+                    Comparison::GreaterThan(_) => "greater-than",
+                    Comparison::AtLeast(_) => "at-least",
+                    Comparison::OneOf(_) => "one-of",
+                    Comparison::NoneOf(_) => "none-of",
+                };
+                format!(
+                    "the condition `{comparison}` on {table}.{} does not hold",
+                    condition.column
+                )
+            }
+        }
+    }
+}

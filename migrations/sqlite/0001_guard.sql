@@ -1,0 +1,79 @@
+-- The tables of the PostgreSQL migration with this number. Times are RFC 3339 text in UTC.
+CREATE TABLE semel_claim (
+    consumer_group   text NOT NULL,
+    event_id         text NOT NULL,
+    processed_at     text NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%f000Z')),
+    payload_hash     bigint,
+    outcome          text NOT NULL DEFAULT 'applied',
+    aggregate_id     text,
+    source_type      text,
+    source_position  text,
+    run_id           text,
+    PRIMARY KEY (consumer_group, event_id),
+    CONSTRAINT outcome_is_known CHECK (outcome IN ('applied', 'skipped', 'failed', 'discarded'))
+);
+
+CREATE VIEW semel_processed_event AS
+SELECT consumer_group, event_id, outcome, aggregate_id, source_type, source_position, run_id,
+       payload_hash, processed_at
+FROM semel_claim
+WHERE outcome IN ('applied', 'skipped');
+
+CREATE TABLE semel_failed_event (
+    id                integer PRIMARY KEY AUTOINCREMENT,
+    consumer_group    text NOT NULL,
+    claim_id          text NOT NULL,
+    event_id          text,
+    status            text NOT NULL,
+    cause             text NOT NULL,
+    reason            text NOT NULL,
+    plugin_version    text NOT NULL,
+    attempts          bigint NOT NULL,
+    failed_at         text NOT NULL,
+    retry_at          text,
+    expires_at        text,
+    aggregate_id      text,
+    key_hash          bigint,
+    topic             text NOT NULL,
+    record_partition  bigint NOT NULL,
+    record_offset     bigint NOT NULL,
+    record_time       bigint NOT NULL,
+    record_size       bigint NOT NULL,
+    record_key        blob,
+    record_value      blob,
+    record_headers    text NOT NULL,
+    CONSTRAINT status_is_waiting_or_dead CHECK (status IN ('waiting', 'dead'))
+);
+CREATE INDEX semel_failed_event_by_status ON semel_failed_event (consumer_group, status, id);
+CREATE INDEX semel_failed_event_by_key ON semel_failed_event (consumer_group, key_hash, status, id);
+CREATE INDEX semel_failed_event_by_event ON semel_failed_event (event_id);
+
+CREATE TABLE semel_position (
+    consumer_group    text NOT NULL,
+    topic             text NOT NULL,
+    record_partition  bigint NOT NULL,
+    next_offset       bigint NOT NULL,
+    topic_id          text,
+    PRIMARY KEY (consumer_group, topic, record_partition)
+);
+
+CREATE TABLE semel_pause (
+    consumer_group  text NOT NULL,
+    plugin_version  text NOT NULL,
+    reason          text NOT NULL,
+    paused_at       text NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%f000Z')),
+    PRIMARY KEY (consumer_group, plugin_version)
+);
+
+CREATE TABLE semel_incident (
+    id              integer PRIMARY KEY AUTOINCREMENT,
+    consumer_group  text NOT NULL,
+    message         text NOT NULL,
+    noticed_at      text NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%f000Z'))
+);
+
+CREATE TABLE semel_host (
+    id       text PRIMARY KEY,
+    report   text NOT NULL,
+    seen_at  text NOT NULL
+);
