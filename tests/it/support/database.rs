@@ -1,0 +1,91 @@
+use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
+
+use super::{block_on, service, unique_name};
+
+/// A PostgreSQL database of one test's own, as the schema name `semel` is fixed.
+pub struct Database {
+    pub name: String,
+    pub url: String,
+    server: String,
+}
+
+/// A session that stays open, to hold a lock.
+pub struct Session(PgConnection);
+
+impl Database {
+    pub fn new() -> Self {
+        Self::on(&service("TEST_POSTGRES"))
+    }
+
+    pub fn on(server: &str) -> Self {
+        let name = unique_name();
+        Session::open(&format!("{server}/postgres")).rows(&format!("CREATE DATABASE {name}"));
+        Self { url: format!("{server}/{name}"), name, server: server.into() }
+    }
+
+    pub fn session(&self) -> Session {
+        Session::open(&self.url)
+    }
+
+    #[track_caller]
+    pub fn execute(&self, sql: &str) {
+        self.rows(sql);
+    }
+
+    /// Each row as PostgreSQL spells it, with `|` between the columns and `null` for null.
+    #[track_caller]
+    pub fn rows(&self, sql: &str) -> Vec<String> {
+        self.session().rows(sql)
+    }
+
+    /// `count("orders WHERE paid")`
+    #[track_caller]
+    pub fn count(&self, from: &str) -> usize {
+        self.rows(&format!("SELECT count(*) FROM {from}"))[0].parse().unwrap()
+    }
+
+    /// Makes every insert into the table, and every update of it, add a row to `audit`.
+    pub fn audit(&self, table: &str) {
+        self.execute(&format!(
+            "CREATE TABLE IF NOT EXISTS audit (tbl text, op text, new jsonb, xid xid8 DEFAULT pg_current_xact_id());
+             CREATE OR REPLACE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS
+             $$ BEGIN INSERT INTO audit VALUES (TG_TABLE_NAME, TG_OP, to_jsonb(NEW)); RETURN NULL; END $$;
+             CREATE TRIGGER audit AFTER INSERT OR UPDATE ON {table} FOR EACH ROW EXECUTE FUNCTION audit()"
+        ));
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        // A test may have stopped the server for good.
+        block_on(async {
+            let mut connection =
+                PgConnection::connect(&format!("{}/postgres", self.server)).await?;
+            let sql = format!("DROP DATABASE {} WITH (FORCE)", self.name);
+            sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await
+        })
+        .ok();
+    }
+}
+
+impl Session {
+    #[track_caller]
+    pub fn open(url: &str) -> Self {
+        Self(block_on(PgConnection::connect(url)).unwrap())
+    }
+
+    #[track_caller]
+    pub fn rows(&mut self, sql: &str) -> Vec<String> {
+        let rows =
+            match block_on(sqlx::raw_sql(AssertSqlSafe(sql.to_owned())).fetch_all(&mut self.0)) {
+                Ok(rows) => rows,
+                Err(error) => panic!("{error} in {sql}"),
+            };
+        let line = |row: &sqlx::postgres::PgRow| {
+            let cells = (0..row.len())
+                .map(|column| row.try_get_unchecked::<Option<&str>, _>(column).unwrap());
+            cells.map(|cell| cell.unwrap_or("null")).collect::<Vec<_>>().join("|")
+        };
+        rows.iter().map(line).collect()
+    }
+}

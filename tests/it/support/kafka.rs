@@ -1,0 +1,104 @@
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rdkafka::{
+    ClientConfig, Offset, TopicPartitionList,
+    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
+    client::DefaultClientContext,
+    consumer::{BaseConsumer, Consumer},
+    message::{Header, OwnedHeaders},
+    producer::{FutureProducer, FutureRecord},
+};
+
+use super::{Message, block_on, eventually, service};
+
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Kafka {
+    pub brokers: String,
+    pub admin: AdminClient<DefaultClientContext>,
+    producer: FutureProducer,
+}
+
+impl Kafka {
+    pub fn new() -> Self {
+        Self::at(&service("TEST_BROKERS"))
+    }
+
+    pub fn at(brokers: &str) -> Self {
+        Self {
+            brokers: brokers.into(),
+            admin: config(brokers, &[]).create().unwrap(),
+            producer: producer(brokers, &[]),
+        }
+    }
+
+    pub fn create_topic(&self, name: &str, partitions: i32) {
+        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        block_on(self.admin.create_topics([&topic], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        let ready = |partition| {
+            self.admin.inner().fetch_watermarks(name, partition, Duration::from_secs(1)).is_ok()
+        };
+        eventually("the topic to have leaders", || (0..partitions).all(ready));
+    }
+
+    pub fn producer(&self, settings: &[(&str, &str)]) -> FutureProducer {
+        producer(&self.brokers, settings)
+    }
+
+    pub fn send(&self, topic: &str, messages: impl IntoIterator<Item = Message>) {
+        send(&self.producer, topic, messages);
+    }
+
+    /// A client that can read and set the group's offsets without joining it.
+    pub fn group(&self, group: &str) -> BaseConsumer {
+        config(&self.brokers, &[("group.id", group)]).create().unwrap()
+    }
+}
+
+/// The group's committed offset on each partition, or 0.
+pub fn committed(group: &BaseConsumer, topic: &str, partitions: i32) -> Vec<i64> {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_range(topic, 0, partitions - 1);
+    let found = group.committed_offsets(list, TIMEOUT).unwrap();
+    found
+        .elements()
+        .iter()
+        .map(|entry| if let Offset::Offset(offset) = entry.offset() { offset } else { 0 })
+        .collect()
+}
+
+/// Sends in order, and returns when the broker has every message.
+pub fn send(producer: &FutureProducer, topic: &str, messages: impl IntoIterator<Item = Message>) {
+    let messages: Vec<Message> = messages.into_iter().collect();
+    for chunk in messages.chunks(20_000) {
+        let deliveries = chunk.iter().map(|message| {
+            let headers =
+                message.headers.iter().fold(OwnedHeaders::new(), |headers, (name, value)| {
+                    headers.insert(Header { key: name, value: value.as_deref() })
+                });
+            let mut record = FutureRecord::<[u8], [u8]>::to(topic).headers(headers);
+            (record.partition, record.key) = (message.partition, message.key.as_deref());
+            record.payload = message.value.as_deref();
+            producer.send_result(record).map_err(|(error, _)| error).unwrap()
+        });
+        for delivery in block_on(join_all(deliveries)) {
+            delivery.unwrap().map_err(|(error, _)| error).unwrap();
+        }
+    }
+}
+
+fn producer(brokers: &str, settings: &[(&str, &str)]) -> FutureProducer {
+    let mut config = config(brokers, settings);
+    config.set("enable.idempotence", "true").set("message.max.bytes", "2000000").create().unwrap()
+}
+
+fn config(brokers: &str, settings: &[(&str, &str)]) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", brokers).set("reconnect.backoff.max.ms", "500");
+    config.extend(settings.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+    config
+}

@@ -1,0 +1,76 @@
+//! What the scenarios share: a world of their own on the real services, and the real binary in it.
+
+pub mod database;
+pub mod events;
+pub mod kafka;
+pub mod process;
+pub mod world;
+
+use std::{
+    fmt::Debug,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use tokio::runtime::Runtime;
+
+pub use database::Database;
+pub use events::Message;
+pub use kafka::Kafka;
+pub use process::{Host, Ran, semel};
+pub use world::World;
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+    RUNTIME.block_on(future)
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually_eq(what, &mut holds, true);
+}
+
+#[track_caller]
+pub fn eventually_eq<T: PartialEq<U> + Debug, U: Debug>(
+    what: &str,
+    mut read: impl FnMut() -> T,
+    expected: U,
+) {
+    let start = Instant::now();
+    loop {
+        let seen = read();
+        if seen == expected {
+            return;
+        }
+        assert!(
+            start.elapsed() < PATIENCE,
+            "gave up on {what}: saw {seen:?}, expected {expected:?}"
+        );
+        sleep((start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(250)));
+    }
+}
+
+/// A file of this repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A handler that `tests/guests/build` made.
+pub fn guest(name: &str) -> PathBuf {
+    repository(&format!("tests/guests/out/{name}.wasm"))
+}
+
+/// A name for a database, a topic or a group, that no other test or run has.
+pub fn unique_name() -> String {
+    format!("t{}", &uuid::Uuid::new_v4().simple().to_string()[..12])
+}
+
+fn service(variable: &str) -> String {
+    std::env::var(variable)
+        .unwrap_or_else(|_| panic!("{variable} is not set. Run the tests with tests/run"))
+}

@@ -1,0 +1,175 @@
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use rdkafka::consumer::Consumer;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{
+    Database, Host, Kafka, Message, Ran, eventually, eventually_eq, guest, kafka, repository,
+    semel, unique_name,
+};
+
+/// A folder with `semel.toml` and `plugins/`, a database, and a topic.
+pub struct World {
+    /// The name of the topic, and of the first group.
+    pub name: String,
+    pub partitions: i32,
+    pub db: Database,
+    pub kafka: Kafka,
+    folder: TempDir,
+}
+
+impl World {
+    pub fn new(schema: &str, partitions: i32) -> Self {
+        Self::on(Database::new(), Kafka::new(), schema, partitions)
+    }
+
+    pub fn on(db: Database, kafka: Kafka, schema: &str, partitions: i32) -> Self {
+        let world =
+            Self { name: unique_name(), partitions, db, kafka, folder: TempDir::new().unwrap() };
+        world.db.execute(schema);
+        world.kafka.create_topic(&world.name, partitions);
+        fs::create_dir(world.path("plugins")).unwrap();
+        world.configure(&format!(
+            "brokers = {:?}\ndatabase = {:?}",
+            world.kafka.brokers, world.db.url
+        ));
+        // Or a member would hear of a rebalance only after three seconds.
+        world.configure("kafka.heartbeat.interval.ms = 300");
+        world.run(&["migrate"]).ok();
+        world
+    }
+
+    /// Adds lines to `semel.toml`. Use dotted keys, so that later lines are at the top level too.
+    pub fn configure(&self, lines: &str) -> &Self {
+        let mut file =
+            fs::File::options().create(true).append(true).open(self.path("semel.toml")).unwrap();
+        writeln!(file, "{lines}").unwrap();
+        self
+    }
+
+    /// Sets one line, such as `hold_key = true`, for the first group.
+    pub fn set(&self, line: &str) -> &Self {
+        self.configure(&format!("groups.{}.{line}", self.name))
+    }
+
+    /// Runs the puppet handler as the first group, on these tables, with commas between them.
+    pub fn with_puppet(self, tables: &str) -> Self {
+        self.add_puppet(&self.name, tables);
+        self
+    }
+
+    pub fn add_puppet(&self, group: &str, tables: &str) {
+        self.install(&guest("puppet"), "puppet.wasm");
+        self.add_group(group, "puppet.wasm");
+        self.configure(&format!("groups.{group}.settings.tables = {tables:?}"));
+    }
+
+    /// Runs the order example as the first group.
+    pub fn with_orders(self) -> Self {
+        self.install(&repository("plugins/orders.wasm"), "orders.wasm");
+        self.add_group(&self.name, "orders.wasm");
+        // The file's own group is every test's, so it gets nothing to read.
+        self.configure("groups.order-service.topics = ['unused']");
+        self
+    }
+
+    /// Runs a file of the plugins folder as this group, on the world's topic.
+    pub fn add_group(&self, group: &str, file: &str) {
+        self.configure(&format!(
+            "groups.{group}.plugin = {file:?}\ngroups.{group}.topics = [{:?}]",
+            self.name
+        ));
+    }
+
+    pub fn install(&self, component: &Path, file: &str) {
+        self.install_bytes(&fs::read(component).unwrap(), file);
+    }
+
+    pub fn install_bytes(&self, component: &[u8], file: &str) {
+        fs::write(self.path("staged"), component).unwrap();
+        fs::rename(self.path("staged"), self.path("plugins").join(file)).unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = semel(self.folder.path());
+        command.args(arguments);
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        Ran::of(&mut self.command(arguments))
+    }
+
+    pub fn start(&self) -> Host {
+        Host::spawn(&mut self.command(&["run"]))
+    }
+
+    pub fn send(&self, messages: impl IntoIterator<Item = Message>) {
+        self.kafka.send(&self.name, messages);
+    }
+
+    pub fn committed(&self, group: &str) -> Vec<i64> {
+        kafka::committed(&self.kafka.group(group), &self.name, self.partitions)
+    }
+
+    /// Waits until the first group has committed the offset of every record.
+    #[track_caller]
+    pub fn drain(&self) {
+        self.drain_group(&self.name);
+    }
+
+    #[track_caller]
+    pub fn drain_group(&self, group: &str) {
+        let client = self.kafka.group(group);
+        let end =
+            |partition| client.fetch_watermarks(&self.name, partition, kafka::TIMEOUT).unwrap().1;
+        let ends: Vec<i64> = (0..self.partitions).map(end).collect();
+        eventually_eq(
+            "the group's offsets",
+            || kafka::committed(&client, &self.name, self.partitions),
+            ends,
+        );
+    }
+
+    /// What `semel status` says of the first group in this host. Null until the host has reported.
+    pub fn report(&self, host: &Host) -> Value {
+        let status = self.run(&["status", "--json"]).json();
+        let hosts =
+            status["hosts"].as_array().unwrap().iter().filter(|report| report["pid"] == host.pid());
+        let mut groups = hosts.flat_map(|report| report["groups"].as_array().unwrap());
+        groups.find(|group| group["group"] == *self.name).cloned().unwrap_or_default()
+    }
+
+    /// Waits until the host has counted exactly these applied, duplicate, skipped, waiting and dead deliveries.
+    #[track_caller]
+    pub fn expect_outcomes(&self, host: &Host, expected: [u64; 5]) {
+        let counts = || {
+            let report = self.report(host);
+            ["applied", "duplicate", "skipped", "waiting", "dead"]
+                .map(|name| report["outcomes"][name].as_u64())
+        };
+        eventually_eq("the host's outcomes", counts, expected.map(Some));
+    }
+
+    #[track_caller]
+    pub fn wait_for_partitions(&self, host: &Host) {
+        eventually("the host to hold a partition", || {
+            self.report(host)["partitions"].as_u64() > Some(0)
+        });
+    }
+}
+
+/// The same component as another version: a custom section changes its hash and nothing else.
+pub fn stamped(component: &Path, stamp: u32) -> Vec<u8> {
+    [&fs::read(component).unwrap()[..], &[0, 6, 1, b'v'], &stamp.to_le_bytes()].concat()
+}
