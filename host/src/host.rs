@@ -79,6 +79,10 @@ impl Host {
         &self.store
     }
 
+    pub fn deployment(&self) -> watch::Receiver<Deployment> {
+        self.deployment.clone()
+    }
+
     /// Follows how the host is doing while it runs.
     pub fn reports(&self) -> watch::Receiver<HostReport> {
         self.report.subscribe()

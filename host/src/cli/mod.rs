@@ -1,11 +1,17 @@
 //! The command line, with a file for each command.
 
+mod check;
 mod dead;
 mod demo;
+mod dev;
+mod event_file;
+mod files;
 mod output;
 mod resume;
 mod run;
+mod send;
 mod status;
+mod test;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
 
@@ -55,6 +61,14 @@ enum Command {
     Demo(demo::Args),
     /// Run every plugin in the folder as a consumer group
     Run,
+    /// Run the plugins on an embedded broker and SQLite, and show the rows as they change
+    Dev(dev::Args),
+    /// Produce a file of events, to `dev` if that is running here
+    Send(send::Args),
+    /// Show what a component subscribes to, or why it cannot run
+    Check(check::Args),
+    /// Run a file of events through a component, and show or check the rows
+    Test(test::Args),
     /// Show each group's state and outcomes, and the files that were refused
     Status(status::Args),
     /// List, show, retry or discard dead letters
@@ -81,8 +95,21 @@ pub fn main() -> ExitCode {
 fn execute(Cli { global, command }: Cli) -> Result<()> {
     let _failpoints = fail::FailScenario::setup();
     let mut settings = global.settings().map_err(BadSettings)?;
-    // Only a running host has a story to tell; the other commands print their result.
-    let usual = if matches!(command, Command::Run) { "info" } else { "error" };
+    let named_database = global.database.is_some();
+    let uses_dev = match command {
+        Command::Dev(_) if global.brokers.is_some() => {
+            let problem = anyhow!("`semel dev` has its own broker. For --brokers, use `semel run`");
+            return Err(BadSettings(problem).into());
+        }
+        Command::Send(_) => !global.names("brokers") && dev::use_broker(&mut settings),
+        Command::Status(_) | Command::Dead(_) | Command::Resume(_) => {
+            !global.names("database") && dev::use_database(&mut settings)
+        }
+        _ => false,
+    };
+    // Only a host or a handler has a story to tell; the other commands print their result.
+    let tells = matches!(command, Command::Run | Command::Dev(_) | Command::Test(_));
+    let usual = if tells { "info" } else { "error" };
     start_logging(settings.log.get_or_insert_with(|| usual.into()))?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
@@ -92,6 +119,10 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
         match command {
             Command::Demo(args) => demo::run(args).await,
             Command::Run => run::run(settings).await,
+            Command::Dev(args) => dev::run(args, settings, named_database).await,
+            Command::Send(args) => send::run(args, settings, uses_dev).await,
+            Command::Check(args) => check::run(args, &settings, named_database).await,
+            Command::Test(args) => test::run(args, &settings, named_database).await,
             Command::Status(args) => status::run(args, &settings).await,
             Command::Dead(command) => dead::run(command, &settings).await,
             Command::Resume(args) => resume::run(args, &settings).await,
@@ -104,6 +135,15 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
 }
 
 impl Global {
+    /// Whether this command line or its environment, rather than a file, gives the setting.
+    fn names(&self, setting: &str) -> bool {
+        let flag = if setting == "brokers" { &self.brokers } else { &self.database };
+        flag.is_some()
+            || self.config.is_some()
+            || self.set.iter().any(|set| set.starts_with(setting))
+            || std::env::var_os(format!("SEMEL_{}", setting.to_uppercase())).is_some()
+    }
+
     fn settings(&self) -> Result<Settings> {
         let mut flags =
             self.set.iter().map(|text| text.parse()).collect::<Result<Vec<Assignment>>>()?;

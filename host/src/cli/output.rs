@@ -5,8 +5,12 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
+use serde_json::Value;
 
-use crate::{store::Dump, text::one_line};
+use crate::{
+    store::{Dump, Rows},
+    text::one_line,
+};
 
 /// Unlike `println!`, it does not panic when the reader has gone, as `head` does.
 pub fn say(text: impl std::fmt::Display) -> Result<()> {
@@ -25,6 +29,12 @@ pub fn table(header: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<Stri
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
+}
+
+/// Some of a table's rows, under its header.
+pub fn rows_table<'a>(of: &Rows, rows: impl IntoIterator<Item = &'a Vec<Value>>) -> String {
+    let cell = |cell: &Value| cell.as_str().map_or_else(|| cell.to_string(), String::from);
+    table(&of.columns, rows.into_iter().map(|row| row.iter().map(cell).collect()))
 }
 
 pub fn dump_table(dump: &Dump) -> String {

@@ -34,8 +34,8 @@ impl Store {
     }
 }
 
-fn as_text(dialect: Dialect, column: &Column) -> String {
-    let name = quote(&column.name);
+pub(super) fn as_text(dialect: Dialect, column: &Column) -> String {
+    let name = format!("t.{}", quote(&column.name));
     match (dialect, &column.kind) {
         (Dialect::Sqlite, Kind::Numeric { limits: Some((_, scale @ 1..)) }) => {
             format!("iif({name} IS NULL, NULL, format('%.{scale}f', {name}))")

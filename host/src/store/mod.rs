@@ -11,6 +11,8 @@ mod dump;
 mod failed;
 mod item;
 mod positions;
+mod rows;
+mod scratch;
 mod transaction;
 mod values;
 mod writer;
@@ -27,6 +29,8 @@ pub use dump::Dump;
 pub use failed::{FailedEvent, Filter, Stored};
 pub use item::{Item, Origin};
 pub use positions::StoredPosition;
+pub use rows::Rows;
+pub use scratch::Scratch;
 pub use transaction::Settled;
 pub use writer::{CommitError, Target, Writer};
 
@@ -67,6 +71,15 @@ impl Store {
         Err(anyhow!(
             "cannot use {name}: {last}. Check that it is running and that `database` is right"
         ))
+    }
+
+    /// For a look at the user's tables: it creates nothing, not even a SQLite file.
+    pub fn existing(settings: &Settings) -> Result<Self> {
+        let pool = Pool::new(settings).map_err(BadSettings)?;
+        if pool.file().is_some_and(|file| !file.exists()) {
+            return Err(anyhow!("there is no {}. Check the path in `database`", pool.describe()));
+        }
+        Ok(Self { pool: Arc::new(pool), tables: Arc::new(settings.tables.clone()) })
     }
 
     async fn prepare(&self) -> Result<(), Fault> {

@@ -35,7 +35,10 @@ pub async fn migrate(session: &mut Session<'_>) -> Result<(), Fault> {
     let history = format!("{prefix}migration");
     let exists = match dialect {
         Dialect::Postgres => {
-            session.script(&format!("SELECT pg_advisory_xact_lock({LOCK})")).await?;
+            // A rehearsal would keep the lock to its end, and with it every host from starting.
+            if !session.is_rehearsing() {
+                session.script(&format!("SELECT pg_advisory_xact_lock({LOCK})")).await?;
+            }
             // A scan, as a lookup by name could answer from a cache that is older than the lock.
             "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname || '.' || tablename = $1)"
         }

@@ -3,7 +3,7 @@
 //! sqlx's own pool reports a refused connection as a time-out, which hides the cause, and takes
 //! back connections that were cancelled mid-transaction.
 
-use std::{str::FromStr, sync::Mutex, time::Duration};
+use std::{path::Path, str::FromStr, sync::Mutex, time::Duration};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use sqlx::{
@@ -31,6 +31,9 @@ pub struct Pool {
     pub timeout: Duration,
     /// What stands before the name of each of the host's tables.
     pub host_prefix: String,
+    /// The one connection is inside a transaction that is never committed, and savepoints stand in
+    /// for transactions.
+    pub rehearsing: bool,
 }
 
 enum Target {
@@ -82,6 +85,7 @@ impl Pool {
             idle: Mutex::default(),
             timeout: settings.database_timeout,
             host_prefix: host_prefix.to_owned(),
+            rehearsing: false,
         })
     }
 
@@ -89,6 +93,13 @@ impl Pool {
         match self.target {
             Target::Postgres(_) => Dialect::Postgres,
             Target::Sqlite(_) => Dialect::Sqlite,
+        }
+    }
+
+    pub fn file(&self) -> Option<&Path> {
+        match &self.target {
+            Target::Postgres(_) => None,
+            Target::Sqlite(options) => Some(options.get_filename()),
         }
     }
 
@@ -110,6 +121,7 @@ impl Pool {
         let idle = self.idle.lock().unwrap().pop();
         let connection = match idle {
             Some(connection) => connection,
+            None if self.rehearsing => return Err(Fault::outage("the connection was lost")),
             None => tokio::time::timeout(self.timeout, self.connect())
                 .await
                 .map_err(|_| Fault::silence(self.timeout))??,

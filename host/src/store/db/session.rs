@@ -37,12 +37,17 @@ impl<'a> Session<'a> {
         &self.pool.host_prefix
     }
 
+    pub fn is_rehearsing(&self) -> bool {
+        self.pool.rehearsing
+    }
+
     pub async fn begin(&mut self) -> Result<(), Fault> {
         self.in_transaction = true;
         let limit = self.pool.timeout.as_millis();
         // A frozen host must lose its locks, and a blocked one must come back to say why it waits.
         // Generic plans expect few rows in `v`, and so use the indexes.
         let sql = match self.dialect() {
+            _ if self.is_rehearsing() => "SAVEPOINT batch",
             Dialect::Postgres => &format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {limit}; \
                  SET LOCAL idle_in_transaction_session_timeout = {limit}; SET LOCAL lock_timeout = {}; \
@@ -56,12 +61,14 @@ impl<'a> Session<'a> {
 
     /// Must not follow a failed statement: PostgreSQL would roll back and report success.
     pub async fn commit(&mut self) -> Result<(), Fault> {
-        self.end("COMMIT").await
+        let rehearsed = "SET CONSTRAINTS ALL IMMEDIATE; RELEASE batch";
+        self.end(if self.is_rehearsing() { rehearsed } else { "COMMIT" }).await
     }
 
     /// If this fails the connection is closed, which has the same effect.
     pub async fn rollback(mut self) {
-        self.end("ROLLBACK").await.ok();
+        let rehearsed = "ROLLBACK TO batch; RELEASE batch";
+        self.end(if self.is_rehearsing() { rehearsed } else { "ROLLBACK" }).await.ok();
     }
 
     async fn end(&mut self, sql: &str) -> Result<(), Fault> {

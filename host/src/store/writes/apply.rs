@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use super::{Change, Order, Plan, statements::Statements};
 use crate::{
     model::{Action, Cause, Comparison, Failure, Fallback, OnConflict, Outcome},
-    store::db::{Fault, Session},
+    store::{
+        catalogue::Table,
+        db::{Fault, Query, Session},
+    },
 };
 
 /// Why a wave could not be applied. The transaction must be rolled back.
@@ -80,6 +83,19 @@ impl Plan<'_> {
             session.script("SET CONSTRAINTS ALL IMMEDIATE").await?;
         }
         Ok(outcomes)
+    }
+
+    /// Queries that together read these cells of every row that a change names.
+    pub fn selections(&self, cells: impl Fn(&Table) -> String) -> Vec<(&Table, Query<'_>)> {
+        let mut changes: Vec<&Change> = self.events.iter().flatten().collect();
+        changes.sort_by_key(|change| change.shape);
+        let alike = changes.chunk_by(|one, next| one.shape == next.shape);
+        alike
+            .map(|alike| {
+                let statements = self.statements(alike[0].shape);
+                (statements.table, statements.select(&cells(statements.table), alike))
+            })
+            .collect()
     }
 
     fn statements(&self, shape: usize) -> Statements<'_> {

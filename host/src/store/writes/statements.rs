@@ -51,6 +51,12 @@ impl Statements<'_> {
         self.over(sql, changes, read).column("n", 0..changes.len() as i64)
     }
 
+    pub fn select<'c>(&self, cells: &str, changes: &[&'c Change]) -> Query<'c> {
+        let sql =
+            format!("SELECT {cells} FROM v, {} t WHERE {}", self.table.sql, self.key_matches());
+        self.over(sql, changes, |slot| slot.role == Role::Key)
+    }
+
     pub fn insert<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
         let stored = |slot: &Slot| !matches!(slot.role, Role::Test(_));
         let names = join(self.slots(stored).map(|(_, column, _)| quote(&column.name)), ", ");

@@ -1,0 +1,100 @@
+//! Prints what each burst of events came to.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    time::Duration,
+};
+
+use anyhow::Result;
+use tokio::sync::watch::Receiver;
+
+use crate::{
+    admin::HostReport,
+    cli::output::{rows_table, say},
+    model::Outcome,
+    plugin::Deployment,
+    store::{Filter, Store},
+    text::one_line,
+};
+
+const LOOK_EVERY: Duration = Duration::from_millis(400);
+const ROWS_SHOWN: usize = 40;
+
+/// Differs whenever the rows may.
+#[derive(Default, PartialEq)]
+struct Activity {
+    /// Each group's deliveries, by outcome.
+    outcomes: BTreeMap<String, [u64; Outcome::NAMES.len()]>,
+    /// A retry is no delivery, but shows here.
+    failed: Vec<(String, String, usize)>,
+}
+
+/// Ends only when the output is closed.
+pub async fn follow(
+    store: Store,
+    deployment: Receiver<Deployment>,
+    reports: Receiver<HostReport>,
+) -> Result<()> {
+    let (mut shown, mut seen) = (Activity::default(), BTreeMap::<String, HashSet<String>>::new());
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        // The groups report trouble with the database or a table themselves.
+        let Ok(failed) = store.count_failed(&Filter::default()).await else { continue };
+        let groups = reports.borrow().groups.clone().into_iter();
+        let outcomes = groups
+            .filter(|group| group.deliveries() > 0)
+            .map(|group| (group.group.clone(), Outcome::NAMES.map(|name| group.count(name))));
+        let now = Activity { outcomes: outcomes.collect(), failed };
+        if now == shown {
+            continue;
+        }
+        let plugins = deployment.borrow().plugins.clone().into_values();
+        let names: BTreeSet<_> = plugins.flat_map(|it| it.subscription.tables.clone()).collect();
+        let Ok(tables) = store.rows(&Vec::from_iter(names)).await else { continue };
+
+        print_outcomes(&shown, &now)?;
+        for table in &tables {
+            let texts = table.rows.iter().map(|row| serde_json::json!(row).to_string());
+            let texts: Vec<String> = texts.collect();
+            let before = seen.entry(table.table.clone()).or_default();
+            let changed = table.rows.iter().zip(&texts).filter(|(_, text)| !before.contains(*text));
+            let changed: Vec<_> = changed.map(|(row, _)| row).collect();
+            if !changed.is_empty() {
+                let (name, count, total) = (one_line(&table.table), changed.len(), texts.len());
+                say(format!("\n{name}: {count} of {total} rows changed"))?;
+                say(rows_table(table, changed.into_iter().take(ROWS_SHOWN)))?;
+                if count > ROWS_SHOWN {
+                    say(format!("and {} more", count - ROWS_SHOWN))?;
+                }
+            }
+            *before = texts.into_iter().collect();
+        }
+        shown = now;
+    }
+}
+
+fn print_outcomes(before: &Activity, now: &Activity) -> Result<()> {
+    for (group, counts) in &now.outcomes {
+        let earlier = before.outcomes.get(group).copied().unwrap_or_default();
+        let new = Outcome::NAMES.iter().zip(counts).zip(earlier);
+        let new = new.filter(|((_, count), earlier)| *count > earlier);
+        let new: Vec<_> = new.map(|((name, count), earlier)| (count - earlier, *name)).collect();
+        if new.is_empty() {
+            continue;
+        }
+        let parts: Vec<_> = new.iter().map(|(count, name)| format!("{count} {name}")).collect();
+        say(format!("\n{group}: {}", parts.join(", ")))?;
+        if let [(_, "duplicate")] = new[..] {
+            say(
+                "These ids were seen before. Change them, or restart `semel dev` for empty tables.",
+            )?;
+        }
+    }
+    if now.failed != before.failed {
+        for (group, status, count) in &now.failed {
+            let flag = if status == "waiting" { " --waiting" } else { "" };
+            say(format!("{group} has {count} {status}: see `semel dead list{flag}`"))?;
+        }
+    }
+    Ok(())
+}
