@@ -1,5 +1,11 @@
 //! The one integration binary. `tests/run` starts the services that it needs.
 
+mod batches;
+mod consumption;
 mod demo;
+mod failures;
+mod offsets;
 mod once;
+mod outages;
+mod settings;
 mod support;

@@ -16,7 +16,7 @@ pub struct GroupSettings {
     pub settings: BTreeMap<String, String>,
     pub isolation: Isolation,
     /// Processor time for one event.
-    #[serde(with = "jiff::fmt::serde::unsigned_duration::required")]
+    #[serde(deserialize_with = "super::duration")]
     pub time_limit: Duration,
     pub memory_limit_mib: usize,
     /// Writes for one event.
@@ -26,7 +26,7 @@ pub struct GroupSettings {
     pub hold_key: bool,
     pub id_conflict: IdConflict,
     /// How long an event waits before it is dead.
-    #[serde(with = "jiff::fmt::serde::unsigned_duration::required")]
+    #[serde(deserialize_with = "super::duration")]
     pub wait_limit: Duration,
     /// The group pauses when most of this many events fail. Zero turns that off.
     pub pause_window: usize,

@@ -7,7 +7,8 @@ mod topic;
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
-use serde::Deserialize;
+use jiff::{Span, SpanRelativeTo};
+use serde::{Deserialize, Deserializer, de::Error};
 
 pub use group::{GroupSettings, IdConflict, Isolation, Start};
 pub use load::{Assignment, load};
@@ -26,10 +27,10 @@ pub struct Settings {
     /// The most connections that the host opens, for all its groups together.
     pub database_connections: usize,
     /// The longest that one statement may take.
-    #[serde(with = "jiff::fmt::serde::unsigned_duration::required")]
+    #[serde(deserialize_with = "duration")]
     pub database_timeout: Duration,
     /// How long a command waits for the database, and for the broker, before it gives up.
-    #[serde(with = "jiff::fmt::serde::unsigned_duration::required")]
+    #[serde(deserialize_with = "duration")]
     pub startup_timeout: Duration,
     /// Passed to librdkafka.
     pub kafka: BTreeMap<String, Secret>,
@@ -98,6 +99,21 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    parse_duration(&text).ok_or_else(|| {
+        D::Error::custom(format!(
+            "{text:?} is no duration. Give a number and a unit, such as \"30s\", \"5m\" or \"7d\""
+        ))
+    })
+}
+
+/// `500ms`, `1h 30m`, `7 days` or `PT30S`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let span: Span = text.trim().to_lowercase().parse().ok()?;
+    span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
 fn within<T: PartialOrd + fmt::Debug>(key: &str, value: T, least: T, most: T) -> Result<()> {

@@ -53,6 +53,15 @@ impl Kafka {
         send(&self.producer, topic, messages);
     }
 
+    /// The ids of the group's members. One that leaves and joins again gets another.
+    pub fn members(&self, group: &str) -> Vec<String> {
+        let groups = self.admin.inner().fetch_group_list(Some(group), TIMEOUT).unwrap();
+        let members: Vec<_> =
+            groups.groups()[0].members().iter().map(|member| member.id().to_owned()).collect();
+        assert!(!members.is_empty());
+        members
+    }
+
     /// A client that can read and set the group's offsets without joining it.
     pub fn group(&self, group: &str) -> BaseConsumer {
         config(&self.brokers, &[("group.id", group)]).create().unwrap()

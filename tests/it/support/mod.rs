@@ -4,6 +4,7 @@ pub mod database;
 pub mod events;
 pub mod kafka;
 pub mod process;
+pub mod services;
 pub mod world;
 
 use std::{

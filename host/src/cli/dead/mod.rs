@@ -4,11 +4,11 @@ mod act;
 mod view;
 
 use anyhow::{Context, Result};
-use jiff::{SignedDuration, Span, Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use super::resume::require_group;
 use crate::{
-    settings::Settings,
+    settings::{Settings, parse_duration},
     store::{Filter, Store},
 };
 
@@ -115,12 +115,7 @@ impl Selection {
 }
 
 fn parse_time(text: &str) -> Result<Timestamp> {
-    let ago = || {
-        let span = text.parse::<Span>().ok()?.abs();
-        let duration: SignedDuration =
-            span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
-        Timestamp::now().checked_sub(duration).ok()
-    };
+    let ago = || Timestamp::now().checked_sub(parse_duration(text.trim_end_matches(" ago"))?).ok();
     // Without an offset it is UTC, in which every time is printed.
     let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     text.parse()

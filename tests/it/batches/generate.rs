@@ -1,0 +1,98 @@
+//! Random events over a few rows of `parent` and `child`.
+
+use proptest::{collection::vec, option, prelude::*};
+use semel::model::{Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write};
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub id: u32,
+    pub writes: Vec<Write>,
+}
+
+/// Any error makes the store narrow down, which would hide a fault in how it batches. So most
+/// cases are short or leave out one source of errors, and some have them all.
+pub fn events() -> impl Strategy<Value = Vec<Event>> {
+    let links = || prop_oneof![Just(0.001), Just(0.15), Just(0.6)];
+    (2..6_i64, links(), links()).prop_flat_map(|(rows, codes, parents)| {
+        let write = prop_oneof![
+            write("parent", "code", rows, codes),
+            write("child", "parent", rows, parents)
+        ];
+        let event = (0..100_u32, vec(write, 0..4)).prop_map(|(id, mut writes)| {
+            let mut named = Vec::new();
+            writes.retain(|write| {
+                let row = (write.table.clone(), write.key.clone());
+                let is_new = !named.contains(&row);
+                named.push(row);
+                is_new
+            });
+            Event { id, writes }
+        });
+        vec(event, 2..20)
+    })
+}
+
+fn write(
+    table: &'static str,
+    link: &'static str,
+    rows: i64,
+    linked: f64,
+) -> impl Strategy<Value = Write> {
+    let field = |column: &'static str| move |value| Field { column: column.into(), value };
+    let v = prop_oneof![60 => value(4), 1 => Just(Value::Integer(13))].prop_map(field("v"));
+    let fields =
+        (option::weighted(0.8, v), option::weighted(linked, value(rows).prop_map(field(link))));
+    let conditions = || vec(condition(link), 0..3);
+    let on_conflict = prop_oneof![
+        2 => Just(OnConflict::Overwrite),
+        2 => conditions().prop_map(OnConflict::OverwriteIf),
+        1 => fallback().prop_map(OnConflict::Keep),
+    ];
+    let action = prop_oneof![
+        3 => on_conflict.prop_map(|on_conflict| Action::Upsert { initial: Vec::new(), on_conflict }),
+        1 => (conditions(), fallback()).prop_map(|(conditions, on_absent)| Action::UpdateIf { conditions, on_absent }),
+    ];
+    (0..rows, fields, action, prop::bool::weighted(0.25)).prop_map(
+        move |(id, (v, link), mut action, last_is_initial)| {
+            let mut values: Vec<Field> = v.into_iter().chain(link).collect();
+            if let (Action::Upsert { initial, .. }, true) = (&mut action, last_is_initial) {
+                initial.extend(values.pop());
+            }
+            Write {
+                table: table.into(),
+                key: vec![field("id")(Value::Integer(id))],
+                values,
+                action,
+            }
+        },
+    )
+}
+
+fn value(range: i64) -> impl Strategy<Value = Value> {
+    prop_oneof![1 => Just(Value::Null), 4 => (0..range).prop_map(Value::Integer)]
+}
+
+fn condition(link: &'static str) -> impl Strategy<Value = Condition> {
+    let comparison = prop_oneof![
+        value(4).prop_map(Comparison::Equals),
+        value(4).prop_map(Comparison::NotEquals),
+        value(4).prop_map(Comparison::LessThan),
+        value(4).prop_map(Comparison::AtMost),
+        value(4).prop_map(Comparison::GreaterThan),
+        value(4).prop_map(Comparison::AtLeast),
+        vec(value(4), 0..4).prop_map(Comparison::OneOf),
+        vec(value(4), 0..4).prop_map(Comparison::NoneOf),
+    ];
+    (prop_oneof![3 => Just("v"), 1 => Just(link)], comparison, fallback()).prop_map(
+        |(column, comparison, otherwise)| Condition {
+            column: column.into(),
+            comparison,
+            otherwise,
+        },
+    )
+}
+
+fn fallback() -> impl Strategy<Value = Fallback> {
+    use Fallback::{Ignore, RejectEvent, RetryEvent, SkipEvent};
+    prop::sample::select(vec![Ignore, Ignore, SkipEvent, RetryEvent, RejectEvent])
+}

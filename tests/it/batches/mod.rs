@@ -1,0 +1,187 @@
+//! A batch is invisible: random writes give the same tables and outcomes however they are cut.
+
+mod generate;
+mod model;
+mod rig;
+
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed, TestRunner},
+};
+use semel::model::{Action, Fallback, Field, OnConflict, Outcome, Value, Write};
+
+use generate::{Event, events};
+use model::Model;
+use rig::Rig;
+
+const SCHEMA: &str = "
+    CREATE TABLE parent (id int PRIMARY KEY, code int UNIQUE, v int CHECK (v <> 13));
+    CREATE TABLE child (id int PRIMARY KEY, parent int REFERENCES parent, v int CHECK (v <> 13));";
+
+fn check<S: Strategy>(
+    cases: u32,
+    strategy: S,
+    test: impl Fn(S::Value) -> Result<(), TestCaseError>,
+) {
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        max_shrink_iters: 300,
+        ..Config::default()
+    };
+    if let Err(failure) = TestRunner::new(config).run(&strategy, test) {
+        panic!("{failure}");
+    }
+}
+
+#[test]
+fn both_stores_match_the_model_batched_and_one_at_a_time() {
+    let (postgres, sqlite) = (Rig::postgres(SCHEMA), Rig::sqlite(SCHEMA));
+    check(150, events(), |events| {
+        let expected = Model::run(&events);
+        for (name, rig, size) in [
+            ("batched", &postgres, usize::MAX),
+            ("singly", &postgres, 1),
+            ("on SQLite", &sqlite, usize::MAX),
+        ] {
+            prop_assert_eq!(&rig.run(&events, size), &expected, "{}", name);
+        }
+        Ok(())
+    });
+    let (transactions, events) = postgres.batched();
+    assert!(
+        events > 3 * transactions,
+        "{events} events in {transactions} transactions is hardly a batch"
+    );
+}
+
+/// The model knows only the plain schema, so these are held to one event at a time.
+fn batch_is_invisible_with(change: &str) {
+    let rig = Rig::postgres(&format!("{SCHEMA} {change}"));
+    check(60, events(), |events| {
+        prop_assert_eq!(rig.run(&events, usize::MAX), rig.run(&events, 1));
+        Ok(())
+    });
+}
+
+#[test]
+fn batch_is_invisible_with_deferred_constraints() {
+    batch_is_invisible_with(
+        "ALTER TABLE child ALTER CONSTRAINT child_parent_fkey DEFERRABLE INITIALLY DEFERRED;
+         ALTER TABLE parent DROP CONSTRAINT parent_code_key, ADD UNIQUE (code) DEFERRABLE",
+    );
+}
+
+#[test]
+fn batch_is_invisible_with_a_foreign_key_to_the_same_table() {
+    batch_is_invisible_with(
+        "ALTER TABLE child DROP CONSTRAINT child_parent_fkey, ADD FOREIGN KEY (parent) REFERENCES child",
+    );
+}
+
+#[test]
+fn batch_is_invisible_with_a_cascading_foreign_key_to_the_second_key() {
+    batch_is_invisible_with(
+        "ALTER TABLE child DROP CONSTRAINT child_parent_fkey,
+         ADD FOREIGN KEY (parent) REFERENCES parent (code) ON UPDATE CASCADE",
+    );
+}
+
+#[test]
+fn batch_is_invisible_with_a_partial_unique_index() {
+    batch_is_invisible_with("CREATE UNIQUE INDEX ON child (parent) WHERE v = 1");
+}
+
+#[test]
+fn batch_is_invisible_with_a_trigger_that_reads_other_rows() {
+    batch_is_invisible_with(
+        "ALTER TABLE child ADD seen bigint;
+         CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             NEW.seen := (SELECT count(*) * 100 + coalesce(sum(v), 0) FROM parent) * 100 + (SELECT count(*) FROM child);
+             RETURN NEW;
+         END $$;
+         CREATE TRIGGER look BEFORE INSERT OR UPDATE ON child FOR EACH ROW EXECUTE FUNCTION look()",
+    );
+}
+
+#[test]
+fn batch_numbers_new_rows_in_the_order_of_their_events() {
+    let rig = Rig::postgres(&format!("{SCHEMA} ALTER TABLE child ADD place bigserial"));
+    // A rollback leaves gaps in a sequence, so only the order is promised.
+    let order = |events: &[Event], size| {
+        let mut children = rig.run(events, size).tables.remove(1);
+        children.sort_by_key(|row| row[3]);
+        children.iter().map(|row| row[0]).collect::<Vec<_>>()
+    };
+    check(60, events(), |events| {
+        prop_assert_eq!(order(&events, usize::MAX), order(&events, 1));
+        Ok(())
+    });
+}
+
+#[test]
+fn repeat_without_the_guard_row_changes_nothing() {
+    for rig in [Rig::postgres(SCHEMA), Rig::sqlite(SCHEMA)] {
+        check(40, events(), |events| {
+            rig.clear();
+            for event in events.chunks(1) {
+                if rig.commit(event, 1) == [Outcome::Applied] {
+                    let before = rig.tables();
+                    rig.forget_guard_rows();
+                    prop_assert_ne!(rig.commit(event, 1)[0].name(), "duplicate");
+                    prop_assert_eq!(rig.tables(), before);
+                    rig.forget_guard_rows();
+                }
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn broken_write_rules_fail_their_event_alone_and_name_the_rule() {
+    let field = |column: &str, value| Field { column: column.into(), value };
+    let id = |id| vec![field("id", Value::Integer(id))];
+    let upsert = |table: &str, key, values| Write {
+        table: table.into(),
+        key,
+        values,
+        action: Action::Upsert { initial: Vec::new(), on_conflict: OnConflict::Overwrite },
+    };
+    let check_only = Write {
+        action: Action::UpdateIf { conditions: Vec::new(), on_absent: Fallback::Ignore },
+        ..upsert("parent", vec![field("id", Value::Text("1.0".into()))], vec![])
+    };
+    let cases = [
+        (vec![upsert("parent", id(1), vec![]), check_only], "each row at most once"),
+        (vec![upsert("parent", id(1), id(1))], "named once"),
+        (vec![upsert("parent", id(1), vec![field("cod", Value::Null)])], "Did you mean `code`?"),
+        (
+            vec![upsert("parent", id(1), vec![field("v\"; DROP TABLE child; --", Value::Null)])],
+            "has no column",
+        ),
+        (
+            vec![upsert("parent", vec![field("code", Value::Integer(1))], vec![])],
+            "the key of `parent` is (id)",
+        ),
+        (vec![upsert("parent", vec![field("id", Value::Null)], vec![])], "no null"),
+        (vec![upsert("parent", id(1), vec![field("v", Value::Float(2.5))])], "parent.v"),
+        (vec![upsert("semel.claim", id(1), vec![])], "not granted"),
+    ];
+    for rig in [Rig::postgres(SCHEMA), Rig::sqlite(SCHEMA)] {
+        let mut events: Vec<_> = (0..)
+            .zip(&cases)
+            .map(|(id, (writes, _))| Event { id, writes: writes.clone() })
+            .collect();
+        events.push(Event { id: 99, writes: vec![upsert("parent", id(2), vec![])] });
+        let outcomes = rig.commit(&events, usize::MAX);
+        for (outcome, (_, rule)) in outcomes.iter().zip(&cases) {
+            assert!(
+                matches!(outcome, Outcome::Dead(failure) if failure.reason.contains(rule)),
+                "{rule}: {outcome:?}"
+            );
+        }
+        assert_eq!(rig.tables(), [vec![vec![Some(2), None, None]], vec![]]);
+    }
+}

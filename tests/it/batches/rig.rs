@@ -1,0 +1,124 @@
+//! Drives a store directly, so that a test decides where batches begin and end.
+
+use std::{cell::Cell, sync::Arc};
+
+use semel::{
+    model::{Outcome, Record},
+    settings::{GroupSettings, Secret, Settings},
+    store::{Item, Origin, Store, Target, Writer},
+};
+use tempfile::TempDir;
+
+use super::generate::Event;
+use crate::support::{Database, block_on};
+
+const TABLES: [&str; 2] = ["parent", "child"];
+
+pub type Rows = Vec<Vec<Option<i64>>>;
+
+#[derive(Debug, PartialEq)]
+pub struct Run {
+    pub outcomes: Vec<&'static str>,
+    pub tables: Vec<Rows>,
+}
+
+pub struct Rig {
+    store: Store,
+    host_prefix: &'static str,
+    /// Transactions and events, of the runs that were allowed to batch.
+    batched: Cell<(usize, usize)>,
+    _home: (Option<Database>, Option<TempDir>),
+}
+
+impl Rig {
+    pub fn postgres(schema: &str) -> Self {
+        let db = Database::new();
+        db.execute(&format!("ALTER DATABASE {} SET synchronous_commit = off", db.name));
+        Self::open(db.url.clone(), schema, "semel.", (Some(db), None))
+    }
+
+    pub fn sqlite(schema: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        let url = format!("sqlite:{}", folder.path().join("test.db").display());
+        Self::open(
+            url,
+            &format!("PRAGMA synchronous = off; {schema}"),
+            "semel_",
+            (None, Some(folder)),
+        )
+    }
+
+    fn open(
+        url: String,
+        schema: &str,
+        host_prefix: &'static str,
+        home: (Option<Database>, Option<TempDir>),
+    ) -> Self {
+        let store =
+            block_on(Store::open(&Settings { database: Secret::new(url), ..Settings::default() }))
+                .unwrap();
+        block_on(store.run_script(schema)).unwrap();
+        Self { store, host_prefix, batched: Cell::default(), _home: home }
+    }
+
+    /// From empty tables, in batches of at most `size`.
+    pub fn run(&self, events: &[Event], size: usize) -> Run {
+        self.clear();
+        Run {
+            outcomes: self.commit(events, size).iter().map(Outcome::name).collect(),
+            tables: self.tables(),
+        }
+    }
+
+    pub fn commit(&self, events: &[Event], size: usize) -> Vec<Outcome> {
+        let item = |event: &Event| Item {
+            record: Arc::new(Record::default()),
+            origin: Origin::File,
+            event_id: Some(event.id.to_string()),
+            payload_hash: 0,
+            writes: Ok(event.writes.clone()),
+        };
+        let items: Vec<Item> = events.iter().map(item).collect();
+        let target = Target {
+            group: "g",
+            version: "v",
+            tables: &TABLES.map(String::from),
+            settings: &GroupSettings::default(),
+        };
+        let (mut writer, mut outcomes) = (Writer::new(self.store.clone()), Vec::new());
+        while let rest @ [_, ..] = &items[outcomes.len()..] {
+            let settled =
+                block_on(writer.commit(&target, &rest[..size.min(rest.len())])).unwrap().outcomes;
+            if size > 1 {
+                self.batched
+                    .update(|(transactions, events)| (transactions + 1, events + settled.len()));
+            }
+            outcomes.extend(settled);
+        }
+        outcomes
+    }
+
+    pub fn batched(&self) -> (usize, usize) {
+        self.batched.get()
+    }
+
+    pub fn tables(&self) -> Vec<Rows> {
+        let numbers = |row: &Vec<Option<String>>| {
+            row.iter().map(|cell| Some(cell.as_ref()?.parse().unwrap())).collect()
+        };
+        TABLES
+            .iter()
+            .map(|name| block_on(self.store.dump(name)).unwrap().rows.iter().map(numbers).collect())
+            .collect()
+    }
+
+    pub fn clear(&self) {
+        block_on(self.store.run_script("DELETE FROM child; DELETE FROM parent")).unwrap();
+        self.forget_guard_rows();
+    }
+
+    pub fn forget_guard_rows(&self) {
+        let sql = format!("DELETE FROM {0}claim; DELETE FROM {0}failed_event", self.host_prefix);
+        block_on(self.store.run_script(&sql)).unwrap();
+    }
+}
