@@ -1,6 +1,7 @@
 //! The one integration binary. `tests/run` starts the services that it needs.
 
 mod batches;
+mod chaos;
 mod consumption;
 mod demo;
 mod failures;

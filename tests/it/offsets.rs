@@ -74,9 +74,7 @@ fn host_that_is_frozen_past_its_session_and_resumed_does_no_harm() {
     world.send((0..100).map(|n| Message::put(n, 1, n)));
     // It is frozen inside a transaction that holds claims, with more old events in its queues.
     let frozen = world.start();
-    eventually("the host to wait for the lock", || {
-        world.db.count("pg_locks WHERE NOT granted AND relation = 'items'::regclass") > 0
-    });
+    eventually("the host to wait for the lock", || !world.db.waiting_for("items").is_empty());
     frozen.signal(Signal::STOP);
     lock.rows("COMMIT");
 

@@ -29,9 +29,7 @@ fn same_id_twice_in_one_batch_has_one_effect() {
         Message::put("last", 101, 1),
     ]));
     let host = world.start();
-    eventually("the host to wait for the lock", || {
-        world.db.count("pg_locks WHERE NOT granted AND relation = 'items'::regclass") > 0
-    });
+    eventually("the host to wait for the lock", || !world.db.waiting_for("items").is_empty());
     lock.rows("COMMIT");
 
     world.expect_outcomes(&host, [52, 1, 0, 0, 0]);

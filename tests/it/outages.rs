@@ -62,10 +62,6 @@ fn rides_out(world: &World, host: &Host, begin: impl FnOnce(), reason: &str, end
     eventually_eq("the group's state", || world.report(host)["state"].clone(), "running");
 }
 
-fn end_sessions(db: &Database) {
-    db.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'semel'");
-}
-
 #[test]
 fn database_that_crashes() {
     let server = Server::postgres();
@@ -92,7 +88,7 @@ fn database_that_turns_read_only() {
     };
     let fail_over = || {
         set("on");
-        end_sessions(&world.db);
+        world.db.end_host_sessions();
     };
     rides_out(&world, &world.start(), fail_over, "must name the primary", || set("off"));
 }
@@ -112,7 +108,7 @@ fn database_whose_disk_is_full() {
             .join(&session.rows("SELECT pg_relation_filepath('audit')")[0]);
         fs::remove_file(&file).unwrap();
         std::os::unix::fs::symlink("/dev/full", file).unwrap();
-        end_sessions(&world.db);
+        world.db.end_host_sessions();
     };
     let free = || {
         world
@@ -192,12 +188,9 @@ fn connection_that_is_cancelled_mid_transaction_is_never_used_again() {
     lock.rows("BEGIN; LOCK items");
     send_batch(&world, 0);
     let host = world.start();
-    let blocked = || {
-        world.db.rows("SELECT pid FROM pg_locks WHERE NOT granted AND relation = 'items'::regclass")
-    };
     let mut backend = Vec::new();
     eventually("the host to wait for the lock", || {
-        backend = blocked();
+        backend = world.db.waiting_for("items");
         !backend.is_empty()
     });
     // The frozen backend will answer, but only after the host has given up on it.

@@ -44,6 +44,21 @@ impl Database {
         self.rows(&format!("SELECT count(*) FROM {from}"))[0].parse().unwrap()
     }
 
+    pub fn end_host_sessions(&self) {
+        self.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+             WHERE datname = current_database() AND application_name = 'semel'",
+        );
+    }
+
+    /// The process ids of the sessions that wait for a lock on this table.
+    pub fn waiting_for(&self, table: &str) -> Vec<String> {
+        self.rows(&format!(
+            "SELECT pid FROM pg_locks JOIN pg_database d ON d.oid = database
+             WHERE NOT granted AND datname = current_database() AND relation = '{table}'::regclass"
+        ))
+    }
+
     /// Makes every insert into the table, and every update of it, add a row to `audit`.
     pub fn audit(&self, table: &str) {
         self.execute(&format!(
