@@ -1,12 +1,17 @@
 //! The one integration binary. `tests/run` starts the services that it needs.
 
+mod authoring;
 mod batches;
 mod chaos;
 mod consumption;
 mod demo;
 mod failures;
+mod languages;
 mod offsets;
 mod once;
 mod outages;
+mod projects;
+mod recipes;
+mod sdk;
 mod settings;
 mod support;

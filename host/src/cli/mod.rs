@@ -1,11 +1,13 @@
 //! The command line, with a file for each command.
 
+mod build;
 mod check;
 mod dead;
 mod demo;
 mod dev;
 mod event_file;
 mod files;
+mod new;
 mod output;
 mod resume;
 mod run;
@@ -61,6 +63,10 @@ enum Command {
     Demo(demo::Args),
     /// Run every plugin in the folder as a consumer group
     Run,
+    /// Start a handler project
+    New(new::Args),
+    /// Build a handler project into the plugins folder
+    Build(build::Args),
     /// Run the plugins on an embedded broker and SQLite, and show the rows as they change
     Dev(dev::Args),
     /// Produce a file of events, to `dev` if that is running here
@@ -119,6 +125,8 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
         match command {
             Command::Demo(args) => demo::run(args).await,
             Command::Run => run::run(settings).await,
+            Command::New(args) => new::run(args, &settings),
+            Command::Build(args) => build::run(args, &settings),
             Command::Dev(args) => dev::run(args, settings, named_database).await,
             Command::Send(args) => send::run(args, settings, uses_dev).await,
             Command::Check(args) => check::run(args, &settings, named_database).await,

@@ -33,19 +33,24 @@ pub fn component(project: &Path, language: Language) -> Result<Vec<u8>> {
     componentize(wasm)
 }
 
-/// Returns the file that cargo built.
-fn rust(project: &Path) -> Result<PathBuf> {
+/// The target that a Rust project is built for. Fails for a crate that is no handler.
+pub fn rust_target(project: &Path) -> Result<String> {
     let manifest: toml::Value = toml::from_str(&fs::read_to_string(project.join("Cargo.toml"))?)
         .context("cannot read Cargo.toml")?;
     let setting = |path: &[&str]| path.iter().try_fold(&manifest, |table, name| table.get(name));
     ensure!(
         setting(&["lib", "crate-type"]).is_some(),
-        "{} is no handler project: its Cargo.toml needs `crate-type = [\"cdylib\"]` under [lib].",
+        "{} is no handler project: its Cargo.toml has no `crate-type = [\"cdylib\"]` under [lib]. \
+         Name the handler's folder.",
         project.display()
     );
     let target = setting(&["package", "metadata", "semel", "target"]).and_then(toml::Value::as_str);
-    let target = target.unwrap_or(DEFAULT_RUST_TARGET);
+    Ok(target.unwrap_or(DEFAULT_RUST_TARGET).into())
+}
 
+/// Returns the file that cargo built.
+fn rust(project: &Path) -> Result<PathBuf> {
+    let target = &rust_target(project)?;
     let rustc = Tool::new("rustc", tool::INSTALL_RUST, project);
     let library = rustc.args(["--print", "target-libdir", "--target", target]).read()?;
     ensure!(

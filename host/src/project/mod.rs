@@ -102,6 +102,10 @@ impl Project {
         let found: Vec<_> =
             markers.clone().filter(|found| folder.join(found.0).is_file()).collect();
         match found[..] {
+            [(_, Language::Rust)] => {
+                compile::rust_target(&folder)?;
+                Ok(Self { folder, language: Language::Rust })
+            }
             [(_, language)] => Ok(Self { folder, language }),
             [] => bail!(
                 "{shown} is no handler project: it has none of {}. Name the project's folder, or \
