@@ -14,6 +14,7 @@ pub struct GroupSettings {
     pub tables: Option<Vec<String>>,
     /// What the handler reads with `setting`.
     pub settings: BTreeMap<String, String>,
+    #[serde(deserialize_with = "super::choice")]
     pub isolation: Isolation,
     /// Processor time for one event.
     #[serde(deserialize_with = "super::duration")]
@@ -21,9 +22,11 @@ pub struct GroupSettings {
     pub memory_limit_mib: usize,
     /// Writes for one event.
     pub write_limit: usize,
+    #[serde(deserialize_with = "super::choice")]
     pub start: Start,
     pub batch_size: usize,
     pub hold_key: bool,
+    #[serde(deserialize_with = "super::choice")]
     pub id_conflict: IdConflict,
     /// How long an event waits before it is dead.
     #[serde(deserialize_with = "super::duration")]

@@ -20,8 +20,6 @@ const PLAIN: [&str; 8] = [
     "database_timeout",
     "startup_timeout",
 ];
-/// The settings of a topic or a group whose value is one of a few words.
-const CHOICES: [&str; 6] = ["format", "id_scope", "time_unit", "isolation", "start", "id_conflict"];
 
 /// One setting from a flag or a variable.
 #[derive(Clone)]
@@ -163,13 +161,7 @@ impl Layer {
                     let property = path.split_off(1).join(".").to_lowercase();
                     path.push(property);
                 }
-                let mut value = convert(value, origin);
-                if let ([_, _, key], ValueKind::String(word)) = (&path[..], &mut value.kind)
-                    && CHOICES.contains(&&**key)
-                {
-                    *word = word.to_lowercase().replace('_', "-");
-                }
-                self.0.push(Leaf { path, value });
+                self.0.push(Leaf { path, value: convert(value, origin) });
             }
         }
     }

@@ -8,7 +8,10 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use jiff::{Span, SpanRelativeTo};
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error},
+};
 
 pub use group::{GroupSettings, IdConflict, Isolation, Start};
 pub use load::{Assignment, load};
@@ -99,6 +102,12 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+/// One of a few words, in any letter case. The config crate's own error would not list them.
+fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+    let word = String::deserialize(deserializer)?.to_lowercase().replace('_', "-");
+    serde_json::from_value(word.into()).map_err(D::Error::custom)
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {

@@ -7,10 +7,12 @@ use serde::{Deserialize, Deserializer, de::Error};
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TopicSettings {
+    #[serde(deserialize_with = "super::choice")]
     pub format: Format,
     /// The parts of the id. Empty means the usual places.
     #[serde(deserialize_with = "id_parts")]
     pub id: Vec<Place>,
+    #[serde(deserialize_with = "super::choice")]
     pub id_scope: IdScope,
     pub kind: Option<Place>,
     pub time: Option<TimePlace>,
@@ -18,6 +20,7 @@ pub struct TopicSettings {
     #[serde(deserialize_with = "time_zone")]
     pub time_zone: Option<TimeZone>,
     /// The unit of a time that is a number.
+    #[serde(deserialize_with = "super::choice")]
     pub time_unit: Option<TimeUnit>,
 }
 
