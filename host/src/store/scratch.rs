@@ -129,7 +129,9 @@ impl Scratch {
 async fn rehearse(pool: &mut Pool) -> Result<(String, String), Fault> {
     let schema = format!("semel_test_{}", uuid::Uuid::new_v4().simple());
     let mut session = pool.session().await?;
-    let start = format!("BEGIN; SET LOCAL lock_timeout = '2s'; CREATE SCHEMA {schema}");
+    let start = format!(
+        "BEGIN; SET LOCAL lock_timeout = '2s'; SET LOCAL array_nulls = on; CREATE SCHEMA {schema}"
+    );
     session.script(&start).await?;
     // The user's own schemas stay on the path only where a type such as citext lives in them.
     let extensions = Query::new(

@@ -51,7 +51,8 @@ impl<'a> Session<'a> {
             Dialect::Postgres => &format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {limit}; \
                  SET LOCAL idle_in_transaction_session_timeout = {limit}; SET LOCAL lock_timeout = {}; \
-                 SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off",
+                 SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off; \
+                 SET LOCAL array_nulls = on",
                 limit / 2
             ),
             Dialect::Sqlite => "BEGIN IMMEDIATE",
