@@ -166,5 +166,5 @@ fn order_example_runs_on_sqlite_against_kafka() {
     let host = Host::spawn(&mut world.command(&["run", "--database", "sqlite:shop.db"]));
     world.drain();
     assert!(host.stop().contains("11 applied, 12 duplicate, 1 skipped, 0 waiting, 0 dead"));
-    assert_eq!(block_on(store.dump("payments")).unwrap().rows.len(), 4);
+    assert_eq!(block_on(store.rows(&["payments".into()])).unwrap()[0].rows.len(), 4);
 }

@@ -14,9 +14,9 @@ fn demo_works_in_an_empty_folder_and_leaves_nothing_there() {
     );
     assert!(story["dead_letters"][0]["reason"].as_str().unwrap().contains("total >= 0"));
     let statuses: Vec<_> =
-        story["tables"]["orders"]["rows"].as_array().unwrap().iter().map(|row| &row[4]).collect();
+        story["tables"]["orders"].as_array().unwrap().iter().map(|row| &row["status"]).collect();
     assert_eq!(statuses, ["shipped", "shipped", "cancelled", "paid"]);
-    assert_eq!(story["tables"]["payments"]["rows"].as_array().unwrap().len(), 4);
+    assert_eq!(story["tables"]["payments"].as_array().unwrap().len(), 4);
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::output::{dump_table, say, say_json, table};
+use super::output::{rows_table, say, say_json, table};
 use crate::{
     admin::{GroupReport, HostReport},
     host::Host,
@@ -97,16 +97,11 @@ async fn consume(settings: Settings, deliveries: u64) -> Result<GroupReport> {
 async fn print(args: &Args, store: &Store, group: &GroupReport) -> Result<()> {
     let dead =
         store.failed_events(&Filter { status: Some("dead"), ..Filter::default() }, 0, 100).await?;
-    let mut dumps = Vec::new();
-    for name in TABLES {
-        dumps.push((name, store.dump(name).await?));
-    }
+    let tables = store.rows(&TABLES.map(String::from)).await?;
     if args.json {
         let dead =
             dead.iter().map(|event| json!({ "event_id": event.event_id, "reason": event.reason }));
-        let tables = dumps.iter().map(|(name, dump)| {
-            (name.to_string(), json!({ "columns": dump.columns, "rows": dump.rows }))
-        });
+        let tables = tables.iter().map(|rows| (rows.table.clone(), json!(rows)));
         return say_json(&json!({
             "deliveries": group.deliveries(),
             "outcomes": group.outcomes,
@@ -123,5 +118,7 @@ async fn print(args: &Args, store: &Store, group: &GroupReport) -> Result<()> {
         .iter()
         .map(|event| vec![event.event_id.clone().unwrap_or_default(), event.reason.clone()]);
     say(table(&["dead letter", "reason"], rows))?;
-    dumps.iter().try_for_each(|(name, dump)| say(format!("\n{name}\n{}", dump_table(dump))))
+    tables
+        .iter()
+        .try_for_each(|rows| say(format!("\n{}\n{}", rows.table, rows_table(rows, &rows.rows))))
 }

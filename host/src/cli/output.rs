@@ -7,10 +7,7 @@ use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{
-    store::{Dump, Rows},
-    text::one_line,
-};
+use crate::{store::Rows, text::one_line};
 
 /// Unlike `println!`, it does not panic when the reader has gone, as `head` does.
 pub fn say(text: impl std::fmt::Display) -> Result<()> {
@@ -35,9 +32,4 @@ pub fn table(header: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<Stri
 pub fn rows_table<'a>(of: &Rows, rows: impl IntoIterator<Item = &'a Vec<Value>>) -> String {
     let cell = |cell: &Value| cell.as_str().map_or_else(|| cell.to_string(), String::from);
     table(&of.columns, rows.into_iter().map(|row| row.iter().map(cell).collect()))
-}
-
-pub fn dump_table(dump: &Dump) -> String {
-    let cell = |cell: &Option<String>| cell.clone().unwrap_or_else(|| "null".into());
-    table(&dump.columns, dump.rows.iter().map(|row| row.iter().map(cell).collect()))
 }

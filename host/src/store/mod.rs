@@ -7,7 +7,6 @@ mod catalogue;
 mod claims;
 mod control;
 mod db;
-mod dump;
 mod failed;
 mod item;
 mod positions;
@@ -25,7 +24,6 @@ use tokio::time::Instant;
 
 pub use control::Incident;
 pub use db::Fault;
-pub use dump::Dump;
 pub use failed::{FailedEvent, Filter, Stored};
 pub use item::{Item, Origin};
 pub use positions::StoredPosition;

@@ -7,7 +7,6 @@ use super::{
     Store,
     catalogue::{Catalogue, Column, Table},
     db::{Dialect, Fault, Query, Row, quote},
-    dump::as_text,
     values::{Kind, convert, identity},
 };
 use crate::model::Value;
@@ -94,7 +93,16 @@ pub(super) fn cells(dialect: Dialect, table: &Table) -> String {
         match (dialect, &column.kind) {
             (Dialect::Postgres, Kind::Array(_)) => format!("to_jsonb({name})::text"),
             (Dialect::Sqlite, Kind::Float { .. }) => format!("nullif(quote({name}), 'NULL')"),
-            _ => as_text(dialect, column),
+            (Dialect::Sqlite, Kind::Numeric { limits: Some((_, scale @ 1..)) }) => {
+                format!("iif({name} IS NULL, NULL, format('%.{scale}f', {name}))")
+            }
+            (Dialect::Sqlite, Kind::Boolean) => {
+                format!("CASE WHEN {name} THEN 'true' WHEN NOT {name} THEN 'false' END")
+            }
+            (Dialect::Sqlite, Kind::Bytes) => {
+                format!("iif({name} IS NULL, NULL, '\\x' || lower(hex({name})))")
+            }
+            _ => format!("CAST({name} AS text)"),
         }
     };
     table.columns.iter().map(cell).collect::<Vec<_>>().join(", ")

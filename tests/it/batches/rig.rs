@@ -103,13 +103,9 @@ impl Rig {
     }
 
     pub fn tables(&self) -> Vec<Rows> {
-        let numbers = |row: &Vec<Option<String>>| {
-            row.iter().map(|cell| Some(cell.as_ref()?.parse().unwrap())).collect()
-        };
-        TABLES
-            .iter()
-            .map(|name| block_on(self.store.dump(name)).unwrap().rows.iter().map(numbers).collect())
-            .collect()
+        let numbers = |row: &Vec<serde_json::Value>| row.iter().map(|cell| cell.as_i64()).collect();
+        let tables = block_on(self.store.rows(&TABLES.map(String::from))).unwrap();
+        tables.iter().map(|table| table.rows.iter().map(numbers).collect()).collect()
     }
 
     pub fn clear(&self) {
