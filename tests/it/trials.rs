@@ -319,6 +319,14 @@ fn line_can_set_its_topic_key_headers_and_body() {
 }
 
 #[test]
+fn schema_with_carriage_returns_runs_and_one_with_a_nul_is_refused() {
+    let project = Project::puppet(&format!("-- a comment\r{ITEMS}\r"), &[put(1, 1)]);
+    project.test(&[]).ok();
+    project.write("schema.sql", format!("{ITEMS}\n\0"));
+    project.test(&[]).fails(1, &["line 2 of schema.sql", "NUL"]);
+}
+
+#[test]
 fn schema_for_postgres_says_which_flag_it_needs() {
     let project = Project::puppet("CREATE TYPE mood AS ENUM ('a')", &[put(1, 1)]);
     project.test(&[]).fails(1, &["schema.sql fails in SQLite", "--database"]);

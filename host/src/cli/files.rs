@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 
 use crate::{
     plugin::{Plugin, Runtime},
@@ -33,16 +33,20 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     Err(BadSettings(anyhow!("cannot read {}: {problem}", path.display())).into())
 }
 
+/// With no byte-order mark, and with `\n` at the end of each line.
 pub fn read_text(path: &Path) -> Result<String> {
-    let mut text = String::from_utf8(read(path)?).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        let line = valid.split(|byte| *byte == b'\n').count();
-        anyhow!("line {line} of {} is not UTF-8. Save the file as UTF-8", path.display())
+    let bytes = read(path)?;
+    let line_at = |offset: usize| bytes[..offset].split(|byte| *byte == b'\n').count();
+    let file = path.display();
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        let line = line_at(error.valid_up_to());
+        anyhow!("line {line} of {file} is not UTF-8. Save the file as UTF-8")
     })?;
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
+    // SQLite's driver never gets past one.
+    if let Some(line) = text.find('\0').map(line_at) {
+        bail!("line {line} of {file} holds a NUL character. Remove it, and save the file as UTF-8");
     }
-    Ok(text)
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 pub fn load_plugin(path: &Path, group: Option<&str>, settings: &Settings) -> Result<Plugin> {
