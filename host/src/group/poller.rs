@@ -150,6 +150,7 @@ impl Poller {
     }
 
     fn assign(&mut self, partitions: Vec<Partition>) {
+        tracing::info!(gained = partitions.len(), "the group has rebalanced");
         for partition in partitions {
             let request =
                 Request { partition: partition.clone(), reached: None, fell_back_to: None };
