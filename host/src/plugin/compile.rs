@@ -23,11 +23,24 @@ pub struct Code {
     pub handle: ComponentExportIndex,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Priority {
+    /// Somebody is waiting, and no group runs yet.
+    Foreground,
+    /// Gives way to running groups.
+    Background,
+}
+
 pub fn version_of(bytes: &[u8]) -> String {
     hex::encode(&Sha256::digest(bytes)[..6])
 }
 
-pub fn compile(runtime: &Runtime, file: &str, bytes: &[u8]) -> anyhow::Result<Code> {
+pub fn compile(
+    runtime: &Runtime,
+    file: &str,
+    bytes: &[u8],
+    priority: Priority,
+) -> anyhow::Result<Code> {
     ensure!(!MAGIC.starts_with(bytes), "{file} is empty or half-written. {COPY_AGAIN}");
     ensure!(
         bytes.starts_with(MAGIC),
@@ -39,9 +52,10 @@ pub fn compile(runtime: &Runtime, file: &str, bytes: &[u8]) -> anyhow::Result<Co
         "{file} is a core WebAssembly module, not a component. Build it with `semel build`, or \
          for the target wasm32-wasip2"
     );
-    let component = compile_gently(runtime.linker().engine(), bytes)?.map_err(|error| {
-        anyhow!("{file} is half-written or invalid: {error:#}. {COPY_AGAIN}, or rebuild it")
-    })?;
+    let component =
+        compile_apart(runtime.linker().engine(), bytes, priority)?.map_err(|error| {
+            anyhow!("{file} is half-written or invalid: {error:#}. {COPY_AGAIN}, or rebuild it")
+        })?;
 
     let other_world = |detail: String| {
         anyhow!(
@@ -67,14 +81,19 @@ pub fn compile(runtime: &Runtime, file: &str, bytes: &[u8]) -> anyhow::Result<Co
     Ok(Code { runtime: runtime.clone(), version: version_of(bytes), linked, subscribe, handle })
 }
 
-/// Compiles on threads that give way to running groups, and that take their memory with them.
-fn compile_gently(engine: &Engine, bytes: &[u8]) -> anyhow::Result<wasmtime::Result<Component>> {
+/// Compiles on threads of its own, which take their memory with them when they end.
+fn compile_apart(
+    engine: &Engine,
+    bytes: &[u8],
+    priority: Priority,
+) -> anyhow::Result<wasmtime::Result<Component>> {
     let threads = rayon::ThreadPoolBuilder::new()
         .thread_name(|_| "plugin-compile".into())
-        .start_handler(|_| {
+        .start_handler(move |_| {
             // Only Linux gives a thread its own priority. A refusal costs nothing but fairness.
-            #[cfg(target_os = "linux")]
-            let _ = rustix::process::nice(5);
+            if cfg!(target_os = "linux") && priority == Priority::Background {
+                let _ = rustix::process::nice(5);
+            }
         })
         .build()
         .context("cannot start the threads that compile plugins")?;

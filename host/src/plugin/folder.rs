@@ -14,7 +14,7 @@ use anyhow::{Context, ensure};
 
 use super::{
     HandleError, Plugin, Runtime,
-    compile::{compile, version_of},
+    compile::{Priority, compile, version_of},
     subscription::{Groups, subscribe_all},
 };
 
@@ -26,6 +26,7 @@ pub struct Folder {
     runtime: Runtime,
     pub path: PathBuf,
     pub groups: Groups,
+    pub priority: Priority,
     pub files: BTreeMap<String, Loaded>,
 }
 
@@ -50,7 +51,7 @@ struct Stamp {
 
 impl Folder {
     pub fn new(runtime: Runtime, path: PathBuf, groups: Groups) -> Self {
-        Self { runtime, path, groups, files: BTreeMap::new() }
+        Self { runtime, path, groups, priority: Priority::Foreground, files: BTreeMap::new() }
     }
 
     /// Brings `files` up to date. On an error they stay as they were.
@@ -89,7 +90,7 @@ impl Folder {
         if version == known.version {
             return Ok(Loaded { stamp, ..known });
         }
-        let results = match compile(&self.runtime, file, &bytes) {
+        let results = match compile(&self.runtime, file, &bytes, self.priority) {
             Ok(code) => subscribe_all(&code, file, &self.groups),
             Err(error) => vec![Err(error)],
         };

@@ -8,7 +8,7 @@ use wasmtime::{Result, bail};
 use super::{
     contract::{convert_all, db, events, host},
     limits::{MemoryBudget, Stopwatch, Violation, WRITE_MIB},
-    output::{Output, excerpt},
+    output::{Output, printable},
     wasi::{Random, System},
 };
 use crate::{
@@ -68,7 +68,7 @@ impl Guest {
             bail!(Violation(format!(
                 "the handler writes `{}`, which is not granted. It may write only the tables that \
                  `subscribe` returns: [{}]",
-                excerpt(&write.table, 200),
+                printable(&write.table, 200),
                 tables.join(", ")
             )));
         }

@@ -14,6 +14,7 @@ use wasmtime_wasi::{
 };
 
 use super::contract::host::Level;
+use crate::text::one_line;
 
 const LINES: usize = 100;
 const BYTES: usize = 16 << 10;
@@ -49,7 +50,7 @@ pub enum Source {
 impl Output {
     pub fn log(&self, level: Level, message: &str) {
         // Lines that nobody will see must not use up the allowance.
-        if level != Level::Debug || tracing::enabled!(target: "handler", tracing::Level::DEBUG) {
+        if level != Level::Debug || tracing::enabled!(tracing::Level::DEBUG) {
             self.transcript().append(Source::Log, level, message.as_bytes(), true);
         }
     }
@@ -104,7 +105,8 @@ impl Transcript {
 
     pub fn emit(&self, group: &str, event: &str) {
         for line in &self.lines {
-            let text = escape(String::from_utf8_lossy(&line.text).trim_end(), &[]);
+            let text = String::from_utf8_lossy(&line.text);
+            let text = one_line(text.trim_end());
             let source = match line.source {
                 Source::Log => "log",
                 Source::Stdout => "stdout",
@@ -112,15 +114,14 @@ impl Transcript {
             };
             match line.level {
                 _ if text.is_empty() => {}
-                Level::Debug => tracing::debug!(target: "handler", group, event, source, "{text}"),
-                Level::Info => tracing::info!(target: "handler", group, event, source, "{text}"),
-                Level::Warn => tracing::warn!(target: "handler", group, event, source, "{text}"),
-                Level::Error => tracing::error!(target: "handler", group, event, source, "{text}"),
+                Level::Debug => tracing::debug!(group, event, source, "{text}"),
+                Level::Info => tracing::info!(group, event, source, "{text}"),
+                Level::Warn => tracing::warn!(group, event, source, "{text}"),
+                Level::Error => tracing::error!(group, event, source, "{text}"),
             }
         }
         if self.overflowed {
             tracing::warn!(
-                target: "handler",
                 group,
                 event,
                 "output past {LINES} lines or {} KiB for one event was dropped",
@@ -130,24 +131,13 @@ impl Transcript {
     }
 }
 
-/// At most `limit` bytes of a guest's text, with no control character but line ends and tabs.
-pub fn excerpt(text: &str, limit: usize) -> String {
-    let mut escaped = escape(&text[..text.floor_char_boundary(limit)], &['\n', '\t']);
+/// At most `limit` bytes of a guest's text, with no control character but line ends.
+pub fn printable(text: &str, limit: usize) -> String {
+    let lines = text[..text.floor_char_boundary(limit)].lines();
+    let mut escaped = lines.map(one_line).collect::<Vec<_>>().join("\n");
     if text.len().max(escaped.len()) > limit {
         escaped.truncate(escaped.floor_char_boundary(limit));
         escaped.push('…');
-    }
-    escaped
-}
-
-fn escape(text: &str, except: &[char]) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() && !except.contains(&character) {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
     }
     escaped
 }

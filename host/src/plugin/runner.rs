@@ -13,7 +13,7 @@ use super::{
     contract::{EventRef, events},
     guest::{Call, Guest, Terms},
     limits::{HANDLES, HostFault, Violation, WRITE_MIB},
-    output::{Transcript, excerpt},
+    output::{Transcript, printable},
     runtime::Slot,
 };
 use crate::{
@@ -147,7 +147,7 @@ fn blame(error: wasmtime::Error, output: &Transcript) -> HandleError {
     if let Some(Returned(message)) = error.downcast_ref() {
         let is_blank = message.trim().is_empty();
         let message = if is_blank { "the handler returned an empty error" } else { message };
-        return HandleError::Event(excerpt(message, REASON_BYTES));
+        return HandleError::Event(printable(message, REASON_BYTES));
     }
 
     let mut reason = if let Some(Violation(rule)) = error.downcast_ref() {
@@ -170,5 +170,5 @@ fn blame(error: wasmtime::Error, output: &Transcript) -> HandleError {
             reason += &format!("\nin {:#}", rustc_demangle::demangle(name));
         }
     }
-    HandleError::Event(excerpt(&reason, REASON_BYTES))
+    HandleError::Event(printable(&reason, REASON_BYTES))
 }

@@ -9,11 +9,13 @@ use anyhow::{anyhow, bail, ensure};
 
 use super::{
     HandleError, Plugin, Runner, Runtime,
-    compile::{Code, compile},
+    compile::{Code, Priority, compile},
     guest::Terms,
-    output::excerpt,
 };
-use crate::{model::Subscription, settings::GroupSettings};
+use crate::{
+    model::{Subscription, excerpt},
+    settings::GroupSettings,
+};
 
 /// The operator's `[groups.*]`.
 pub type Groups = BTreeMap<String, GroupSettings>;
@@ -32,7 +34,7 @@ impl Runtime {
         group: Option<&str>,
         groups: &Groups,
     ) -> anyhow::Result<Plugin> {
-        let code = compile(self, file, bytes)?;
+        let code = compile(self, file, bytes, Priority::Foreground)?;
         let own = if group.is_none() { own_group(&code, file)? } else { None };
         let group = group.or(own.as_deref()).or_else(|| groups_naming(file, groups).next());
         subscribe(&code, file, group.ok_or_else(|| no_group(file))?, groups)
@@ -101,7 +103,7 @@ fn subscribe(code: &Code, file: &str, group: &str, groups: &Groups) -> anyhow::R
         is_name(group, |character| !character.is_control() && !character.is_whitespace()),
         "{file} cannot run as the group {}. Use a name of 1 to {NAME_BYTES} bytes, without spaces \
          or control characters",
-        quoted(group)
+        excerpt(group)
     );
     let settings = groups.get(group).cloned().unwrap_or_default();
     let asked = ask(code, file, group, &settings)?;
@@ -137,7 +139,7 @@ fn check_topics(file: &str, group: &str, topics: &[String]) -> anyhow::Result<()
             is_name(topic, is_legal) && topic != "." && topic != "..",
             "{file} cannot read the topic {} as the group `{group}`. Use a name of 1 to \
              {NAME_BYTES} letters, digits, dots, hyphens and underscores",
-            quoted(topic)
+            excerpt(topic)
         );
     }
     Ok(())
@@ -154,7 +156,7 @@ fn check_tables(
             is_name(table, |character| !character.is_control()),
             "{file} cannot write the table {}. Use a name of 1 to {NAME_BYTES} bytes, without \
              control characters",
-            quoted(table)
+            excerpt(table)
         );
         if granted.is_some_and(|granted| !granted.contains(table)) {
             bail!(
@@ -168,10 +170,6 @@ fn check_tables(
 
 fn is_name(name: &str, is_legal: impl Fn(char) -> bool) -> bool {
     (1..=NAME_BYTES).contains(&name.len()) && name.chars().all(is_legal)
-}
-
-fn quoted(name: &str) -> String {
-    format!("{:?}", excerpt(name, NAME_BYTES))
 }
 
 fn distinct(mut names: Vec<String>) -> Vec<String> {

@@ -15,7 +15,10 @@ use notify::{RecommendedWatcher, RecursiveMode};
 use notify_debouncer_full::{DebounceEventResult, Debouncer, RecommendedCache, new_debouncer};
 use tokio::sync::watch::{Receiver, channel};
 
-use super::{Deployment, Plugin, Runtime, THREAD_STACK, folder::Folder, subscription::Groups};
+use super::{
+    Deployment, Plugin, Runtime, THREAD_STACK, compile::Priority, folder::Folder,
+    subscription::Groups,
+};
 
 const DEBOUNCE: Duration = Duration::from_millis(100);
 /// Finds what notifications miss, such as a change on a network mount or behind a symlink.
@@ -47,6 +50,7 @@ pub fn watch(
     log_changes(&Deployment::default(), &current);
     let (sender, receiver) = channel(current.clone());
 
+    folder.priority = Priority::Background;
     let follow = move || {
         // With `wake` alive, the wait below lasts its time even if there is no notifier.
         let _alive = (notifier, wake);
