@@ -14,6 +14,8 @@ mod once;
 mod outages;
 mod projects;
 mod recipes;
+mod reload;
+mod sandbox;
 mod sdk;
 mod settings;
 mod support;
