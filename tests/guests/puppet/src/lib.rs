@@ -25,7 +25,9 @@ export!(Puppet);
 
 impl Guest for Puppet {
     fn subscribe() -> Subscription {
-        let list = |name| host::setting(name).iter().flat_map(|list| list.split(',')).map(Into::into).collect();
+        let list = |name| {
+            host::setting(name).iter().flat_map(|list| list.split(',')).map(Into::into).collect()
+        };
         Subscription { group: String::new(), topics: list("topics"), tables: list("tables") }
     }
 
@@ -33,7 +35,8 @@ impl Guest for Puppet {
         if host::setting("broken").is_some() {
             return Err("this deploy is broken".into());
         }
-        let script: Json = serde_json::from_slice(&event.payload.unwrap_or_default()).map_err(|error| error.to_string())?;
+        let script: Json = serde_json::from_slice(&event.payload.unwrap_or_default())
+            .map_err(|error| error.to_string())?;
         items(&script["writes"]).for_each(write);
         match script["fail"].as_str() {
             Some(reason) if host::setting("mended").is_none() => Err(reason.into()),
@@ -53,7 +56,13 @@ fn write(write: &Json) {
         (Json::Null, _) => OnConflict::OverwriteIf(conditions),
         (keep, _) => OnConflict::Keep(fallback(keep)),
     };
-    db::upsert(write["upsert"].as_str().unwrap(), &key, &values, &fields(&write["initial"]), &on_conflict);
+    db::upsert(
+        write["upsert"].as_str().unwrap(),
+        &key,
+        &values,
+        &fields(&write["initial"]),
+        &on_conflict,
+    );
 }
 
 fn items(list: &Json) -> impl Iterator<Item = &Json> {
@@ -61,7 +70,8 @@ fn items(list: &Json) -> impl Iterator<Item = &Json> {
 }
 
 fn fields(object: &Json) -> Vec<Field> {
-    let field = |(column, json): (&String, &Json)| Field { column: column.clone(), value: value(json) };
+    let field =
+        |(column, json): (&String, &Json)| Field { column: column.clone(), value: value(json) };
     object.as_object().into_iter().flatten().map(field).collect()
 }
 
@@ -69,7 +79,9 @@ fn value(json: &Json) -> Value {
     match json {
         Json::Null => Value::Null,
         Json::Bool(flag) => Value::Boolean(*flag),
-        Json::Number(number) => number.as_i64().map_or_else(|| Value::Float(number.as_f64().unwrap()), Value::Integer),
+        Json::Number(number) => {
+            number.as_i64().map_or_else(|| Value::Float(number.as_f64().unwrap()), Value::Integer)
+        }
         Json::String(text) => Value::Text(text.clone()),
         _ if json["json"].is_string() => Value::Json(json["json"].as_str().unwrap().into()),
         _ if json["time"].is_i64() => Value::Time(json["time"].as_i64().unwrap()),
@@ -90,7 +102,11 @@ fn condition(json: &Json) -> Condition {
         "none-of" => Comparison::NoneOf(list()),
         other => panic!("no comparison {other}"),
     };
-    Condition { column: json[0].as_str().unwrap().into(), comparison, otherwise: fallback(&json[3]) }
+    Condition {
+        column: json[0].as_str().unwrap().into(),
+        comparison,
+        otherwise: fallback(&json[3]),
+    }
 }
 
 fn fallback(json: &Json) -> Fallback {
