@@ -1,8 +1,9 @@
 // How jco bundles a project: Rolldown's configuration.
 
-import { existsSync } from "node:fs";
+import { existsSync, writeSync } from "node:fs";
 import { SourceMap } from "node:module";
 import { relative, resolve } from "node:path";
+import { exit } from "node:process";
 
 const sdk = import.meta.dirname;
 const project = resolve(sdk, "../../..");
@@ -35,8 +36,13 @@ export default {
   },
   // Rolldown would otherwise follow the project's `paths` to the SDK's type declarations.
   tsconfig: false,
-  // An import that is not installed must stop the build here, where it can be named.
-  onLog: (level, log, next) => next(log.code === "UNRESOLVED_IMPORT" ? "error" : level, log),
+  // Rolldown would only warn, and leave the engine to fail on the import.
+  onLog(level, log, next) {
+    if (log.code !== "UNRESOLVED_IMPORT") return next(level, log);
+    const file = relative(project, log.id);
+    writeSync(2, `${file} imports "${log.exporter}", which is not there. Run npm install.\n`);
+    exit(1);
+  },
   external: /^semel:/,
   transform: { target: "esnext" },
   plugins: [sourceLines],

@@ -94,6 +94,9 @@ function keepNumbers(name, value) {
   if (typeof value === "number" && !Number.isFinite(value)) {
     throw new RangeError(`JSON has no form for the ${value} in "${name}"`);
   }
+  if (value instanceof Map || value instanceof Set) {
+    throw new TypeError(`JSON has no form for the ${value.constructor.name} in "${name}"`);
+  }
   return typeof value === "bigint" ? JSON.rawJSON(String(value)) : value;
 }
 

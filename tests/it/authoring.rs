@@ -120,6 +120,24 @@ fn missing_rust_target_gets_the_rustup_command() {
 }
 
 #[test]
+fn code_without_a_handler_never_reaches_the_plugins_folder() {
+    let folder = TempDir::new().unwrap();
+    // A name of its own, as the Rust guests share a target folder.
+    run(folder.path(), &["new", "hollow", "--lang", "rust"]).ok();
+    fs::write(folder.path().join("hollow/src/lib.rs"), "").unwrap();
+    run(folder.path(), &["build", "hollow"]).fails(1, &["is no handler", "semel::handler!"]);
+    assert_eq!(names(folder.path()), ["hollow"]);
+}
+
+#[test]
+fn javascript_package_that_is_not_installed_is_named() {
+    let folder = with_project("javascript");
+    fs::write(folder.path().join("shop/handler.js"), "export { default } from 'money';").unwrap();
+    run(folder.path(), &["build", "shop"])
+        .fails(1, &["handler.js imports \"money\"", "npm install"]);
+}
+
+#[test]
 fn new_refuses_a_bad_name_and_never_overwrites() {
     let folder = with_project("go");
     for name in ["2fast", "a\"b", ".", &"n".repeat(65)] {

@@ -107,7 +107,9 @@ fn javascript(project: &Path, output: &Path) -> Result<()> {
         .args(["--wit", ".semel/wit", "--world-name", "handler"])
         .args(["--disable", "http", "--disable", "fetch-event", "--out"])
         .args([output])
-        .run()
+        // All that it prints there is the scratch file's name.
+        .read()
+        .map(drop)
 }
 
 fn go(project: &Path, output: &Path) -> Result<()> {

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use wasi_preview1_component_adapter_provider::{
     WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
 };
 use wit_bindgen_core::{
     WorldGenerator,
-    wit_parser::{Resolve, WorldId},
+    wit_parser::{Resolve, WorldId, WorldKey},
 };
-use wit_component::{ComponentEncoder, StringEncoding};
+use wit_component::{ComponentEncoder, DecodedWasm, StringEncoding};
 
 use super::files::Files;
 
@@ -18,6 +18,9 @@ pub const WIT: &str = include_str!("../../../wit/handler.wit");
 
 /// The four bytes after `\0asm` in a core module. A component has others.
 const CORE_VERSION: [u8; 4] = [1, 0, 0, 0];
+
+const NO_HANDLER: &str = "the code compiles, but is no handler. Name one with `semel::handler!` in \
+                          Rust, or `semel.Subscribe` in Go";
 
 pub struct Contract {
     resolve: Resolve,
@@ -54,16 +57,20 @@ impl Contract {
 }
 
 /// Wraps a core module, with the WASI adapter if it needs one. A component stays as it is.
-pub fn componentize(wasm: Vec<u8>) -> Result<Vec<u8>> {
-    if wasm.get(4..8) != Some(&CORE_VERSION) {
-        return Ok(wasm);
-    }
-    let encode = || {
-        ComponentEncoder::default()
+/// Whatever has no `handle` is refused, so that it cannot replace a working plugin.
+pub fn componentize(mut wasm: Vec<u8>) -> Result<Vec<u8>> {
+    if wasm.get(4..8) == Some(&CORE_VERSION) {
+        wasm = ComponentEncoder::default()
             .validate(true)
             .module(&wasm)?
             .adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?
             .encode()
+            .context(NO_HANDLER)?;
+    }
+    let DecodedWasm::Component(resolve, world) = wit_component::decode(&wasm)? else {
+        bail!(NO_HANDLER);
     };
-    encode().context("the code compiles, but is no handler: it must use the SDK to name one")
+    let handle = WorldKey::Name("handle".into());
+    ensure!(resolve.worlds[world].exports.contains_key(&handle), NO_HANDLER);
+    Ok(wasm)
 }
