@@ -17,6 +17,7 @@ use crate::{
     group::{Group, Status},
     kafka::Cluster,
     plugin::{self, Deployment, Plugin, Runtime},
+    retention,
     settings::{BadSettings, Settings},
     store::Store,
 };
@@ -92,6 +93,9 @@ impl Host {
     pub async fn run(mut self, stop: CancellationToken) {
         let id = uuid::Uuid::new_v4().to_string();
         let publisher = tokio::spawn(publish(self.store.clone(), id.clone(), self.reports()));
+        let pruner =
+            retention::schedule(self.store.clone(), self.cluster.clone(), self.settings.clone());
+        let pruner = tokio::spawn(pruner);
         if self.deployment.borrow().plugins.is_empty() {
             tracing::warn!(
                 "no plugin is running. Drop a component into {}",
@@ -116,6 +120,7 @@ impl Host {
             }
         }
         while self.tasks.join_next().await.is_some() {}
+        pruner.abort();
         publisher.abort();
         timeout(TICK * 4, self.store.withdraw_report(&id)).await.ok();
         for group in self.groups.values().map(|group| group.status.report(&group.plugin.borrow())) {

@@ -11,6 +11,8 @@ mod patience;
 pub mod pipeline;
 pub mod plugin;
 pub mod project;
+mod replay;
+mod retention;
 pub mod settings;
 pub mod store;
 mod text;

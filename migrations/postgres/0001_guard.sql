@@ -48,6 +48,7 @@ CREATE TABLE semel.failed_event (
 CREATE INDEX failed_event_by_status ON semel.failed_event (consumer_group, status, id);
 CREATE INDEX failed_event_by_key ON semel.failed_event (consumer_group, key_hash, status, id);
 CREATE INDEX failed_event_by_event ON semel.failed_event (event_id);
+CREATE INDEX failed_event_by_claim ON semel.failed_event (consumer_group, claim_id);
 
 -- Every record of the partition before `next_offset`, since the group began, has an outcome.
 CREATE TABLE semel.position (
@@ -56,6 +57,8 @@ CREATE TABLE semel.position (
     record_partition  bigint NOT NULL,
     next_offset       bigint NOT NULL,
     topic_id          text,
+    -- Guard rows of records before this offset may have been pruned. Null if none has been.
+    pruned_to         bigint,
     PRIMARY KEY (consumer_group, topic, record_partition)
 );
 
@@ -81,4 +84,31 @@ CREATE TABLE semel.host (
     id       text PRIMARY KEY,
     report   text NOT NULL,
     seen_at  timestamptz NOT NULL
+);
+
+-- One run of `semel replay`. `records` counts what has an outcome, and the columns after it say which.
+CREATE TABLE semel.replay (
+    id              text PRIMARY KEY,
+    consumer_group  text COLLATE "C" NOT NULL,
+    request         text NOT NULL,
+    started_at      timestamptz NOT NULL DEFAULT now(),
+    finished_at     timestamptz,
+    records         bigint NOT NULL DEFAULT 0,
+    applied         bigint NOT NULL DEFAULT 0,
+    duplicate       bigint NOT NULL DEFAULT 0,
+    skipped         bigint NOT NULL DEFAULT 0,
+    waiting         bigint NOT NULL DEFAULT 0,
+    dead            bigint NOT NULL DEFAULT 0,
+    applied_again   bigint NOT NULL DEFAULT 0,
+    failed_again    bigint NOT NULL DEFAULT 0
+);
+
+-- What a replay still has to read of a partition.
+CREATE TABLE semel.replay_range (
+    run_id            text NOT NULL REFERENCES semel.replay (id) ON DELETE CASCADE,
+    topic             text NOT NULL,
+    record_partition  bigint NOT NULL,
+    next_offset       bigint NOT NULL,
+    end_offset        bigint NOT NULL,
+    PRIMARY KEY (run_id, topic, record_partition)
 );

@@ -47,6 +47,7 @@ CREATE TABLE semel_failed_event (
 CREATE INDEX semel_failed_event_by_status ON semel_failed_event (consumer_group, status, id);
 CREATE INDEX semel_failed_event_by_key ON semel_failed_event (consumer_group, key_hash, status, id);
 CREATE INDEX semel_failed_event_by_event ON semel_failed_event (event_id);
+CREATE INDEX semel_failed_event_by_claim ON semel_failed_event (consumer_group, claim_id);
 
 CREATE TABLE semel_position (
     consumer_group    text NOT NULL,
@@ -54,6 +55,7 @@ CREATE TABLE semel_position (
     record_partition  bigint NOT NULL,
     next_offset       bigint NOT NULL,
     topic_id          text,
+    pruned_to         bigint,
     PRIMARY KEY (consumer_group, topic, record_partition)
 );
 
@@ -76,4 +78,29 @@ CREATE TABLE semel_host (
     id       text PRIMARY KEY,
     report   text NOT NULL,
     seen_at  text NOT NULL
+);
+
+CREATE TABLE semel_replay (
+    id              text PRIMARY KEY,
+    consumer_group  text NOT NULL,
+    request         text NOT NULL,
+    started_at      text NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%f000Z')),
+    finished_at     text,
+    records         bigint NOT NULL DEFAULT 0,
+    applied         bigint NOT NULL DEFAULT 0,
+    duplicate       bigint NOT NULL DEFAULT 0,
+    skipped         bigint NOT NULL DEFAULT 0,
+    waiting         bigint NOT NULL DEFAULT 0,
+    dead            bigint NOT NULL DEFAULT 0,
+    applied_again   bigint NOT NULL DEFAULT 0,
+    failed_again    bigint NOT NULL DEFAULT 0
+);
+
+CREATE TABLE semel_replay_range (
+    run_id            text NOT NULL REFERENCES semel_replay (id) ON DELETE CASCADE,
+    topic             text NOT NULL,
+    record_partition  bigint NOT NULL,
+    next_offset       bigint NOT NULL,
+    end_offset        bigint NOT NULL,
+    PRIMARY KEY (run_id, topic, record_partition)
 );

@@ -1,14 +1,10 @@
 //! Reading Kafka: codecs, transactions, rebalances, back-pressure and stopping.
 
 use rdkafka::producer::Producer;
-use semel::{
-    settings::{Secret, Settings},
-    store::Store,
-};
 
 use crate::support::{
     Database, Host, Kafka, Message, World, block_on, events::ITEMS, eventually, eventually_eq,
-    kafka, semel,
+    kafka, semel, sqlite,
 };
 
 fn puts(range: std::ops::Range<i64>) -> impl Iterator<Item = Message> {
@@ -152,12 +148,7 @@ fn hosts_that_start_together_migrate_once() {
 #[test]
 fn order_example_runs_on_sqlite_against_kafka() {
     let world = World::new("", 2).with_orders();
-    let settings = Settings {
-        database: Secret::new(format!("sqlite:{}", world.path("shop.db").display())),
-        ..Default::default()
-    };
-    let store = block_on(Store::open(&settings)).unwrap();
-    block_on(store.run_script(include_str!("../../examples/orders/schema.sql"))).unwrap();
+    let store = sqlite(&world.path("shop.db"), include_str!("../../examples/orders/schema.sql"));
     let events = include_str!("../../examples/orders/events.jsonl").lines();
     world.send([0, 1].into_iter().flat_map(|partition| {
         events.clone().map(move |line| Message::body(line).partition(partition))

@@ -15,6 +15,8 @@ mod outages;
 mod projects;
 mod recipes;
 mod reload;
+mod replay;
+mod retention;
 mod sandbox;
 mod sdk;
 mod settings;

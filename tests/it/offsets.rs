@@ -2,15 +2,11 @@
 
 use std::{ops::Range, process::Command};
 
-use rdkafka::{
-    Offset, TopicPartitionList,
-    admin::AdminOptions,
-    consumer::{CommitMode, Consumer},
-};
+use rdkafka::admin::AdminOptions;
 use rustix::process::Signal;
 
 use crate::support::{
-    Host, Message, Ran, World, block_on, events::ITEMS, eventually, eventually_eq,
+    Host, Message, Ran, World, block_on, events::ITEMS, eventually, eventually_eq, kafka,
 };
 
 fn world() -> World {
@@ -23,15 +19,7 @@ fn send(world: &World, rows: Range<i64>) {
 
 fn apply_and_stop(world: &World, rows: Range<i64>) {
     send(world, rows);
-    let host = world.start();
-    world.drain();
-    host.stop();
-}
-
-fn at(world: &World, offset: i64) -> TopicPartitionList {
-    let mut list = TopicPartitionList::new();
-    list.add_partition_offset(&world.name, 0, Offset::Offset(offset)).unwrap();
-    list
+    world.consume();
 }
 
 /// Both the log and `semel status` must tell of it.
@@ -136,13 +124,13 @@ fn operators_reset_is_followed_and_reported() {
     let world = world();
     apply_and_stop(&world, 0..10);
     send(&world, 10..20);
-    world.kafka.group(&world.name).commit(&at(&world, 15), CommitMode::Sync).unwrap();
+    world.reset_offset(15);
     let host = world.start();
     world.expect_outcomes(&host, [5, 0, 0, 0, 0]);
     assert_reported(&world, &host, "reset from 10 to 15; the records between are passed over");
     host.stop();
 
-    world.kafka.group(&world.name).commit(&at(&world, 5), CommitMode::Sync).unwrap();
+    world.reset_offset(5);
     let host = world.start();
     world.expect_outcomes(&host, [5, 10, 0, 0, 0]);
     assert_reported(&world, &host, "reset from 20 to 5");
@@ -191,7 +179,10 @@ fn recreated_topic_is_read_from_its_start() {
 }
 
 fn delete_before(world: &World, offset: i64) {
-    block_on(world.kafka.admin.delete_records(&at(world, offset), &AdminOptions::new())).unwrap();
+    block_on(
+        world.kafka.admin.delete_records(&kafka::at(&world.name, offset), &AdminOptions::new()),
+    )
+    .unwrap();
 }
 
 #[test]

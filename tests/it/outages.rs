@@ -300,28 +300,32 @@ fn row_that_another_session_inserts_at_the_same_moment_is_updated() {
 }
 
 #[test]
-fn thirty_groups_share_the_budget_of_connections_beside_a_busy_and_a_blocked_one() {
+fn thirty_groups_share_the_budget_of_connections_beside_busy_and_blocked_ones() {
     let world = World::new(&format!("{ITEMS} CREATE TABLE locked (id bigint PRIMARY KEY)"), 1)
         .with_puppet("items");
+    // More than there are connections, so they must not all get to wait for their lock at once.
+    const BLOCKED: usize = 6;
     let role = unique_name();
     // The server itself refuses a fifth connection.
     world.db.execute(&format!(
         "CREATE ROLE {role} LOGIN CONNECTION LIMIT 4; GRANT USAGE ON SCHEMA semel TO {role};
          GRANT ALL ON ALL TABLES IN SCHEMA semel, public TO {role}"
     ));
-    world.configure("database_connections = 4").set("batch_size = 1");
+    world.configure("database_connections = 4\ndatabase_timeout = '4s'").set("batch_size = 1");
     let quiet: Vec<String> = (0..29).map(|_| unique_name()).collect();
     for (place, group) in quiet.iter().enumerate() {
         world.kafka.create_topic(group, 1);
-        let table = if place == 0 { "locked" } else { "items" };
+        let table = if place < BLOCKED { "locked" } else { "items" };
         world.configure(&format!("groups.{group} = {{ plugin = 'puppet.wasm', topics = ['{group}'], settings.tables = '{table}' }}"));
     }
     let mut lock = world.db.session();
     lock.rows("BEGIN; LOCK locked IN SHARE MODE");
-    world.kafka.send(
-        &quiet[0],
-        [Message::writes("a", json!([{ "upsert": "locked", "key": { "id": 1 } }]))],
-    );
+    for (row, group) in (0..).zip(&quiet[..BLOCKED]) {
+        world.kafka.send(
+            group,
+            [Message::writes("a", json!([{ "upsert": "locked", "key": { "id": row } }]))],
+        );
+    }
     world.send((0..100_000).map(|n| Message::put(n, -1, n)));
     let host = Host::spawn(&mut world.command(&[
         "run",
@@ -330,16 +334,16 @@ fn thirty_groups_share_the_budget_of_connections_beside_a_busy_and_a_blocked_one
     ]));
     eventually("the busy group to start", || world.db.count("items") > 0);
 
-    for (row, group) in (0..).zip(&quiet[1..]) {
+    for (row, group) in (0..).zip(&quiet[BLOCKED..]) {
         world.kafka.send(group, [Message::put("a", row, 1)]);
     }
-    eventually_eq("the quiet groups", || world.db.count("items WHERE id >= 0"), 28);
+    eventually_eq("the quiet groups", || world.db.count("items WHERE id >= 0"), 29 - BLOCKED);
     assert_eq!(
         world.db.count("items WHERE id = -1 AND n < 99999"),
         1,
         "the quiet groups waited for the busy one"
     );
     lock.rows("COMMIT");
-    eventually_eq("the blocked group", || world.db.count("locked"), 1);
+    eventually_eq("the blocked groups", || world.db.count("locked"), BLOCKED);
     assert!(!host.log().contains("53300"), "{}", host.log());
 }

@@ -136,6 +136,22 @@ fn wrong_password_and_missing_database_say_so() {
 }
 
 #[test]
+fn command_that_reports_does_not_take_an_unused_database_for_an_empty_one() {
+    let (db, folder) = (Database::new(), tempfile::tempdir().unwrap());
+    Ran::of(semel(folder.path()).args(["dead", "list"]))
+        .fails(1, &["there is no SQLite at semel.db"]);
+    Ran::of(semel(folder.path()).args(["status", "--database", &db.url]))
+        .fails(1, &["none of semel's tables"]);
+    assert_eq!(
+        (
+            folder.path().read_dir().unwrap().count(),
+            db.count("pg_namespace WHERE nspname = 'semel'")
+        ),
+        (0, 0)
+    );
+}
+
+#[test]
 fn missing_table_refuses_the_plugin_until_it_is_created() {
     let world = World::new("CREATE TABLE item (id int)", 1).with_puppet("items");
     world.send([Message::put("a", 1, 1)]);

@@ -26,10 +26,10 @@ pub struct EventFile {
     pub path: PathBuf,
     /// The topic of the events that have no "$topic"
     #[arg(long)]
-    topic: Option<String>,
+    pub topic: Option<String>,
     /// Take each record's key from this field, or JSON pointer, unless it has "$key"
     #[arg(long, value_name = "FIELD")]
-    key: Option<String>,
+    pub key: Option<String>,
 }
 
 pub struct Line {
@@ -89,7 +89,8 @@ impl EventFile {
         }
         let topic =
             topic.context("it has no topic. Add --topic NAME, or \"$topic\" to the line")?;
-        record.position = Position { topic: topic.into(), partition: 0, offset };
+        record.position =
+            Position { topic: topic.into(), partition: Position::NO_PARTITION, offset };
         Ok(record)
     }
 }

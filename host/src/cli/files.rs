@@ -1,17 +1,20 @@
-//! The files that a handler's author gives to `check`, `test`, `dev` and `send`.
+//! The files that commands are given: plugins, schemas and events.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, anyhow, bail};
 
 use crate::{
-    plugin::{Plugin, Runtime},
+    plugin::{self, Plugin, Runtime},
     settings::{BadSettings, Settings},
     store::Scratch,
+    text::did_you_mean,
 };
 
 const MAX_MIB: u64 = 256;
@@ -54,6 +57,25 @@ pub fn load_plugin(path: &Path, group: Option<&str>, settings: &Settings) -> Res
     tokio::task::block_in_place(|| {
         Runtime::new(settings.cache.as_deref())?.load(&name, &bytes, group, &settings.groups)
     })
+}
+
+/// The plugins that a host with these settings would run, which must include these groups'.
+pub fn plugins_of(groups: &[String], settings: &Settings) -> Result<BTreeMap<String, Arc<Plugin>>> {
+    let deployment = tokio::task::block_in_place(|| {
+        plugin::scan(&Runtime::new(settings.cache.as_deref())?, &settings.plugins, &settings.groups)
+    })?;
+    let Some(group) = groups.iter().find(|group| !deployment.plugins.contains_key(*group)) else {
+        return Ok(deployment.plugins);
+    };
+    let refused =
+        deployment.refused.iter().map(|(file, reason)| format!("\n{file} is refused: {reason}"));
+    let problem = anyhow!(
+        "no plugin in {} runs as `{group}`.{} Give this command the host's --plugins and --config{}",
+        settings.plugins.display(),
+        did_you_mean(group, deployment.plugins.keys().map(String::as_str)),
+        refused.collect::<String>()
+    );
+    Err(BadSettings(problem).into())
 }
 
 /// The SQL that creates a plugin's tables, as each file's name and text.

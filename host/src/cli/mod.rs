@@ -9,11 +9,16 @@ mod event_file;
 mod files;
 mod new;
 mod output;
+mod prune;
+mod range;
+mod replay;
 mod resume;
 mod run;
 mod send;
 mod status;
 mod test;
+mod time;
+mod verify;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
 
@@ -82,6 +87,12 @@ enum Command {
     Dead(dead::Command),
     /// Restart a group that was paused because most of its events failed
     Resume(resume::Args),
+    /// Run a range of a group's topics, or a file of events, through its plugin again
+    Replay(replay::Args),
+    /// List the events of a range that have no outcome in the database
+    Verify(verify::Args),
+    /// Delete old guard rows and published outbox rows
+    Prune(prune::Args),
     /// Create or upgrade the host's own tables, as `run` does when it starts
     Migrate,
 }
@@ -134,6 +145,9 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             Command::Status(args) => status::run(args, &settings).await,
             Command::Dead(command) => dead::run(command, &settings).await,
             Command::Resume(args) => resume::run(args, &settings).await,
+            Command::Replay(args) => replay::run(args, &settings).await,
+            Command::Verify(args) => verify::run(args, &settings).await,
+            Command::Prune(args) => prune::run(args, &settings).await,
             Command::Migrate => Store::open(&settings).await.map(drop),
         }
     });

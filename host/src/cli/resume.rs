@@ -13,7 +13,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { group }: Args, settings: &Settings) -> Result<()> {
-    let store = Store::open(settings).await?;
+    let store = Store::open_used(settings).await?;
     if store.resume(&group).await? {
         return say(format!(
             "{group} goes on. Its dead letters stay until `semel dead retry --group {group} --all`."

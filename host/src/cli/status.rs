@@ -36,7 +36,7 @@ struct Failed {
 }
 
 pub async fn run(args: Args, settings: &Settings) -> Result<()> {
-    let store = Store::open(settings).await?;
+    let store = Store::open_used(settings).await?;
     let reports = store.reports(3 * REPORT_EVERY).await?;
     let mut status = Status {
         hosts: reports

@@ -13,12 +13,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Group,
     batch::{Batch, Entry},
-    breaker::Breaker,
     inbox::Inbox,
     lease::Lease,
 };
 use crate::{
-    patience::backoff, pipeline::Pipeline, plugin::Plugin, store::CommitError, text::one_line,
+    patience::backoff,
+    pipeline::{Breaker, Pipeline},
+    plugin::Plugin,
+    store::CommitError,
+    text::one_line,
 };
 
 /// How often to look for what other hosts and commands have changed: a pause, events that are due.

@@ -4,7 +4,6 @@
 //! runs the handler over the next batch, and a task commits the one before.
 
 mod batch;
-mod breaker;
 mod committer;
 mod inbox;
 mod lease;

@@ -75,6 +75,8 @@ impl Evidence {
                 from - 1
             )
         };
+        let pruned_to =
+            self.stored.as_ref().and_then(|stored| stored.pruned_to).unwrap_or_default();
         match (self.committed, self.stored.as_ref().map(|stored| stored.next_offset)) {
             (None, None) => {
                 let offset = if self.start == Start::Latest { high } else { low };
@@ -85,6 +87,13 @@ impl Evidence {
                     "Kafka has no offset for the group, so it goes on at {stored}, where the database stands"
                 );
                 jump(stored, stored, (stored > low).then_some(incident))
+            }
+            (Some(Committed { offset, began: None }), _) if offset.max(low) < pruned_to => {
+                let incident = format!(
+                    "the group's offset was reset to {offset}, but guard rows before {pruned_to} were pruned, so it \
+                     goes on there. `semel replay --force` can reach further back"
+                );
+                jump(pruned_to, pruned_to, Some(incident))
             }
             (Some(Committed { offset, began: None }), stored) => {
                 let incident = stored.filter(|&stored| stored != offset).map(|stored| {
@@ -113,8 +122,11 @@ mod tests {
     fn evidence(committed: Option<(i64, Option<i64>)>, stored: Option<i64>) -> Evidence {
         Evidence {
             committed: committed.map(|(offset, began)| Committed { offset, began }),
-            stored: stored
-                .map(|next_offset| StoredPosition { next_offset, topic_id: Some("a".into()) }),
+            stored: stored.map(|next_offset| StoredPosition {
+                next_offset,
+                topic_id: Some("a".into()),
+                pruned_to: None,
+            }),
             topic_id: Some("a".into()),
             watermarks: (10, 100),
             fell_back_to: None,

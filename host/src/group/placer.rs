@@ -14,10 +14,7 @@ use super::{
     lease::Lease,
     placement::{Evidence, Placement},
 };
-use crate::{
-    kafka::{Committed, Consumer, Partition},
-    store::StoredPosition,
-};
+use crate::kafka::{Committed, Consumer, Partition};
 
 /// A partition that needs a lease.
 #[derive(Clone)]
@@ -67,13 +64,13 @@ impl Placer {
             }
             // The database first: an offset that bears the mark must never be ahead of it.
             if is_new {
-                let position = StoredPosition { next_offset: offset, topic_id: topic_id.clone() };
-                let place = (&*partition.topic, partition.number);
+                let (place, position) =
+                    ((&*partition.topic, partition.number), (offset, topic_id.as_deref()));
                 let was_set = self.runtime.block_on(store.set_position(
                     name,
                     place,
                     evidence.stored.as_ref(),
-                    &position,
+                    position,
                 ))?;
                 ensure!(was_set, "another host is still at work on {partition}");
                 moved.push((partition, Committed { offset, began: Some(began) }));

@@ -11,24 +11,22 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
-use jiff::Timestamp;
 use rdkafka::{
-    ClientContext, Message, Offset, TopicPartitionList,
+    ClientContext, Offset, TopicPartitionList,
     config::RDKafkaLogLevel,
     consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext, RebalanceProtocol},
     error::{KafkaError, KafkaResult},
-    message::BorrowedMessage,
     types::RDKafkaRespErr,
 };
 
 use super::{Cluster, Listener, explain, native};
-use crate::model::{Position, Record};
+use crate::model::Record;
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Stands in an offset's metadata, before the offset at which the group began.
 const MARK: &str = "semel:";
 
-const DEFAULTS: [(&str, &str); 10] = [
+pub(super) const DEFAULTS: [(&str, &str); 10] = [
     // The group's own code decides where to start; this is for offsets that have gone.
     ("auto.offset.reset", "earliest"),
     ("isolation.level", "read_committed"),
@@ -102,7 +100,9 @@ impl Consumer {
     pub fn poll(&self, timeout: Duration) -> Result<Option<Polled>> {
         let context = self.inner.context();
         Ok(match self.inner.poll(timeout) {
-            Some(Ok(message)) => Some(Polled::Record(self.record(&message))),
+            Some(Ok(message)) => {
+                Some(Polled::Record(native::record(&message, &mut self.last_topic.lock().unwrap())))
+            }
             Some(Err(error)) => {
                 if let Some((_, reason)) = self.inner.client().fatal_error() {
                     anyhow::bail!("Kafka has ended this consumer: {reason}");
@@ -113,27 +113,6 @@ impl Consumer {
             }
             None => context.rebalances.lock().unwrap().pop_front(),
         })
-    }
-
-    fn record(&self, message: &BorrowedMessage) -> Record {
-        let mut topic = self.last_topic.lock().unwrap();
-        if **topic != *message.topic() {
-            *topic = message.topic().into();
-        }
-        let millis = message.timestamp().to_millis().unwrap_or_default();
-        Record {
-            position: Position {
-                topic: topic.clone(),
-                partition: message.partition(),
-                offset: message.offset(),
-            },
-            timestamp: millis
-                .clamp(Timestamp::MIN.as_millisecond(), Timestamp::MAX.as_millisecond())
-                * 1_000,
-            key: message.key().map(Vec::from),
-            value: message.payload().map(Vec::from),
-            headers: native::headers(message),
-        }
     }
 
     /// Delivers the partition's records from `offset` on.

@@ -4,6 +4,7 @@ mod consumer;
 mod embedded;
 mod native;
 mod producer;
+mod reader;
 
 use std::{
     sync::Mutex,
@@ -21,6 +22,7 @@ use rdkafka::{
 pub use consumer::{Committed, Consumer, Partition, Polled};
 pub use embedded::EmbeddedBroker;
 pub use producer::Producer;
+pub use reader::{Bound, Reader};
 
 use crate::{
     patience::Complaint,

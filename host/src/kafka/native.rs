@@ -3,21 +3,44 @@
 use std::{
     ffi::{CStr, CString},
     ptr, slice,
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use rdkafka::{
-    ClientContext, bindings as c, client::Client, message::BorrowedMessage, types::RDKafkaRespErr,
+    ClientContext, Message, bindings as c, client::Client, message::BorrowedMessage,
+    types::RDKafkaRespErr,
 };
 
 use super::Partition;
-use crate::model::Header;
+use crate::model::{Header, Position, Record};
 
 const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 
+/// `topic` is that of the last record, which saves allocating the name for each.
+pub fn record(message: &BorrowedMessage, topic: &mut Arc<str>) -> Record {
+    if **topic != *message.topic() {
+        *topic = message.topic().into();
+    }
+    let millis = message.timestamp().to_millis().unwrap_or_default();
+    Record {
+        position: Position {
+            topic: topic.clone(),
+            partition: message.partition(),
+            offset: message.offset(),
+        },
+        timestamp: millis.clamp(Timestamp::MIN.as_millisecond(), Timestamp::MAX.as_millisecond())
+            * 1_000,
+        key: message.key().map(Vec::from),
+        value: message.payload().map(Vec::from),
+        headers: headers(message),
+    }
+}
+
 /// The crate's own reader panics on a name that is not UTF-8.
-pub fn headers(message: &BorrowedMessage) -> Vec<Header> {
+fn headers(message: &BorrowedMessage) -> Vec<Header> {
     let (mut list, mut name, mut value, mut size) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
     let mut headers = Vec::new();
     // SAFETY: the message owns the list, and the list its names and values. All are copied here.

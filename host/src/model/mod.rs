@@ -9,7 +9,7 @@ mod write;
 pub use event::{Event, Subscription, Undecodable};
 pub use excerpt::excerpt;
 pub use outcome::{Cause, Failure, Outcome, Repeat};
-pub use record::{Header, Position, Record};
+pub use record::{Header, Position, Range, Record};
 pub use write::{Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write};
 
 /// Microseconds since the Unix epoch.

@@ -20,6 +20,15 @@ pub struct Position {
     pub offset: i64,
 }
 
+/// The offsets of a partition from `start` up to, but without, `end`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Range {
+    pub topic: String,
+    pub partition: i32,
+    pub start: i64,
+    pub end: i64,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
     pub name: String,
@@ -45,4 +54,9 @@ impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}/{}", self.topic, self.partition, self.offset)
     }
+}
+
+impl Position {
+    /// The partition of a record from a file, whose offset is its place there.
+    pub const NO_PARTITION: i32 = -1;
 }

@@ -1,15 +1,17 @@
-//! Decode, handle, commit: the one path of live records, retries and tests. It knows no Kafka.
+//! Decode, handle, commit: the one path of live records, retries, replays and tests. It knows no Kafka.
 
+mod breaker;
 mod handle;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
+pub use breaker::Breaker;
 pub use handle::Handling;
 
 use crate::{
-    model::{Outcome, Record},
+    model::Record,
     plugin::Plugin,
     settings::Settings,
     store::{CommitError, FailedEvent, Item, Origin, Settled, Store, Target, Writer},
@@ -30,7 +32,7 @@ impl From<&FailedEvent> for Delivery {
 /// The path of one group's events.
 pub struct Pipeline {
     pub handling: Handling,
-    writer: Writer,
+    pub writer: Writer,
 }
 
 impl Pipeline {
@@ -53,20 +55,28 @@ impl Pipeline {
         self.writer.commit(&target, items).await
     }
 
-    /// Takes deliveries all the way, for a command. Unlike a group it does not wait out an outage.
+    /// Takes deliveries all the way, for a command, and shows `observe` each transaction. Unlike a
+    /// group it does not wait out an outage.
     pub async fn run(
         &mut self,
         plugin: &Arc<Plugin>,
-        deliveries: &[Delivery],
-    ) -> Result<Vec<Outcome>> {
-        let mut outcomes = Vec::new();
-        while outcomes.len() < deliveries.len() {
-            let first = outcomes.len();
-            let items = self.handling.handle(plugin, deliveries[first..].iter()).await?;
-            while let rest @ [_, ..] = &items[outcomes.len() - first..] {
-                outcomes.extend(self.commit(plugin, rest).await?.outcomes);
+        mut deliveries: &[Delivery],
+        mut observe: impl FnMut(&[Item], Settled) -> Result<()>,
+    ) -> Result<()> {
+        while !deliveries.is_empty() {
+            let items = self.handling.handle(plugin, deliveries.iter()).await?;
+            deliveries = &deliveries[items.len()..];
+            let mut rest = &items[..];
+            while !rest.is_empty() {
+                let settled = match self.commit(plugin, rest).await {
+                    Err(error) if error.is_deadlock() => continue,
+                    result => result?,
+                };
+                let done;
+                (done, rest) = rest.split_at(settled.outcomes.len());
+                observe(done, settled)?;
             }
         }
-        Ok(outcomes)
+        Ok(())
     }
 }

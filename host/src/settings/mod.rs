@@ -37,6 +37,7 @@ pub struct Settings {
     pub startup_timeout: Duration,
     /// Passed to librdkafka.
     pub kafka: BTreeMap<String, Secret>,
+    pub retention: Retention,
     pub topics: BTreeMap<String, TopicSettings>,
     pub tables: BTreeMap<String, TableSettings>,
     pub groups: BTreeMap<String, GroupSettings>,
@@ -50,6 +51,19 @@ pub struct TableSettings {
     pub key: Option<Vec<String>>,
     /// The table's triggers and policies look at no row but their own, so its writes may be batched.
     pub independent_triggers: bool,
+}
+
+/// `[retention]`: how long rows are kept. With nothing set, they are kept for ever.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retention {
+    #[serde(deserialize_with = "some_duration")]
+    pub guard_rows: Option<Duration>,
+    #[serde(deserialize_with = "some_duration")]
+    pub outbox_rows: Option<Duration>,
+    /// How often a running host prunes.
+    #[serde(deserialize_with = "some_duration")]
+    pub every: Option<Duration>,
 }
 
 /// A setting that may hold a password.
@@ -74,6 +88,7 @@ impl Default for Settings {
             database_timeout: Duration::from_secs(30),
             startup_timeout: Duration::from_secs(10),
             kafka: BTreeMap::new(),
+            retention: Retention::default(),
             topics: BTreeMap::new(),
             tables: BTreeMap::new(),
             groups: BTreeMap::new(),
@@ -91,6 +106,18 @@ impl Settings {
         within("database_connections", self.database_connections, 1, 1_000)?;
         within("database_timeout", self.database_timeout, second, hour)?;
         within("startup_timeout", self.startup_timeout, second, 24 * hour)?;
+        let Retention { guard_rows, outbox_rows, every } = self.retention;
+        for (key, age) in
+            [("guard_rows", guard_rows), ("outbox_rows", outbox_rows), ("every", every)]
+        {
+            age.map_or(Ok(()), |age| {
+                within(&format!("retention.{key}"), age, second, 36_500 * 24 * hour)
+            })?;
+        }
+        ensure!(
+            every.is_none() || guard_rows.or(outbox_rows).is_some(),
+            "`retention.every` is set, but nothing is to be pruned. Set `guard_rows` or `outbox_rows` too"
+        );
         for (name, group) in &self.groups {
             let key = |key: &str| format!("groups.{name}.{key}");
             within(&key("batch_size"), group.batch_size, 1, 100_000)?;
@@ -117,6 +144,10 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
             "{text:?} is no duration. Give a number and a unit, such as \"30s\", \"5m\" or \"7d\""
         ))
     })
+}
+
+fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
 }
 
 /// `500ms`, `1h 30m`, `7 days` or `PT30S`.

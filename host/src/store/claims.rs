@@ -6,9 +6,9 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     Item,
-    db::{Dialect, Fault, Query, Session},
+    db::{Fault, Query, Session},
 };
-use crate::model::Repeat;
+use crate::{decode, model::Repeat};
 
 /// An id that the item at `place` in the batch wants.
 pub struct Claim<'a> {
@@ -16,10 +16,23 @@ pub struct Claim<'a> {
     pub id: Cow<'a, str>,
 }
 
+impl<'a> Claim<'a> {
+    pub fn of(items: &'a [Item], place: usize) -> Self {
+        let Item { event_id, record, .. } = &items[place];
+        Self {
+            place,
+            id: event_id
+                .as_deref()
+                .map_or_else(|| decode::claim_without_id(record).into(), Cow::from),
+        }
+    }
+}
+
 /// Splits claims into those that were granted, and the places of those that came second.
 pub async fn claim<'a>(
     session: &mut Session<'_>,
     group: &str,
+    run_id: Option<&str>,
     items: &[Item],
     mut claims: Vec<Claim<'a>>,
 ) -> Result<(Vec<Claim<'a>>, Vec<(usize, Repeat)>), Fault> {
@@ -30,11 +43,12 @@ pub async fn claim<'a>(
         claims.chunk_by(|one, other| one.id == other.id).map(|equal| &equal[0]).collect();
     let of_firsts = || firsts.iter().map(|claim| &items[claim.place]);
     let insert = Query::host(
-        "INSERT INTO semel.claim (consumer_group, event_id, payload_hash, aggregate_id, source_type, source_position)
-         SELECT $1, id, hash, aggregate, source, place FROM v WHERE true
+        "INSERT INTO semel.claim (consumer_group, run_id, event_id, payload_hash, aggregate_id, source_type, source_position)
+         SELECT $1, $2, id, hash, aggregate, source, place FROM v WHERE true
          ON CONFLICT DO NOTHING RETURNING event_id",
     )
     .bind(group)
+    .bind(run_id)
     .column("id", firsts.iter().map(|claim| &*claim.id))
     .column("hash", of_firsts().map(|item| item.payload_hash))
     .column("aggregate", of_firsts().map(Item::aggregate_id))
@@ -61,7 +75,27 @@ pub async fn claim<'a>(
     Ok((granted, late.iter().map(repeat).collect()))
 }
 
-/// Corrects the outcome of claims whose events did not apply.
+/// For a forced replay: grants the claims of processed events once more, but only once in a run.
+pub async fn claim_again<'a>(
+    session: &mut Session<'_>,
+    group: &str,
+    run_id: &str,
+    mut claims: Vec<Claim<'a>>,
+) -> Result<Vec<Claim<'a>>, Fault> {
+    let update = Query::host(format!(
+        "UPDATE semel.claim SET run_id = $2 WHERE consumer_group = $1 AND event_id {}
+         AND outcome IN ('applied', 'skipped') AND run_id IS DISTINCT FROM $2 RETURNING event_id",
+        session.dialect().among_ids()
+    ));
+    let rows = session
+        .run(update.bind(group).bind(run_id).column("id", claims.iter().map(|claim| &*claim.id)))
+        .await?;
+    let mut free = rows.iter().map(|row| row.get::<&str>(0)).collect::<Result<HashSet<_>, _>>()?;
+    claims.retain(|claim| free.remove(&*claim.id));
+    Ok(claims)
+}
+
+/// Corrects the outcome of claims that were made as if their events would apply.
 pub async fn mark(
     session: &mut Session<'_>,
     group: &str,
@@ -69,8 +103,8 @@ pub async fn mark(
 ) -> Result<(), Fault> {
     // Not a join: with the statistics of a young group, the planner would scan all its claims.
     let update = Query::host(
-        "INSERT INTO semel.claim (consumer_group, event_id, outcome) SELECT $1, id, outcome FROM v WHERE true
-         ON CONFLICT (consumer_group, event_id) DO UPDATE SET outcome = excluded.outcome",
+        "INSERT INTO semel.claim AS c (consumer_group, event_id, outcome) SELECT $1, id, outcome FROM v WHERE true
+         ON CONFLICT (consumer_group, event_id) DO UPDATE SET outcome = excluded.outcome WHERE c.outcome <> excluded.outcome",
     )
     .bind(group)
     .column("id", outcomes.iter().map(|(id, _)| *id))
@@ -80,10 +114,7 @@ pub async fn mark(
 
 /// Frees the ids of waiting or dead events, which this transaction is about to claim again.
 pub async fn release(session: &mut Session<'_>, group: &str, ids: &[&str]) -> Result<(), Fault> {
-    let listed = match session.dialect() {
-        Dialect::Postgres => "= ANY (ARRAY(SELECT id FROM v))",
-        Dialect::Sqlite => "IN (SELECT id FROM v)",
-    };
+    let listed = session.dialect().among_ids();
     let delete = Query::host(format!(
         "DELETE FROM semel.claim WHERE consumer_group = $1 AND outcome = 'failed' AND event_id {listed}"
     ));

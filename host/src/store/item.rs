@@ -25,6 +25,8 @@ pub enum Origin {
     Live { follows: i64 },
     /// A waiting or dead event, run again.
     Stored(Stored),
+    /// A replay read it from Kafka.
+    Replay,
     /// It has no place in a partition.
     File,
 }
@@ -63,6 +65,7 @@ impl Item {
         match self.origin {
             Origin::Live { .. } => "kafka",
             Origin::Stored(_) => "retry",
+            Origin::Replay => "replay",
             Origin::File => "file",
         }
     }

@@ -10,6 +10,8 @@ mod db;
 mod failed;
 mod item;
 mod positions;
+mod prune;
+mod replay;
 mod rows;
 mod scratch;
 mod transaction;
@@ -27,10 +29,13 @@ pub use db::Fault;
 pub use failed::{FailedEvent, Filter, Stored};
 pub use item::{Item, Origin};
 pub use positions::StoredPosition;
+pub use prune::GuardRow;
+pub use replay::{Replay, Tally};
 pub use rows::Rows;
 pub use scratch::Scratch;
 pub use transaction::Settled;
 pub use writer::{CommitError, Target, Writer};
+pub use writes::RowChange;
 
 use crate::{
     patience::{Complaint, backoff},
@@ -77,6 +82,28 @@ impl Store {
         if pool.file().is_some_and(|file| !file.exists()) {
             return Err(anyhow!("there is no {}. Check the path in `database`", pool.describe()));
         }
+        Ok(Self { pool: Arc::new(pool), tables: Arc::new(settings.tables.clone()) })
+    }
+
+    /// For a command that reads or mends what a host has stored. On a database that no host has
+    /// used, an empty answer would mislead.
+    pub async fn open_used(settings: &Settings) -> Result<Self> {
+        let store = Self::existing(settings)?;
+        let is_used = async { db::is_migrated(&mut store.pool.session().await?).await };
+        if let Ok(Ok(false)) = tokio::time::timeout(settings.startup_timeout, is_used).await {
+            return Err(anyhow!(
+                "{} has none of semel's tables. Name the host's database with --database",
+                store.describe()
+            ));
+        }
+        Self::open(settings).await
+    }
+
+    /// A store whose transactions are all rolled back together when it is dropped.
+    pub async fn rehearsal(settings: &Settings) -> Result<Self> {
+        let mut pool = Pool::new(settings).map_err(BadSettings)?;
+        pool.session().await?.begin_rehearsal().await?;
+        pool.rehearsing = true;
         Ok(Self { pool: Arc::new(pool), tables: Arc::new(settings.tables.clone()) })
     }
 

@@ -13,6 +13,8 @@ pub struct StoredPosition {
     pub next_offset: i64,
     /// Kafka's id for the topic, which changes when it is recreated.
     pub topic_id: Option<String>,
+    /// Guard rows of records before this offset may have been pruned.
+    pub pruned_to: Option<i64>,
 }
 
 /// Moves positions past the live items. False if one lies before its items, which means that the
@@ -50,11 +52,15 @@ impl Store {
         group: &str,
     ) -> Result<BTreeMap<(String, i32), StoredPosition>, Fault> {
         let query = Query::host(
-            "SELECT topic, record_partition, next_offset, topic_id FROM semel.position WHERE consumer_group = $1",
+            "SELECT topic, record_partition, next_offset, topic_id, pruned_to FROM semel.position WHERE consumer_group = $1",
         );
         let rows = self.run(query.bind(group)).await?;
         let entry = |row: &super::db::Row| {
-            let position = StoredPosition { next_offset: row.get(2)?, topic_id: row.get(3)? };
+            let position = StoredPosition {
+                next_offset: row.get(2)?,
+                topic_id: row.get(3)?,
+                pruned_to: row.get(4)?,
+            };
             Ok(((row.get(0)?, row.get::<i64>(1)? as i32), position))
         };
         rows.iter().map(entry).collect()
@@ -66,18 +72,17 @@ impl Store {
         group: &str,
         (topic, partition): (&str, i32),
         previous: Option<&StoredPosition>,
-        position: &StoredPosition,
+        (next_offset, topic_id): (i64, Option<&str>),
     ) -> Result<bool, Fault> {
         let upsert = Query::host(
             "INSERT INTO semel.position AS p (consumer_group, topic, record_partition, next_offset, topic_id)
              VALUES ($1, $2, $3, $4, $5) ON CONFLICT (consumer_group, topic, record_partition)
-             DO UPDATE SET next_offset = excluded.next_offset, topic_id = excluded.topic_id
+             DO UPDATE SET next_offset = excluded.next_offset, topic_id = excluded.topic_id,
+                 pruned_to = CASE WHEN p.topic_id <> excluded.topic_id THEN NULL ELSE p.pruned_to END
              WHERE p.next_offset = $6 RETURNING 1",
         );
-        let upsert = upsert.bind(group).bind(topic).bind(partition).bind(position.next_offset);
-        let upsert = upsert
-            .bind(position.topic_id.as_deref())
-            .bind(previous.map(|previous| previous.next_offset));
+        let upsert = upsert.bind(group).bind(topic).bind(partition).bind(next_offset);
+        let upsert = upsert.bind(topic_id).bind(previous.map(|previous| previous.next_offset));
         Ok(!self.run(upsert).await?.is_empty())
     }
 }

@@ -3,17 +3,16 @@
 
 use std::borrow::Cow;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::{
-    Item, Target,
+    Item, Replay, Target,
     catalogue::Catalogue,
     claims::{self, Claim},
     db::{Blame, Fault, Session},
-    failed::{self, Failed},
+    failed::{self, Failed, Holds},
     positions,
-    writes::{Halt, Order, Plan},
+    writes::{Halt, Order, Plan, RowChange},
 };
 use crate::{
     decode,
@@ -21,12 +20,15 @@ use crate::{
     settings::IdConflict,
 };
 
+const CONFLICT: &str =
+    "the id was used before, with another payload. Have the producer give each event its own id";
+
 /// Why the transaction must be rolled back.
 pub enum Abort {
     /// The database refused one of the events' writes.
     Refused(Fault),
     NeedsSerialOrder,
-    /// A position lies before its items.
+    /// A position, or a replay's checkpoint, is not where the items begin.
     Rewound,
     Unavailable(Fault),
 }
@@ -52,6 +54,7 @@ pub struct Transaction<'a> {
     pub catalogue: &'a Catalogue,
     pub items: &'a [Item],
     pub order: Order,
+    pub replay: Option<&'a Replay>,
     /// Why the database refused the writes of the only item, on an earlier attempt.
     pub refusal: Option<&'a Fault>,
 }
@@ -60,6 +63,10 @@ pub struct Settled {
     pub outcomes: Vec<Outcome>,
     /// Some waiting events are now due.
     pub woke: bool,
+    /// The places of the items that had been processed before, and that a forced replay ran again.
+    pub forced: Vec<usize>,
+    /// What the writes did to rows. Only a dry run collects it.
+    pub changes: Vec<RowChange>,
 }
 
 /// An item that got its claim.
@@ -69,6 +76,8 @@ struct Entry<'a> {
     claim_id: Cow<'a, str>,
     /// Known before any write is tried.
     failure: Option<Failure>,
+    /// The claim is an earlier delivery's, which a forced replay has borrowed.
+    forced: bool,
 }
 
 impl<'a> Transaction<'a> {
@@ -80,12 +89,15 @@ impl<'a> Transaction<'a> {
         }
         let mut outcomes = vec![Outcome::Duplicate(Repeat::Identical); self.items.len()];
         let mut entries = self.claim(session, &mut outcomes).await?;
-        self.write(session, &mut entries, &mut outcomes).await?;
+        let changes = self.write(session, &mut entries, &mut outcomes).await?;
 
         let (mut marks, mut failed) = (Vec::new(), Vec::new());
-        for Entry { place, item, claim_id, .. } in &entries {
+        for Entry { place, item, claim_id, forced, .. } in &entries {
             let outcome = &outcomes[*place];
-            if let Some(failure) = outcome.failure() {
+            if *forced {
+                // What was processed stays so, whatever comes of running it again.
+                marks.extend((*outcome == Outcome::Applied).then_some((&**claim_id, "applied")));
+            } else if let Some(failure) = outcome.failure() {
                 marks.push((&**claim_id, "failed"));
                 failed.push(Failed { item, claim_id, outcome, failure });
             } else if *outcome == Outcome::Skipped {
@@ -98,7 +110,14 @@ impl<'a> Transaction<'a> {
             self.items.iter().zip(&outcomes).filter(|(_, outcome)| **outcome == Outcome::Applied);
         let applied: Vec<&Item> = applied.map(|(item, _)| item).collect();
         let woke = failed::wake(session, group, &applied).await?;
-        Ok(Settled { outcomes, woke })
+        let forced = entries.iter().filter(|entry| entry.forced).map(|entry| entry.place).collect();
+        let settled = Settled { outcomes, woke, forced, changes };
+        match self.replay {
+            Some(replay) if !replay.checkpoint(session, self.items, &settled).await? => {
+                Err(Abort::Rewound)
+            }
+            _ => Ok(settled),
+        }
     }
 
     /// Gives the items that are no duplicates, in their order.
@@ -108,52 +127,46 @@ impl<'a> Transaction<'a> {
         outcomes: &mut [Outcome],
     ) -> Result<Vec<Entry<'a>>, Fault> {
         let (group, items) = (self.target.group, self.items);
+        let run_id = self.replay.map(|replay| &*replay.id);
         let taken = failed::take(session, group, items).await?;
-        let ours = items
-            .iter()
-            .enumerate()
-            .filter(|(_, item)| item.stored().is_none_or(|row| taken.contains(&row.id)));
-        let wanted = ours.map(|(place, item)| Claim {
-            place,
-            id: item
-                .event_id
-                .as_deref()
-                .map_or_else(|| decode::claim_without_id(&item.record).into(), Cow::from),
-        });
-        let (granted, late) = claims::claim(session, group, items, wanted.collect()).await?;
-        let entry = |Claim { place, id }, failure| Entry {
-            place,
-            item: &items[place],
-            claim_id: id,
-            failure,
-        };
-        let refused = || self.refusal.map(|fault| Failure::new(Cause::Write, fault.to_string()));
-        let failure = |place: usize| items[place].writes.as_ref().err().cloned().or_else(refused);
-        let mut entries: Vec<_> = granted
-            .into_iter()
-            .map(|claim| (failure(claim.place), claim))
-            .map(|(failure, claim)| entry(claim, failure))
-            .collect();
+        let is_ours =
+            |place: &usize| items[*place].stored().is_none_or(|row| taken.contains(&row.id));
+        let wanted = (0..items.len()).filter(is_ours).map(|place| Claim::of(items, place));
+        let (granted, late) =
+            claims::claim(session, group, run_id, items, wanted.collect()).await?;
 
-        let mut conflicts = Vec::new();
+        let (mut repeats, mut conflicts) = (Vec::new(), Vec::new());
         for (place, repeat) in late {
             outcomes[place] = Outcome::Duplicate(repeat);
-            if let (Repeat::Conflicting, IdConflict::Dead, Some(id)) =
-                (repeat, self.target.settings.id_conflict, &items[place].event_id)
-            {
-                conflicts.push(Claim {
-                    place,
-                    id: decode::claim_for_conflict(id, items[place].payload_hash).into(),
-                });
+            match (repeat, &items[place].event_id) {
+                (Repeat::Identical, _) => repeats.push(place),
+                (_, Some(id)) if self.target.settings.id_conflict == IdConflict::Dead => {
+                    let id = decode::claim_for_conflict(id, items[place].payload_hash).into();
+                    conflicts.push(Claim { place, id });
+                }
+                _ => {}
             }
         }
-        let reason = "the id was used before, with another payload. Have the producer give each event its own id";
-        let (conflicts, _) = claims::claim(session, group, items, conflicts).await?;
-        entries.extend(
-            conflicts
-                .into_iter()
-                .map(|claim| entry(claim, Some(Failure::new(Cause::Conflict, reason)))),
-        );
+        let (conflicts, _) = claims::claim(session, group, run_id, items, conflicts).await?;
+        let mut again = Vec::new();
+        if let Some(replay) = self.replay.filter(|replay| replay.force) {
+            let repeats = repeats.into_iter().map(|place| Claim::of(items, place));
+            again = claims::claim_again(session, group, &replay.id, repeats.collect()).await?;
+        }
+
+        let entry = |Claim { place, id }| {
+            let refused =
+                || self.refusal.map(|fault| Failure::new(Cause::Write, fault.to_string()));
+            let failure = items[place].writes.as_ref().err().cloned().or_else(refused);
+            Entry { place, item: &items[place], claim_id: id, failure, forced: false }
+        };
+        let conflict = |claim| Entry {
+            failure: Some(Failure::new(Cause::Conflict, CONFLICT)),
+            ..entry(claim)
+        };
+        let mut entries: Vec<_> = granted.into_iter().map(entry).collect();
+        entries.extend(conflicts.into_iter().map(conflict));
+        entries.extend(again.into_iter().map(|claim| Entry { forced: true, ..entry(claim) }));
         entries.sort_unstable_by_key(|entry| entry.place);
         Ok(entries)
     }
@@ -163,7 +176,7 @@ impl<'a> Transaction<'a> {
         session: &mut Session<'_>,
         entries: &mut [Entry<'a>],
         outcomes: &mut [Outcome],
-    ) -> Result<(), Abort> {
+    ) -> Result<Vec<RowChange>, Abort> {
         let writes = entries.iter().map(|entry| match (&entry.failure, &entry.item.writes) {
             (None, Ok(writes)) => writes.as_slice(),
             _ => &[],
@@ -176,6 +189,7 @@ impl<'a> Transaction<'a> {
                 entry.failure.take().or(rule.map(|rule| Failure::new(Cause::Write, rule)));
         }
 
+        let mut changes = self.replay.is_some_and(|replay| replay.dry).then(Vec::new);
         let mut holds = Holds::read(session, self.target, self.items).await?;
         for mut wave in plan.waves(self.order, |event| holds.lane(entries[event].item)) {
             wave.retain(|&event| {
@@ -189,9 +203,11 @@ impl<'a> Transaction<'a> {
                 false
             });
             let decided =
-                plan.apply(session, &wave, self.order).await.map_err(|halt| match halt {
-                    Halt::NeedsSerialOrder => Abort::NeedsSerialOrder,
-                    Halt::Fault(fault) => Abort::of_write(fault),
+                plan.apply(session, &wave, self.order, changes.as_mut()).await.map_err(|halt| {
+                    match halt {
+                        Halt::NeedsSerialOrder => Abort::NeedsSerialOrder,
+                        Halt::Fault(fault) => Abort::of_write(fault),
+                    }
                 })?;
             for (event, outcome) in wave.into_iter().zip(decided) {
                 let Entry { place, item, .. } = entries[event];
@@ -199,7 +215,7 @@ impl<'a> Transaction<'a> {
                 holds.note(item, &outcomes[place]);
             }
         }
-        Ok(())
+        Ok(changes.unwrap_or_default())
     }
 
     fn unless_expired(&self, item: &Item, outcome: Outcome) -> Outcome {
@@ -213,48 +229,6 @@ impl<'a> Transaction<'a> {
                 ))
             }
             (outcome, _) => outcome,
-        }
-    }
-}
-
-/// With `hold_key`: for each key, the place in line of its oldest dead or held event.
-struct Holds(Option<HashMap<i64, i64>>);
-
-impl Holds {
-    /// The place of a record that is not stored yet: behind every one that is.
-    const LAST: i64 = i64::MAX;
-
-    async fn read(
-        session: &mut Session<'_>,
-        target: &Target<'_>,
-        items: &[Item],
-    ) -> Result<Self, Fault> {
-        if !target.settings.hold_key {
-            return Ok(Self(None));
-        }
-        Ok(Self(Some(failed::blockers(session, target.group, items).await?)))
-    }
-
-    fn lane(&self, item: &Item) -> Option<i64> {
-        self.0.as_ref().and_then(|_| item.key_hash())
-    }
-
-    fn place(item: &Item) -> i64 {
-        item.stored().map_or(Self::LAST, |stored| stored.id)
-    }
-
-    fn outcome(&self, item: &Item) -> Option<Outcome> {
-        let blocker = *self.0.as_ref()?.get(&item.key_hash()?)?;
-        let reason = "an earlier event with its key is dead. Retry or discard that one";
-        (blocker <= Self::place(item)).then(|| Outcome::Waiting(Failure::new(Cause::Held, reason)))
-    }
-
-    fn note(&mut self, item: &Item, outcome: &Outcome) {
-        if let (Some(blockers), Outcome::Dead(_)) = (&mut self.0, outcome)
-            && let Some(key) = item.key_hash()
-        {
-            let oldest = blockers.entry(key).or_insert(Self::LAST);
-            *oldest = Self::place(item).min(*oldest);
         }
     }
 }

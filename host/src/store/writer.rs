@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Item, Store,
+    Item, Replay, Store,
     catalogue::{Catalogue, CatalogueError},
     db::{Blame, Dialect, Fault, Query, Session},
     transaction::{Abort, Settled, Transaction},
@@ -33,8 +33,17 @@ pub struct Target<'a> {
 pub enum CommitError {
     #[error(transparent)]
     Unavailable(Fault),
-    #[error("the database has lost events that it once committed")]
+    #[error(
+        "the database is not where this process left it: it was restored, or another one does the same work"
+    )]
     Rewound,
+}
+
+impl CommitError {
+    /// The other transaction has won, so trying again at once is enough.
+    pub fn is_deadlock(&self) -> bool {
+        matches!(self, Self::Unavailable(fault) if fault.blame == Blame::Deadlock)
+    }
 }
 
 /// Commits the batches of one group.
@@ -47,6 +56,10 @@ pub struct Writer {
     suspects: usize,
     last_deadlock: Option<Instant>,
     events_since_replan: usize,
+    /// The last attempt ran into an outage.
+    in_trouble: bool,
+    /// The run that the items belong to, and how far it has come.
+    pub replay: Option<Replay>,
 }
 
 impl Writer {
@@ -58,6 +71,8 @@ impl Writer {
             suspects: 0,
             last_deadlock: None,
             events_since_replan: 0,
+            in_trouble: false,
+            replay: None,
         }
     }
 
@@ -79,6 +94,7 @@ impl Writer {
                     }
                     self.suspects =
                         if refusal.is_some() { 0 } else { self.suspects.saturating_sub(count) };
+                    self.replay.iter_mut().for_each(|replay| replay.tally.add(&settled));
                     return Ok(settled);
                 }
                 Ok(None) => (self.stride, self.suspects) = (count / 2, 0),
@@ -129,12 +145,15 @@ impl Writer {
         refusal: Option<&Fault>,
     ) -> Result<Option<Settled>, Abort> {
         let pool = self.store.pool.clone();
+        let _bed = if self.in_trouble { pool.sick_bay.acquire().await.ok() } else { None };
         let mut session = pool.session().await?;
         let result = async {
             session.begin().await?;
             let catalogue = self.prepare(&mut session, target, items.len()).await?;
-            let settled =
-                Transaction { target, catalogue, items, order, refusal }.run(&mut session).await?;
+            let (catalogue, replay) = (&*self.catalogue.insert(catalogue), self.replay.as_ref());
+            let settled = Transaction { target, catalogue, items, order, replay, refusal }
+                .run(&mut session)
+                .await?;
             let blamed = settled.outcomes.iter().filter(|outcome| outcome.blames_plugin()).count();
             if (1..blamed).contains(&target.settings.pause_window) {
                 return Ok(None);
@@ -145,6 +164,7 @@ impl Writer {
             Ok(Some(settled))
         }
         .await;
+        self.in_trouble = matches!(result, Err(Abort::Unavailable(_)));
         match &result {
             Ok(Some(_)) => {}
             Err(Abort::Unavailable(fault)) if fault.blame == Blame::Outage => drop(session),
@@ -158,7 +178,7 @@ impl Writer {
         session: &mut Session<'_>,
         target: &Target<'_>,
         events: usize,
-    ) -> Result<&Catalogue, Fault> {
+    ) -> Result<Catalogue, Fault> {
         let catalogue = match self.catalogue.take() {
             Some(catalogue) if catalogue.is_current(session, target.tables).await? => catalogue,
             _ => Catalogue::read(session, target.tables, &self.store.tables).await.map_err(
@@ -187,6 +207,6 @@ impl Writer {
                     .await?;
             }
         }
-        Ok(self.catalogue.insert(catalogue))
+        Ok(catalogue)
     }
 }

@@ -121,6 +121,34 @@ fn batch_numbers_new_rows_in_the_order_of_their_events() {
 }
 
 #[test]
+fn event_cannot_take_a_unique_value_that_only_a_later_one_frees() {
+    let set_code = |id, row, code| {
+        let field = |column: &str, number| {
+            vec![Field { column: column.into(), value: Value::Integer(number) }]
+        };
+        let action = Action::Upsert { initial: Vec::new(), on_conflict: OnConflict::Overwrite };
+        Event {
+            id,
+            writes: vec![Write {
+                table: "parent".into(),
+                key: field("id", row),
+                values: field("code", code),
+                action,
+            }],
+        }
+    };
+    let rig = Rig::postgres(SCHEMA);
+    rig.commit(&[set_code(0, 1, 10)], 1);
+    // The second event must wait for the first, which would let the third run ahead of it.
+    let outcomes =
+        rig.commit(&[set_code(1, 2, 20), set_code(2, 2, 10), set_code(3, 1, 30)], usize::MAX);
+    assert_eq!(
+        outcomes.iter().map(Outcome::name).collect::<Vec<_>>(),
+        ["applied", "dead", "applied"]
+    );
+}
+
+#[test]
 fn repeat_without_the_guard_row_changes_nothing() {
     for rig in [Rig::postgres(SCHEMA), Rig::sqlite(SCHEMA)] {
         check(40, events(), |events| {

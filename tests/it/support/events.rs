@@ -7,6 +7,8 @@ pub const ITEMS: &str = "CREATE TABLE items (id bigint PRIMARY KEY, n bigint CHE
 #[derive(Clone, Debug, Default)]
 pub struct Message {
     pub partition: Option<i32>,
+    /// Milliseconds since the epoch. None is now.
+    pub timestamp: Option<i64>,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub headers: Vec<(String, Option<Vec<u8>>)>,

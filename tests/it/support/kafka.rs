@@ -80,6 +80,13 @@ pub fn committed(group: &BaseConsumer, topic: &str, partitions: i32) -> Vec<i64>
         .collect()
 }
 
+/// An offset on a topic's first partition.
+pub fn at(topic: &str, offset: i64) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
+    list
+}
+
 /// Sends in order, and returns when the broker has every message.
 pub fn send(producer: &FutureProducer, topic: &str, messages: impl IntoIterator<Item = Message>) {
     let messages: Vec<Message> = messages.into_iter().collect();
@@ -91,7 +98,7 @@ pub fn send(producer: &FutureProducer, topic: &str, messages: impl IntoIterator<
                 });
             let mut record = FutureRecord::<[u8], [u8]>::to(topic).headers(headers);
             (record.partition, record.key) = (message.partition, message.key.as_deref());
-            record.payload = message.value.as_deref();
+            (record.payload, record.timestamp) = (message.value.as_deref(), message.timestamp);
             producer.send_result(record).map_err(|(error, _)| error).unwrap()
         });
         for delivery in block_on(join_all(deliveries)) {

@@ -15,6 +15,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use semel::{
+    settings::{Secret, Settings},
+    store::Store,
+};
 use tokio::runtime::Runtime;
 
 pub use database::Database;
@@ -59,6 +63,20 @@ pub fn eventually_eq<T: PartialEq<U> + Debug, U: Debug>(
 /// A file of this repository.
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The first SQL example on a page of the manual.
+pub fn documented_sql(page: &str) -> String {
+    let text = std::fs::read_to_string(repository("docs").join(page)).unwrap();
+    text.split("```").find_map(|block| block.strip_prefix("sql\n")).unwrap().to_owned()
+}
+
+/// A SQLite store in this file, with these tables.
+pub fn sqlite(file: &Path, schema: &str) -> Store {
+    let database = Secret::new(format!("sqlite:{}", file.display()));
+    let store = block_on(Store::open(&Settings { database, ..Settings::default() })).unwrap();
+    block_on(store.run_script(schema)).unwrap();
+    store
 }
 
 /// A handler that `tests/guests/build` made.

@@ -5,7 +5,7 @@ use std::{
     process::Command,
 };
 
-use rdkafka::consumer::Consumer;
+use rdkafka::consumer::{CommitMode, Consumer};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -120,6 +120,21 @@ impl World {
 
     pub fn committed(&self, group: &str) -> Vec<i64> {
         kafka::committed(&self.kafka.group(group), &self.name, self.partitions)
+    }
+
+    /// Sets the first group's offset on the first partition, as an operator or another consumer would.
+    pub fn reset_offset(&self, offset: i64) {
+        self.kafka
+            .group(&self.name)
+            .commit(&kafka::at(&self.name, offset), CommitMode::Sync)
+            .unwrap();
+    }
+
+    /// Runs a host until the first group has read everything.
+    pub fn consume(&self) {
+        let host = self.start();
+        self.drain();
+        host.stop();
     }
 
     /// Waits until the first group has committed the offset of every record.

@@ -1,15 +1,17 @@
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
+use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
 
 use crate::{
-    cli::output::{say, say_json},
+    cli::{
+        files::plugins_of,
+        output::{progress_bar, say, say_json},
+    },
     model::Outcome,
     pipeline::{Delivery, Pipeline},
-    plugin::{self, Runtime},
     settings::Settings,
-    store::{FailedEvent, Filter, Store},
+    store::{FailedEvent, Filter, Item, Settled, Store},
     text::one_line,
 };
 
@@ -17,32 +19,22 @@ const PAGE: usize = 500;
 
 pub async fn retry(store: &Store, filter: &Filter, settings: &Settings, json: bool) -> Result<()> {
     let mut pages = Pages::new(store, filter).await?;
-    let deployment = tokio::task::block_in_place(|| {
-        plugin::scan(&Runtime::new(settings.cache.as_deref())?, &settings.plugins, &settings.groups)
-    })?;
-    if let Some(group) = pages.groups.iter().find(|group| !deployment.plugins.contains_key(*group))
-    {
-        let refused = deployment
-            .refused
-            .iter()
-            .map(|(file, reason)| format!("\n{file} is refused: {reason}"));
-        return Err(anyhow!(
-            "no plugin in {} runs as `{group}`. Give this command the host's --plugins and --config{}",
-            settings.plugins.display(),
-            refused.collect::<String>()
-        ));
-    }
+    let plugins = plugins_of(&pages.groups, settings)?;
     let mut pipeline = Pipeline::new(store.clone(), settings);
     let mut counts = BTreeMap::from(Outcome::NAMES.map(|name| (name, 0)));
     let mut last_reason = None;
     while let Some(page) = pages.next().await? {
         let deliveries: Vec<Delivery> = page.iter().map(Into::into).collect();
-        for outcome in pipeline.run(&deployment.plugins[&page[0].group], &deliveries).await? {
-            *counts.entry(outcome.name()).or_default() += 1;
-            if let Outcome::Dead(failure) = outcome {
-                last_reason = Some(failure.reason);
+        let count = |_: &[Item], settled: Settled| {
+            for outcome in settled.outcomes {
+                *counts.entry(outcome.name()).or_default() += 1;
+                if let Outcome::Dead(failure) = outcome {
+                    last_reason = Some(failure.reason);
+                }
             }
-        }
+            Ok(())
+        };
+        pipeline.run(&plugins[&page[0].group], &deliveries, count).await?;
     }
     if json {
         say_json(&counts)?;
@@ -88,8 +80,7 @@ impl<'a> Pages<'a> {
     async fn new(store: &'a Store, filter: &Filter) -> Result<Self> {
         let filter = Filter { up_to: Some(store.newest_failed().await?), ..filter.clone() };
         let counts = store.count_failed(&filter).await?;
-        let progress = ProgressBar::new(counts.iter().map(|(_, _, count)| *count as u64).sum())
-            .with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")?);
+        let progress = progress_bar(counts.iter().map(|(_, _, count)| *count as u64).sum());
         Ok(Self {
             store,
             filter,

@@ -3,12 +3,12 @@
 mod act;
 mod view;
 
-use anyhow::{Context, Result};
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use anyhow::Result;
+use jiff::Timestamp;
 
-use super::resume::require_group;
+use super::{resume::require_group, time::parse_time};
 use crate::{
-    settings::{Settings, parse_duration},
+    settings::Settings,
     store::{Filter, Store},
 };
 
@@ -73,7 +73,7 @@ pub struct Bulk {
 }
 
 pub async fn run(command: Command, settings: &Settings) -> Result<()> {
-    let store = &Store::open(settings).await?;
+    let store = &Store::open_used(settings).await?;
     match command {
         Command::List { selection, limit, json } => {
             view::list(store, &selection.filter(store).await?, limit, json).await
@@ -112,15 +112,4 @@ impl Selection {
         }
         Ok(filter)
     }
-}
-
-fn parse_time(text: &str) -> Result<Timestamp> {
-    let ago = || Timestamp::now().checked_sub(parse_duration(text.trim_end_matches(" ago"))?).ok();
-    // Without an offset it is UTC, in which every time is printed.
-    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    text.parse()
-        .ok()
-        .or_else(in_utc)
-        .or_else(ago)
-        .context("write a time such as 2026-03-02T09:00Z, a date, or an age such as 2h")
 }

@@ -32,26 +32,19 @@ pub async fn migrate(session: &mut Session<'_>) -> Result<(), Fault> {
         require_unicode(session).await?;
     }
     session.begin().await?;
-    let history = format!("{prefix}migration");
-    let exists = match dialect {
-        Dialect::Postgres => {
-            // A rehearsal would keep the lock to its end, and with it every host from starting.
-            if !session.is_rehearsing() {
-                session.script(&format!("SELECT pg_advisory_xact_lock({LOCK})")).await?;
-            }
-            // A scan, as a lookup by name could answer from a cache that is older than the lock.
-            "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname || '.' || tablename = $1)"
-        }
-        Dialect::Sqlite => "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = $1)",
-    };
-    if !session.one(Query::new(exists).bind(history.as_str())).await?.get::<bool>(0)? {
+    if dialect == Dialect::Postgres {
+        session.script(&format!("SELECT pg_advisory_xact_lock({LOCK})")).await?;
+    }
+    if !is_migrated(session).await? {
         if let Some((schema, _)) = prefix.split_once('.') {
             let found = Query::new("SELECT FROM pg_namespace WHERE nspname = $1").bind(schema);
             if session.run(found).await?.is_empty() {
                 session.script(&format!("CREATE SCHEMA {schema}")).await?;
             }
         }
-        session.script(&format!("CREATE TABLE {history} (version bigint PRIMARY KEY)")).await?;
+        session
+            .script(&format!("CREATE TABLE {prefix}migration (version bigint PRIMARY KEY)"))
+            .await?;
     }
     let applied =
         session.one(Query::host("SELECT count(*) FROM semel.migration")).await?.index(0)?;
@@ -65,6 +58,18 @@ pub async fn migrate(session: &mut Session<'_>) -> Result<(), Fault> {
         session.run(Query::host("INSERT INTO semel.migration VALUES ($1)").bind(version)).await?;
     }
     session.commit().await
+}
+
+pub async fn is_migrated(session: &mut Session<'_>) -> Result<bool, Fault> {
+    let exists = match session.dialect() {
+        // A scan, as a lookup by name could answer from a cache that is older than the lock.
+        Dialect::Postgres => {
+            "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname || '.' || tablename = $1)"
+        }
+        Dialect::Sqlite => "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = $1)",
+    };
+    let history = format!("{}migration", session.host_prefix());
+    session.one(Query::new(exists).bind(history)).await?.get(0)
 }
 
 /// In any other encoding, storing a dead letter could itself fail.

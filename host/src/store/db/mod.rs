@@ -7,7 +7,7 @@ mod query;
 mod session;
 
 pub use fault::{Blame, Fault};
-pub use migrate::migrate;
+pub use migrate::{is_migrated, migrate};
 pub use pool::{Dialect, Pool};
 pub use query::{Moment, Query, Row};
 pub use session::Session;

@@ -22,10 +22,22 @@ pub enum Dialect {
     Sqlite,
 }
 
+impl Dialect {
+    /// `column {}` is true for the values of `v.id`, and in PostgreSQL always uses the column's index.
+    pub fn among_ids(self) -> &'static str {
+        match self {
+            Self::Postgres => "= ANY (ARRAY(SELECT id FROM v))",
+            Self::Sqlite => "IN (SELECT id FROM v)",
+        }
+    }
+}
+
 pub struct Pool {
     target: Target,
     /// Fair, so that no group starves.
     budget: Semaphore,
+    /// The half of the budget that groups in trouble share, as each may sit out a whole time-out.
+    pub sick_bay: Semaphore,
     pub(super) idle: Mutex<Vec<Connection>>,
     /// The longest that one statement may take.
     pub timeout: Duration,
@@ -82,6 +94,7 @@ impl Pool {
         Ok(Self {
             target,
             budget: Semaphore::new(connections),
+            sick_bay: Semaphore::new(connections.div_ceil(2)),
             idle: Mutex::default(),
             timeout: settings.database_timeout,
             host_prefix: host_prefix.to_owned(),

@@ -60,9 +60,19 @@ impl<'a> Session<'a> {
         self.script(sql).await
     }
 
+    /// Opens the transaction of a pool that is about to rehearse, and hands the connection back.
+    pub async fn begin_rehearsal(mut self) -> Result<(), Fault> {
+        self.begin().await?;
+        self.in_transaction = false;
+        Ok(())
+    }
+
     /// Must not follow a failed statement: PostgreSQL would roll back and report success.
     pub async fn commit(&mut self) -> Result<(), Fault> {
-        let rehearsed = "SET CONSTRAINTS ALL IMMEDIATE; RELEASE batch";
+        let rehearsed = match self.dialect() {
+            Dialect::Postgres => "SET CONSTRAINTS ALL IMMEDIATE; RELEASE batch",
+            Dialect::Sqlite => "RELEASE batch",
+        };
         self.end(if self.is_rehearsing() { rehearsed } else { "COMMIT" }).await
     }
 

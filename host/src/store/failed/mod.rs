@@ -1,11 +1,13 @@
 //! Waiting and dead events, kept with their raw records.
 
+mod holds;
 mod lifecycle;
 mod queries;
 
 use jiff::Timestamp;
 
-pub(super) use lifecycle::{Failed, blockers, insert, take, wake};
+pub(super) use holds::Holds;
+pub(super) use lifecycle::{Failed, insert, take, wake};
 pub use queries::{FailedEvent, Filter};
 
 use crate::model::Header;

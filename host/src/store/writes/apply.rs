@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Change, Order, Plan, statements::Statements};
+use super::{Change, Order, Plan, RowChange, statements::Statements};
 use crate::{
     model::{Action, Cause, Comparison, Failure, Fallback, OnConflict, Outcome},
     store::{
@@ -45,6 +45,7 @@ impl Plan<'_> {
         session: &mut Session<'_>,
         wave: &[usize],
         order: Order,
+        mut seen: Option<&mut Vec<RowChange>>,
     ) -> Result<Vec<Outcome>, Halt> {
         let changes: Vec<&Change> = wave.iter().flat_map(|&event| &self.events[event]).collect();
         let found = self.probe(session, &changes).await?;
@@ -69,6 +70,9 @@ impl Plan<'_> {
             session.script("SET CONSTRAINTS ALL DEFERRED").await?;
         }
         while let Some((first, changes)) = self.next_set(&mut queues) {
+            if let Some(seen) = &mut seen {
+                seen.extend(self.preview(session, &changes, first.inserts).await?);
+            }
             let statements = self.statements(first.change.shape);
             session
                 .run(if first.inserts {
@@ -98,7 +102,7 @@ impl Plan<'_> {
             .collect()
     }
 
-    fn statements(&self, shape: usize) -> Statements<'_> {
+    pub(super) fn statements(&self, shape: usize) -> Statements<'_> {
         let shape = &self.shapes[shape];
         Statements {
             dialect: self.catalogue.dialect,

@@ -4,6 +4,7 @@
 //! other, and [`Plan::apply`] runs one such wave in a few set-based statements.
 
 mod apply;
+mod preview;
 mod resolve;
 mod statements;
 mod waves;
@@ -11,6 +12,7 @@ mod waves;
 use std::borrow::Cow;
 
 pub use apply::Halt;
+pub use preview::RowChange;
 pub use waves::Order;
 
 use super::catalogue::Catalogue;

@@ -123,10 +123,14 @@ pub(super) fn row_id<'c>(table: usize, key: impl Iterator<Item = (&'c Column, &'
 impl Change<'_> {
     /// For the second line of a reason. The first holds no values, so that reasons group well.
     pub(super) fn describe_row(&self, table: &Table) -> String {
+        format!("The row of `{}` has {}.", table.name, self.describe_key(table))
+    }
+
+    pub(super) fn describe_key(&self, table: &Table) -> String {
         let parts = table.key_columns().zip(&self.cells).map(|(column, cell)| {
             format!("{} = {}", column.name, excerpt(cell.as_deref().unwrap_or_default()))
         });
-        format!("The row of `{}` has {}.", table.name, parts.collect::<Vec<_>>().join(", "))
+        parts.collect::<Vec<_>>().join(", ")
     }
 }
 

@@ -30,11 +30,7 @@ impl Statements<'_> {
             verdict += &format!(" WHEN NOT ({test}) THEN {number}");
         }
         verdict += " ELSE 0 END";
-        let changed = self.slots(frees).map(|(cell, column, _)| match column.scalar_kind() {
-            // These may have no equality, and a needless "yes" costs only time.
-            Kind::Json | Kind::Unsupported => "true".to_owned(),
-            _ => format!("NOT {}", self.equal(column, &cell)),
-        });
+        let changed = self.slots(frees).map(|(cell, column, _)| self.differs(column, &cell));
         let changed = join(changed.chain(["false".to_owned()]), " OR ");
         let (table, key) = (&self.table.sql, self.key_matches());
         let lock = if self.shape.locks { "FOR NO KEY UPDATE" } else { "" };
@@ -55,6 +51,22 @@ impl Statements<'_> {
         let sql =
             format!("SELECT {cells} FROM v, {} t WHERE {}", self.table.sql, self.key_matches());
         self.over(sql, changes, |slot| slot.role == Role::Key)
+    }
+
+    /// For each change, its place in `changes`; then for each value whether it differs from the
+    /// stored one, and that as text.
+    pub fn differences<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
+        let values = self.slots(|slot| slot.role == Role::Value).map(|(cell, column, _)| {
+            format!("{}, CAST(t.{} AS text)", self.differs(column, &cell), quote(&column.name))
+        });
+        let sql = format!(
+            "SELECT v.n, {} FROM v, {} t WHERE {}",
+            join(values, ", "),
+            self.table.sql,
+            self.key_matches()
+        );
+        self.over(sql, changes, |slot| matches!(slot.role, Role::Key | Role::Value))
+            .column("n", 0..changes.len() as i64)
     }
 
     pub fn insert<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
@@ -133,6 +145,14 @@ impl Statements<'_> {
             Test::AtLeast => ordered(">=", format!("{cell} IS NULL")),
             Test::OneOf => listed(),
             Test::NoneOf => format!("NOT {}", listed()),
+        }
+    }
+
+    fn differs(&self, column: &Column, cell: &str) -> String {
+        match column.scalar_kind() {
+            // The type may have no equality, and null is all that can be written to it.
+            Kind::Unsupported => format!("t.{} IS NOT NULL", quote(&column.name)),
+            _ => format!("NOT {}", self.equal(column, cell)),
         }
     }
 

@@ -1,0 +1,65 @@
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{
+    output::{say, say_json},
+    resume::require_group,
+};
+use crate::{
+    kafka::Cluster,
+    retention,
+    settings::{BadSettings, Retention, Settings, parse_duration},
+    store::Store,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Delete guard rows and published outbox rows of this age, such as 30d [default: as in [retention]]
+    #[arg(long, value_name = "AGE", value_parser = parse_age)]
+    older_than: Option<Duration>,
+    /// Only this group's guard rows, and nothing of the outbox
+    #[arg(long)]
+    group: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(Args { older_than, group, json }: Args, settings: &Settings) -> Result<()> {
+    let retention = Retention {
+        guard_rows: older_than.or(settings.retention.guard_rows),
+        outbox_rows: older_than.or(settings.retention.outbox_rows).filter(|_| group.is_none()),
+        every: None,
+    };
+    if retention.guard_rows.or(retention.outbox_rows).is_none() {
+        let problem = anyhow!(
+            "nothing says how old a row must be. Add --older-than 30d, or set `guard_rows` in [retention]"
+        );
+        return Err(BadSettings(problem).into());
+    }
+    let (cluster, store) = (Cluster::new(settings)?, Store::open_used(settings).await?);
+    if let Some(group) = &group {
+        require_group(&store, group).await?;
+    }
+    if retention.guard_rows.is_some() && !store.known_groups().await?.is_empty() {
+        tokio::task::block_in_place(|| cluster.reach(settings.startup_timeout))?;
+    }
+    let pruned = retention::prune(&store, &cluster, settings, &retention, group.as_deref()).await?;
+    if json {
+        return say_json(&pruned);
+    }
+    for (name, group) in &pruned.groups {
+        say(format!(
+            "{name}: deleted {} guard rows from before {:.0}, and kept {} whose records may come again.",
+            group.guard_rows, group.before, group.kept
+        ))?;
+    }
+    retention
+        .outbox_rows
+        .map_or(Ok(()), |_| say(format!("Deleted {} published outbox rows.", pruned.outbox_rows)))
+}
+
+fn parse_age(text: &str) -> Result<Duration> {
+    parse_duration(text).context("give a number and a unit, such as 12h or 30d")
+}

@@ -1,0 +1,130 @@
+//! Checks that every record of a range has an outcome. It runs no handler and writes nothing.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use tokio::task::block_in_place;
+
+use super::{
+    files::plugins_of,
+    output::{progress_bar, say, say_json, table},
+    range::Selection,
+};
+use crate::{
+    decode::{claim_without_id, decode},
+    model::Record,
+    settings::{Settings, TopicSettings},
+    store::Store,
+};
+
+const RECORDS_AT_ONCE: usize = 5_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long)]
+    group: String,
+    #[command(flatten)]
+    selection: Selection,
+    /// List at most this many of the events that have no outcome
+    #[arg(long, default_value_t = 100, value_name = "N")]
+    limit: usize,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Findings {
+    records: usize,
+    /// Records by what became of their events. `pruned` counts those that can no longer be checked.
+    outcomes: BTreeMap<String, usize>,
+    without_outcome: usize,
+    missing: Vec<Missing>,
+}
+
+#[derive(Serialize)]
+struct Missing {
+    event_id: Option<String>,
+    topic: String,
+    partition: i32,
+    offset: i64,
+    /// The group has read past it, so it will not come by itself.
+    passed: bool,
+}
+
+pub async fn run(args: Args, settings: &Settings) -> Result<()> {
+    let (group, store) = (&args.group, Store::open_used(settings).await?);
+    let plugin = plugins_of(std::slice::from_ref(group), settings)?[group].clone();
+    let (mut reader, ranges) = block_in_place(|| args.selection.open(&plugin, settings))?;
+    reader.read(&ranges);
+    let (total, mut findings) = (reader.remaining(), Findings::default());
+    let progress = progress_bar(total);
+    while let records @ [_, ..] = &block_in_place(|| reader.next(RECORDS_AT_ONCE))?[..] {
+        let ids: Vec<_> = records.iter().map(|record| event_id(record, settings)).collect();
+        let claims = ids
+            .iter()
+            .zip(records)
+            .map(|(id, record)| id.clone().unwrap_or_else(|| claim_without_id(record)));
+        // Positions first: a record that they have passed has its outcome by the time of the lookup.
+        let positions = store.positions(group).await?;
+        let outcomes = store.outcomes_of(group, &claims.collect::<Vec<_>>()).await?;
+        for ((Record { position, .. }, event_id), outcome) in records.iter().zip(ids).zip(outcomes)
+        {
+            let (topic, partition, offset) =
+                (position.topic.to_string(), position.partition, position.offset);
+            let stored = positions.get(&(topic.clone(), partition));
+            let was_pruned = stored.is_some_and(|stored| Some(offset) < stored.pruned_to);
+            if let Some(outcome) = outcome.or_else(|| was_pruned.then(|| "pruned".into())) {
+                *findings.outcomes.entry(outcome).or_default() += 1;
+                continue;
+            }
+            findings.without_outcome += 1;
+            if findings.missing.len() < args.limit {
+                let passed = stored.is_some_and(|stored| offset < stored.next_offset);
+                findings.missing.push(Missing { event_id, topic, partition, offset, passed });
+            }
+        }
+        findings.records += records.len();
+        progress.set_position(total - reader.remaining());
+    }
+    drop(progress);
+
+    if args.json { say_json(&findings) } else { print(&findings) }?;
+    ensure!(
+        findings.without_outcome == 0,
+        "{} records have no outcome. `semel replay --group {group}{}` gives them one",
+        findings.without_outcome,
+        args.selection.describe()
+    );
+    Ok(())
+}
+
+fn event_id(record: &Record, settings: &Settings) -> Option<String> {
+    let usual = TopicSettings::default();
+    let topic = settings.topics.get(&*record.position.topic).unwrap_or(&usual);
+    decode(record, topic).map_or_else(|fault| fault.id, |event| Some(event.id))
+}
+
+fn print(findings: &Findings) -> Result<()> {
+    let row = |missing: &Missing| {
+        vec![
+            missing.event_id.clone().unwrap_or_else(|| "(no id)".into()),
+            format!("{}/{}/{}", missing.topic, missing.partition, missing.offset),
+            if missing.passed { "has passed it" } else { "has not reached it yet" }.into(),
+        ]
+    };
+    if !findings.missing.is_empty() {
+        say(table(
+            &["without outcome", "position", "the group"],
+            findings.missing.iter().map(row),
+        ))?;
+    }
+    let counts = findings.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}, "));
+    say(format!(
+        "{} records: {}{} without outcome.",
+        findings.records,
+        counts.collect::<String>(),
+        findings.without_outcome
+    ))
+}

@@ -1,0 +1,34 @@
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::{kafka::Reader, model::Record, pipeline::Delivery, store::Origin};
+
+/// What a replay has still to run.
+pub enum Source {
+    Kafka(Box<Reader>),
+    File(std::vec::IntoIter<Record>),
+}
+
+impl Source {
+    pub fn remaining(&self) -> u64 {
+        match self {
+            Self::Kafka(reader) => reader.remaining(),
+            Self::File(records) => records.len() as u64,
+        }
+    }
+
+    /// None are left when it gives none.
+    pub(super) fn next(&mut self, most: usize) -> Result<Vec<Delivery>> {
+        let (records, origin) = match self {
+            Self::Kafka(reader) => {
+                (tokio::task::block_in_place(|| reader.next(most))?, Origin::Replay)
+            }
+            Self::File(records) => (records.take(most).collect(), Origin::File),
+        };
+        Ok(records
+            .into_iter()
+            .map(|record| Delivery { record: Arc::new(record), origin })
+            .collect())
+    }
+}
