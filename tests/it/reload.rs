@@ -23,6 +23,7 @@ const PATH: &str = "plugins/shop.wasm";
 fn audited() -> World {
     let world = new_world(EFFECT, 2);
     world.db.audit("effect");
+    world.configure("tables.effect.independent_triggers = true");
     world
 }
 
@@ -36,8 +37,13 @@ fn under_load(world: &World, changes: impl FnOnce()) {
     let (stop, stopped) = mpsc::channel::<()>();
     let sent = thread::scope(|scope| {
         let load = scope.spawn(move || {
-            let mut sent = 0;
+            let (mut sent, mut session) = (0, world.db.session());
             while stopped.recv_timeout(Duration::from_millis(10)) == Err(Timeout) {
+                // On a slow machine, a backlog would grow without end.
+                let behind = format!("SELECT {sent} - count(*) > 1000 FROM effect");
+                if session.rows(&behind) == ["t"] {
+                    continue;
+                }
                 let ids = (sent..sent + 10).chain([sent / 2, sent]);
                 world.send(ids.map(|id| message(id, "ok", "").partition(id % 2)));
                 sent += 10;
