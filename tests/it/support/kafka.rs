@@ -40,6 +40,8 @@ impl Kafka {
             .remove(0)
             .unwrap();
         let ready = |partition| {
+            // The client may have asked too soon, and would go on believing that there is no topic.
+            self.admin.inner().fetch_metadata(Some(name), TIMEOUT).ok();
             self.admin.inner().fetch_watermarks(name, partition, Duration::from_secs(1)).is_ok()
         };
         eventually("the topic to have leaders", || (0..partitions).all(ready));
