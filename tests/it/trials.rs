@@ -205,6 +205,19 @@ fn row_that_changes_on_a_repeat_fails_the_test() {
 }
 
 #[test]
+fn handler_that_keeps_state_fails_the_test_only_where_its_instance_is_reused() {
+    let project =
+        Project::puppet("CREATE TABLE items (id text PRIMARY KEY, note text, version text)", &[]);
+    project.write("h.wasm", fs::read(guest("unruly")).unwrap());
+    project.write("events.jsonl", r#"{"event_id": 1, "event_type": "calls"}"#);
+    let test =
+        |isolation| project.test(&["--set", "groups.g.settings.table=items", "--set", isolation]);
+    test("groups.g.isolation=event").ok();
+    let failed = test("groups.g.isolation=batch").fails(1, &["keep no state"]);
+    assert!(failed.stdout.contains(r#"note is "2", was "1""#), "{}", failed.stdout);
+}
+
+#[test]
 fn shuffle_fails_only_where_order_matters() {
     let schema =
         "CREATE TABLE items (id bigint PRIMARY KEY, n bigint, luck bigint DEFAULT (random()))";
