@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use serde_json::json;
 
-use crate::support::{Host, Ran, World, events::ITEMS, repository, semel};
+use crate::support::{Host, Ran, World, events::ITEMS, eventually, repository, semel};
 
 fn start(folder: &Path) -> Host {
     let dev = Host::spawn(semel(folder).arg("dev"));
@@ -48,6 +48,8 @@ fn events_sent_from_another_terminal_show_as_rows() {
     // Killed, it leaves its files behind, and the next one starts empty all the same.
     drop(start(root));
     let dev = start(root);
+    let status = || Ran::of(semel(root).args(["status", "--json"])).json();
+    eventually("the topic to be made", || status()["hosts"][0]["groups"][0]["partitions"] == 1);
     send("events.jsonl").ok();
     dev.wait_for_log("customer-42  45000.00  KRW       paid");
 }

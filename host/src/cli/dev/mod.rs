@@ -6,6 +6,7 @@ mod view;
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
+use tokio::sync::watch::Receiver;
 
 use super::{
     files::{self, Schema},
@@ -15,6 +16,7 @@ use super::{
 use crate::{
     host::Host,
     kafka::EmbeddedBroker,
+    plugin::Deployment,
     settings::{Secret, Settings},
     store::Store,
 };
@@ -66,9 +68,29 @@ pub async fn run(mut args: Args, mut settings: Settings, borrow: bool) -> Result
     let Some(host) = stop.run_until_cancelled(Host::start(settings)).await else { return Ok(()) };
     let host = host?;
     let view = view::follow(host.store().clone(), host.deployment(), host.reports());
-    let view = async {
+    let mut deployment = host.deployment();
+    let beside_host = async {
         let _stop_host_too = stop.drop_guard_ref();
-        stop.run_until_cancelled(view).await.unwrap_or(Ok(()))
+        tokio::select! {
+            () = create_topics(&broker, &mut deployment) => Ok(()),
+            () = stop.cancelled() => Ok(()),
+            result = view => result,
+        }
     };
-    tokio::join!(host.run(stop.clone()), view).1
+    tokio::join!(biased; beside_host, host.run(stop.clone())).0
+}
+
+/// Or a group would wait for its topics, and find them only seconds after the first send.
+async fn create_topics(broker: &EmbeddedBroker, deployment: &mut Receiver<Deployment>) {
+    loop {
+        for plugin in deployment.borrow_and_update().plugins.values() {
+            for topic in &plugin.subscription.topics {
+                // It fails where the topic exists.
+                broker.create_topic(topic, 1).ok();
+            }
+        }
+        if deployment.changed().await.is_err() {
+            return;
+        }
+    }
 }
