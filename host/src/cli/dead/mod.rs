@@ -97,7 +97,8 @@ impl Selection {
         let event_id = id.filter(|_| number.is_none());
         let event_id =
             event_id.map(|id| uuid::Uuid::try_parse(&id).map_or(id, |uuid| uuid.to_string()));
-        let status = Some(if waiting { "waiting" } else { "dead" });
+        let kind = if waiting { "waiting" } else { "dead" };
+        let status = Some(kind);
         let filter =
             Filter { status, group, id: number, event_id, reason, since, until, up_to: None };
         if store.failed_events(&filter, 0, 1).await?.is_empty() {
@@ -106,8 +107,7 @@ impl Selection {
             }
             anyhow::ensure!(
                 filter.id.is_none() && filter.event_id.is_none(),
-                "no {} event matches that id. `semel dead list` shows those that there are",
-                status.unwrap_or_default()
+                "no {kind} event matches that id. `semel dead list` shows those that there are"
             );
         }
         Ok(filter)
