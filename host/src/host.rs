@@ -16,6 +16,7 @@ use crate::{
     admin::{HostReport, REPORT_EVERY},
     group::{Group, Status},
     kafka::Cluster,
+    outbox::Relay,
     plugin::{self, Deployment, Plugin, Runtime},
     retention,
     settings::{BadSettings, Settings},
@@ -31,6 +32,7 @@ pub struct Host {
     cluster: Cluster,
     deployment: watch::Receiver<Deployment>,
     groups: BTreeMap<String, Running>,
+    relay: Option<Relay>,
     tasks: JoinSet<()>,
     report: watch::Sender<HostReport>,
 }
@@ -46,6 +48,10 @@ impl Host {
     pub async fn start(settings: Settings) -> Result<Self> {
         let cluster = Cluster::new(&settings)?;
         let store = Store::open(&settings).await?;
+        let relay = match settings.outbox.relay {
+            true => Some(Relay::new(&store, &cluster, &settings.outbox).await?),
+            false => None,
+        };
         let settings = Arc::new(settings);
         let (tokio, context) =
             (Handle::current(), (settings.clone(), store.clone(), cluster.clone()));
@@ -71,9 +77,37 @@ impl Host {
             store,
             cluster,
             groups: BTreeMap::new(),
+            relay,
             tasks: JoinSet::new(),
             report: watch::Sender::new(HostReport::default()),
         })
+    }
+
+    /// Runs the outbox relay and no plugin, until `stop`.
+    pub async fn relay_alone(settings: Settings, stop: CancellationToken) -> Result<()> {
+        let start = async {
+            let cluster = Cluster::new(&settings)?;
+            let store = Store::open(&settings).await?;
+            let relay = Relay::new(&store, &cluster, &settings.outbox).await?;
+            let (reached, patience) = (cluster.clone(), settings.startup_timeout);
+            spawn_blocking(move || reached.reach(patience)).await??;
+            anyhow::Ok((cluster, store, relay))
+        };
+        let Some(started) = stop.run_until_cancelled(start).await else { return Ok(()) };
+        let (cluster, store, relay) = started?;
+        tracing::info!("the relay is running on {}", store.describe());
+        let host = Self {
+            deployment: watch::channel(Deployment::default()).1,
+            settings: Arc::new(settings),
+            store,
+            cluster,
+            groups: BTreeMap::new(),
+            relay: Some(relay),
+            tasks: JoinSet::new(),
+            report: watch::Sender::new(HostReport::default()),
+        };
+        host.run(stop).await;
+        Ok(())
     }
 
     pub fn store(&self) -> &Store {
@@ -96,7 +130,10 @@ impl Host {
         let pruner =
             retention::schedule(self.store.clone(), self.cluster.clone(), self.settings.clone());
         let pruner = tokio::spawn(pruner);
-        if self.deployment.borrow().plugins.is_empty() {
+        let relay_status = self.relay.as_ref().map(Relay::status);
+        if let Some(relay) = self.relay.take() {
+            self.tasks.spawn(relay.run(stop.clone()).instrument(tracing::error_span!("relay")));
+        } else if self.deployment.borrow().plugins.is_empty() {
             tracing::warn!(
                 "no plugin is running. Drop a component into {}",
                 self.settings.plugins.display()
@@ -105,13 +142,15 @@ impl Host {
         while !stop.is_cancelled() {
             let deployment = self.deployment.borrow_and_update().clone();
             self.follow(&deployment, &stop);
-            self.report.send_replace(HostReport::new(
+            let mut report = HostReport::new(
                 self.groups
                     .values()
                     .map(|group| group.status.report(&group.plugin.borrow()))
                     .collect(),
                 deployment.refused,
-            ));
+            );
+            report.relay = relay_status.as_ref().map(|status| status.report());
+            self.report.send_replace(report);
             tokio::select! {
                 () = stop.cancelled() => {}
                 Ok(()) = self.deployment.changed() => {}

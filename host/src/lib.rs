@@ -7,6 +7,7 @@ pub mod group;
 pub mod host;
 pub mod kafka;
 pub mod model;
+pub mod outbox;
 mod patience;
 pub mod pipeline;
 pub mod plugin;

@@ -141,7 +141,7 @@ fn hosts_that_start_together_migrate_once() {
         host.wait_for_log("is running on");
         assert!(!host.log().contains("SQLSTATE"), "{}", host.log());
     }
-    assert_eq!(db.rows("SELECT version FROM semel.migration"), ["1"]);
+    assert_eq!(db.rows("SELECT version FROM semel.migration ORDER BY 1"), ["1", "2"]);
     assert_eq!(db.count("pg_tables WHERE schemaname = 'public'"), 0);
 }
 

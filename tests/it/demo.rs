@@ -9,6 +9,10 @@ fn demo_works_in_an_empty_folder_and_leaves_nothing_there() {
 
     assert_eq!(story["deliveries"], 20);
     assert_eq!(
+        story["relay"],
+        json!({ "published": 16, "republished": 3, "producer_retries": 0, "failed": 0 })
+    );
+    assert_eq!(
         story["outcomes"],
         json!({ "applied": 11, "duplicate": 7, "skipped": 1, "waiting": 0, "dead": 1 })
     );

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Outcome;
+use crate::{model::Outcome, store::OutboxCounts};
 
 /// A running host renews its report at least this often.
 pub const REPORT_EVERY: Duration = Duration::from_secs(5);
@@ -16,6 +16,25 @@ pub struct HostReport {
     pub groups: Vec<GroupReport>,
     /// Each file of the plugins folder that does not run, and why.
     pub refused: BTreeMap<String, String>,
+    pub relay: Option<RelayReport>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct RelayReport {
+    pub state: RelayState,
+    /// What the relay waits for.
+    pub reason: Option<String>,
+    /// Since this relay started.
+    pub counts: OutboxCounts,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum RelayState {
+    Publishing,
+    /// Another relay holds the lease.
+    Standby,
+    Waiting,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -44,7 +63,7 @@ pub enum State {
 impl HostReport {
     pub fn new(groups: Vec<GroupReport>, refused: BTreeMap<String, String>) -> Self {
         let host = whoami::hostname().unwrap_or_default();
-        Self { host, pid: std::process::id(), groups, refused }
+        Self { host, pid: std::process::id(), groups, refused, relay: None }
     }
 }
 
@@ -60,6 +79,26 @@ impl GroupReport {
     /// "12 applied, 3 duplicate, …"
     pub fn tally(&self) -> String {
         Outcome::NAMES.map(|name| format!("{} {name}", self.count(name))).join(", ")
+    }
+}
+
+impl OutboxCounts {
+    pub fn tally(&self) -> String {
+        let Self { published, republished, producer_retries, failed } = self;
+        format!(
+            "{published} published, {republished} republished, {producer_retries} producer retries, \
+             {failed} failed"
+        )
+    }
+}
+
+impl RelayState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Publishing => "publishing",
+            Self::Standby => "on standby",
+            Self::Waiting => "waiting",
+        }
     }
 }
 

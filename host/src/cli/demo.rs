@@ -1,4 +1,4 @@
-//! The order example, through the real pipeline, on the embedded broker and SQLite.
+//! The order example, through the real relay and pipeline, on the embedded broker and SQLite.
 
 use std::{fs, time::Duration};
 
@@ -12,8 +12,8 @@ use crate::{
     host::Host,
     kafka::{Cluster, EmbeddedBroker, Producer},
     model::Record,
-    settings::{Secret, Settings},
-    store::{Filter, Store},
+    settings::{OutboxSettings, Secret, Settings},
+    store::{Filter, OutboxCounts, Store},
 };
 
 const PLUGIN: &[u8] = include_bytes!("../../../plugins/orders.wasm");
@@ -21,6 +21,7 @@ const SCHEMA: &str = include_str!("../../../examples/orders/schema.sql");
 const EVENTS: &str = include_str!("../../../examples/orders/events.jsonl");
 const TOPIC: &str = "orders";
 const TABLES: [&str; 2] = ["orders", "payments"];
+const REPUBLISHED: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -40,61 +41,89 @@ pub async fn run(args: Args) -> Result<()> {
         database: Secret::new(format!("sqlite:{}", folder.path().join("demo.db").display())),
         plugins: folder.path().into(),
         cache: None,
+        outbox: OutboxSettings { relay: true, topic: TOPIC.into(), ..OutboxSettings::default() },
         ..Settings::default()
     };
     let store = Store::open(&settings).await?;
     store.run_script(SCHEMA).await?;
+    store.create_outbox(&settings.outbox).await?;
 
-    let records = traffic()?;
+    let events = events()?;
     if !args.json {
         say(format!(
-            "Sending {} records to an embedded broker: the order example's events, some of them twice,\n\
-             and one with a negative total. orders.wasm applies them to SQLite.\n",
-            records.len()
+            "The relay publishes {} outbox rows to an embedded broker: the order example's events, and\n\
+             one with a negative total. Then {REPUBLISHED} rows lose their mark, as when a relay is killed, and\n\
+             another producer repeats some events. orders.wasm applies it all to SQLite.\n",
+            events.len()
         ))?;
     }
-    Producer::new(&Cluster::new(&settings)?)?.send(TOPIC, &records).await?;
-    let group = consume(settings, records.len() as u64).await?;
-    print(&args, &store, &group).await
+    store.run_script(&insert(&events)).await?;
+    let story = tokio::time::timeout(PATIENCE, play(settings, &store, &events)).await;
+    let report =
+        story.context("the demo did not finish. Run it with `--set log=debug` to see why")??;
+    let relay = report.relay.context("the relay did not report")?;
+    print(&args, &store, &report.groups[0], &relay.counts).await
 }
 
-/// What producers really send: retries, a republished stretch, and a record that breaks a rule.
-fn traffic() -> Result<Vec<Record>> {
-    let events = EVENTS.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+/// The example's events, and one that breaks a rule.
+fn events() -> Result<Vec<Value>> {
+    let mut events = EVENTS.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
     let mut bad = events[0].clone();
     bad["event_id"] = json!("bad-total");
     bad["order_id"] = json!(uuid::Uuid::max().to_string());
     bad["total"] = json!(-5);
-    let retried = events
-        .iter()
-        .enumerate()
-        .flat_map(|(place, event)| std::iter::repeat_n(event, 1 + usize::from(place % 3 == 2)));
+    events.push(bad);
+    Ok(events)
+}
+
+/// What the order service would do in its own transactions.
+fn insert(events: &[Value]) -> String {
+    format!(
+        "INSERT INTO outbox_event (event_id, aggregate_type, aggregate_id, event_type, payload, created_at)
+         SELECT value ->> 'event_id', 'Order', value ->> 'order_id', value ->> 'event_type', value,
+                value ->> 'event_time' FROM json_each('{}')",
+        json!(events).to_string().replace('\'', "''")
+    )
+}
+
+async fn play(settings: Settings, store: &Store, events: &[Value]) -> Result<HostReport> {
+    let producer = Producer::new(&Cluster::new(&settings)?)?;
+    let host = Host::start(settings).await?;
+    let (mut reports, stop) = (host.reports(), CancellationToken::new());
+    let running = tokio::spawn(host.run(stop.clone()));
+    let published = |report: &HostReport| {
+        report.relay.as_ref().map_or(0, |relay| relay.counts.published as usize)
+    };
+    reports.wait_for(|report| published(report) >= events.len()).await?;
+
+    let unmark = format!("UPDATE outbox_event SET status = 'PROCESSING' WHERE id <= {REPUBLISHED}");
+    store.run_script(&unmark).await?;
     let record = |event: &Value| Record {
         key: event["order_id"].as_str().map(Vec::from),
         value: Some(event.to_string().into()),
         ..Record::default()
     };
-    Ok(retried.chain([&bad]).chain(&events[..3]).map(record).collect())
-}
+    let repeats: Vec<Record> = events.iter().skip(2).step_by(3).map(record).collect();
+    producer.send(TOPIC, &repeats).await?;
 
-async fn consume(settings: Settings, deliveries: u64) -> Result<GroupReport> {
-    let host = Host::start(settings).await?;
-    let (mut reports, stop) = (host.reports(), CancellationToken::new());
-    let running = tokio::spawn(host.run(stop.clone()));
+    let relayed = events.len() + REPUBLISHED;
+    let deliveries = (relayed + repeats.len()) as u64;
     let is_done = |report: &HostReport| {
-        report.groups.first().is_some_and(|group| group.deliveries() >= deliveries)
+        published(report) >= relayed
+            && report.groups.first().is_some_and(|group| group.deliveries() >= deliveries)
     };
-    let done = tokio::time::timeout(PATIENCE, reports.wait_for(is_done)).await;
-    let group = done
-        .context("the demo did not finish. Run it with `--set log=debug` to see why")??
-        .groups[0]
-        .clone();
+    let report = reports.wait_for(is_done).await?.clone();
     stop.cancel();
     running.await?;
-    Ok(group)
+    Ok(report)
 }
 
-async fn print(args: &Args, store: &Store, group: &GroupReport) -> Result<()> {
+async fn print(
+    args: &Args,
+    store: &Store,
+    group: &GroupReport,
+    relay: &OutboxCounts,
+) -> Result<()> {
     let dead =
         store.failed_events(&Filter { status: Some("dead"), ..Filter::default() }, 0, 100).await?;
     let tables = store.rows(&TABLES.map(String::from)).await?;
@@ -103,12 +132,15 @@ async fn print(args: &Args, store: &Store, group: &GroupReport) -> Result<()> {
             dead.iter().map(|event| json!({ "event_id": event.event_id, "reason": event.reason }));
         let tables = tables.iter().map(|rows| (rows.table.clone(), json!(rows)));
         return say_json(&json!({
+            "relay": relay,
             "deliveries": group.deliveries(),
             "outcomes": group.outcomes,
             "dead_letters": dead.collect::<Vec<_>>(),
             "tables": tables.collect::<serde_json::Map<_, _>>(),
         }));
     }
+    say(format!("relay published     {}", relay.published))?;
+    say(format!("  of them again     {}", relay.republished))?;
     say(format!("deliveries          {}", group.deliveries()))?;
     say(format!("applied             {}", group.count("applied")))?;
     say(format!("duplicates skipped  {}", group.count("duplicate")))?;

@@ -8,9 +8,11 @@ mod dev;
 mod event_file;
 mod files;
 mod new;
+mod outbox;
 mod output;
 mod prune;
 mod range;
+mod relay;
 mod replay;
 mod resume;
 mod run;
@@ -68,6 +70,11 @@ enum Command {
     Demo(demo::Args),
     /// Run every plugin in the folder as a consumer group
     Run,
+    /// Publish the outbox table to Kafka
+    Relay(relay::Args),
+    /// Create the outbox table, or list, retry or discard its failed rows
+    #[command(subcommand)]
+    Outbox(outbox::Command),
     /// Start a handler project
     New(new::Args),
     /// Build a handler project into the plugins folder
@@ -119,13 +126,14 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             return Err(BadSettings(problem).into());
         }
         Command::Send(_) => !global.names("brokers") && dev::use_broker(&mut settings),
-        Command::Status(_) | Command::Dead(_) | Command::Resume(_) => {
+        Command::Status(_) | Command::Outbox(_) | Command::Dead(_) | Command::Resume(_) => {
             !global.names("database") && dev::use_database(&mut settings)
         }
         _ => false,
     };
     // Only a host or a handler has a story to tell; the other commands print their result.
-    let tells = matches!(command, Command::Run | Command::Dev(_) | Command::Test(_));
+    let tells =
+        matches!(command, Command::Run | Command::Relay(_) | Command::Dev(_) | Command::Test(_));
     let usual = if tells { "info" } else { "error" };
     start_logging(settings.log.get_or_insert_with(|| usual.into()))?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -136,6 +144,8 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
         match command {
             Command::Demo(args) => demo::run(args).await,
             Command::Run => run::run(settings).await,
+            Command::Relay(args) => relay::run(args, settings).await,
+            Command::Outbox(command) => outbox::run(command, &settings).await,
             Command::New(args) => new::run(args, &settings),
             Command::Build(args) => build::run(args, &settings),
             Command::Dev(args) => dev::run(args, settings, named_database).await,

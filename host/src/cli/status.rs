@@ -8,7 +8,7 @@ use crate::{
     admin::{HostReport, REPORT_EVERY},
     model::Outcome,
     settings::Settings,
-    store::{Filter, Incident, Store},
+    store::{Filter, Incident, OutboxStatus, Store},
     text::one_line,
 };
 
@@ -27,6 +27,7 @@ struct Status {
     /// For each group, the events that are waiting or dead now.
     failed: BTreeMap<String, Failed>,
     incidents: Vec<Incident>,
+    outbox: Option<OutboxStatus>,
 }
 
 #[derive(Default, Serialize)]
@@ -50,12 +51,30 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
             .map(|group| (group, Failed::default()))
             .collect(),
         incidents: store.incidents(INCIDENTS_SHOWN).await?,
+        // A host that only consumes may have no right to read it.
+        outbox: store.outbox_status(&settings.outbox).await.unwrap_or_else(|fault| {
+            tracing::error!("cannot read the outbox: {}", one_line(&fault.to_string()));
+            None
+        }),
     };
     for (group, kind, count) in store.count_failed(&Filter::default()).await? {
         let failed = status.failed.entry(group).or_default();
         *(if kind == "dead" { &mut failed.dead } else { &mut failed.waiting }) = count;
     }
     if args.json { say_json(&status) } else { print(&status, &store) }
+}
+
+fn print_outbox(outbox: &OutboxStatus) -> Result<()> {
+    let age = outbox.backlog_age_seconds.map(|age| format!(", the oldest for {age:.0}s"));
+    say(format!(
+        "Outbox {}: {} rows wait{}, and {} are FAILED.{}\nSo far: {}.\n",
+        one_line(&outbox.table),
+        outbox.backlog,
+        age.unwrap_or_default(),
+        outbox.failed_now,
+        if outbox.leased { "" } else { " No relay is publishing it." },
+        outbox.counts.tally()
+    ))
 }
 
 fn print(status: &Status, store: &Store) -> Result<()> {
@@ -88,7 +107,13 @@ fn print(status: &Status, store: &Store) -> Result<()> {
                 .chain(Outcome::NAMES.map(|name| group.count(name).to_string()))
                 .collect()
         });
-        say(table(&header, rows))?;
+        if !host.groups.is_empty() || host.relay.is_none() {
+            say(table(&header, rows))?;
+        }
+        if let Some(relay) = &host.relay {
+            say(format!("The relay is {}: {}.", relay.state.name(), relay.counts.tally()))?;
+            relay.reason.iter().try_for_each(|why| say(format!("relay: {}", one_line(why))))?;
+        }
         for (group, reason) in
             host.groups.iter().filter_map(|group| Some((&group.group, group.reason.as_ref()?)))
         {
@@ -99,6 +124,7 @@ fn print(status: &Status, store: &Store) -> Result<()> {
         }
         say("")?;
     }
+    status.outbox.iter().try_for_each(print_outbox)?;
     if !status.failed.is_empty() {
         let rows = status
             .failed

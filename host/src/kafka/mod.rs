@@ -4,6 +4,7 @@ mod consumer;
 mod embedded;
 mod native;
 mod producer;
+mod publisher;
 mod reader;
 
 use std::{
@@ -22,6 +23,7 @@ use rdkafka::{
 pub use consumer::{Committed, Consumer, Partition, Polled};
 pub use embedded::EmbeddedBroker;
 pub use producer::Producer;
+pub use publisher::{Obstacle, Publisher, Run};
 pub use reader::{Bound, Reader};
 
 use crate::{

@@ -30,14 +30,18 @@ impl Producer {
     /// Sends the records' keys, values and headers in order, and waits until all are acknowledged.
     pub async fn send(&self, topic: &str, records: &[Record]) -> Result<()> {
         let send = async |record: &Record| {
-            let headers = record.headers.iter().fold(OwnedHeaders::new(), |headers, header| {
-                headers.insert(Header { key: &header.name, value: header.value.as_deref() })
-            });
-            let mut message = FutureRecord::<[u8], [u8]>::to(topic).headers(headers);
-            (message.key, message.payload) = (record.key.as_deref(), record.value.as_deref());
-            let sent = self.0.send(message, Timeout::Never).await;
+            let sent = self.0.send(message(topic, record), Timeout::Never).await;
             sent.map(drop).map_err(|(error, _)| anyhow!("cannot send to `{topic}`: {error}"))
         };
         stream::iter(records).map(|record| send(record)).buffered(IN_FLIGHT).try_collect().await
     }
+}
+
+pub(super) fn message<'a>(topic: &'a str, record: &'a Record) -> FutureRecord<'a, [u8], [u8]> {
+    let headers = record.headers.iter().fold(OwnedHeaders::new(), |headers, header| {
+        headers.insert(Header { key: &header.name, value: header.value.as_deref() })
+    });
+    let mut message = FutureRecord::<[u8], [u8]>::to(topic).headers(headers);
+    (message.key, message.payload) = (record.key.as_deref(), record.value.as_deref());
+    message
 }

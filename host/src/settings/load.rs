@@ -145,6 +145,11 @@ impl Layer {
         for part in path.iter_mut().take(3).step_by(2) {
             *part = part.to_lowercase().replace('-', "_");
         }
+        if let [section, setting, ..] = &mut path[..]
+            && section == "outbox"
+        {
+            *setting = setting.to_lowercase().replace('-', "_");
+        }
         match value {
             DeValue::Table(table) if !table.is_empty() || path.is_empty() => {
                 for (key, value) in table {

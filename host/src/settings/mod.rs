@@ -2,6 +2,7 @@
 
 mod group;
 mod load;
+mod outbox;
 mod topic;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
@@ -15,6 +16,7 @@ use serde::{
 
 pub use group::{GroupSettings, IdConflict, Isolation, Start};
 pub use load::{Assignment, load};
+pub use outbox::{OutboxColumns, OutboxSettings};
 pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicSettings};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -41,6 +43,7 @@ pub struct Settings {
     pub topics: BTreeMap<String, TopicSettings>,
     pub tables: BTreeMap<String, TableSettings>,
     pub groups: BTreeMap<String, GroupSettings>,
+    pub outbox: OutboxSettings,
 }
 
 /// `[tables.NAME]`: what the catalogue cannot say about a table.
@@ -92,6 +95,7 @@ impl Default for Settings {
             topics: BTreeMap::new(),
             tables: BTreeMap::new(),
             groups: BTreeMap::new(),
+            outbox: OutboxSettings::default(),
         }
     }
 }
@@ -118,6 +122,7 @@ impl Settings {
             every.is_none() || guard_rows.or(outbox_rows).is_some(),
             "`retention.every` is set, but nothing is to be pruned. Set `guard_rows` or `outbox_rows` too"
         );
+        self.outbox.validate()?;
         for (name, group) in &self.groups {
             let key = |key: &str| format!("groups.{name}.{key}");
             within(&key("batch_size"), group.batch_size, 1, 100_000)?;

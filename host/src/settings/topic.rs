@@ -128,7 +128,9 @@ fn id_parts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Place>, D:
     parts.into_iter().map(|part| part.try_into().map_err(Error::custom)).collect()
 }
 
-fn time_zone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<TimeZone>, D::Error> {
+pub(super) fn time_zone<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<TimeZone>, D::Error> {
     let name = String::deserialize(deserializer)?;
     DateTimeParser::new().parse_time_zone(&name).map(Some).map_err(|_| {
         Error::custom(format!(

@@ -9,6 +9,7 @@ mod control;
 mod db;
 mod failed;
 mod item;
+mod outbox;
 mod positions;
 mod prune;
 mod replay;
@@ -19,7 +20,7 @@ mod values;
 mod writer;
 mod writes;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use tokio::time::Instant;
@@ -28,6 +29,7 @@ pub use control::Incident;
 pub use db::Fault;
 pub use failed::{FailedEvent, Filter, Stored};
 pub use item::{Item, Origin};
+pub use outbox::{FailedRow, Outbox, OutboxCounts, OutboxRow, OutboxStatus, Settlement, Term};
 pub use positions::StoredPosition;
 pub use prune::GuardRow;
 pub use replay::{Replay, Tally};
@@ -39,22 +41,21 @@ pub use writes::RowChange;
 
 use crate::{
     patience::{Complaint, backoff},
-    settings::{BadSettings, Settings, TableSettings},
+    settings::{BadSettings, Settings},
 };
-use catalogue::Catalogue;
+use catalogue::{Catalogue, Rules};
 use db::{Blame, Pool, Query, Row};
 
 #[derive(Clone)]
 pub struct Store {
     pool: Arc<Pool>,
-    tables: Arc<BTreeMap<String, TableSettings>>,
+    tables: Arc<Rules>,
 }
 
 impl Store {
     /// Connects, and creates or upgrades the host's tables. Gives up after `startup_timeout`.
     pub async fn open(settings: &Settings) -> Result<Self> {
-        let pool = Pool::new(settings).map_err(BadSettings)?;
-        let store = Self { pool: Arc::new(pool), tables: Arc::new(settings.tables.clone()) };
+        let store = Self::unopened(settings)?;
         let (name, deadline) = (store.pool.describe(), Instant::now() + settings.startup_timeout);
         let (mut delays, complaint) = (backoff(), Complaint::default());
         let mut last = Fault::silence(settings.startup_timeout);
@@ -78,11 +79,17 @@ impl Store {
 
     /// For a look at the user's tables: it creates nothing, not even a SQLite file.
     pub fn existing(settings: &Settings) -> Result<Self> {
-        let pool = Pool::new(settings).map_err(BadSettings)?;
-        if pool.file().is_some_and(|file| !file.exists()) {
-            return Err(anyhow!("there is no {}. Check the path in `database`", pool.describe()));
+        let store = Self::unopened(settings)?;
+        if store.pool.file().is_some_and(|file| !file.exists()) {
+            return Err(anyhow!("there is no {}. Check the path in `database`", store.describe()));
         }
-        Ok(Self { pool: Arc::new(pool), tables: Arc::new(settings.tables.clone()) })
+        Ok(store)
+    }
+
+    /// Connects to nothing until it is used.
+    pub fn unopened(settings: &Settings) -> Result<Self> {
+        let pool = Pool::new(settings).map_err(BadSettings)?;
+        Ok(Self { pool: Arc::new(pool), tables: Arc::new(Rules::of(settings)) })
     }
 
     /// For a command that reads or mends what a host has stored. On a database that no host has
@@ -104,7 +111,7 @@ impl Store {
         let mut pool = Pool::new(settings).map_err(BadSettings)?;
         pool.session().await?.begin_rehearsal().await?;
         pool.rehearsing = true;
-        Ok(Self { pool: Arc::new(pool), tables: Arc::new(settings.tables.clone()) })
+        Ok(Self { pool: Arc::new(pool), tables: Arc::new(Rules::of(settings)) })
     }
 
     async fn prepare(&self) -> Result<(), Fault> {

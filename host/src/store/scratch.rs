@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::{
     Store,
-    catalogue::Catalogue,
+    catalogue::{Catalogue, Rules},
     db::{self, Dialect, Fault, Pool, Query, quote},
     rows::{self, Rows},
     writes::Plan,
@@ -48,7 +48,7 @@ impl Scratch {
         let outside = rehearse(&mut pool)
             .await
             .map_err(|fault| anyhow!("cannot make a schema in {}: {fault}", pool.describe()))?;
-        let store = Store { pool: Arc::new(pool), tables: Arc::new(settings.tables) };
+        let store = Store { pool: Arc::new(pool), tables: Arc::new(Rules::of(&settings)) };
         Ok(Self { store, outside: Some(outside), catalogue: None, _folder: folder })
     }
 

@@ -12,10 +12,20 @@ use super::{
     db::{Dialect, Fault, Session},
     values::Kind,
 };
-use crate::{settings::TableSettings, text::did_you_mean};
+use crate::{
+    settings::{OutboxSettings, Settings, TableSettings},
+    text::did_you_mean,
+};
+pub use postgres::quoted_name;
 
 /// The fingerprint does not cover partitions and domains, so these are read again on a timer.
 const MAX_AGE: Duration = Duration::from_secs(60);
+
+/// What the settings say of tables.
+pub struct Rules {
+    tables: BTreeMap<String, TableSettings>,
+    outbox: OutboxSettings,
+}
 
 pub struct Catalogue {
     pub dialect: Dialect,
@@ -40,6 +50,8 @@ pub struct Table {
     pub defers_checks: bool,
     /// An insert draws from a sequence, so the order of inserts shows.
     pub numbers_rows: bool,
+    /// Set if this is the outbox, into which a handler may only insert.
+    pub outbox: Option<OutboxSettings>,
     uniques: Vec<Vec<String>>,
     primary_key: Option<Vec<String>>,
 }
@@ -83,20 +95,20 @@ impl Catalogue {
     pub async fn read(
         session: &mut Session<'_>,
         names: &[String],
-        settings: &BTreeMap<String, TableSettings>,
+        rules: &Rules,
     ) -> Result<Self, CatalogueError> {
         let dialect = session.dialect();
         let fingerprint = fingerprint(session, names).await?;
         let (mut tables, mut granted) = (Vec::<Table>::new(), Vec::new());
         for name in names {
-            let settings = settings.get(name).cloned().unwrap_or_default();
-            let found = match dialect {
-                Dialect::Postgres => postgres::read(session, name).await?,
-                Dialect::Sqlite => sqlite::read(session, name).await?,
-            };
-            let Some(mut table) = found else {
+            let mut settings = rules.tables.get(name).cloned().unwrap_or_default();
+            let Some(mut table) = describe(session, name).await? else {
                 return Err(missing(session, name).await?);
             };
+            if rules.is_outbox(session, &table).await? {
+                settings.key.get_or_insert_with(|| vec![rules.outbox.columns.event_id.clone()]);
+                table.outbox = Some(rules.outbox.clone());
+            }
             table.key = table.choose_key(&settings).map_err(CatalogueError::Unfit)?;
             table.runs_code &= !settings.independent_triggers;
             let known = tables.iter().position(|other| other.sql == table.sql);
@@ -121,6 +133,23 @@ impl Catalogue {
 
     pub fn find(&self, name: &str) -> Option<usize> {
         self.granted.iter().find(|(granted, _)| granted == name).map(|(_, table)| *table)
+    }
+}
+
+impl Rules {
+    pub fn of(settings: &Settings) -> Self {
+        Self { tables: settings.tables.clone(), outbox: settings.outbox.clone() }
+    }
+
+    /// A name with its schema and one without may be the same table.
+    async fn is_outbox(
+        &self,
+        session: &mut Session<'_>,
+        table: &Table,
+    ) -> Result<bool, CatalogueError> {
+        let name = &self.outbox.table;
+        Ok(name.rsplit('.').next() == table.name.rsplit('.').next()
+            && describe(session, name).await?.is_some_and(|outbox| outbox.sql == table.sql))
     }
 }
 
@@ -170,6 +199,17 @@ impl Table {
             }
         };
         Ok(key.iter().filter_map(|column| self.column(column)).collect())
+    }
+}
+
+/// The table as the database has it, before a key is chosen.
+pub async fn describe(
+    session: &mut Session<'_>,
+    name: &str,
+) -> Result<Option<Table>, CatalogueError> {
+    match session.dialect() {
+        Dialect::Postgres => postgres::read(session, name).await,
+        Dialect::Sqlite => sqlite::read(session, name).await,
     }
 }
 

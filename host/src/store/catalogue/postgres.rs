@@ -74,6 +74,7 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
         name: name.to_owned(),
         sql: table.sql,
         key: Vec::new(),
+        outbox: None,
         runs_code: table.runs_code,
         // A trigger may write to a table that does.
         defers_checks: table.defers_checks || table.runs_code,
@@ -111,7 +112,7 @@ pub fn table_names() -> Query<'static> {
 }
 
 /// `TABLE` or `SCHEMA.TABLE`, each part taken letter for letter.
-fn quoted_name(name: &str) -> String {
+pub fn quoted_name(name: &str) -> String {
     let name = name.replace('\0', "\u{fffd}");
     match name.split_once('.') {
         Some((schema, table)) => format!("{}.{}", quote(schema), quote(table)),

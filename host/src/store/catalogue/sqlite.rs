@@ -57,6 +57,7 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
         sql: format!("main.{}", quote(name)),
         columns,
         key: Vec::new(),
+        outbox: None,
         references: Vec::new(),
         runs_code: true,
         defers_checks: false,

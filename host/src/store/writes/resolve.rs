@@ -11,6 +11,7 @@ use crate::{
     store::{
         catalogue::{Catalogue, Column, Table},
         db::{Dialect, Fault, Session},
+        outbox::local_time,
         values::{self, Kind},
     },
     text::did_you_mean,
@@ -72,9 +73,19 @@ impl<'a> Plan<'a> {
             slots: Vec::with_capacity(width),
             cells: Vec::with_capacity(width),
         };
+        let locks =
+            !matches!(write.action, Action::Upsert { on_conflict: OnConflict::Keep(_), .. });
+        if table.outbox.is_some() && locks {
+            return Err(format!(
+                "`{}` is the outbox, where a handler may only insert. Use an upsert with `keep`, \
+                 which the SDKs call `insert`",
+                table.name
+            ));
+        }
         row.key(&write.key)?;
         row.fields(&write.values, Role::Value)?;
         row.fields(write.initial(), Role::Initial)?;
+        row.date_outbox_row();
         row.conditions(write)?;
 
         let key = table
@@ -82,8 +93,6 @@ impl<'a> Plan<'a> {
             .zip(&row.cells)
             .filter_map(|(column, cell)| Some((column, cell.as_deref()?)));
         let id = if table.has_opaque_key() { 0 } else { row_id(index, key) };
-        let locks =
-            !matches!(write.action, Action::Upsert { on_conflict: OnConflict::Keep(_), .. });
         let shape = *shapes
             .entry(Shape { table: index, locks, slots: row.slots })
             .or_insert_with_key(|shape| {
@@ -187,6 +196,18 @@ impl<'a> RowBuilder<'a> {
             self.push(column, role, self.convert(column, value)?);
         }
         Ok(())
+    }
+
+    /// A default of `now()` would give the time in UTC, which is the zone of the host's sessions.
+    fn date_outbox_row(&mut self) {
+        let Some(outbox) = &self.table.outbox else { return };
+        if let Some(column) = self.table.column(&outbox.columns.created_at)
+            && matches!(self.table.columns[column].kind, Kind::Timestamp { zoned: false, .. })
+            && !self.slots.iter().any(|slot| slot.column == column)
+        {
+            let now = local_time(jiff::Timestamp::now(), &outbox.zone());
+            self.push(column, Role::Initial, Some(now.into()));
+        }
     }
 
     fn conditions(&mut self, write: &'a Write) -> Result<(), String> {

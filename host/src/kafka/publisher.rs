@@ -1,0 +1,290 @@
+//! Sends runs of records such that none reaches Kafka before an earlier one of its run.
+//!
+//! A run's first record goes alone, and the rest follow without waiting. From that first
+//! acknowledgement on, the broker knows this producer's sequence on the partition and takes no
+//! batch after one that it refused. Nor does the producer start a new sequence: it is gapless, and
+//! its records never expire. A refusal therefore ends it, and names a whole batch. The runs are
+//! then finished by a producer that puts each record in a batch of its own, and waits for each.
+
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use rdkafka::{
+    ClientContext, Statistics,
+    config::RDKafkaLogLevel,
+    error::{KafkaError, RDKafkaErrorCode as Code},
+    producer::{FutureProducer, Producer as _},
+};
+use tokio::{task::spawn_blocking, time::timeout};
+
+use super::{Cluster, Listener, explain, producer::message};
+use crate::{model::Record, settings::BadSettings};
+
+const FIXED: [(&str, &str); 5] = [
+    ("enable.idempotence", "true"),
+    ("acks", "all"),
+    ("partitioner", "murmur2_random"),
+    ("message.timeout.ms", "0"),
+    ("retries", "2147483647"),
+];
+/// Other names for those, and what would undo them.
+const BARRED: [&str; 5] = [
+    "request.required.acks",
+    "delivery.timeout.ms",
+    "message.send.max.retries",
+    "enable.gapless.guarantee",
+    "transactional.id",
+];
+const DEFAULTS: [(&str, &str); 3] =
+    [("linger.ms", "1"), ("reconnect.backoff.max.ms", "2000"), ("statistics.interval.ms", "1000")];
+
+/// Records of one key and topic, in order.
+pub struct Run {
+    pub topic: String,
+    pub records: Vec<Record>,
+    /// How many of the first records Kafka has acknowledged.
+    pub acknowledged: usize,
+    /// How many of the first records may have left this process.
+    pub attempted: usize,
+    /// Why the record after the acknowledged ones is not among them.
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Obstacle {
+    /// The record itself, however often it is sent.
+    Record(String),
+    /// The topic is missing, or closed to this user.
+    Topic(String),
+    Outage(String),
+}
+
+pub struct Publisher {
+    cluster: Cluster,
+    patience: Duration,
+    pipelined: Option<Client>,
+    known_topics: HashSet<String>,
+    retries: Arc<AtomicU64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pace {
+    Pipelined,
+    Singly,
+}
+
+struct Client {
+    producer: FutureProducer<Context>,
+    watch: Arc<Watch>,
+    pace: Pace,
+    patience: Duration,
+}
+
+struct Context(Arc<Watch>);
+
+#[derive(Default)]
+struct Watch {
+    listener: Listener,
+    enqueued: AtomicU64,
+    resent: AtomicU64,
+    retries: Arc<AtomicU64>,
+}
+
+impl Run {
+    pub fn new(topic: String) -> Self {
+        Self { topic, records: Vec::new(), acknowledged: 0, attempted: 0, obstacle: None }
+    }
+}
+
+impl Publisher {
+    /// `retries` grows by one for each send that has to be made again.
+    pub fn new(cluster: &Cluster, patience: Duration, retries: Arc<AtomicU64>) -> Result<Self> {
+        let given = |name: &str| cluster.config.get(name);
+        let changed = FIXED.iter().find(|(name, value)| given(name).is_some_and(|it| it != *value));
+        let barred = BARRED.iter().find(|name| given(name).is_some());
+        if let Some(name) = changed.map(|(name, _)| name).or(barred) {
+            let problem = anyhow!("the relay's order rests on `{name}`. Remove it from [kafka]");
+            return Err(BadSettings(problem).into());
+        }
+        let (cluster, known_topics) = (cluster.clone(), HashSet::new());
+        let mut this = Self { cluster, patience, pipelined: None, known_topics, retries };
+        this.pipelined()?;
+        Ok(this)
+    }
+
+    /// Drops whatever has not been sent yet.
+    pub fn reset(&mut self) {
+        self.pipelined = None;
+        self.known_topics.clear();
+    }
+
+    /// Asks first, as a record for a missing topic would keep the others waiting.
+    pub async fn check_topic(&mut self, topic: &str) -> Result<Option<Obstacle>> {
+        if self.known_topics.contains(topic) {
+            return Ok(None);
+        }
+        let (name, patience, client) = (topic.to_owned(), self.patience, self.pipelined()?);
+        let producer = client.producer.clone();
+        let answer = spawn_blocking(move || {
+            let metadata = producer.client().fetch_metadata(Some(&name), patience);
+            metadata.map(|metadata| metadata.topics().first().and_then(|topic| topic.error()))
+        });
+        Ok(match answer.await? {
+            Err(error) => Some(client.outage(error)),
+            Ok(Some(code)) => Some(closed(topic, code.into())),
+            Ok(None) => {
+                self.known_topics.insert(topic.into());
+                None
+            }
+        })
+    }
+
+    /// Sends each run as far as it goes, all at the same time.
+    pub async fn send(&mut self, runs: &mut [&mut Run]) -> Result<()> {
+        let client = self.pipelined()?;
+        client.send_all(runs).await;
+        let is_cut_off = |run: &&mut Run| matches!(run.obstacle, Some(Obstacle::Outage(_)));
+        if client.producer.client().fatal_error().is_some() {
+            self.reset();
+            self.client(Pace::Singly)?.send_all(runs).await;
+        } else if runs.iter().any(is_cut_off) {
+            self.reset();
+        }
+        for run in runs.iter().filter(|run| matches!(run.obstacle, Some(Obstacle::Topic(_)))) {
+            self.known_topics.remove(&run.topic);
+        }
+        Ok(())
+    }
+
+    fn pipelined(&mut self) -> Result<&Client> {
+        let client = self.pipelined.take().map_or_else(|| self.client(Pace::Pipelined), Ok)?;
+        Ok(self.pipelined.insert(client))
+    }
+
+    fn client(&self, pace: Pace) -> Result<Client> {
+        let mut config = self.cluster.config(&DEFAULTS);
+        config.extend(FIXED.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        match pace {
+            Pace::Pipelined => config.set("enable.gapless.guarantee", "true"),
+            Pace::Singly => config.set("batch.num.messages", "1"),
+        };
+        let watch = Arc::new(Watch { retries: self.retries.clone(), ..Watch::default() });
+        let producer = config.create_with_context(Context(watch.clone())).map_err(explain)?;
+        Ok(Client { producer, watch, pace, patience: self.patience })
+    }
+}
+
+impl Client {
+    async fn send_all(&self, runs: &mut [&mut Run]) {
+        let mut sending = FuturesUnordered::new();
+        for run in runs {
+            sending.push(self.send(run));
+        }
+        while sending.next().await.is_some() {}
+    }
+
+    async fn send(&self, run: &mut Run) {
+        run.obstacle = None;
+        let mut stride = 1;
+        while run.obstacle.is_none() && run.acknowledged < run.records.len() {
+            run.obstacle = self.send_next(run, stride).await.err();
+            stride = if self.pace == Pace::Pipelined { usize::MAX } else { 1 };
+        }
+    }
+
+    async fn send_next(&self, run: &mut Run, stride: usize) -> Result<(), Obstacle> {
+        let (mut deliveries, mut rest) = (Vec::new(), Ok(()));
+        for record in run.records[run.acknowledged..].iter().take(stride) {
+            match self.producer.send_result(message(&run.topic, record)) {
+                Ok(delivery) => deliveries.push(delivery),
+                Err((error, _)) => {
+                    rest = Err(self.blame(error, &run.topic, record, true));
+                    break;
+                }
+            }
+            self.watch.enqueued.fetch_add(1, Relaxed);
+        }
+        let end = run.acknowledged + deliveries.len();
+        run.attempted = run.attempted.max(end);
+        for delivery in deliveries {
+            let record = &run.records[run.acknowledged];
+            let obstacle = match timeout(self.patience, delivery).await {
+                Ok(Ok(Ok(_))) => {
+                    run.acknowledged += 1;
+                    continue;
+                }
+                Ok(Ok(Err((error, _)))) => {
+                    self.blame(error, &run.topic, record, self.pace == Pace::Singly)
+                }
+                _ => self.outage(format!("no acknowledgement within {:?}", self.patience)),
+            };
+            if !matches!(obstacle, Obstacle::Record(_)) {
+                self.watch.retries.fetch_add((end - run.acknowledged) as u64, Relaxed);
+            }
+            return Err(obstacle);
+        }
+        rest
+    }
+
+    /// Only a record that was judged `alone` can be found at fault.
+    fn blame(&self, error: KafkaError, topic: &str, record: &Record, alone: bool) -> Obstacle {
+        match error.rdkafka_error_code() {
+            Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) if alone => {
+                Obstacle::Record(format!(
+                    "its payload of {} bytes is too large for `{topic}`. Shrink it, or raise \
+                     `message.max.bytes` in [kafka] and the topic's `max.message.bytes`",
+                    record.value.as_ref().map_or(0, Vec::len)
+                ))
+            }
+            Some(code @ (Code::InvalidRecord | Code::InvalidTopic)) if alone => {
+                Obstacle::Record(format!("Kafka does not take it on `{topic}`: {code}"))
+            }
+            Some(
+                code @ (Code::UnknownTopic
+                | Code::UnknownPartition
+                | Code::UnknownTopicOrPartition
+                | Code::TopicAuthorizationFailed),
+            ) => closed(topic, code),
+            _ => self.outage(error),
+        }
+    }
+
+    fn outage(&self, error: impl std::fmt::Display) -> Obstacle {
+        let cause = self.watch.listener.0.lock().unwrap().clone();
+        let cause = cause.map(|cause| format!(" (last error: {cause})")).unwrap_or_default();
+        Obstacle::Outage(format!("waiting for Kafka: {error}{cause}. Check that it is running"))
+    }
+}
+
+fn closed(topic: &str, code: Code) -> Obstacle {
+    Obstacle::Topic(format!(
+        "waiting for the topic `{topic}`: {code}. Create it and let this user write it, or correct \
+         `topic` in [outbox]"
+    ))
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.0.listener.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.0.listener.error(error, reason);
+    }
+
+    /// librdkafka counts transmissions and not their repeats. What exceeds the records that it was
+    /// given is a lower bound on those, which is exact when nothing waits.
+    fn stats(&self, statistics: Statistics) {
+        let resent = (statistics.txmsgs as u64).saturating_sub(self.0.enqueued.load(Relaxed));
+        let counted = self.0.resent.fetch_max(resent, Relaxed);
+        self.0.retries.fetch_add(resent.saturating_sub(counted), Relaxed);
+    }
+}

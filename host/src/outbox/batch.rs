@@ -1,0 +1,103 @@
+//! Rows sorted by aggregate into runs of records, and what became of each.
+
+use foldhash::HashMap;
+
+use crate::{
+    kafka::{Obstacle, Run},
+    model::{Header, Record, excerpt},
+    settings::OutboxSettings,
+    store::{Outbox, OutboxRow, Settlement},
+};
+
+/// One aggregate's part of a batch.
+pub struct Aggregate {
+    pub kind: String,
+    pub run: Run,
+    /// The id of each record's row, and whether that was in doubt.
+    rows: Vec<(i64, bool)>,
+    /// The row after those, if no record can be made of it, and why.
+    unfit: Option<(i64, String)>,
+}
+
+pub fn sort(rows: Vec<OutboxRow>, settings: &OutboxSettings) -> Vec<Aggregate> {
+    let mut places = HashMap::default();
+    let mut aggregates = Vec::new();
+    for row in rows {
+        let topic = settings.topic_for(&row.aggregate_type);
+        let key = (row.aggregate_type.clone(), row.aggregate_id.clone().ok_or(row.id));
+        let place = *places.entry(key).or_insert_with(|| {
+            aggregates.push(Aggregate {
+                kind: row.aggregate_type.clone(),
+                run: Run::new(topic.clone().unwrap_or_default()),
+                rows: Vec::new(),
+                unfit: None,
+            });
+            aggregates.len() - 1
+        });
+        let aggregate = &mut aggregates[place];
+        if aggregate.unfit.is_some() {
+            continue;
+        }
+        let (id, in_doubt) = (row.id, row.in_doubt);
+        let topic = topic.map_err(|problem| {
+            let kind = excerpt(&row.aggregate_type);
+            format!("{problem}. Correct the aggregate type {kind}, or `topic` in [outbox]")
+        });
+        match topic.and_then(|_| record(row)) {
+            Ok(record) => {
+                aggregate.run.records.push(record);
+                aggregate.rows.push((id, in_doubt));
+            }
+            Err(reason) => aggregate.unfit = Some((id, reason)),
+        }
+    }
+    aggregates
+}
+
+fn record(row: OutboxRow) -> Result<Record, String> {
+    if row.size > Outbox::BATCH_BYTES {
+        return Err(format!(
+            "its payload of {} bytes is too large for the relay, which sends up to {}. Shrink it",
+            row.size,
+            Outbox::BATCH_BYTES
+        ));
+    }
+    let event_id = row.event_id.ok_or("its event id is null. Give it one")?;
+    let key = row.aggregate_id.ok_or("its aggregate id is null. Give it one")?;
+    let mut headers = vec![Header::new("event_id", event_id)];
+    headers.extend(row.event_type.map(|kind| Header::new("event_type", kind)));
+    headers.extend(row.created_at.map(|time| Header::new("event_time", time.to_string())));
+    Ok(Record { key: Some(key.into()), value: row.payload, headers, ..Record::default() })
+}
+
+impl Aggregate {
+    pub fn ids(&self) -> impl Iterator<Item = i64> {
+        self.rows.iter().map(|(id, _)| *id)
+    }
+
+    /// Adds what became of the rows, after the run was sent.
+    pub fn settle(self, settlement: &mut Settlement) {
+        let Run { acknowledged, attempted, obstacle, .. } = self.run;
+        let refusal = match obstacle {
+            None => self.unfit,
+            Some(Obstacle::Record(reason)) => Some((self.rows[acknowledged].0, reason)),
+            Some(_) => None,
+        };
+        for (place, (id, in_doubt)) in self.rows.into_iter().enumerate() {
+            if place < acknowledged {
+                settlement.published.push(id);
+                settlement.republished += u64::from(in_doubt);
+                continue;
+            }
+            // Kafka has taken nothing that came after a refused record.
+            let is_unsent = match &refusal {
+                Some((refused, _)) => id != *refused,
+                None => place >= attempted,
+            };
+            if is_unsent && !in_doubt {
+                settlement.unsent.push(id);
+            }
+        }
+        settlement.failed.extend(refusal);
+    }
+}

@@ -1,0 +1,196 @@
+//! The lease holder's work: read a batch, mark it, send it, settle it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, Result};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    RelayStatus,
+    batch::{self, Aggregate},
+};
+use crate::{
+    kafka::{Obstacle, Publisher},
+    patience::backoff,
+    settings::OutboxSettings,
+    store::{Outbox, Settlement, Term},
+    text::one_line,
+};
+
+/// How long rows are left alone after their topic was found missing.
+const RECHECK_TOPICS: Duration = Duration::from_secs(2);
+/// The database prepares every row that is asked for, also those past the batch's bytes. So each
+/// read asks for a multiple of what the last one gave.
+const LEAST_ROWS: usize = 64;
+const GROWTH: usize = 4;
+
+const DATABASE: &str = "waiting for the database";
+
+pub struct Rounds<'a> {
+    outbox: &'a Outbox,
+    settings: &'a OutboxSettings,
+    publisher: Publisher,
+    status: &'a RelayStatus,
+    last_rows: usize,
+    /// The aggregate types whose topics take no records, and why.
+    held: BTreeMap<String, String>,
+    held_at: Instant,
+    delays: Box<dyn Iterator<Item = Duration> + Send>,
+}
+
+enum Round {
+    Busy,
+    Idle,
+    /// Kafka cannot be reached from here. Another relay may have better luck.
+    Outage(String),
+    Deposed,
+}
+
+impl<'a> Rounds<'a> {
+    pub fn new(
+        outbox: &'a Outbox,
+        settings: &'a OutboxSettings,
+        publisher: Publisher,
+        status: &'a RelayStatus,
+    ) -> Self {
+        let (held, held_at, delays) = (BTreeMap::new(), Instant::now(), Box::new(backoff()));
+        Self { outbox, settings, publisher, status, last_rows: 0, held, held_at, delays }
+    }
+
+    /// Returns on `stop`, and when the lease is lost or should be given up.
+    pub async fn run(&mut self, term: &Term, stop: &CancellationToken) {
+        while !stop.is_cancelled() {
+            let started = Instant::now();
+            let pause = match self.round(term).await {
+                Ok(Round::Deposed) => return,
+                Ok(Round::Outage(cause)) => return self.status.complaint.raise(cause),
+                Ok(Round::Busy) => {
+                    self.note_success();
+                    continue;
+                }
+                Ok(Round::Idle) => {
+                    self.note_success();
+                    // Without an index a poll is slow, and must not keep the database busy.
+                    self.settings.poll_interval.max(started.elapsed().min(RECHECK_TOPICS))
+                }
+                Err(error) => {
+                    self.status.complaint.raise(format!("{error:#}"));
+                    self.next_delay()
+                }
+            };
+            stop.run_until_cancelled(sleep(pause)).await;
+        }
+    }
+
+    /// Drops what the producer still holds. Those rows stay `PROCESSING`.
+    pub fn abandon(&mut self) {
+        self.publisher.reset();
+    }
+
+    /// Doubles with each call, until a round works.
+    pub fn next_delay(&mut self) -> Duration {
+        self.delays.next().unwrap_or_default()
+    }
+
+    fn note_success(&mut self) {
+        self.delays = Box::new(backoff());
+        if let Some(reason) = self.held.values().next() {
+            self.status.complaint.raise(reason.clone());
+        } else if self.status.complaint.withdraw() {
+            tracing::info!("publishing again");
+        }
+    }
+
+    async fn round(&mut self, term: &Term) -> Result<Round> {
+        if self.held_at.elapsed() > RECHECK_TOPICS {
+            self.held.clear();
+        }
+        let limit = (GROWTH * self.last_rows).max(LEAST_ROWS).min(self.settings.batch_size);
+        let held: Vec<&str> = self.held.keys().map(String::as_str).collect();
+        let rows = self.outbox.pending(limit, &held).await.context(DATABASE)?;
+        self.last_rows = rows.len();
+        if rows.is_empty() {
+            return Ok(Round::Idle);
+        }
+        let mut aggregates = Vec::new();
+        for aggregate in batch::sort(rows, self.settings) {
+            if !aggregate.run.records.is_empty() && !self.held.contains_key(&aggregate.kind) {
+                let obstacle = self.publisher.check_topic(&aggregate.run.topic).await?;
+                if let Some(cause) = self.note(&aggregate, obstacle.as_ref()) {
+                    return Ok(Round::Outage(cause));
+                }
+            }
+            if !self.held.contains_key(&aggregate.kind) {
+                aggregates.push(aggregate);
+            }
+        }
+        if aggregates.is_empty() {
+            return Ok(Round::Busy);
+        }
+        self.publish(term, aggregates).await
+    }
+
+    async fn publish(&mut self, term: &Term, mut aggregates: Vec<Aggregate>) -> Result<Round> {
+        let mut ids: Vec<i64> = aggregates.iter().flat_map(Aggregate::ids).collect();
+        ids.sort_unstable();
+        if !self.outbox.claim(term, &ids).await.context(DATABASE)? {
+            return Ok(Round::Deposed);
+        }
+        fail::fail_point!("relay_before_send");
+        let mut runs: Vec<_> = aggregates.iter_mut().map(|aggregate| &mut aggregate.run).collect();
+        self.publisher.send(&mut runs).await?;
+
+        let (mut settlement, mut outage) = (Settlement::default(), None);
+        for aggregate in aggregates {
+            outage = self.note(&aggregate, aggregate.run.obstacle.as_ref()).or(outage);
+            aggregate.settle(&mut settlement);
+        }
+        settlement.published.sort_unstable();
+        if !self.settle(term, &settlement).await {
+            return Ok(Round::Deposed);
+        }
+        Ok(outage.map_or(Round::Busy, Round::Outage))
+    }
+
+    /// Holds back the aggregate's type if its topic is in the way. Gives the cause of an outage.
+    fn note(&mut self, aggregate: &Aggregate, obstacle: Option<&Obstacle>) -> Option<String> {
+        match obstacle? {
+            Obstacle::Outage(cause) => return Some(cause.clone()),
+            Obstacle::Topic(reason) => {
+                self.held.insert(aggregate.kind.clone(), reason.clone());
+                self.held_at = Instant::now();
+            }
+            Obstacle::Record(_) => {}
+        }
+        None
+    }
+
+    /// Tries for as long as it takes, as starting over would send the batch again each time.
+    async fn settle(&mut self, term: &Term, settlement: &Settlement) -> bool {
+        loop {
+            match self.outbox.settle(term, settlement).await {
+                Ok(true) => break,
+                Ok(false) => return false,
+                Err(fault) => {
+                    self.status
+                        .complaint
+                        .raise(format!("cannot mark rows that were sent: {fault}"));
+                    sleep(self.next_delay()).await;
+                }
+            }
+        }
+        for (id, reason) in &settlement.failed {
+            tracing::error!(
+                "outbox row {id} is FAILED, and holds back its aggregate: {}. Then run \
+                 `semel outbox retry {id}`",
+                one_line(reason)
+            );
+        }
+        let mut counts = self.status.counts.lock().unwrap();
+        counts.published += settlement.published.len() as u64;
+        counts.republished += settlement.republished;
+        counts.failed += settlement.failed.len() as u64;
+        true
+    }
+}
