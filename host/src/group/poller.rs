@@ -30,6 +30,9 @@ const TICK: Duration = Duration::from_millis(100);
 /// With a full inbox the thread stops polling for this long. Then it silences its partitions,
 /// which throws away what was fetched ahead, and polls on.
 const FULL_PATIENCE: Duration = Duration::from_secs(1);
+/// After that, each partition in turn is fetched alone for this long. Otherwise the broker's first
+/// would fill the inbox every time, and the others would starve.
+const HEAD_START: Duration = Duration::from_millis(500);
 /// How long a revoke waits for an open transaction. One that commits later only makes duplicates.
 const REVOKE_PATIENCE: Duration = Duration::from_secs(3);
 const AUDIT_EVERY: Duration = Duration::from_secs(5);
@@ -45,6 +48,9 @@ pub struct Poller {
     partitions: BTreeMap<Partition, Holding>,
     /// The inbox has been full for long, so nothing is fetched.
     backed_up: bool,
+    /// The place of the partition that has the head start, and when that ends.
+    turn: usize,
+    turn_ends: Instant,
     errand: Option<Errand>,
     next_errand: Instant,
     next_audit: Instant,
@@ -78,6 +84,8 @@ impl Poller {
             capacity: 1,
             partitions: BTreeMap::new(),
             backed_up: false,
+            turn: 0,
+            turn_ends: Instant::now(),
             errand: None,
             next_errand: Instant::now(),
             next_audit: Instant::now() + AUDIT_EVERY,
@@ -109,8 +117,10 @@ impl Poller {
 
     fn read_for(&mut self, time: Duration) -> Result<()> {
         let until = Instant::now() + time;
-        if self.backed_up {
-            self.backed_up = !self.inbox.wait_for_room(self.capacity, Duration::ZERO);
+        if self.backed_up && self.inbox.wait_for_room(self.capacity, Duration::ZERO) {
+            self.backed_up = false;
+            self.turn = (self.turn + 1) % self.partitions.len().max(1);
+            self.turn_ends = Instant::now() + HEAD_START;
         }
         while let Some(left) = until.checked_duration_since(Instant::now()) {
             if !self.backed_up && !self.inbox.wait_for_room(self.capacity, FULL_PATIENCE) {
@@ -180,7 +190,8 @@ impl Poller {
     /// Stores offsets, and brings each partition's flow in line with its lease and the inbox.
     fn tend_partitions(&mut self) {
         let mut leased = 0;
-        for holding in self.partitions.values_mut() {
+        let turn = (Instant::now() < self.turn_ends).then_some(self.turn);
+        for (place, holding) in self.partitions.values_mut().enumerate() {
             let Holding::Leased(reading) = holding else { continue };
             reading.store_offset(&self.consumer);
             // After a jump, the records in the inbox may be the last copies, so they go first.
@@ -188,7 +199,10 @@ impl Poller {
                 || (reading.jumped_to.is_some() && reading.stored == reading.next);
             let flow = reading.set_flow(
                 &self.consumer,
-                !is_over && !self.backed_up && reading.jumped_to.is_none(),
+                !is_over
+                    && !self.backed_up
+                    && turn.is_none_or(|turn| turn == place)
+                    && reading.jumped_to.is_none(),
             );
             if let Err(error) = flow {
                 // A partition cannot seek in its first moments. The next tick tries again.

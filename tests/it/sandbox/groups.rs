@@ -117,6 +117,23 @@ fn more_looping_groups_than_processors_stop_neither_another_group_nor_a_shutdown
 }
 
 #[test]
+fn slow_handler_with_a_backlog_starves_no_partition() {
+    let world = new_world(EFFECT, 2);
+    world.install_bytes(&RUST, "unruly.wasm");
+    world.add_group(&world.name, "unruly.wasm");
+    // Each event takes longer than the host waits before it drops what it has fetched ahead.
+    world.set("time_limit = '1200ms'").set("batch_size = 1");
+    world.send((0..40).map(|id| message(id, "loop", "").partition(id % 2)));
+    let _host = world.start();
+
+    let dead = |partition| {
+        world.db.count(&format!("semel.failed_event WHERE event_id::int % 2 = {partition}"))
+    };
+    eventually("both partitions to move", || dead(0).min(dead(1)) > 0 || dead(0).max(dead(1)) > 15);
+    assert!(dead(0).min(dead(1)) > 0, "one partition got every turn");
+}
+
+#[test]
 fn plugin_that_asks_for_a_host_table_or_fails_to_load_stops_no_other_group() {
     let world = new_world(&[EFFECT, OTHER].concat(), 1);
     let plugins = [
