@@ -84,6 +84,14 @@ pub async fn prune(
             pruned.groups.insert(group, done);
         }
     }
+    if let Some(age) = retention.outbox_rows {
+        let before = Timestamp::now().checked_sub(age)?;
+        while let deleted @ 1.. =
+            store.prune_outbox(&settings.outbox, before, OUTBOX_ROWS_AT_ONCE).await?
+        {
+            pruned.outbox_rows += deleted;
+        }
+    }
     Ok(pruned)
 }
 

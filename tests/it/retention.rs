@@ -115,6 +115,25 @@ fn host_prunes_on_a_schedule_in_short_transactions_while_it_consumes() {
     host.wait_for_log("pruned");
 }
 
+#[test]
+fn prune_deletes_old_published_outbox_rows_and_no_others() {
+    let world = world();
+    world.run(&["outbox", "create"]).ok();
+    world.db.execute(
+        "INSERT INTO outbox_event (event_id, aggregate_type, aggregate_id, event_type, payload, status, created_at, published_at)
+         SELECT gen_random_uuid(), 'Order', 'a', 'Placed', '{}', status, now() - age, now() - age
+         FROM (VALUES ('PUBLISHED', '9 days'::interval, 6000), ('PUBLISHED', '1 day', 1), ('NEW', '9 days', 1), ('FAILED', '9 days', 1))
+              AS kinds (status, age, rows), generate_series(1, rows)",
+    );
+    world.configure("retention.outbox_rows = '7d'");
+
+    assert_eq!(world.run(&["prune", "--json"]).json()["outbox_rows"], 6_000);
+    assert_eq!(
+        world.db.rows("SELECT status FROM outbox_event ORDER BY 1"),
+        ["FAILED", "NEW", "PUBLISHED"]
+    );
+}
+
 /// The old consumer has applied 8 of 10 events, and committed the offset of 5.
 fn moved_in(prepare: impl FnOnce(&World), expected: [u64; 5]) {
     let world = world();

@@ -33,7 +33,7 @@ impl Producer {
             let sent = self.0.send(message(topic, record), Timeout::Never).await;
             sent.map(drop).map_err(|(error, _)| anyhow!("cannot send to `{topic}`: {error}"))
         };
-        stream::iter(records).map(|record| send(record)).buffered(IN_FLIGHT).try_collect().await
+        stream::iter(records).map(send).buffered(IN_FLIGHT).try_collect().await
     }
 }
 
