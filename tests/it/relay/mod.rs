@@ -138,6 +138,28 @@ fn batch_of_large_rows_ends_at_its_bytes() {
 }
 
 #[test]
+fn backlog_that_comes_after_an_empty_table_is_read_through_the_indexes() {
+    let world = world(1);
+    world
+        .db
+        .execute("ALTER TABLE outbox_event SET (autovacuum_enabled = off); ANALYZE outbox_event");
+    let host = relay(&world);
+    add(&world, "Order", "first", 0, 0);
+    eventually_eq("the first row", || outbox_status(&world)["backlog"].clone(), 0);
+    fill(&world, 1, 3_000, 1_000);
+    let published = || world.db.rows("SELECT published FROM semel.outbox_relay");
+    eventually_eq("the backlog", published, ["3001"]);
+    host.stop();
+
+    // A session reports what it has read when it ends.
+    let read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables
+                WHERE relname = 'outbox_event' AND n_tup_upd >= 6002";
+    eventually("the statistics", || !world.db.rows(read).is_empty());
+    let rows_read: u64 = world.db.rows(read)[0].parse().unwrap();
+    assert!(rows_read < 10 * 3_000, "{rows_read} rows were read");
+}
+
+#[test]
 fn prune_deletes_only_old_published_rows_on_both_stores() {
     let world = World::new("", 1);
     let sqlite = format!("sqlite:{}", world.path("outbox.db").display());

@@ -82,8 +82,11 @@ impl Outbox {
             return session.run(select).await?.iter().map(|row| self.row(row)).collect();
         }
         session.begin().await?;
-        // Statistics from before a backlog would have all of it sorted for each batch.
-        session.script("SET LOCAL enable_sort = off").await?;
+        // A plan or statistics from before a backlog would have all of it sorted for each batch,
+        // or scanned for each row.
+        let by_index = "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_sort = off; \
+                        SET LOCAL enable_seqscan = off";
+        session.script(by_index).await?;
         let rows = session.run(select).await?;
         session.commit().await?;
         rows.into_iter().map(|row| self.row(&row)).collect()
