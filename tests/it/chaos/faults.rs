@@ -2,7 +2,7 @@ use std::{thread::sleep, time::Duration};
 
 use rustix::process::Signal;
 
-use super::Dice;
+use super::{Dice, settled};
 use crate::support::{Host, Message, World, eventually, guest, services::Server, world::stamped};
 
 #[derive(Clone, Copy, Debug)]
@@ -56,11 +56,8 @@ impl<'a> Cast<'a> {
     /// Sends the messages, and strikes while the hosts are at work on them.
     pub fn inflict(&mut self, fault: Fault, messages: Vec<Message>, dice: &mut Dice) {
         let (world, victim) = (self.world, dice.below(self.hosts.len()));
-        let progress = || {
-            world.db.rows("SELECT sum(next_offset) FROM semel.position HAVING sum(next_offset) > 0")
-        };
         let mut lock = world.db.session();
-        let (before, stalls) = (progress(), matches!(fault, Fault::KillAllWhileStalled));
+        let (before, stalls) = (settled(world), matches!(fault, Fault::KillAllWhileStalled));
         if stalls {
             lock.rows("BEGIN; LOCK accounts");
         }
@@ -69,7 +66,7 @@ impl<'a> Cast<'a> {
             eventually("a host to stall", || !world.db.waiting_for("accounts").is_empty());
             pass(1_500);
         } else {
-            eventually("the hosts to be at work", || progress() != before);
+            eventually("the hosts to be at work", || settled(world) != before);
             pass(dice.below(200));
         }
 

@@ -11,7 +11,7 @@ use rand_chacha::{
     rand_core::{Rng, SeedableRng},
 };
 
-use crate::support::{Database, Kafka, World, eventually_eq, services::Server};
+use crate::support::{Database, Kafka, World, eventually, services::Server};
 use faults::{Cast, Fault};
 use traffic::Traffic;
 
@@ -63,8 +63,13 @@ impl Run {
             cast.inflict(fault, messages, &mut dice);
         }
         let records = traffic.records.len();
-        let settled = || world.db.rows("SELECT sum(next_offset) FROM semel.position");
-        eventually_eq("the hosts to catch up", settled, [records.to_string()]);
+        // A long run ends with a backlog, so only standing still is a failure.
+        while let Some(before) = Some(settled(&world)).filter(|&settled| settled < records) {
+            eventually("the hosts to go on", || {
+                let now = settled(&world);
+                now == records || now > before + 1_000
+            });
+        }
         world.drain();
         cast.finish();
 
@@ -73,6 +78,11 @@ impl Run {
         assert!(duplicates * 5 >= records);
         checker::check(&world.db, &traffic)
     }
+}
+
+/// How many records have an outcome.
+fn settled(world: &World) -> usize {
+    world.db.rows("SELECT coalesce(sum(next_offset), 0) FROM semel.position")[0].parse().unwrap()
 }
 
 fn number(variable: &str, default: usize) -> usize {

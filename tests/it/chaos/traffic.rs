@@ -69,8 +69,7 @@ impl Traffic {
             Kind::BreaksConstraint => write["values"]["last_event"] = json!(-1),
             Kind::FailsInHandler => script["fail"] = json!("bad event"),
             Kind::WaitsForEver => {
-                write =
-                    json!({ "update": "accounts", "key": { "id": -1 }, "absent": "retry-event" })
+                write = json!({ "update": "accounts", "key": { "id": ACCOUNTS + id }, "absent": "retry-event" })
             }
             Kind::Write | Kind::WriteWithLedger | Kind::HasNoId => {}
         }

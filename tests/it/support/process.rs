@@ -11,7 +11,8 @@ use super::eventually;
 
 /// The real binary, in `folder`, with none of the caller's settings.
 pub fn semel(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_semel"));
+    let binary = std::env::var_os("TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_semel").into());
+    let mut command = Command::new(binary);
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("SEMEL_")) {
         command.env_remove(name);
     }
