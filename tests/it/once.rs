@@ -19,25 +19,12 @@ fn audited(partitions: i32) -> World {
 #[test]
 fn same_id_twice_in_one_batch_has_one_effect() {
     let world = audited(1);
-    // The first event waits for this lock, so the rest queue up into one batch.
-    let mut lock = world.db.session();
-    lock.rows("BEGIN; LOCK items");
-    let events = (0..50).map(|n| Message::put(n, n, n));
-    world.send(events.clone().chain([
-        Message::put("twice", 100, 1),
-        Message::put("twice", 100, 1),
-        Message::put("last", 101, 1),
-    ]));
-    let host = world.start();
-    eventually("the host to wait for the lock", || !world.db.waiting_for("items").is_empty());
-    lock.rows("COMMIT");
+    world.send((0..200).flat_map(|n| vec![Message::put(n, n, n); 2]));
 
-    world.expect_outcomes(&host, [52, 1, 0, 0, 0]);
-    assert_eq!(world.db.count("audit WHERE new->>'id' = '100'"), 1);
-    assert_eq!(
-        world.db.rows("SELECT count(DISTINCT xid::text) FROM audit WHERE (new->'id')::int >= 100"),
-        ["1"]
-    );
+    world.expect_outcomes(&world.start(), [200, 200, 0, 0, 0]);
+    assert_eq!(world.db.rows("SELECT count(*), count(DISTINCT new) FROM audit"), ["200|200"]);
+    let transactions = world.db.count("(SELECT DISTINCT xid::text FROM audit) found");
+    assert!(transactions < 100, "with {transactions} batches, most pairs may have been split");
 }
 
 #[test]

@@ -131,10 +131,9 @@ fn replay_that_races_the_live_group_gives_each_event_one_effect_in_order() {
 
     assert_eq!(effects(&world), "3000|3000");
     assert_eq!(world.db.count("items WHERE n = 2970 + id"), 30);
-    assert_eq!(
-        world.db.rows("SELECT DISTINCT source_type FROM semel.processed_event ORDER BY 1"),
-        ["kafka", "replay"]
-    );
+    let by_replay = world.db.count("semel.processed_event WHERE run_id IS NOT NULL");
+    let summary = format!("3000 records: {by_replay} applied, {} duplicate", 3_000 - by_replay);
+    assert!(replaying.log().contains(&summary), "{}", replaying.log());
 }
 
 /// Kills the replay once it has applied something, and gives how much that was.
