@@ -63,7 +63,9 @@ impl Evidence {
                 Some("the topic was recreated, so the group reads it from its start".into()),
             );
         }
-        if let Some(offset) = self.fell_back_to {
+        // A return to the start although the offset is still there is the client's doing, not the log's.
+        let is_still_there = self.committed.is_some_and(|committed| committed.offset <= high);
+        if let Some(offset) = self.fell_back_to.filter(|&offset| offset > low || !is_still_there) {
             let incident = format!(
                 "Kafka no longer has the offset that the group had reached, so it reads again from {offset}"
             );
@@ -137,6 +139,16 @@ mod tests {
     #[test]
     fn each_disagreement_has_its_offset_and_its_report() {
         let cases = [
+            (
+                Evidence { fell_back_to: Some(10), ..evidence(Some((40, Some(0))), Some(40)) },
+                40,
+                "",
+            ),
+            (
+                Evidence { fell_back_to: Some(10), ..evidence(Some((140, Some(0))), Some(140)) },
+                10,
+                "again from 10",
+            ),
             (evidence(None, None), 10, ""),
             (Evidence { start: Start::Latest, ..evidence(None, None) }, 100, ""),
             (evidence(Some((40, None)), None), 40, ""),

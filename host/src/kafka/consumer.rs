@@ -247,7 +247,8 @@ fn assign_silently(
     list: &mut TopicPartitionList,
 ) -> KafkaResult<()> {
     // With an offset of its own a partition starts at once, and only a started one can seek.
-    list.set_all_offsets(Offset::Beginning)?;
+    // It is a number, as the lookup of `Beginning` can be answered after that seek, and undo it.
+    list.set_all_offsets(Offset::Offset(0))?;
     match consumer.rebalance_protocol() {
         RebalanceProtocol::Cooperative => consumer.incremental_assign(list)?,
         _ => consumer.assign(list)?,

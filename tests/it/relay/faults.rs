@@ -56,7 +56,8 @@ fn relay_killed_mid_batch_is_replaced_and_each_row_has_one_effect() {
     lock.rows("SELECT pg_advisory_lock(1)");
     fill(&world, 1, 200, 7);
     let (consumer, first) = (world.start(), relay(&world));
-    let blocked = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
+    let blocked = "pg_locks JOIN pg_database d ON d.oid = database
+        WHERE datname = current_database() AND locktype = 'advisory' AND objid = 1 AND NOT granted";
     eventually("the second batch to be half marked", || world.db.count(blocked) == 1);
     let _standby = relay(&world);
     drop((first, lock));

@@ -74,7 +74,13 @@ impl Kafka {
 pub fn committed(group: &BaseConsumer, topic: &str, partitions: i32) -> Vec<i64> {
     let mut list = TopicPartitionList::new();
     list.add_partition_range(topic, 0, partitions - 1);
-    let found = group.committed_offsets(list, TIMEOUT).unwrap();
+    // A broker that has just started is not yet the group's coordinator.
+    let mut found = None;
+    eventually("the coordinator to answer", || {
+        found = group.committed_offsets(list.clone(), TIMEOUT).ok();
+        found.is_some()
+    });
+    let found = found.unwrap();
     found
         .elements()
         .iter()
