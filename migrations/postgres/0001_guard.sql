@@ -9,13 +9,14 @@ CREATE TABLE semel.claim (
     source_type      text,
     source_position  text,
     run_id           text,
+    plugin_version   text,
     PRIMARY KEY (consumer_group, event_id),
     CONSTRAINT outcome_is_known CHECK (outcome IN ('applied', 'skipped', 'failed', 'discarded'))
 );
 
 CREATE VIEW semel.processed_event AS
 SELECT consumer_group, event_id, outcome, aggregate_id, source_type, source_position, run_id,
-       payload_hash, processed_at
+       plugin_version, payload_hash, processed_at
 FROM semel.claim
 WHERE outcome IN ('applied', 'skipped');
 

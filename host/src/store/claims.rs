@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Item,
+    Item, Target,
     db::{Fault, Query, Session},
 };
 use crate::{decode, model::Repeat};
@@ -31,7 +31,7 @@ impl<'a> Claim<'a> {
 /// Splits claims into those that were granted, and the places of those that came second.
 pub async fn claim<'a>(
     session: &mut Session<'_>,
-    group: &str,
+    &Target { group, version, .. }: &Target<'_>,
     run_id: Option<&str>,
     items: &[Item],
     mut claims: Vec<Claim<'a>>,
@@ -43,12 +43,13 @@ pub async fn claim<'a>(
         claims.chunk_by(|one, other| one.id == other.id).map(|equal| &equal[0]).collect();
     let of_firsts = || firsts.iter().map(|claim| &items[claim.place]);
     let insert = Query::host(
-        "INSERT INTO semel.claim (consumer_group, run_id, event_id, payload_hash, aggregate_id, source_type, source_position)
-         SELECT $1, $2, id, hash, aggregate, source, place FROM v WHERE true
+        "INSERT INTO semel.claim (consumer_group, run_id, plugin_version, event_id, payload_hash, aggregate_id, source_type, source_position)
+         SELECT $1, $2, $3, id, hash, aggregate, source, place FROM v WHERE true
          ON CONFLICT DO NOTHING RETURNING event_id",
     )
     .bind(group)
     .bind(run_id)
+    .bind(version)
     .column("id", firsts.iter().map(|claim| &*claim.id))
     .column("hash", of_firsts().map(|item| item.payload_hash))
     .column("aggregate", of_firsts().map(Item::aggregate_id))
@@ -78,18 +79,17 @@ pub async fn claim<'a>(
 /// For a forced replay: grants the claims of processed events once more, but only once in a run.
 pub async fn claim_again<'a>(
     session: &mut Session<'_>,
-    group: &str,
+    &Target { group, version, .. }: &Target<'_>,
     run_id: &str,
     mut claims: Vec<Claim<'a>>,
 ) -> Result<Vec<Claim<'a>>, Fault> {
     let update = Query::host(format!(
-        "UPDATE semel.claim SET run_id = $2 WHERE consumer_group = $1 AND event_id {}
+        "UPDATE semel.claim SET run_id = $2, plugin_version = $3 WHERE consumer_group = $1 AND event_id {}
          AND outcome IN ('applied', 'skipped') AND run_id IS DISTINCT FROM $2 RETURNING event_id",
         session.dialect().among_ids()
     ));
-    let rows = session
-        .run(update.bind(group).bind(run_id).column("id", claims.iter().map(|claim| &*claim.id)))
-        .await?;
+    let update = update.bind(group).bind(run_id).bind(version);
+    let rows = session.run(update.column("id", claims.iter().map(|claim| &*claim.id))).await?;
     let mut free = rows.iter().map(|row| row.get::<&str>(0)).collect::<Result<HashSet<_>, _>>()?;
     claims.retain(|claim| free.remove(&*claim.id));
     Ok(claims)

@@ -133,7 +133,7 @@ impl<'a> Transaction<'a> {
             |place: &usize| items[*place].stored().is_none_or(|row| taken.contains(&row.id));
         let wanted = (0..items.len()).filter(is_ours).map(|place| Claim::of(items, place));
         let (granted, late) =
-            claims::claim(session, group, run_id, items, wanted.collect()).await?;
+            claims::claim(session, self.target, run_id, items, wanted.collect()).await?;
 
         let (mut repeats, mut conflicts) = (Vec::new(), Vec::new());
         for (place, repeat) in late {
@@ -147,11 +147,12 @@ impl<'a> Transaction<'a> {
                 _ => {}
             }
         }
-        let (conflicts, _) = claims::claim(session, group, run_id, items, conflicts).await?;
+        let (conflicts, _) = claims::claim(session, self.target, run_id, items, conflicts).await?;
         let mut again = Vec::new();
         if let Some(replay) = self.replay.filter(|replay| replay.force) {
             let repeats = repeats.into_iter().map(|place| Claim::of(items, place));
-            again = claims::claim_again(session, group, &replay.id, repeats.collect()).await?;
+            again =
+                claims::claim_again(session, self.target, &replay.id, repeats.collect()).await?;
         }
 
         let entry = |Claim { place, id }| {
