@@ -9,6 +9,7 @@ mod demo;
 mod dev;
 mod failures;
 mod formats;
+mod inspection;
 mod languages;
 mod offsets;
 mod once;

@@ -1,5 +1,7 @@
 //! What hosts tell operators about themselves.
 
+pub mod trace;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};

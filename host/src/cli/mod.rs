@@ -7,6 +7,7 @@ mod demo;
 mod dev;
 mod event_file;
 mod files;
+mod groups;
 mod new;
 mod outbox;
 mod output;
@@ -20,6 +21,7 @@ mod send;
 mod status;
 mod test;
 mod time;
+mod trace;
 mod verify;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
@@ -87,8 +89,10 @@ enum Command {
     Check(check::Args),
     /// Run a file of events through a component, and show or check the rows
     Test(test::Args),
-    /// Show each group's state and outcomes, and the files that were refused
+    /// Show each group's state, plugin version, lag, outcomes and last error, and the outbox
     Status(status::Args),
+    /// Show what became of one event, in each group and in the outbox
+    Trace(trace::Args),
     /// List, show, retry or discard dead letters
     #[command(subcommand)]
     Dead(dead::Command),
@@ -126,9 +130,11 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             return Err(BadSettings(problem).into());
         }
         Command::Send(_) => !global.names("brokers") && dev::use_broker(&mut settings),
-        Command::Status(_) | Command::Outbox(_) | Command::Dead(_) | Command::Resume(_) => {
-            !global.names("database") && dev::use_database(&mut settings)
-        }
+        Command::Status(_)
+        | Command::Trace(_)
+        | Command::Outbox(_)
+        | Command::Dead(_)
+        | Command::Resume(_) => !global.names("database") && dev::use_database(&mut settings),
         _ => false,
     };
     // Only a host or a handler has a story to tell; the other commands print their result.
@@ -153,6 +159,7 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             Command::Check(args) => check::run(args, &settings, named_database).await,
             Command::Test(args) => test::run(args, &settings, named_database).await,
             Command::Status(args) => status::run(args, &settings).await,
+            Command::Trace(args) => trace::run(args, &settings).await,
             Command::Dead(command) => dead::run(command, &settings).await,
             Command::Resume(args) => resume::run(args, &settings).await,
             Command::Replay(args) => replay::run(args, &settings).await,

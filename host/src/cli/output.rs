@@ -37,6 +37,12 @@ pub fn table(header: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<Stri
     table.trim_fmt()
 }
 
+/// An indented line for each name that has a value.
+pub fn fields(lines: &[(&str, String)]) -> String {
+    let filled = lines.iter().filter(|(_, value)| !value.is_empty());
+    filled.map(|(name, value)| format!("  {name:12}{}\n", one_line(value))).collect()
+}
+
 /// Some of a table's rows, under its header.
 pub fn rows_table<'a>(of: &Rows, rows: impl IntoIterator<Item = &'a Vec<Value>>) -> String {
     let cell = |cell: &Value| cell.as_str().map_or_else(|| cell.to_string(), String::from);

@@ -3,8 +3,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use super::{
+    groups::require_group,
     output::{say, say_json},
-    resume::require_group,
 };
 use crate::{
     kafka::Cluster,

@@ -1,11 +1,7 @@
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
-use super::output::say;
-use crate::{
-    settings::{BadSettings, Settings},
-    store::Store,
-    text::did_you_mean,
-};
+use super::{groups::require_group, output::say};
+use crate::{settings::Settings, store::Store};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,17 +17,4 @@ pub async fn run(Args { group }: Args, settings: &Settings) -> Result<()> {
     }
     require_group(&store, &group).await?;
     say(format!("{group} was not paused."))
-}
-
-pub async fn require_group(store: &Store, group: &str) -> Result<()> {
-    let known = store.known_groups().await?;
-    if known.iter().any(|known| known == group) {
-        return Ok(());
-    }
-    let hint = did_you_mean(group, known.iter().map(String::as_str));
-    Err(BadSettings(anyhow!(
-        "{} knows no group `{group}`.{hint} `semel status` lists the groups",
-        store.describe()
-    ))
-    .into())
 }

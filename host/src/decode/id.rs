@@ -28,9 +28,18 @@ const MAX_HEADERS_LISTED: usize = 20;
 const PLACEHOLDERS: [&str; 4] = ["", "null", "undefined", "None"];
 
 #[derive(PartialEq)]
-enum Part {
+pub(super) enum Part {
     Text(String),
     Binary(Vec<u8>),
+}
+
+impl Part {
+    pub(super) fn to_json(&self) -> Value {
+        match self {
+            Self::Text(text) => json!(text),
+            Self::Binary(bytes) => json!({ "hex": hex::encode(bytes) }),
+        }
+    }
 }
 
 /// What a record with no id is claimed under. The hash tells apart the records that a recreated
@@ -51,6 +60,11 @@ pub fn claim_without_id(record: &Record) -> String {
 /// What a record that reuses `id` with another payload is claimed under, as a dead letter.
 pub fn claim_for_conflict(id: &str, payload_hash: i64) -> String {
     json!([{ "reuses": id, "hash": format!("{payload_hash:016x}") }]).to_string()
+}
+
+/// The id of which this claim is a conflict, if it is one.
+pub fn reused_id(claim: &str) -> Option<String> {
+    serde_json::from_str::<Value>(claim).ok()?[0]["reuses"].as_str().map(String::from)
 }
 
 pub(super) fn find(fields: &Fields, settings: &TopicSettings) -> Result<String, String> {
@@ -130,7 +144,7 @@ fn part(found: Found) -> Option<Part> {
     }
 }
 
-fn part_of_bytes(bytes: &[u8]) -> Option<Part> {
+pub(super) fn part_of_bytes(bytes: &[u8]) -> Option<Part> {
     let text = str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control));
     let Some(text) = text else {
         return (bytes != Uuid::nil().as_bytes()).then(|| Part::Binary(bytes.into()));
@@ -148,16 +162,13 @@ fn part_of_bytes(bytes: &[u8]) -> Option<Part> {
     }
 }
 
-fn spell(mut parts: Vec<Part>, source: Option<&str>, topic: Option<&str>) -> String {
+pub(super) fn spell(mut parts: Vec<Part>, source: Option<&str>, topic: Option<&str>) -> String {
     if let ([Part::Text(text)], None, None) = (&mut parts[..], source, topic)
         && !text.starts_with('[')
     {
         return std::mem::take(text);
     }
-    let parts = parts.into_iter().map(|part| match part {
-        Part::Text(text) => text.into(),
-        Part::Binary(bytes) => json!({ "hex": hex::encode(bytes) }),
-    });
+    let parts = parts.iter().map(Part::to_json);
     let source = source.map(|source| json!({ "source": source }));
     let topic = topic.map(|topic| json!({ "topic": topic }));
     parts.chain(source).chain(topic).collect::<Value>().to_string()

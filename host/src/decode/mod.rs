@@ -7,6 +7,7 @@ mod id;
 mod json;
 #[cfg(test)]
 mod properties;
+mod search;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -14,8 +15,9 @@ mod time;
 use std::borrow::Cow;
 
 use fields::{Fields, Found};
-pub use id::{claim_for_conflict, claim_without_id};
+pub use id::{claim_for_conflict, claim_without_id, reused_id};
 use json::Object;
+pub use search::IdSearch;
 
 use crate::{
     model::{Event, Micros, Record, Undecodable},

@@ -15,6 +15,8 @@ mod prune;
 mod replay;
 mod rows;
 mod scratch;
+mod survey;
+mod trace;
 mod transaction;
 mod values;
 mod writer;
@@ -29,12 +31,16 @@ pub use control::Incident;
 pub use db::Fault;
 pub use failed::{FailedEvent, Filter, Stored};
 pub use item::{Item, Origin};
-pub use outbox::{FailedRow, Outbox, OutboxCounts, OutboxRow, OutboxStatus, Settlement, Term};
+pub use outbox::{
+    FailedRow, Outbox, OutboxCounts, OutboxEntry, OutboxRow, OutboxStatus, Settlement, Term,
+};
 pub use positions::StoredPosition;
 pub use prune::GuardRow;
 pub use replay::{Replay, Tally};
 pub use rows::Rows;
 pub use scratch::Scratch;
+pub use survey::{DeadLetter, FailedNow};
+pub use trace::Fate;
 pub use transaction::Settled;
 pub use writer::{CommitError, Target, Writer};
 pub use writes::RowChange;

@@ -6,7 +6,7 @@ mod view;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{resume::require_group, time::parse_time};
+use super::{groups::require_group, time::parse_time};
 use crate::{
     settings::Settings,
     store::{Filter, Store},

@@ -5,6 +5,7 @@ mod create;
 mod failed;
 mod lease;
 mod pending;
+mod trace;
 
 use std::borrow::Cow;
 
@@ -14,6 +15,7 @@ pub use backlog::{OutboxCounts, OutboxStatus};
 pub use failed::FailedRow;
 pub use lease::Term;
 pub use pending::{OutboxRow, Settlement};
+pub use trace::OutboxEntry;
 
 use super::{
     Store,

@@ -1,0 +1,122 @@
+//! What the guard and the tables beside it hold on one event.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    Store,
+    db::{Fault, Moment, Query, Row},
+};
+
+/// What became of an event in one group.
+#[derive(Debug, Serialize)]
+pub struct Fate {
+    pub group: String,
+    /// As it is stored.
+    pub event_id: String,
+    /// `applied`, `skipped`, `waiting`, `dead` or `discarded`.
+    pub outcome: String,
+    /// When it applied or was skipped, or else when it last failed.
+    pub at: Timestamp,
+    /// `kafka`, `retry`, `replay`, `file`, or whatever an import wrote.
+    pub source: Option<String>,
+    /// `topic/partition/offset`
+    pub position: Option<String>,
+    /// Of the plugin that last ran it.
+    pub plugin_version: Option<String>,
+    pub replay: Option<ReplayRun>,
+    pub failure: Option<StoredFailure>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ReplayRun {
+    pub id: String,
+    pub started_at: Option<Timestamp>,
+    /// The event had been processed before, and this replay ran it again.
+    pub forced: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StoredFailure {
+    /// What `semel dead` calls it.
+    pub number: i64,
+    pub cause: String,
+    pub reason: String,
+    pub attempts: i64,
+    pub first_failed_at: Timestamp,
+    pub retry_at: Option<Timestamp>,
+}
+
+impl Store {
+    /// Every group that has a guard row or a position.
+    pub async fn guarded_groups(&self) -> Result<Vec<String>, Fault> {
+        self.groups_with_rows_in("claim").await
+    }
+
+    /// The groups of which some guard rows have been pruned.
+    pub async fn pruned_groups(&self) -> Result<Vec<String>, Fault> {
+        let select = Query::host(
+            "SELECT DISTINCT consumer_group FROM semel.position WHERE pruned_to IS NOT NULL",
+        );
+        self.look(select).await?.iter().map(|row| row.get(0)).collect()
+    }
+
+    /// The group's claims within these ranges, and at most `limit` from each.
+    pub async fn fates(
+        &self,
+        group: &str,
+        ranges: &[(String, String)],
+        limit: usize,
+    ) -> Result<Vec<Fate>, Fault> {
+        let range = |place: usize| {
+            format!(
+                "SELECT * FROM (SELECT * FROM semel.claim WHERE consumer_group = $1
+                 AND event_id BETWEEN ${} AND ${} ORDER BY event_id LIMIT {limit}) found",
+                2 * place + 2,
+                2 * place + 3
+            )
+        };
+        let claims: Vec<_> = (0..ranges.len()).map(range).collect();
+        let select = Query::host(format!(
+            "SELECT c.event_id, coalesce(f.status, c.outcome), c.processed_at, c.source_type, c.source_position,
+                    c.plugin_version, c.run_id, r.started_at, f.id, f.cause, f.reason, f.attempts, f.failed_at, f.retry_at
+             FROM ({}) c LEFT JOIN semel.replay r ON r.id = c.run_id
+             LEFT JOIN semel.failed_event f ON f.id = (
+                 SELECT id FROM semel.failed_event WHERE consumer_group = $1 AND claim_id = c.event_id LIMIT 1)
+             ORDER BY c.processed_at, c.event_id",
+            claims.join(" UNION ")
+        ));
+        let select = ranges
+            .iter()
+            .fold(select.bind(group), |select, (first, last)| select.bind(&**first).bind(&**last));
+        self.look(select).await?.iter().map(|row| fate(group, row)).collect()
+    }
+}
+
+fn fate(group: &str, row: &Row) -> Result<Fate, Fault> {
+    let time = |column| Ok::<_, Fault>(row.get::<Option<Moment>>(column)?.map(|moment| moment.0));
+    let (at, started_at) = (row.get::<Moment>(2)?.0, time(7)?);
+    let forced = started_at.is_some_and(|started_at| at < started_at);
+    let failure = |number| {
+        Ok::<_, Fault>(StoredFailure {
+            number,
+            cause: row.get(9)?,
+            reason: row.get(10)?,
+            attempts: row.get(11)?,
+            first_failed_at: row.get::<Moment>(12)?.0,
+            retry_at: time(13)?,
+        })
+    };
+    Ok(Fate {
+        group: group.to_owned(),
+        event_id: row.get(0)?,
+        // A claim is `failed` without a failed event only if someone has deleted that by hand.
+        outcome: row.get::<&str>(1)?.replace("failed", "discarded"),
+        at,
+        source: row.get(3)?,
+        position: row.get(4)?,
+        plugin_version: row.get(5)?,
+        replay: row.get::<Option<String>>(6)?.map(|id| ReplayRun { id, started_at, forced }),
+        failure: row.get::<Option<i64>>(8)?.map(failure).transpose()?,
+    })
+}
