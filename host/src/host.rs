@@ -1,6 +1,6 @@
 //! The running host: one group for each plugin in the folder, for as long as the file is there.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use tokio::{
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::{
-    admin::{HostReport, REPORT_EVERY},
+    admin::{HostReport, REPORT_EVERY, Readiness, Server},
     group::{Group, Status},
     kafka::Cluster,
     outbox::Relay,
@@ -35,6 +35,8 @@ pub struct Host {
     relay: Option<Relay>,
     tasks: JoinSet<()>,
     report: watch::Sender<HostReport>,
+    readiness: Arc<Readiness>,
+    server: Option<Server>,
 }
 
 struct Running {
@@ -46,68 +48,51 @@ struct Running {
 impl Host {
     /// Reaches the database and the broker, and loads the plugins.
     pub async fn start(settings: Settings) -> Result<Self> {
-        let cluster = Cluster::new(&settings)?;
-        let store = Store::open(&settings).await?;
+        Self::start_with(settings, true).await
+    }
+
+    /// The same with the outbox relay, and no plugin.
+    pub async fn relay_alone(mut settings: Settings) -> Result<Self> {
+        settings.outbox.relay = true;
+        Self::start_with(settings, false).await
+    }
+
+    async fn start_with(settings: Settings, has_plugins: bool) -> Result<Self> {
+        let settings = Arc::new(settings);
+        let (cluster, store) = (Cluster::new(&settings)?, Store::unopened(&settings)?);
+        let report = watch::Sender::new(HostReport { has_plugins, ..HostReport::default() });
+        let readiness = Arc::<Readiness>::default();
+        let server =
+            Server::start(store.clone(), report.subscribe(), settings.clone(), readiness.clone())
+                .await?;
+        let store = store.connect(&settings).await?;
         let relay = match settings.outbox.relay {
             true => Some(Relay::new(&store, &cluster, &settings.outbox).await?),
             false => None,
         };
-        let settings = Arc::new(settings);
-        let (tokio, context) =
-            (Handle::current(), (settings.clone(), store.clone(), cluster.clone()));
-        let deployment = spawn_blocking(move || {
-            let (settings, store, cluster) = context;
-            let check = move |plugin: &Plugin| {
-                tokio.block_on(store.check_tables(&plugin.subscription.tables))
-            };
-            let runtime = Runtime::new(settings.cache.as_deref())?;
-            let deployment = plugin::watch(
-                runtime,
-                settings.plugins.clone(),
-                settings.groups.clone(),
-                Box::new(check),
-            );
-            let deployment = deployment.map_err(BadSettings)?;
-            cluster.reach(settings.startup_timeout)?;
-            anyhow::Ok(deployment)
-        });
+        let deployment = match has_plugins {
+            true => load_plugins(settings.clone(), store.clone()).await?,
+            false => watch::channel(Deployment::default()).1,
+        };
+        let (reached, patience) = (cluster.clone(), settings.startup_timeout);
+        spawn_blocking(move || reached.reach(patience)).await??;
         Ok(Self {
-            deployment: deployment.await??,
             settings,
             store,
             cluster,
+            deployment,
             groups: BTreeMap::new(),
             relay,
             tasks: JoinSet::new(),
-            report: watch::Sender::new(HostReport::default()),
+            report,
+            readiness,
+            server,
         })
     }
 
-    /// Runs the outbox relay and no plugin, until `stop`.
-    pub async fn relay_alone(settings: Settings, stop: CancellationToken) -> Result<()> {
-        let start = async {
-            let cluster = Cluster::new(&settings)?;
-            let store = Store::open(&settings).await?;
-            let relay = Relay::new(&store, &cluster, &settings.outbox).await?;
-            let (reached, patience) = (cluster.clone(), settings.startup_timeout);
-            spawn_blocking(move || reached.reach(patience)).await??;
-            anyhow::Ok((cluster, store, relay))
-        };
-        let Some(started) = stop.run_until_cancelled(start).await else { return Ok(()) };
-        let (cluster, store, relay) = started?;
-        tracing::info!("the relay is running on {}", store.describe());
-        let host = Self {
-            deployment: watch::channel(Deployment::default()).1,
-            settings: Arc::new(settings),
-            store,
-            cluster,
-            groups: BTreeMap::new(),
-            relay: Some(relay),
-            tasks: JoinSet::new(),
-            report: watch::Sender::new(HostReport::default()),
-        };
-        host.run(stop).await;
-        Ok(())
+    /// Where the host serves HTTP, unless `listen` is off.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.server.as_ref().map(|server| server.address)
     }
 
     pub fn store(&self) -> &Store {
@@ -126,13 +111,16 @@ impl Host {
     /// Runs until `stop`, and then until each group has finished its transaction and left Kafka.
     pub async fn run(mut self, stop: CancellationToken) {
         let id = uuid::Uuid::new_v4().to_string();
-        let publisher = tokio::spawn(publish(self.store.clone(), id.clone(), self.reports()));
+        let publisher =
+            publish(self.store.clone(), id.clone(), self.reports(), self.readiness.clone());
+        let publisher = tokio::spawn(publisher);
         let pruner =
             retention::schedule(self.store.clone(), self.cluster.clone(), self.settings.clone());
         let pruner = tokio::spawn(pruner);
         let relay_status = self.relay.as_ref().map(Relay::status);
         if let Some(relay) = self.relay.take() {
-            self.tasks.spawn(relay.run(stop.clone()).instrument(tracing::error_span!("relay")));
+            let span = tracing::error_span!("relay", outbox = self.settings.outbox.table);
+            self.tasks.spawn(relay.run(stop.clone()).instrument(span));
         } else if self.deployment.borrow().plugins.is_empty() {
             tracing::warn!(
                 "no plugin is running. Drop a component into {}",
@@ -150,6 +138,7 @@ impl Host {
                 deployment.refused,
             );
             report.relay = relay_status.as_ref().map(|status| status.report());
+            report.has_plugins = self.report.borrow().has_plugins;
             self.report.send_replace(report);
             tokio::select! {
                 () = stop.cancelled() => {}
@@ -158,6 +147,7 @@ impl Host {
                 () = tokio::time::sleep(TICK) => {}
             }
         }
+        self.readiness.note_stop();
         while self.tasks.join_next().await.is_some() {}
         pruner.abort();
         publisher.abort();
@@ -175,7 +165,9 @@ impl Host {
         }
         for (name, plugin) in &deployment.plugins {
             if let Some(running) = self.groups.get(name) {
-                running.plugin.send_replace(plugin.clone());
+                if running.plugin.send_replace(plugin.clone()).version != plugin.version {
+                    running.status.count_reload();
+                }
                 continue;
             }
             let running = Running {
@@ -192,24 +184,47 @@ impl Host {
                 status: running.status.clone(),
             };
             self.tasks.spawn(
-                group.run(running.stop.clone()).instrument(tracing::error_span!("group", %name)),
+                group
+                    .run(running.stop.clone())
+                    .instrument(tracing::error_span!("group", group = name)),
             );
             self.groups.insert(name.clone(), running);
         }
     }
 }
 
+async fn load_plugins(
+    settings: Arc<Settings>,
+    store: Store,
+) -> Result<watch::Receiver<Deployment>> {
+    let tokio = Handle::current();
+    let check =
+        move |plugin: &Plugin| tokio.block_on(store.check_tables(&plugin.subscription.tables));
+    let load = move || {
+        let runtime = Runtime::new(settings.cache.as_deref())?;
+        let (folder, groups) = (settings.plugins.clone(), settings.groups.clone());
+        Ok(plugin::watch(runtime, folder, groups, Box::new(check)).map_err(BadSettings)?)
+    };
+    spawn_blocking(load).await?
+}
+
 /// Leaves the report where `semel status` finds it: when it changes, and as a sign of life.
-async fn publish(store: Store, id: String, mut reports: watch::Receiver<HostReport>) {
+async fn publish(
+    store: Store,
+    id: String,
+    mut reports: watch::Receiver<HostReport>,
+    readiness: Arc<Readiness>,
+) {
     let mut published = None;
     while reports.changed().await.is_ok() {
         let report = serde_json::json!(*reports.borrow()).to_string();
         let is_due =
             |(last, at): &(String, Instant)| *last != report || at.elapsed() >= REPORT_EVERY;
-        // The groups report an outage themselves.
-        if published.as_ref().is_none_or(is_due) && store.publish_report(&id, &report).await.is_ok()
-        {
-            published = Some((report, Instant::now()));
+        if published.as_ref().is_none_or(is_due) {
+            // The groups log an outage themselves.
+            let result = store.publish_report(&id, &report).await;
+            published = result.is_ok().then(|| (report, Instant::now()));
+            readiness.note_report(result.map_err(|fault| fault.to_string()));
         }
         tokio::time::sleep(2 * TICK).await;
     }

@@ -6,6 +6,7 @@ pub mod decode;
 pub mod group;
 pub mod host;
 pub mod kafka;
+mod logging;
 pub mod model;
 pub mod outbox;
 mod patience;

@@ -7,7 +7,7 @@ use std::{
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-use crate::text::one_line;
+use crate::admin::LastError;
 
 const REMIND_EVERY: Duration = Duration::from_mins(1);
 const QUIET_FOR: Duration = Duration::from_secs(2);
@@ -24,7 +24,10 @@ pub fn backoff() -> impl Iterator<Item = Duration> + Send {
 
 /// A lasting problem. It is logged when it begins, and then once a minute, or sooner if it changes.
 #[derive(Default)]
-pub struct Complaint(Mutex<Option<Raised>>);
+pub struct Complaint {
+    raised: Mutex<Option<Raised>>,
+    last: Mutex<Option<LastError>>,
+}
 
 struct Raised {
     message: String,
@@ -34,7 +37,8 @@ struct Raised {
 
 impl Complaint {
     pub fn raise(&self, message: String) {
-        let mut raised = self.0.lock().unwrap();
+        *self.last.lock().unwrap() = Some(LastError::now(&message));
+        let mut raised = self.raised.lock().unwrap();
         match &mut *raised {
             Some(last)
                 if last.logged_at.elapsed()
@@ -43,7 +47,7 @@ impl Complaint {
                 last.message = message;
             }
             _ => {
-                tracing::warn!("{}", one_line(&message));
+                tracing::warn!("{message}");
                 *raised =
                     Some(Raised { logged: message.clone(), message, logged_at: Instant::now() });
             }
@@ -52,10 +56,15 @@ impl Complaint {
 
     /// Says whether there was one.
     pub fn withdraw(&self) -> bool {
-        self.0.lock().unwrap().take().is_some()
+        self.raised.lock().unwrap().take().is_some()
+    }
+
+    /// It stays when the complaint is withdrawn.
+    pub fn last(&self) -> Option<LastError> {
+        self.last.lock().unwrap().clone()
     }
 
     pub fn message(&self) -> Option<String> {
-        self.0.lock().unwrap().as_ref().map(|raised| raised.message.clone())
+        self.raised.lock().unwrap().as_ref().map(|raised| raised.message.clone())
     }
 }

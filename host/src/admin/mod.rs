@@ -1,15 +1,25 @@
 //! What hosts tell operators about themselves.
 
+mod metrics;
+mod readiness;
+mod server;
+mod timings;
 pub mod trace;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+pub use readiness::Readiness;
+pub use server::Server;
+pub use timings::{Histogram, Timings};
 
 use crate::{model::Outcome, store::OutboxCounts};
 
 /// A running host renews its report at least this often.
 pub const REPORT_EVERY: Duration = Duration::from_secs(5);
+const LAST_ERROR_BYTES: usize = 500;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct HostReport {
@@ -19,6 +29,9 @@ pub struct HostReport {
     /// Each file of the plugins folder that does not run, and why.
     pub refused: BTreeMap<String, String>,
     pub relay: Option<RelayReport>,
+    /// The host follows a plugins folder, which `semel relay` does not.
+    #[serde(skip)]
+    pub has_plugins: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -48,10 +61,42 @@ pub struct GroupReport {
     /// Why the group waits or is paused.
     pub reason: Option<String>,
     pub partitions: usize,
+    /// The offsets of those partitions that have no outcome yet. None if the host holds no
+    /// partition, or does not know where one stands.
+    pub lag: Option<u64>,
     /// Deliveries by their first outcome, since the group started in this host.
     pub outcomes: BTreeMap<String, u64>,
-    /// Duplicates whose payload differed.
+    /// Of those, the duplicates by their cause.
+    pub duplicates: BTreeMap<String, u64>,
+    /// Deliveries whose id was used before with another payload.
     pub conflicts: u64,
+    /// The last outage or dead letter. It stays after the group has recovered.
+    pub last_error: Option<LastError>,
+    // The rest is for this host's metrics only.
+    #[serde(skip)]
+    pub hindrance: Option<Hindrance>,
+    /// Runs of waiting events, in the order of [`Outcome::NAMES`].
+    #[serde(skip)]
+    pub retries: [u64; Outcome::NAMES.len()],
+    #[serde(skip)]
+    pub reloads: u64,
+    #[serde(skip)]
+    pub timings: Timings,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct LastError {
+    pub message: String,
+    pub at: Timestamp,
+}
+
+/// Why a group does not go on.
+#[derive(Clone, Copy, Debug)]
+pub enum Hindrance {
+    /// Most of its recent events failed.
+    Failures,
+    Database,
+    Kafka,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
@@ -62,10 +107,23 @@ pub enum State {
     Paused,
 }
 
+impl LastError {
+    /// Keeps the first line only, as the others may quote a row or what a handler printed.
+    pub fn now(message: &str) -> Self {
+        let line = message.lines().next().unwrap_or_default();
+        let message = line[..line.floor_char_boundary(LAST_ERROR_BYTES)].to_owned();
+        Self { message, at: Timestamp::now() }
+    }
+}
+
+impl Hindrance {
+    pub const NAMES: [&str; 3] = ["failures", "database", "kafka"];
+}
+
 impl HostReport {
     pub fn new(groups: Vec<GroupReport>, refused: BTreeMap<String, String>) -> Self {
         let host = whoami::hostname().unwrap_or_default();
-        Self { host, pid: std::process::id(), groups, refused, relay: None }
+        Self { host, pid: std::process::id(), groups, refused, ..Self::default() }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
     host::Host,
     kafka::{Cluster, EmbeddedBroker, Producer},
     model::Record,
-    settings::{OutboxSettings, Secret, Settings},
+    settings::{Listen, OutboxSettings, Secret, Settings},
     store::{Filter, OutboxCounts, Store},
 };
 
@@ -41,6 +41,7 @@ pub async fn run(args: Args) -> Result<()> {
         database: Secret::new(format!("sqlite:{}", folder.path().join("demo.db").display())),
         plugins: folder.path().into(),
         cache: None,
+        listen: Listen::Off,
         outbox: OutboxSettings { relay: true, topic: TOPIC.into(), ..OutboxSettings::default() },
         ..Settings::default()
     };

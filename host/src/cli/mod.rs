@@ -24,13 +24,13 @@ mod time;
 mod trace;
 mod verify;
 
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
 use crate::{
+    logging,
     plugin::THREAD_STACK,
     settings::{self, Assignment, BadSettings, Settings},
     store::Store,
@@ -61,6 +61,9 @@ struct Global {
     /// The folder of handlers [default: plugins]
     #[arg(long, global = true, value_name = "DIR")]
     plugins: Option<String>,
+    /// Where run, relay and dev serve HTTP, or "off" [default: 127.0.0.1:7363]
+    #[arg(long, global = true, value_name = "HOST:PORT")]
+    listen: Option<String>,
     /// Any other setting, as in --set groups.order-service.isolation=batch
     #[arg(long, global = true, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -116,7 +119,7 @@ pub fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {error:#}");
+    logging::last_words(&error);
     ExitCode::from(if error.is::<BadSettings>() { 2 } else { 1 })
 }
 
@@ -141,7 +144,12 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
     let tells =
         matches!(command, Command::Run | Command::Relay(_) | Command::Dev(_) | Command::Test(_));
     let usual = if tells { "info" } else { "error" };
-    start_logging(settings.log.get_or_insert_with(|| usual.into()))?;
+    let authoring = matches!(command, Command::Dev(_) | Command::Test(_));
+    logging::start(
+        settings.log.get_or_insert_with(|| usual.into()),
+        settings.log_format,
+        authoring,
+    )?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(THREAD_STACK)
@@ -186,28 +194,16 @@ impl Global {
     fn settings(&self) -> Result<Settings> {
         let mut flags =
             self.set.iter().map(|text| text.parse()).collect::<Result<Vec<Assignment>>>()?;
-        for (key, value) in
-            [("brokers", &self.brokers), ("database", &self.database), ("plugins", &self.plugins)]
-        {
+        for (key, value) in [
+            ("brokers", &self.brokers),
+            ("database", &self.database),
+            ("plugins", &self.plugins),
+            ("listen", &self.listen),
+        ] {
             flags.extend(value.as_deref().map(|value| Assignment::flag(key, value)));
         }
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         settings::load(self.config.as_deref(), variables, &flags)
     }
-}
-
-fn start_logging(level: &str) -> Result<(), BadSettings> {
-    let level: tracing::level_filters::LevelFilter = level.parse().map_err(|_| {
-        BadSettings(anyhow!("`log` is {level:?}. Set it to error, warn, info or debug"))
-    })?;
-    // Other libraries stay silent: sqlx, for one, logs parts of URLs and password files.
-    let filter = EnvFilter::new(format!("off,semel={level},librdkafka={level}"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .init();
-    Ok(())
 }

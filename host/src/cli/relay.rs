@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::run::stop_on_signal;
+use super::run::serve;
 use crate::{
     host::Host,
     settings::{BadSettings, Settings},
@@ -16,5 +16,5 @@ pub struct Args {
 pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
     settings.outbox.topic = args.topic.unwrap_or(settings.outbox.topic);
     settings.outbox.validate().map_err(BadSettings)?;
-    Host::relay_alone(settings, stop_on_signal()?).await
+    serve("the relay", Host::relay_alone(settings)).await
 }

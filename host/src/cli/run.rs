@@ -5,14 +5,15 @@ use tokio_util::sync::CancellationToken;
 use crate::{host::Host, settings::Settings};
 
 pub async fn run(settings: Settings) -> Result<()> {
+    serve(concat!("semel ", env!("CARGO_PKG_VERSION")), Host::start(settings)).await
+}
+
+/// Starts a host and runs it, until a signal.
+pub async fn serve(name: &str, start: impl Future<Output = Result<Host>>) -> Result<()> {
     let stop = stop_on_signal()?;
-    if let Some(host) = stop.run_until_cancelled(Host::start(settings)).await {
+    if let Some(host) = stop.run_until_cancelled(start).await {
         let host = host?;
-        tracing::info!(
-            "semel {} is running on {}",
-            env!("CARGO_PKG_VERSION"),
-            host.store().describe()
-        );
+        tracing::info!("{name} is running on {}", host.store().describe());
         host.run(stop).await;
     }
     Ok(())

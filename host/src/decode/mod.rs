@@ -84,6 +84,7 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
             headers: &record.headers,
             attributes: opened.attributes,
             occurred_at,
+            position: Some(&record.position),
         }),
     }
 }

@@ -134,11 +134,12 @@ impl Committer {
     }
 
     async fn commit(&mut self, batch: &mut Batch, plugin: &Plugin) -> Result<()> {
+        let started = Instant::now();
         match self.pipeline.commit(plugin, batch.items()).await {
             Ok(settled) => {
                 fail::fail_point!("after_commit_before_offset", |_| std::process::abort());
                 self.recovered();
-                self.group.status.record(batch.items(), &settled.outcomes);
+                self.group.status.record(batch.items(), &settled.outcomes, started.elapsed());
                 self.breaker.observe(&settled.outcomes, plugin.settings.pause_window);
                 batch.settle(settled.outcomes.len());
                 if settled.woke || self.breaker.verdict(plugin.settings.pause_window).is_some() {

@@ -6,6 +6,7 @@
 mod batch;
 mod committer;
 mod inbox;
+mod lag;
 mod lease;
 mod placement;
 mod placer;

@@ -15,6 +15,7 @@ use super::{
     Group,
     batch::Entry,
     inbox::Inbox,
+    lag::Lag,
     lease::Lease,
     placer::{Placer, Request},
     reading::Reading,
@@ -54,6 +55,7 @@ pub struct Poller {
     errand: Option<Errand>,
     next_errand: Instant,
     next_audit: Instant,
+    lag: Lag,
 }
 
 enum Holding {
@@ -89,6 +91,7 @@ impl Poller {
             errand: None,
             next_errand: Instant::now(),
             next_audit: Instant::now() + AUDIT_EVERY,
+            lag: Lag::default(),
         })
     }
 
@@ -97,6 +100,7 @@ impl Poller {
             self.follow_plugin()?;
             self.run_errands()?;
             self.tend_partitions();
+            self.measure_lag();
             self.read_for(if self.errand.is_some() { TICK / 10 } else { TICK })?;
         }
         self.tend_partitions();
@@ -219,6 +223,17 @@ impl Poller {
             }
         }
         self.group.status.partitions.store(leased, Relaxed);
+    }
+
+    fn measure_lag(&mut self) {
+        let is_placed = |holding: &Holding| matches!(holding, Holding::Leased(_));
+        let is_known = !self.partitions.is_empty() && self.partitions.values().all(is_placed);
+        let readings = self.partitions.values_mut().filter_map(|holding| match holding {
+            Holding::Leased(reading) => Some(reading),
+            Holding::Unplaced(_) => None,
+        });
+        let lag = self.lag.measure(&self.consumer, readings);
+        *self.group.status.lag.lock().unwrap() = lag.filter(|_| is_known);
     }
 
     fn run_errands(&mut self) -> Result<()> {

@@ -15,6 +15,10 @@ pub struct Reading {
     pub flowing: bool,
     /// The offset of a record that could not follow the last.
     pub jumped_to: Option<i64>,
+    /// The offset after the partition's last, as far as is known.
+    pub end: Option<i64>,
+    /// Each offset before this one has an outcome, or no record.
+    pub done: i64,
 }
 
 impl Reading {
@@ -26,6 +30,8 @@ impl Reading {
             stored: offset,
             flowing: false,
             jumped_to: None,
+            end: None,
+            done: offset,
         }
     }
 

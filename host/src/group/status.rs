@@ -1,70 +1,134 @@
-use std::sync::{
-    Mutex,
-    atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+use std::{
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
+use jiff::Timestamp;
+
 use crate::{
-    admin::{GroupReport, State},
-    model::{Outcome, Repeat},
+    admin::{GroupReport, Hindrance, LastError, State, Timings},
+    logging::about,
+    model::{Cause, Outcome, RepeatCause},
     patience::Complaint,
     plugin::Plugin,
     store::{Item, Origin},
-    text::one_line,
 };
 
-/// The most dead letters and conflicts that one transaction logs. All are counted and stored.
-const LOGGED_PER_COMMIT: usize = 10;
-
-/// How a group is doing, for the log and for `semel status`.
+/// How a group is doing, for the log, the metrics and `semel status`.
 #[derive(Default)]
 pub struct Status {
     pub(super) database: Complaint,
     pub(super) kafka: Complaint,
     pub(super) paused: Mutex<Option<String>>,
     pub(super) partitions: AtomicUsize,
-    outcomes: [AtomicU64; Outcome::NAMES.len()],
-    conflicts: AtomicU64,
+    pub(super) lag: Mutex<Option<u64>>,
+    /// Under one lock, so that the numbers of any report add up.
+    counts: Mutex<Counts>,
+}
+
+#[derive(Clone, Default)]
+struct Counts {
+    outcomes: [u64; Outcome::NAMES.len()],
+    retries: [u64; Outcome::NAMES.len()],
+    duplicates: [u64; RepeatCause::NAMES.len()],
+    conflicts: u64,
+    reloads: u64,
+    timings: Timings,
+    last_dead: Option<LastError>,
 }
 
 impl Status {
-    /// Counts each delivery once, after its commit. A retry is no delivery.
-    pub(super) fn record(&self, items: &[Item], outcomes: &[Outcome]) {
-        let mut unlogged = 0..LOGGED_PER_COMMIT;
-        for (item, outcome) in items.iter().zip(outcomes) {
-            if !matches!(item.origin, Origin::Stored(_)) {
-                self.outcomes[outcome.index()].fetch_add(1, Relaxed);
-            }
-            let problem = match outcome {
-                Outcome::Dead(failure) => format!("dead letter: {}", one_line(&failure.reason)),
-                Outcome::Duplicate(Repeat::Conflicting) => {
-                    self.conflicts.fetch_add(1, Relaxed);
-                    "conflict: the id was used before with another payload, so this event is dropped".to_owned()
-                }
+    /// Counts each delivery once, after its commit, which `took` this long.
+    pub(super) fn record(&self, items: &[Item], outcomes: &[Outcome], took: Duration) {
+        self.counts.lock().unwrap().add(items, outcomes, took);
+        for (Item { record, event_id, .. }, outcome) in items.iter().zip(outcomes) {
+            let (kind, reason) = match outcome {
+                Outcome::Dead(failure) => ("dead letter", &*failure.reason),
+                Outcome::Duplicate(repeat) if repeat.conflicts => (
+                    "conflict",
+                    "the id was used before with another payload, so this event is dropped",
+                ),
                 _ => continue,
             };
-            if unlogged.next().is_some() {
-                tracing::warn!(event = item.event_id, position = %item.record.position, "{problem}");
-            }
+            let (id, position) = (event_id.as_deref(), Some(&record.position));
+            about!(warn, id, position, &record.headers, "{kind}: {reason}");
         }
     }
 
+    pub fn count_reload(&self) {
+        self.counts.lock().unwrap().reloads += 1;
+    }
+
     pub fn report(&self, plugin: &Plugin) -> GroupReport {
-        let paused = self.paused.lock().unwrap().clone();
-        let (state, reason) = match (paused, self.database.message().or(self.kafka.message())) {
-            (Some(reason), _) => (State::Paused, Some(reason)),
-            (None, Some(reason)) => (State::Waiting, Some(reason)),
-            (None, None) => (State::Running, None),
+        let hindrances = [
+            (Hindrance::Failures, self.paused.lock().unwrap().clone()),
+            (Hindrance::Database, self.database.message()),
+            (Hindrance::Kafka, self.kafka.message()),
+        ];
+        let (hindrance, reason) =
+            hindrances.into_iter().find_map(|(kind, reason)| Some((kind, reason?))).unzip();
+        let counts = self.counts.lock().unwrap().clone();
+        let errors = [counts.last_dead, self.database.last(), self.kafka.last()];
+        let named = |names: &[&str], counts: &[u64]| {
+            names.iter().map(|name| name.to_string()).zip(counts.iter().copied()).collect()
         };
-        let counts = self.outcomes.iter().map(|count| count.load(Relaxed));
         GroupReport {
             group: plugin.subscription.group.clone(),
             plugin: plugin.file.clone(),
             version: plugin.version.clone(),
-            state,
+            state: match hindrance {
+                None => State::Running,
+                Some(Hindrance::Failures) => State::Paused,
+                Some(Hindrance::Database | Hindrance::Kafka) => State::Waiting,
+            },
             reason,
             partitions: self.partitions.load(Relaxed),
-            outcomes: Outcome::NAMES.into_iter().map(String::from).zip(counts).collect(),
-            conflicts: self.conflicts.load(Relaxed),
+            lag: *self.lag.lock().unwrap(),
+            outcomes: named(&Outcome::NAMES, &counts.outcomes),
+            duplicates: named(&RepeatCause::NAMES, &counts.duplicates),
+            conflicts: counts.conflicts,
+            last_error: errors.into_iter().flatten().max_by_key(|error| error.at),
+            hindrance,
+            retries: counts.retries,
+            reloads: counts.reloads,
+            timings: counts.timings,
+        }
+    }
+}
+
+impl Counts {
+    fn add(&mut self, items: &[Item], outcomes: &[Outcome], took: Duration) {
+        let now = Timestamp::now().as_microsecond();
+        let mut last_dead = None;
+        self.timings.commit.observe(took.as_secs_f64());
+        for (item, outcome) in items.iter().zip(outcomes) {
+            self.timings.handler.observe(item.handler_time.as_secs_f64());
+            if let Outcome::Dead(failure) = outcome {
+                last_dead = Some(failure);
+            }
+            // A retry is no delivery.
+            if matches!(item.origin, Origin::Stored(_)) {
+                self.retries[outcome.index()] += 1;
+                continue;
+            }
+            self.outcomes[outcome.index()] += 1;
+            match outcome {
+                Outcome::Duplicate(repeat) => {
+                    self.duplicates[repeat.cause as usize] += 1;
+                    self.conflicts += u64::from(repeat.conflicts);
+                }
+                Outcome::Dead(failure) if failure.cause == Cause::Conflict => self.conflicts += 1,
+                _ => {}
+            }
+            if item.record.timestamp > 0 {
+                self.timings.delay.observe((now - item.record.timestamp).max(0) as f64 / 1e6);
+            }
+        }
+        if let Some(failure) = last_dead {
+            self.last_dead = Some(LastError::now(&format!("dead letter: {}", failure.reason)));
         }
     }
 }

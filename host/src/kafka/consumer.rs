@@ -192,7 +192,28 @@ impl Consumer {
 
     /// The first retained offset as of the last fetch. It asks no broker.
     pub fn known_low_watermark(&self, partition: &Partition) -> Option<i64> {
-        native::known_low_watermark(self.inner.client(), partition)
+        Some(native::known_watermarks(self.inner.client(), partition)?.0).filter(|low| *low >= 0)
+    }
+
+    /// The offset after the last, as of the last fetch. It asks no broker.
+    pub fn known_high_watermark(&self, partition: &Partition) -> Option<i64> {
+        Some(native::known_watermarks(self.inner.client(), partition)?.1).filter(|high| *high >= 0)
+    }
+
+    /// The offset after the last that can be read, with one request to each leader.
+    pub fn ends(&self, partitions: &[Partition]) -> Result<Vec<(Partition, i64)>> {
+        let mut wanted = list(partitions);
+        wanted.set_all_offsets(Offset::End)?;
+        let found = self.inner.offsets_for_times(wanted, REQUEST_TIMEOUT)?;
+        let end = |partition: &Partition| Some((partition.clone(), offset_in(&found, partition)?));
+        Ok(partitions.iter().filter_map(end).collect())
+    }
+
+    /// The offset after the last record or marker that was polled since [`Self::flow`].
+    pub fn position(&self, partition: &Partition) -> Option<i64> {
+        let mut list = list([partition]);
+        native::fill_positions(self.inner.client(), &mut list);
+        offset_in(&list, partition)
     }
 
     /// None if the broker gives topics no ids.
@@ -269,6 +290,13 @@ fn list<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> TopicPartiti
         list.add_partition(&partition.topic, partition.number);
     }
     list
+}
+
+fn offset_in(list: &TopicPartitionList, partition: &Partition) -> Option<i64> {
+    match list.find_partition(&partition.topic, partition.number)?.offset() {
+        Offset::Offset(offset) => Some(offset),
+        _ => None,
+    }
 }
 
 /// The mark tells the group's own offsets from an operator's reset, which has none.

@@ -10,8 +10,8 @@ use std::{
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use rdkafka::{
-    ClientContext, Message, bindings as c, client::Client, message::BorrowedMessage,
-    types::RDKafkaRespErr,
+    ClientContext, Message, TopicPartitionList, bindings as c, client::Client,
+    message::BorrowedMessage, types::RDKafkaRespErr,
 };
 
 use super::Partition;
@@ -61,10 +61,11 @@ fn headers(message: &BorrowedMessage) -> Vec<Header> {
     headers
 }
 
-pub fn known_low_watermark(
+/// The low and the high one. Each is negative until the first fetch.
+pub fn known_watermarks(
     client: &Client<impl ClientContext>,
     partition: &Partition,
-) -> Option<i64> {
+) -> Option<(i64, i64)> {
     let topic = CString::new(&*partition.topic).ok()?;
     let (mut low, mut high) = (0, 0);
     // SAFETY: every pointer outlives the call.
@@ -77,7 +78,13 @@ pub fn known_low_watermark(
             &mut high,
         )
     };
-    (result == OK && low >= 0).then_some(low)
+    (result == OK).then_some((low, high))
+}
+
+/// The crate's own call first waits for the group's thread to list the assignment.
+pub fn fill_positions(client: &Client<impl ClientContext>, list: &mut TopicPartitionList) {
+    // SAFETY: both pointers outlive the call, which only sets the list's offsets.
+    unsafe { c::rd_kafka_position(client.native_ptr(), list.ptr()) };
 }
 
 pub fn topic_id(

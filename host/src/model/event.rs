@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use super::{Header, Micros};
+use super::{Header, Micros, Position};
 
 /// A business event, as `wit/handler.wit` describes it. It borrows from its record where it can.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,6 +13,8 @@ pub struct Event<'a> {
     pub headers: &'a [Header],
     pub attributes: Vec<(String, String)>,
     pub occurred_at: Micros,
+    /// For the log. A handler does not see it.
+    pub position: Option<&'a Position>,
 }
 
 /// Why a record is no event.

@@ -8,7 +8,7 @@ mod write;
 
 pub use event::{Event, Subscription, Undecodable};
 pub use excerpt::excerpt;
-pub use outcome::{Cause, Failure, Outcome, Repeat};
+pub use outcome::{Cause, Failure, Outcome, Repeat, RepeatCause};
 pub use record::{Header, Position, Range, Record};
 pub use write::{Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write};
 

@@ -10,10 +10,22 @@ pub enum Outcome {
 
 /// How a duplicate relates to the delivery that claimed its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Repeat {
-    Identical,
+pub struct Repeat {
+    pub cause: RepeatCause,
     /// The id was used before, with another payload.
-    Conflicting,
+    pub conflicts: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RepeatCause {
+    /// The same position again.
+    Redelivery,
+    /// The same id at another position.
+    Resend,
+    /// A replay brought the event again, or had brought it first.
+    Replay,
+    /// The guard row was imported, and names no position.
+    Import,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +79,10 @@ impl Outcome {
     pub fn blames_plugin(&self) -> bool {
         matches!(self, Self::Dead(Failure { cause: Cause::Handler | Cause::Write, .. }))
     }
+}
+
+impl RepeatCause {
+    pub const NAMES: [&str; 4] = ["redelivery", "resend", "replay", "import"];
 }
 
 impl Failure {

@@ -13,7 +13,7 @@ pub struct Record {
     pub headers: Vec<Header>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Position {
     pub topic: Arc<str>,
     pub partition: i32,
@@ -59,4 +59,12 @@ impl fmt::Display for Position {
 impl Position {
     /// The partition of a record from a file, whose offset is its place there.
     pub const NO_PARTITION: i32 = -1;
+
+    /// Whether it is displayed as this text.
+    pub fn is(&self, text: &str) -> bool {
+        let numbers = text.strip_prefix(&*self.topic).and_then(|rest| rest.strip_prefix('/'));
+        numbers.and_then(|numbers| numbers.split_once('/')).is_some_and(|(partition, offset)| {
+            partition.parse() == Ok(self.partition) && offset.parse() == Ok(self.offset)
+        })
+    }
 }

@@ -48,13 +48,16 @@ impl Handling {
         let mut runner = plugin.runner();
         let (started, usual) = (Instant::now(), TopicSettings::default());
         let (mut items, mut bytes) = (Vec::with_capacity(deliveries.len()), 0);
+        let mut elapsed = Duration::ZERO;
         for delivery in deliveries {
             let settings = self.topics.get(&*delivery.record.position.topic).unwrap_or(&usual);
-            let item = handle_one(&mut runner, settings, delivery)?;
+            let mut item = handle_one(&mut runner, settings, delivery)?;
+            item.handler_time = started.elapsed() - elapsed;
+            elapsed += item.handler_time;
             bytes +=
                 item.record.size() + item.writes.iter().flatten().map(Write::size).sum::<usize>();
             items.push(item);
-            if bytes >= BATCH_BYTES || started.elapsed() >= BATCH_TIME {
+            if bytes >= BATCH_BYTES || elapsed >= BATCH_TIME {
                 break;
             }
         }
@@ -83,5 +86,5 @@ fn handle_one(
             (Some(event.id), hash(event.payload.as_deref()), writes)
         }
     };
-    Ok(Item { record, origin, event_id, payload_hash, writes })
+    Ok(Item { record, origin, event_id, payload_hash, writes, handler_time: Duration::ZERO })
 }

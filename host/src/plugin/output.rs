@@ -14,7 +14,7 @@ use wasmtime_wasi::{
 };
 
 use super::contract::host::Level;
-use crate::text::one_line;
+use crate::{logging::about, model::Event, text::one_line};
 
 const LINES: usize = 100;
 const BYTES: usize = 16 << 10;
@@ -103,10 +103,13 @@ impl Transcript {
         String::from_utf8_lossy(&self.stderr_tail).trim().to_owned()
     }
 
-    pub fn emit(&self, group: &str, event: &str) {
+    /// There is no event in `subscribe`.
+    pub fn emit(&self, group: &str, event: Option<&Event>) {
+        let id = event.map(|event| &*event.id);
+        let (at, headers) = event.map_or((None, &[][..]), |event| (event.position, event.headers));
         for line in &self.lines {
             let text = String::from_utf8_lossy(&line.text);
-            let text = one_line(text.trim_end());
+            let text = text.trim_end();
             let source = match line.source {
                 Source::Log => "log",
                 Source::Stdout => "stdout",
@@ -114,19 +117,15 @@ impl Transcript {
             };
             match line.level {
                 _ if text.is_empty() => {}
-                Level::Debug => tracing::debug!(group, event, source, "{text}"),
-                Level::Info => tracing::info!(group, event, source, "{text}"),
-                Level::Warn => tracing::warn!(group, event, source, "{text}"),
-                Level::Error => tracing::error!(group, event, source, "{text}"),
+                Level::Debug => about!(debug, id, at, headers, group, source, "{text}"),
+                Level::Info => about!(info, id, at, headers, group, source, "{text}"),
+                Level::Warn => about!(warn, id, at, headers, group, source, "{text}"),
+                Level::Error => about!(error, id, at, headers, group, source, "{text}"),
             }
         }
         if self.overflowed {
-            tracing::warn!(
-                group,
-                event,
-                "output past {LINES} lines or {} KiB for one event was dropped",
-                BYTES >> 10
-            );
+            let limit = format_args!("{LINES} lines or {} KiB", BYTES >> 10);
+            about!(warn, id, at, headers, group, "output past {limit} for one event was dropped");
         }
     }
 }

@@ -56,7 +56,7 @@ impl<'a> Runner<'a> {
         if let Some(mut sandbox) = self.used.take()
             && let Ok(writes) = sandbox.handle(self.code, event)
         {
-            sandbox.take_output().emit(&self.terms.group, &event.id);
+            sandbox.take_output().emit(&self.terms.group, Some(event));
             self.used = Some(sandbox);
             return Ok(writes);
         }
@@ -64,7 +64,7 @@ impl<'a> Runner<'a> {
         let mut sandbox = Sandbox::new(self.code, self.terms);
         let result = sandbox.handle(self.code, event);
         let output = sandbox.take_output();
-        output.emit(&self.terms.group, &event.id);
+        output.emit(&self.terms.group, Some(event));
         let writes = result.map_err(|error| blame(error, &output))?;
         if self.terms.settings.isolation == Isolation::Batch {
             self.used = Some(sandbox);
@@ -76,7 +76,7 @@ impl<'a> Runner<'a> {
         let mut sandbox = Sandbox::new(self.code, self.terms);
         let result = sandbox.subscribe(self.code);
         let output = sandbox.take_output();
-        output.emit(&self.terms.group, "");
+        output.emit(&self.terms.group, None);
         result.map_err(|error| blame(error, &output))
     }
 }

@@ -10,12 +10,14 @@ use super::Settings;
 use crate::text::did_you_mean;
 
 const DEFAULT_FILE: &str = "semel.toml";
-const PLAIN: [&str; 8] = [
+const PLAIN: [&str; 10] = [
     "brokers",
     "database",
     "plugins",
     "cache",
     "log",
+    "log_format",
+    "listen",
     "database_connections",
     "database_timeout",
     "startup_timeout",

@@ -1,6 +1,7 @@
 //! Every setting, with its default. `docs/settings.md` is the reference for users.
 
 mod group;
+mod listen;
 mod load;
 mod outbox;
 mod topic;
@@ -15,6 +16,7 @@ use serde::{
 };
 
 pub use group::{GroupSettings, IdConflict, Isolation, Start};
+pub use listen::Listen;
 pub use load::{Assignment, load};
 pub use outbox::{OutboxColumns, OutboxSettings};
 pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicSettings};
@@ -29,6 +31,9 @@ pub struct Settings {
     pub cache: Option<PathBuf>,
     /// The least severe level that is logged. Its default depends on the command.
     pub log: Option<String>,
+    #[serde(deserialize_with = "choice")]
+    pub log_format: LogFormat,
+    pub listen: Listen,
     /// The most connections that the host opens, for all its groups together.
     pub database_connections: usize,
     /// The longest that one statement may take.
@@ -44,6 +49,13 @@ pub struct Settings {
     pub tables: BTreeMap<String, TableSettings>,
     pub groups: BTreeMap<String, GroupSettings>,
     pub outbox: OutboxSettings,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 /// `[tables.NAME]`: what the catalogue cannot say about a table.
@@ -87,6 +99,8 @@ impl Default for Settings {
             plugins: "plugins".into(),
             cache: dirs::cache_dir().map(|folder| folder.join("semel").join("compiled")),
             log: None,
+            log_format: LogFormat::Text,
+            listen: Listen::Usual,
             database_connections: 10,
             database_timeout: Duration::from_secs(30),
             startup_timeout: Duration::from_secs(10),

@@ -5,10 +5,13 @@ use std::borrow::Cow;
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Item, Target,
+    Item, Origin, Target,
     db::{Fault, Query, Session},
 };
-use crate::{decode, model::Repeat};
+use crate::{
+    decode,
+    model::{Repeat, RepeatCause},
+};
 
 /// An id that the item at `place` in the batch wants.
 pub struct Claim<'a> {
@@ -60,20 +63,47 @@ pub async fn claim<'a>(
     let (granted, late): (Vec<_>, Vec<_>) =
         claims.into_iter().partition(|claim| free.remove(&*claim.id));
 
-    let lookup = Query::host(
-        "SELECT v.id, (SELECT payload_hash FROM semel.claim WHERE consumer_group = $1 AND event_id = v.id) FROM v",
-    );
+    let lookup = Query::host(format!(
+        "SELECT event_id, payload_hash, source_type, source_position FROM semel.claim
+         WHERE consumer_group = $1 AND event_id {}",
+        session.dialect().among_ids()
+    ));
     let rows =
         session.run(lookup.bind(group).column("id", late.iter().map(|claim| &*claim.id))).await?;
-    let hashes = rows.iter().map(|row| Ok((row.get::<&str>(0)?, row.get::<Option<i64>>(1)?)));
-    let hashes = hashes.collect::<Result<HashMap<_, _>, Fault>>()?;
-    let repeat = |claim: &Claim| match hashes.get(&*claim.id) {
-        Some(&Some(hash)) if hash != items[claim.place].payload_hash => {
-            (claim.place, Repeat::Conflicting)
-        }
-        _ => (claim.place, Repeat::Identical),
+    let holders = rows.iter().map(|row| {
+        let holder = Holder { hash: row.get(1)?, source: row.get(2)?, position: row.get(3)? };
+        Ok((row.get::<&str>(0)?, holder))
+    });
+    let holders = holders.collect::<Result<HashMap<_, _>, Fault>>()?;
+    let repeat = |claim: &Claim| {
+        let holder = holders.get(&*claim.id).copied().unwrap_or_default();
+        (claim.place, holder.repeated_by(&items[claim.place]))
     };
     Ok((granted, late.iter().map(repeat).collect()))
+}
+
+/// The delivery that has the claim, which may be an earlier one of the same batch.
+#[derive(Clone, Copy, Default)]
+struct Holder<'a> {
+    hash: Option<i64>,
+    source: Option<&'a str>,
+    position: Option<&'a str>,
+}
+
+impl Holder<'_> {
+    fn repeated_by(self, item: &Item) -> Repeat {
+        let is_same = self.position.map(|position| item.record.position.is(position));
+        let cause = match (item.origin, self.source, is_same) {
+            (Origin::Replay | Origin::File, _, _)
+            | (_, Some("file"), _)
+            | (_, Some("replay"), Some(true)) => RepeatCause::Replay,
+            (_, Some("import"), _) | (_, _, None) => RepeatCause::Import,
+            // A retry keeps the position of its record.
+            (_, _, Some(true)) => RepeatCause::Redelivery,
+            (_, _, Some(false)) => RepeatCause::Resend,
+        };
+        Repeat { cause, conflicts: self.hash.is_some_and(|hash| hash != item.payload_hash) }
+    }
 }
 
 /// For a forced replay: grants the claims of processed events once more, but only once in a run.

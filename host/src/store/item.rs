@@ -1,4 +1,4 @@
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -17,6 +17,8 @@ pub struct Item {
     pub event_id: Option<String>,
     pub payload_hash: i64,
     pub writes: Result<Vec<Write>, Failure>,
+    /// How long decoding and the handler took.
+    pub handler_time: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -7,6 +7,7 @@ mod catalogue;
 mod claims;
 mod control;
 mod db;
+mod doubts;
 mod failed;
 mod item;
 mod outbox;
@@ -16,6 +17,7 @@ mod replay;
 mod rows;
 mod scratch;
 mod survey;
+mod totals;
 mod trace;
 mod transaction;
 mod values;
@@ -40,6 +42,7 @@ pub use replay::{Replay, Tally};
 pub use rows::Rows;
 pub use scratch::Scratch;
 pub use survey::{DeadLetter, FailedNow};
+pub use totals::GroupTotals;
 pub use trace::Fate;
 pub use transaction::Settled;
 pub use writer::{CommitError, Target, Writer};
@@ -59,14 +62,17 @@ pub struct Store {
 }
 
 impl Store {
-    /// Connects, and creates or upgrades the host's tables. Gives up after `startup_timeout`.
     pub async fn open(settings: &Settings) -> Result<Self> {
-        let store = Self::unopened(settings)?;
-        let (name, deadline) = (store.pool.describe(), Instant::now() + settings.startup_timeout);
+        Self::unopened(settings)?.connect(settings).await
+    }
+
+    /// Connects, and creates or upgrades the host's tables. Gives up after `startup_timeout`.
+    pub async fn connect(self, settings: &Settings) -> Result<Self> {
+        let (name, deadline) = (self.pool.describe(), Instant::now() + settings.startup_timeout);
         let (mut delays, complaint) = (backoff(), Complaint::default());
         let mut last = Fault::silence(settings.startup_timeout);
-        while let Ok(attempt) = tokio::time::timeout_at(deadline, store.prepare()).await {
-            let Err(fault) = attempt else { return Ok(store) };
+        while let Ok(attempt) = tokio::time::timeout_at(deadline, self.prepare()).await {
+            let Err(fault) = attempt else { return Ok(self) };
             if fault.blame == Blame::Setup {
                 return Err(anyhow!("cannot use {name}: {fault}"));
             }

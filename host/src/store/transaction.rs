@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     decode,
-    model::{Cause, Failure, Outcome, Repeat},
+    model::{Cause, Failure, Outcome, Repeat, RepeatCause},
     settings::IdConflict,
 };
 
@@ -87,7 +87,9 @@ impl<'a> Transaction<'a> {
         if !positions::advance(session, group, self.items).await? {
             return Err(Abort::Rewound);
         }
-        let mut outcomes = vec![Outcome::Duplicate(Repeat::Identical); self.items.len()];
+        // This stays the outcome of a stored event that another host has taken.
+        let taken = Repeat { cause: RepeatCause::Redelivery, conflicts: false };
+        let mut outcomes = vec![Outcome::Duplicate(taken); self.items.len()];
         let mut entries = self.claim(session, &mut outcomes).await?;
         let changes = self.write(session, &mut entries, &mut outcomes).await?;
 
@@ -138,8 +140,8 @@ impl<'a> Transaction<'a> {
         let (mut repeats, mut conflicts) = (Vec::new(), Vec::new());
         for (place, repeat) in late {
             outcomes[place] = Outcome::Duplicate(repeat);
-            match (repeat, &items[place].event_id) {
-                (Repeat::Identical, _) => repeats.push(place),
+            match (repeat.conflicts, &items[place].event_id) {
+                (false, _) => repeats.push(place),
                 (_, Some(id)) if self.target.settings.id_conflict == IdConflict::Dead => {
                     let id = decode::claim_for_conflict(id, items[place].payload_hash).into();
                     conflicts.push(Claim { place, id });

@@ -7,6 +7,7 @@ use super::{
     Item, Replay, Store,
     catalogue::{Catalogue, CatalogueError},
     db::{Blame, Dialect, Fault, Query, Session},
+    doubts::Doubts,
     transaction::{Abort, Settled, Transaction},
     writes::Order,
 };
@@ -58,6 +59,7 @@ pub struct Writer {
     events_since_replan: usize,
     /// The last attempt ran into an outage.
     in_trouble: bool,
+    doubts: Doubts,
     /// The run that the items belong to, and how far it has come.
     pub replay: Option<Replay>,
 }
@@ -72,6 +74,7 @@ impl Writer {
             last_deadlock: None,
             events_since_replan: 0,
             in_trouble: false,
+            doubts: Doubts::default(),
             replay: None,
         }
     }
@@ -151,7 +154,7 @@ impl Writer {
             session.begin().await?;
             let catalogue = self.prepare(&mut session, target, items.len()).await?;
             let (catalogue, replay) = (&*self.catalogue.insert(catalogue), self.replay.as_ref());
-            let settled = Transaction { target, catalogue, items, order, replay, refusal }
+            let mut settled = Transaction { target, catalogue, items, order, replay, refusal }
                 .run(&mut session)
                 .await?;
             let blamed = settled.outcomes.iter().filter(|outcome| outcome.blames_plugin()).count();
@@ -159,8 +162,15 @@ impl Writer {
                 return Ok(None);
             }
             fail::fail_point!("before_commit", |_| std::process::abort());
+            self.doubts.correct(items, &mut settled.outcomes);
             // A deferred constraint is checked here.
-            session.commit().await.map_err(Abort::of_write)?;
+            if let Err(fault) = session.commit().await {
+                if fault.blame == Blame::Outage {
+                    self.doubts.raise(items, settled.outcomes);
+                }
+                return Err(Abort::of_write(fault));
+            }
+            self.doubts.settle(items);
             Ok(Some(settled))
         }
         .await;

@@ -77,6 +77,7 @@ impl Rig {
             event_id: Some(event.id.to_string()),
             payload_hash: 0,
             writes: Ok(event.writes.clone()),
+            handler_time: Default::default(),
         };
         let items: Vec<Item> = events.iter().map(item).collect();
         let target = Target {

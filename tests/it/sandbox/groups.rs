@@ -177,7 +177,8 @@ fn guest_output_is_logged_with_group_and_event_escaped_and_bounded() {
 
     let of_event = |id: &str| {
         let tag = format!("group={:?} event={id:?}", world.name);
-        log.lines().filter(|line| line.contains(&tag)).collect::<Vec<_>>()
+        let printed = log.lines().filter(|line| !line.contains("dead letter"));
+        printed.filter(|line| line.contains(&tag)).collect::<Vec<_>>()
     };
     let [logged, out, err] = of_event("talker")[..] else { panic!("{log}") };
     assert_says(logged, &["ERROR", r"log hello\u{1b}[2J\rthere", r#"source="log""#]);

@@ -193,7 +193,7 @@ impl Trial {
 impl Tried {
     pub fn note(&self) -> &'static str {
         match self.outcome {
-            Outcome::Duplicate(Repeat::Conflicting) => {
+            Outcome::Duplicate(Repeat { conflicts: true, .. }) => {
                 "the id was used before, with another payload"
             }
             Outcome::Waiting(_) => "",

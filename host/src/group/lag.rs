@@ -1,0 +1,72 @@
+//! How far the group is behind, in the partitions that this host holds.
+
+use std::{
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::reading::Reading;
+use crate::kafka::{Consumer, Partition};
+
+const ASK_EVERY: Duration = Duration::from_secs(1);
+
+/// In the order of the partitions.
+type Ends = Vec<(Partition, i64)>;
+
+/// A partition that keeps up learns its end from each fetch, so an idle group asks nothing. For
+/// the others a thread asks the brokers, apart from the errands, which a database outage holds up.
+#[derive(Default)]
+pub struct Lag {
+    asking: Option<JoinHandle<Result<Ends>>>,
+    asked_at: Option<Instant>,
+}
+
+impl Lag {
+    /// None while the end of a partition is not known.
+    pub fn measure<'a>(
+        &mut self,
+        consumer: &Arc<Consumer>,
+        readings: impl Iterator<Item = &'a mut Reading>,
+    ) -> Option<u64> {
+        let answer = self.asking.take_if(|thread| thread.is_finished());
+        // The errands report an outage.
+        let ends = answer.and_then(|thread| thread.join().ok()?.ok()).unwrap_or_default();
+        let may_ask =
+            self.asking.is_none() && self.asked_at.is_none_or(|at| at.elapsed() >= ASK_EVERY);
+        let (mut total, mut unsure) = (Some(0), Vec::new());
+        for reading in readings {
+            let partition = &reading.lease.partition;
+            let told = ends.binary_search_by(|(of, _)| of.cmp(partition)).ok().map(|at| ends[at].1);
+            reading.end = reading.end.max(told).max(consumer.known_high_watermark(partition));
+            let lag = lag_of(reading, consumer);
+            if may_ask && (lag != Some(0) || !reading.flowing) {
+                unsure.push(reading.lease.partition.clone());
+            }
+            total = total.zip(lag).map(|(total, lag)| total + lag);
+        }
+        if !unsure.is_empty() {
+            let consumer = consumer.clone();
+            let thread = thread::Builder::new().name("lag".into());
+            self.asking = thread.spawn(move || consumer.ends(&unsure)).ok();
+            self.asked_at = Some(Instant::now());
+        }
+        total
+    }
+}
+
+fn lag_of(reading: &mut Reading, consumer: &Consumer) -> Option<u64> {
+    let (end, settled) = (reading.end?, reading.lease.settled());
+    reading.done = reading.done.max(settled);
+    // Markers and aborted transactions take up offsets that no record will ever settle.
+    if reading.done < end
+        && settled >= reading.next
+        && reading.flowing
+        && reading.jumped_to.is_none()
+    {
+        reading.done = reading.done.max(consumer.position(&reading.lease.partition).unwrap_or(0));
+    }
+    Some((end - reading.done).max(0) as u64)
+}

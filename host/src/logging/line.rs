@@ -1,0 +1,84 @@
+//! How an entry is written. The fields of its span and its own make one flat list.
+
+use std::fmt::Debug;
+
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+use tracing::{
+    Level,
+    field::{Field, Visit},
+};
+
+use crate::text::one_line;
+
+pub struct Line {
+    pub level: Level,
+    pub fields: Fields,
+}
+
+#[derive(Clone, Default)]
+pub struct Fields {
+    pub message: String,
+    pub named: Map<String, Value>,
+}
+
+impl Line {
+    pub fn json(self) -> String {
+        let mut line = json!({
+            "time": format!("{:.6}", Timestamp::now()),
+            "level": self.level.as_str().to_lowercase(),
+            "message": self.fields.message,
+        });
+        self.fields.named.into_iter().for_each(|(name, value)| line[name] = value);
+        format!("{line}\n")
+    }
+
+    pub fn text(self, colour: bool) -> String {
+        const DIM: u8 = 2;
+        let paint = |code: u8, text: String| match colour {
+            true => format!("\x1b[{code}m{text}\x1b[0m"),
+            false => text,
+        };
+        let hue = match self.level {
+            Level::ERROR => 31,
+            Level::WARN => 33,
+            Level::INFO => 32,
+            _ => DIM,
+        };
+        let field = |(name, value): (&String, &Value)| {
+            let value =
+                value.as_str().map_or_else(|| value.to_string(), |text| format!("{text:?}"));
+            format!(" {}{value}", paint(DIM, format!("{name}=")))
+        };
+        format!(
+            "{} {} {}{}\n",
+            paint(DIM, format!("{:.3}", Timestamp::now())),
+            paint(hue, format!("{:>5}", self.level)),
+            one_line(&self.fields.message),
+            self.fields.named.iter().map(field).collect::<String>()
+        )
+    }
+}
+
+impl Visit for Fields {
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        let text = format!("{value:?}");
+        match field.name() {
+            "message" => self.message = text,
+            "group" => drop(self.named.shift_insert(0, "group".into(), text.into())),
+            name => drop(self.named.insert(name.into(), text.into())),
+        }
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.record_debug(field, &format_args!("{value}"));
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.named.insert(field.name().into(), value.into());
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.named.insert(field.name().into(), value.into());
+    }
+}

@@ -1,0 +1,113 @@
+//! The log: one line for each entry, on standard error, as text or as JSON.
+
+mod line;
+mod throttle;
+
+use std::{
+    io::{IsTerminal, Write},
+    sync::{Mutex, OnceLock},
+    time::Instant,
+};
+
+use anyhow::anyhow;
+use tracing::{Event, Level, Subscriber, level_filters::LevelFilter, span};
+use tracing_subscriber::{
+    Layer, filter::Targets, layer::Context, prelude::*, registry::LookupSpan,
+};
+
+use crate::{
+    model::Header,
+    settings::{BadSettings, LogFormat},
+};
+use line::{Fields, Line};
+use throttle::{Pass, Throttle};
+
+/// Room for later versions of the header, whose first has 55 bytes.
+const TRACEPARENT_BYTES: usize = 128;
+
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
+
+/// Logs a line about a record, given its event id, position and headers.
+macro_rules! about {
+    ($level:ident, $id:expr, $position:expr, $headers:expr, $($rest:tt)+) => {
+        tracing::$level!(
+            event = $id,
+            position = $position.map(tracing::field::display),
+            traceparent = $crate::logging::traceparent($headers),
+            $($rest)+
+        )
+    };
+}
+pub(crate) use about;
+
+pub fn traceparent(headers: &[Header]) -> Option<&str> {
+    let header = headers.iter().rfind(|header| header.name.eq_ignore_ascii_case("traceparent"))?;
+    let text = str::from_utf8(header.value.as_deref()?).ok()?.trim();
+    (1..=TRACEPARENT_BYTES).contains(&text.len()).then_some(text)
+}
+
+/// `authoring` says that a person is trying a handler out, and wants all that it prints.
+pub fn start(level: &str, format: LogFormat, authoring: bool) -> Result<(), BadSettings> {
+    let level: LevelFilter = level.parse().map_err(|_| {
+        BadSettings(anyhow!("`log` is {level:?}. Set it to error, warn, info or debug"))
+    })?;
+    // Other libraries stay silent: sqlx, for one, logs parts of URLs and password files.
+    let filter = Targets::new().with_target("semel", level).with_target("librdkafka", level);
+    let log = Log {
+        format: *FORMAT.get_or_init(|| format),
+        colour: std::io::stderr().is_terminal()
+            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+        authoring,
+        throttle: Mutex::default(),
+    };
+    tracing_subscriber::registry().with(log).with(filter).init();
+    Ok(())
+}
+
+/// Says why the process ends, whatever the level.
+pub fn last_words(error: &anyhow::Error) {
+    if FORMAT.get() == Some(&LogFormat::Json) {
+        let fields = Fields { message: format!("{error:#}"), ..Fields::default() };
+        eprint!("{}", Line { level: Level::ERROR, fields }.json());
+    } else {
+        eprintln!("error: {error:#}");
+    }
+}
+
+struct Log {
+    format: LogFormat,
+    colour: bool,
+    authoring: bool,
+    throttle: Mutex<Throttle>,
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Log {
+    fn on_new_span(&self, attributes: &span::Attributes, id: &span::Id, context: Context<S>) {
+        let mut fields = Fields::default();
+        attributes.record(&mut fields);
+        context.span(id).into_iter().for_each(|span| span.extensions_mut().insert(fields.clone()));
+    }
+
+    fn on_event(&self, event: &Event, context: Context<S>) {
+        let span = context.event_span(event);
+        let mut fields =
+            span.and_then(|span| span.extensions().get::<Fields>().cloned()).unwrap_or_default();
+        event.record(&mut fields);
+        let level = *event.metadata().level();
+        let is_wanted = self.authoring && fields.named.contains_key("source");
+        if level <= Level::WARN && !is_wanted {
+            let text = |name| fields.named.get(name).and_then(|value| value.as_str());
+            let source = (event.metadata().callsite(), text("group"), text("file"));
+            let pass = self.throttle.lock().unwrap().admit(source, &fields.message, Instant::now());
+            let Some(Pass { left_out, is_last }) = pass else { return };
+            fields.named.extend((left_out > 0).then(|| ("left_out".into(), left_out.into())));
+            fields.named.extend(is_last.then(|| ("throttled".into(), true.into())));
+        }
+        let line = Line { level, fields };
+        let text = match self.format {
+            LogFormat::Text => line.text(self.colour),
+            LogFormat::Json => line.json(),
+        };
+        std::io::stderr().write_all(text.as_bytes()).ok();
+    }
+}
