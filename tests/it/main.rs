@@ -22,6 +22,7 @@ mod replay;
 mod retention;
 mod sandbox;
 mod sdk;
+mod security;
 mod settings;
 mod support;
 mod trials;

@@ -92,7 +92,7 @@ fn wrong_settings_exit_2_with_the_cause_and_the_fix() {
         ),
         (
             "[kafka]\n'sasl.pasword' = 'hunter2-secret'",
-            &["sasl.pasword", "No such configuration property"],
+            &["sasl.pasword", "No such configuration property", "Did you mean `sasl.password`?"],
         ),
         (
             "[kafka]\n'enable.auto.offset.store' = true",

@@ -2,6 +2,7 @@
 
 mod build;
 mod check;
+mod completions;
 mod dead;
 mod demo;
 mod dev;
@@ -109,6 +110,8 @@ enum Command {
     Prune(prune::Args),
     /// Create or upgrade the host's own tables, as `run` does when it starts
     Migrate,
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -124,6 +127,10 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(Cli { global, command }: Cli) -> Result<()> {
+    // A shell runs this as it starts, in any folder, so no setting may get in its way.
+    if let Command::Completions(args) = &command {
+        return completions::run(args);
+    }
     let _failpoints = fail::FailScenario::setup();
     let mut settings = global.settings().map_err(BadSettings)?;
     let named_database = global.database.is_some();
@@ -174,6 +181,7 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             Command::Verify(args) => verify::run(args, &settings).await,
             Command::Prune(args) => prune::run(args, &settings).await,
             Command::Migrate => Store::open(&settings).await.map(drop),
+            Command::Completions(_) => unreachable!("it needs no settings"),
         }
     });
     // A compile or a handler may still be at work, and has nothing to save.
@@ -188,7 +196,9 @@ impl Global {
         flag.is_some()
             || self.config.is_some()
             || self.set.iter().any(|set| set.starts_with(setting))
-            || std::env::var_os(format!("SEMEL_{}", setting.to_uppercase())).is_some()
+            || ["", "__FILE", "__ENV"].iter().any(|suffix| {
+                std::env::var_os(format!("SEMEL_{}{suffix}", setting.to_uppercase())).is_some()
+            })
     }
 
     fn settings(&self) -> Result<Settings> {

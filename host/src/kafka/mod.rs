@@ -5,19 +5,18 @@ mod embedded;
 mod native;
 mod producer;
 mod publisher;
+mod reach;
 mod reader;
 
-use std::{
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::sync::Mutex;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use rdkafka::{
     ClientConfig, ClientContext,
     config::RDKafkaLogLevel,
-    consumer::{BaseConsumer, Consumer as _, ConsumerContext},
+    consumer::ConsumerContext,
     error::{KafkaError, RDKafkaErrorCode},
+    types::RDKafkaConfRes,
 };
 
 pub use consumer::{Committed, Consumer, Partition, Polled};
@@ -27,8 +26,8 @@ pub use publisher::{Obstacle, Publisher, Run};
 pub use reader::{Bound, Reader};
 
 use crate::{
-    patience::Complaint,
     settings::{BadSettings, Settings},
+    text::did_you_mean,
 };
 
 /// What the guarantees rest on, and what the user sets instead.
@@ -41,6 +40,28 @@ const RESERVED: [(&str, &str); 8] = [
     ("enable.auto.offset.store", "Offsets are stored after the database has committed"),
     ("enable.partition.eof", "Remove it"),
     ("isolation.level", "Aborted transactions are never read"),
+];
+
+/// What a misspelt name is compared with, as librdkafka has no list of its own to give.
+const USUAL: [&str; 18] = [
+    "security.protocol",
+    "sasl.mechanism",
+    "sasl.username",
+    "sasl.password",
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "ssl.key.password",
+    "ssl.endpoint.identification.algorithm",
+    "client.id",
+    "client.rack",
+    "group.instance.id",
+    "session.timeout.ms",
+    "heartbeat.interval.ms",
+    "max.poll.interval.ms",
+    "message.max.bytes",
+    "compression.type",
+    "linger.ms",
 ];
 
 /// How to reach the brokers.
@@ -65,27 +86,6 @@ impl Cluster {
         Ok(Self { config })
     }
 
-    /// Blocks until a broker answers, or says why none did.
-    pub fn reach(&self, patience: Duration) -> Result<()> {
-        let brokers = self.config.get("bootstrap.servers").unwrap_or_default();
-        let client: BaseConsumer<Listener> =
-            self.config.create_with_context(Listener::default()).map_err(explain)?;
-        let (deadline, complaint) = (Instant::now() + patience, Complaint::default());
-        let mut cause = "no answer".to_owned();
-        while client.fetch_metadata(None, Duration::from_secs(1).max(patience / 10)).is_err() {
-            while client.poll(Duration::from_millis(10)).is_some() {}
-            cause = client.context().take_error().unwrap_or(cause);
-            if Instant::now() >= deadline {
-                bail!(
-                    "cannot reach Kafka at {brokers}: {cause}. Check that it is running, that `brokers` \
-                     is right, and that [kafka] has the security settings that it asks for"
-                );
-            }
-            complaint.raise(format!("waiting for Kafka at {brokers}"));
-        }
-        Ok(())
-    }
-
     /// The user's settings over these defaults.
     fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = self.config.clone();
@@ -99,9 +99,11 @@ impl Cluster {
 /// rdkafka's own message repeats the value, which may be a password.
 fn explain(error: KafkaError) -> BadSettings {
     BadSettings(match error {
-        KafkaError::ClientConfig(_, problem, name, _) => {
+        KafkaError::ClientConfig(kind, problem, name, _) => {
+            let is_unknown = kind == RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN;
+            let hint = if is_unknown { did_you_mean(&name, USUAL) } else { String::new() };
             anyhow!(
-                "`{name}` in [kafka] is wrong: {problem}. librdkafka's CONFIGURATION.md lists what it takes"
+                "`{name}` in [kafka] is wrong: {problem}.{hint} librdkafka's CONFIGURATION.md lists what it takes"
             )
         }
         other => anyhow!("the settings in [kafka] do not work together: {other}"),
@@ -133,3 +135,21 @@ impl ClientContext for Listener {
 }
 
 impl ConsumerContext for Listener {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn manual_has_each_reserved_property_and_each_default() {
+        let manual = include_str!("../../../docs/settings.md");
+        let is_reserved = |name| RESERVED.iter().any(|(reserved, _)| *reserved == name);
+        for (name, _) in RESERVED {
+            assert!(manual.contains(&format!("`{name}`")), "{name}");
+        }
+        for (name, value) in consumer::DEFAULTS.into_iter().filter(|(name, _)| !is_reserved(*name))
+        {
+            assert!(manual.contains(&format!("| `{name}` | {value} |")), "{name}");
+        }
+    }
+}

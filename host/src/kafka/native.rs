@@ -1,17 +1,22 @@
 //! What librdkafka offers and the rdkafka crate does not.
 
 use std::{
-    ffi::{CStr, CString},
+    ffi::{CStr, CString, c_char, c_int, c_void},
     ptr, slice,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicI32, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use rdkafka::{
-    ClientContext, Message, TopicPartitionList, bindings as c, client::Client,
-    message::BorrowedMessage, types::RDKafkaRespErr,
+    ClientConfig, ClientContext, Message, TopicPartitionList, bindings as c,
+    client::{Client, DefaultClientContext},
+    message::BorrowedMessage,
+    types::{RDKafkaRespErr, RDKafkaType},
 };
 
 use super::Partition;
@@ -133,4 +138,36 @@ unsafe fn described_id(event: *mut c::rd_kafka_event_t, topic: &str) -> Result<O
         );
         Ok((high != 0 || low != 0).then(|| format!("{high:016x}{low:016x}")))
     }
+}
+
+/// Connects once more, to learn the number of OpenSSL's objection to a broker's certificate.
+pub fn certificate_error(config: &ClientConfig) -> Option<i32> {
+    static SEEN: AtomicI32 = AtomicI32::new(0);
+    unsafe extern "C" fn note(
+        _: *mut c::rd_kafka_t,
+        _: *const c_char,
+        _: i32,
+        error: *mut c_int,
+        _: c_int,
+        _: *const c_char,
+        _: usize,
+        _: *mut c_char,
+        _: usize,
+        _: *mut c_void,
+    ) -> c_int {
+        // SAFETY: librdkafka passes the address of a number of its own.
+        let error = unsafe { *error };
+        SEEN.fetch_max(error, Relaxed);
+        // OpenSSL's verdict stands.
+        c_int::from(error == 0)
+    }
+    let native = config.create_native_config().ok()?;
+    // SAFETY: the configuration is alive, and no client has it yet.
+    unsafe { c::rd_kafka_conf_set_ssl_cert_verify_cb(native.ptr(), Some(note)) };
+    let client =
+        Client::new(config, native, RDKafkaType::RD_KAFKA_PRODUCER, DefaultClientContext).ok()?;
+    (0..100).find_map(|_| {
+        client.fetch_metadata(None, Duration::from_millis(100)).ok();
+        Some(SEEN.swap(0, Relaxed)).filter(|error| *error != 0)
+    })
 }

@@ -1,18 +1,28 @@
 //! Layers the settings: the defaults, the file, `SEMEL_*` variables, then flags.
 
-use std::{fs, io::ErrorKind, path::Path, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    io::ErrorKind,
+    path::Path,
+    str::FromStr,
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 use config::{Config, ConfigError, Map, Source, Value, ValueKind};
 use toml::de::{DeTable, DeValue};
 
-use super::Settings;
+use super::{
+    Settings,
+    secret::{Keeper, may_be_secret},
+};
 use crate::text::did_you_mean;
 
 const DEFAULT_FILE: &str = "semel.toml";
-const PLAIN: [&str; 10] = [
+const PLAIN: &[&str] = &[
     "brokers",
     "database",
+    "database_password",
     "plugins",
     "cache",
     "log",
@@ -45,12 +55,14 @@ pub fn load(
             bail!("cannot read {}: {error}. Name a UTF-8 file with --config", path.display())
         }
     }
-    for (name, value) in variables {
-        if let Some(assignment) = Assignment::from_variable(&name, value, &layer)? {
+    let variables: BTreeMap<String, String> = variables.collect();
+    for (name, value) in &variables {
+        if let Some(assignment) = Assignment::from_variable(name, value.clone(), &layer)? {
             layer.assign(&assignment);
         }
     }
     flags.iter().for_each(|flag| layer.assign(flag));
+    layer.fetch_secrets(&variables)?;
     let settings: Settings = Config::builder()
         .add_source(layer.0)
         .build()
@@ -73,14 +85,12 @@ impl Assignment {
             [key] if PLAIN.contains(&&**key) => {}
             [key] => {
                 // Others use the prefix too: Kubernetes sets SEMEL_PORT for a service of this name.
-                if let Some(meant) =
-                    PLAIN.iter().find(|known| strsim::damerau_levenshtein(key, known) == 1)
-                {
+                if let Some(meant) = meant_variable(key) {
                     bail!("{name} is no setting. Did you mean SEMEL_{}?", meant.to_uppercase());
                 }
                 return Ok(None);
             }
-            [section, property] if section == "kafka" => *property = property.replace('_', "."),
+            [section, property, ..] if section == "kafka" => *property = property.replace('_', "."),
             [section, member, ..] => {
                 let spelt_so =
                     |name: &&String| name.to_lowercase().replace(['-', '.'], "_") == *member;
@@ -101,6 +111,23 @@ impl Assignment {
     }
 }
 
+/// What a near miss, or another program's convention, stands for.
+fn meant_variable(key: &str) -> Option<String> {
+    let kafka = key.strip_prefix("kafka_");
+    match kafka.filter(|rest| ["sasl_", "ssl_", "security_"].iter().any(|it| rest.starts_with(it)))
+    {
+        Some(property) => Some(format!("kafka__{property}")),
+        None if key == "database_url" => Some("database".into()),
+        None if matches!(key, "database_file" | "database_password_file") => {
+            Some(key.replace("_file", "__file"))
+        }
+        None => {
+            let is_near = |known: &&&str| strsim::damerau_levenshtein(key, known) == 1;
+            PLAIN.iter().find(is_near).map(ToString::to_string)
+        }
+    }
+}
+
 /// `KEY=VALUE`, with the key as TOML spells it.
 impl FromStr for Assignment {
     type Err = anyhow::Error;
@@ -110,7 +137,8 @@ impl FromStr for Assignment {
         let (key, value) = text.split_once('=').context(usage)?;
         let mut layer = Layer::default();
         layer.read_file("--set", &format!("{key} = 0")).ok().context(usage)?;
-        let path = layer.0.pop().context(usage)?.path;
+        let Leaf { mut path, keeper, .. } = layer.0.pop().context(usage)?;
+        path.extend(keeper.map(|keeper| keeper.key().to_owned()));
         Ok(Self { path, value: value.into(), origin: "--set".into() })
     }
 }
@@ -123,6 +151,8 @@ struct Layer(Vec<Leaf>);
 struct Leaf {
     path: Vec<String>,
     value: Value,
+    /// The value is only the name of the place where the secret is kept.
+    keeper: Option<Keeper>,
 }
 
 impl Layer {
@@ -139,7 +169,22 @@ impl Layer {
     fn assign(&mut self, Assignment { path, value, origin }: &Assignment) {
         let list =
             DeValue::parse(value).ok().map(|value| value.into_inner()).filter(DeValue::is_array);
+        // A password may look like a list.
+        let list = list.filter(|_| !may_be_secret(path));
         self.add(path.clone(), &list.unwrap_or(DeValue::String(value.into())), origin);
+    }
+
+    /// Reads only those that no later setting replaces.
+    fn fetch_secrets(&mut self, variables: &BTreeMap<String, String>) -> Result<()> {
+        let mut given = BTreeSet::new();
+        for Leaf { path, value, keeper } in self.0.iter_mut().rev() {
+            if let (true, Some(keeper)) = (given.insert(path.clone()), keeper) {
+                let secret = keeper.read(&value.to_string(), variables);
+                *value =
+                    secret.with_context(|| format!("no value for `{}`", path.join(".")))?.into();
+            }
+        }
+        Ok(())
     }
 
     fn add(&mut self, mut path: Vec<String>, value: &DeValue, origin: &String) {
@@ -163,12 +208,13 @@ impl Layer {
                 }
             }
             _ => {
+                let keeper = Keeper::named_by(&path).inspect(|_| _ = path.pop());
                 // `security.protocol` without quotes is a nested table to TOML.
                 if path.len() > 1 && path[0] == "kafka" {
                     let property = path.split_off(1).join(".").to_lowercase();
                     path.push(property);
                 }
-                self.0.push(Leaf { path, value: convert(value, origin) });
+                self.0.push(Leaf { path, value: convert(value, origin), keeper });
             }
         }
     }

@@ -4,6 +4,7 @@ mod group;
 mod listen;
 mod load;
 mod outbox;
+mod secret;
 mod topic;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
@@ -19,6 +20,7 @@ pub use group::{GroupSettings, IdConflict, Isolation, Start};
 pub use listen::Listen;
 pub use load::{Assignment, load};
 pub use outbox::{OutboxColumns, OutboxSettings};
+pub use secret::Secret;
 pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicSettings};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -26,6 +28,8 @@ pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicSettings};
 pub struct Settings {
     pub brokers: String,
     pub database: Secret,
+    /// In place of any password in `database`.
+    pub database_password: Option<Secret>,
     pub plugins: PathBuf,
     /// Where compiled plugins are kept.
     pub cache: Option<PathBuf>,
@@ -81,11 +85,6 @@ pub struct Retention {
     pub every: Option<Duration>,
 }
 
-/// A setting that may hold a password.
-#[derive(Clone, Deserialize)]
-#[serde(transparent)]
-pub struct Secret(String);
-
 /// The settings or the command line are wrong, which has an exit status of its own.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
@@ -96,6 +95,7 @@ impl Default for Settings {
         Self {
             brokers: "localhost:9092".into(),
             database: Secret::new("sqlite:semel.db"),
+            database_password: None,
             plugins: "plugins".into(),
             cache: dirs::cache_dir().map(|folder| folder.join("semel").join("compiled")),
             log: None,
@@ -181,20 +181,4 @@ fn within<T: PartialOrd + fmt::Debug>(key: &str, value: T, least: T, most: T) ->
         "`{key}` is {value:?}. Set it to between {least:?} and {most:?}"
     );
     Ok(())
-}
-
-impl Secret {
-    pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(hidden)")
-    }
 }

@@ -127,7 +127,7 @@ impl Store {
     }
 
     async fn prepare(&self) -> Result<(), Fault> {
-        db::migrate(&mut self.pool.session().await?).await
+        db::migrate(&mut self.pool.session().await?).await.map_err(Fault::while_migrating)
     }
 
     /// Names the database for a message, without its password.

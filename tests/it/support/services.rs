@@ -17,11 +17,11 @@ use tempfile::TempDir;
 
 use super::{Database, Kafka, Ran, repository};
 
-/// PostgreSQL or Kafka, run by its script in `tests/services`.
+/// PostgreSQL, PgBouncer or Kafka, run by its script in `tests/services`.
 pub struct Server {
     script: &'static str,
     folder: TempDir,
-    ports: [u16; 2],
+    pub ports: [u16; 2],
     pub variables: Vec<(&'static str, PathBuf)>,
 }
 

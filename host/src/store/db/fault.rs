@@ -2,12 +2,15 @@ use std::time::Duration;
 
 use sqlx::{postgres::PgDatabaseError, sqlite::SqliteError};
 
+const CHECK_PASSWORD: &str = ". Check the user and password in `database` and `database_password`";
+
 /// A failed call to the database.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Fault {
     pub blame: Blame,
     message: String,
+    is_denial: bool,
 }
 
 /// Whose fault an error is. It is decided by code alone, as messages come in any language.
@@ -26,17 +29,25 @@ pub enum Blame {
 
 impl Fault {
     pub fn outage(message: impl Into<String>) -> Self {
-        Self { blame: Blame::Outage, message: message.into() }
+        Self { blame: Blame::Outage, message: message.into(), is_denial: false }
     }
 
     pub fn setup(message: String) -> Self {
-        Self { blame: Blame::Setup, message }
+        Self { blame: Blame::Setup, message, is_denial: false }
     }
 
     pub fn silence(limit: Duration) -> Self {
         Self::outage(format!(
             "the database did not answer within {limit:?}. If it is only slow, raise `database_timeout`"
         ))
+    }
+
+    /// A running host waits for a privilege to come back. One that never had it should not.
+    pub(in crate::store) fn while_migrating(self) -> Self {
+        match self.is_denial {
+            true => Self::setup(format!("{self}, after the owner has run `semel migrate`")),
+            false => self,
+        }
     }
 
     fn of_postgres(error: &PgDatabaseError) -> Self {
@@ -47,8 +58,13 @@ impl Fault {
             "P0001" | "P0002" | "P0003" | "P0004" | "54000" | "54001" => (Blame::Data, ""),
             _ if code.starts_with("22") || code.starts_with("23") => (Blame::Data, ""),
             "40P01" => (Blame::Deadlock, ""),
-            _ if code.starts_with("28") => {
-                (Blame::Setup, ". Check the user and password in `database`")
+            _ if code.starts_with("28") => (Blame::Setup, CHECK_PASSWORD),
+            // PgBouncer has one code for all its errors, and speaks only English.
+            "08P01" if error.message().contains("authentication failed") => {
+                (Blame::Setup, CHECK_PASSWORD)
+            }
+            "08P01" if error.message().contains("statement pooling") => {
+                (Blame::Setup, ". Set PgBouncer's `pool_mode` to transaction")
             }
             "3D000" => (Blame::Setup, ". Create it, or correct the name in `database`"),
             "42501" => (Blame::Outage, ". Grant the privilege to the user in `database`"),
@@ -62,7 +78,25 @@ impl Fault {
             _ => (Blame::Outage, ""),
         };
         let detail = error.detail().map(|detail| format!("\n{detail}")).unwrap_or_default();
-        Self { blame, message: format!("{} (SQLSTATE {code}){advice}{detail}", error.message()) }
+        let message = format!("{} (SQLSTATE {code}){advice}{detail}", error.message());
+        Self { blame, message, is_denial: code == "42501" }
+    }
+
+    /// The words are OpenSSL's and sqlx's own, which give no code.
+    fn of_tls(cause: &str) -> Self {
+        let problem = if cause.contains("hostname mismatch") || cause.contains("address mismatch") {
+            "its certificate is for another host name. Use a name in `database` that the certificate lists"
+        } else if cause.contains("certificate has expired") || cause.contains("not yet valid") {
+            "its certificate has expired or is not valid yet. Renew it, or set the clock"
+        } else if cause.contains("certificate verify failed") {
+            "its certificate is not trusted. Name the PEM file of the authority that signed it as \
+             `sslrootcert` in `database`, or a file of several authorities in SSL_CERT_FILE"
+        } else if cause.contains("does not support TLS") {
+            "it offers no TLS. Turn on `ssl` in the server, or change `sslmode` in `database`"
+        } else {
+            return Self::outage(format!("TLS failed: {cause}"));
+        };
+        Self::setup(problem.into())
     }
 
     fn of_sqlite(error: &SqliteError) -> Self {
@@ -78,7 +112,7 @@ impl Fault {
             Some(CANTOPEN | NOTADB) => (Blame::Setup, ". Check the path in `database`"),
             _ => (Blame::Outage, ""),
         };
-        Self { blame, message: format!("{}{advice}", error.message()) }
+        Self { blame, message: format!("{}{advice}", error.message()), is_denial: false }
     }
 }
 
@@ -89,6 +123,8 @@ impl From<sqlx::Error> for Fault {
             Self::of_postgres(error)
         } else if let Some(error) = reported.and_then(|error| error.try_downcast_ref()) {
             Self::of_sqlite(error)
+        } else if let sqlx::Error::Tls(cause) = &error {
+            Self::of_tls(&cause.to_string())
         } else {
             Self::outage(error.to_string())
         }

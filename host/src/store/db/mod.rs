@@ -3,6 +3,7 @@
 mod fault;
 mod migrate;
 mod pool;
+mod postgres;
 mod query;
 mod session;
 

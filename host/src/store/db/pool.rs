@@ -3,17 +3,20 @@
 //! sqlx's own pool reports a refused connection as a time-out, which hides the cause, and takes
 //! back connections that were cancelled mid-transaction.
 
-use std::{path::Path, str::FromStr, sync::Mutex, time::Duration};
+use std::{path::Path, sync::Mutex, time::Duration};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use sqlx::{
-    ConnectOptions, PgConnection, SqliteConnection,
+    ConnectOptions, SqliteConnection,
     postgres::PgConnectOptions,
     sqlite::{SqliteConnectOptions, SqliteJournalMode},
 };
 use tokio::sync::Semaphore;
 
-use super::{Fault, Session};
+use super::{
+    Fault, Session,
+    postgres::{self, Link},
+};
 use crate::settings::Settings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +57,7 @@ enum Target {
 }
 
 pub enum Connection {
-    Postgres(PgConnection),
+    Postgres(Link),
     Sqlite(SqliteConnection),
 }
 
@@ -63,15 +66,7 @@ impl Pool {
         let url = settings.database.expose();
         let (target, connections, host_prefix) = match url.split_once(':') {
             Some(("postgres" | "postgresql", _)) => {
-                // The error may quote the URL, and with it the password.
-                let options = PgConnectOptions::from_str(url).map_err(|_| {
-                    anyhow!(
-                        "`database` is no valid PostgreSQL URL. Write it as \
-                         postgres://USER:PASSWORD@HOST:PORT/NAME, with special characters percent-encoded"
-                    )
-                })?;
-                let name = options.get_application_name().unwrap_or("semel").to_owned();
-                let options = options.application_name(&name).disable_statement_logging();
+                let options = postgres::options(settings)?;
                 (Target::Postgres(Box::new(options)), settings.database_connections, "semel.")
             }
             Some(("sqlite", path)) => {
@@ -144,7 +139,7 @@ impl Pool {
 
     async fn connect(&self) -> sqlx::Result<Connection> {
         Ok(match &self.target {
-            Target::Postgres(options) => Connection::Postgres(options.connect().await?),
+            Target::Postgres(options) => Connection::Postgres(Link::open(options).await?),
             Target::Sqlite(options) => Connection::Sqlite(options.connect().await?),
         })
     }

@@ -95,7 +95,7 @@ impl<'a> Session<'a> {
         let connection = self.lend();
         let call = async {
             match connection {
-                Connection::Postgres(connection) => sql.execute(connection).await.map(drop),
+                Connection::Postgres(link) => sql.execute(&mut link.connection).await.map(drop),
                 Connection::Sqlite(connection) => sql.execute(connection).await.map(drop),
             }
         };
@@ -107,17 +107,18 @@ impl<'a> Session<'a> {
         if query.rows() == Some(0) {
             return Ok(Vec::new());
         }
-        let pool = self.pool;
+        let (pool, in_transaction) = (self.pool, self.in_transaction || self.is_rehearsing());
         let connection = self.lend();
         let call = async {
             let mut rows = Vec::new();
             match connection {
-                Connection::Postgres(connection) => {
+                Connection::Postgres(link) => {
                     let (sql, arguments) =
                         query.for_postgres(&pool.host_prefix).map_err(sqlx::Error::Encode)?;
-                    let found = sqlx::query_with(AssertSqlSafe(sql), arguments)
-                        .fetch_all(connection)
-                        .await?;
+                    let found = match in_transaction {
+                        true => link.fetch(sql, arguments).await?,
+                        false => link.fetch_alone(sql, arguments).await?,
+                    };
                     rows.extend(found.into_iter().map(Row::Postgres));
                 }
                 Connection::Sqlite(connection) => {

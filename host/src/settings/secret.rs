@@ -1,0 +1,92 @@
+//! Settings that may hold a password, and the files and variables that they can be kept in.
+
+use std::{collections::BTreeMap, fmt, fs::File, io::Read};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+const MAX_KIB: usize = 1_024;
+
+/// A setting that may hold a password.
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+/// `{ file = "PATH" }` or `{ env = "NAME" }`, in place of a secret.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Keeper {
+    File,
+    Variable,
+}
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
+pub(super) fn may_be_secret(path: &[String]) -> bool {
+    match path {
+        [key] => key == "database" || key == "database_password",
+        [section, _, ..] if section == "kafka" => true,
+        [section, _, key, _] => section == "groups" && key == "settings",
+        _ => false,
+    }
+}
+
+impl Keeper {
+    /// What the last part of a setting's path says of the parts before it.
+    pub fn named_by(path: &[String]) -> Option<Self> {
+        let (last, setting) = path.split_last().filter(|(_, setting)| may_be_secret(setting))?;
+        // Some of librdkafka's own names end in `.file`.
+        let is_property = matches!(
+            &*setting.join(".").to_lowercase(),
+            "kafka.sasl.oauthbearer.assertion"
+                | "kafka.sasl.oauthbearer.assertion.private.key"
+                | "kafka.sasl.oauthbearer.assertion.jwt.template"
+        );
+        match &*last.to_lowercase() {
+            "file" if !is_property => Some(Self::File),
+            "env" => Some(Self::Variable),
+            _ => None,
+        }
+    }
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Variable => "env",
+        }
+    }
+
+    /// Editors and `echo` add line ends that are no part of the secret. Spaces may be.
+    pub fn read(self, name: &str, variables: &BTreeMap<String, String>) -> Result<String> {
+        let text = match self {
+            Self::File => read_file(name).with_context(|| format!("cannot read {name}"))?,
+            Self::Variable => {
+                variables.get(name).with_context(|| format!("set the variable {name}"))?.clone()
+            }
+        };
+        let secret = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
+        ensure!(!secret.is_empty(), "{name} is empty. Put the secret there");
+        Ok(secret.replace("\r\n", "\n"))
+    }
+}
+
+fn read_file(path: &str) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take((MAX_KIB << 10) as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_KIB << 10, "it is over the limit of {MAX_KIB} KiB for a secret");
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.context("it is not UTF-8 text. Save it as UTF-8")
+}

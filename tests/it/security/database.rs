@@ -1,0 +1,145 @@
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, chown},
+    path::Path,
+};
+
+use super::{PASSWORD, WRONG_PASSWORD, assert_refused, certificates, tour};
+use crate::support::{
+    Database, Kafka, Message, Ran, World, documented_sql, events::ITEMS, repository, semel,
+    services::Server,
+};
+
+/// `password_user` can log in over TLS only.
+fn server_with_tls(certificates: &Path) -> Server {
+    let server = Server::postgres();
+    server.control("stop");
+    let data = server.folder().join("server/data");
+    for file in ["server.crt", "server.key"] {
+        fs::copy(certificates.join(file), data.join(file)).unwrap();
+        chown(data.join(file), Some(data.metadata().unwrap().uid()), None).unwrap();
+    }
+    let access = "host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256";
+    fs::write(data.join("pg_hba.conf"), access).unwrap();
+    fs::write(data.join("postgresql.auto.conf"), "ssl = on").unwrap();
+    server.started()
+}
+
+#[test]
+fn verify_full_takes_the_right_server_and_names_what_is_wrong_with_another() {
+    let certificates = certificates();
+    let server = server_with_tls(certificates.path());
+    let world = World::on(server.database(), Kafka::new(), ITEMS, 1).with_puppet("items");
+    world.db.execute(&format!("CREATE ROLE password_user SUPERUSER LOGIN PASSWORD '{PASSWORD}'"));
+    let file = |name: &str| certificates.path().join(name).display().to_string();
+    let unverified = world.db.url.replace("postgres@", "password_user@");
+    let url = format!("{unverified}?sslmode=verify-full&sslrootcert={}", file("ca.crt"));
+    fs::write(world.path("password"), format!("{PASSWORD}\n")).unwrap();
+    let lines = format!("database = {url:?}\ndatabase_password = {{ file = 'password' }}");
+    tour::reconfigure(&world, "database", &lines);
+
+    world.send([Message::put("a", 1, 1)]);
+    world.consume();
+    assert_eq!(world.db.rows("TABLE items"), ["1|1"]);
+
+    let with = |url: &str| world.command(&["run", "--database", url]);
+    assert_refused(
+        with(&url).env("SEMEL_DATABASE_PASSWORD", WRONG_PASSWORD),
+        &["password authentication failed", "`database_password`"],
+    );
+    assert_refused(&mut with(&url.replace("ca.crt", "other-ca.crt")), &["is not trusted"]);
+    assert_refused(&mut with(&url.replace("127.0.0.1", "localhost")), &["another host name"]);
+    assert_refused(&mut with(&format!("{unverified}?sslmode=disable")), &["no encryption"]);
+
+    let bundle = ["other-ca.crt", "ca.crt"].map(|name| fs::read(file(name)).unwrap()).concat();
+    fs::write(world.path("bundle.crt"), bundle).unwrap();
+    let url = format!("{unverified}?sslmode=verify-full");
+    assert_refused(&mut with(&url), &["is not trusted", "SSL_CERT_FILE"]);
+    Ran::of(world.command(&["status", "--database", &url]).env("SSL_CERT_FILE", "bundle.crt")).ok();
+}
+
+#[test]
+fn server_without_tls_is_refused_when_tls_is_asked_for() {
+    let (db, folder) = (Database::new(), tempfile::tempdir().unwrap());
+    let url = format!("{}?sslmode=verify-full", db.url);
+    assert_refused(semel(folder.path()).args(["migrate", "--database", &url]), &["offers no TLS"]);
+}
+
+#[test]
+fn url_that_would_not_be_as_safe_as_it_looks_is_refused() {
+    let certificates = certificates();
+    for (tail, part) in [
+        ("@127.0.0.1:1/shop?sslmod=verify-full", "Did you mean `sslmode`?"),
+        ("@127.0.0.1:1/shop?sslmode=verify", "verify-ca or verify-full"),
+        ("@127.0.0.1:1/shop?sslmode=require&sslrootcert=ca.crt", "Set sslmode=verify-full"),
+        ("@127.0.0.1:1/shop?sslmode=verify-full&sslrootcert=gone.crt", "`sslrootcert`"),
+        ("/horse@127.0.0.1:1/shop", "percent-encoded"),
+        ("?horse=1@127.0.0.1:1/shop", "percent-encoded"),
+    ] {
+        let url = format!("postgres://localhost:1{tail}");
+        let ran = Ran::of(semel(certificates.path()).args(["migrate", "--database", &url]));
+        super::assert_no_password(&ran.fails(2, &[part]).stderr);
+    }
+}
+
+#[test]
+fn every_command_works_with_only_the_documented_grants() {
+    let world = tour::world(Database::new(), Kafka::new());
+    let (database, role) = (&world.db.name, format!("{}_host", world.name));
+    let grants = documented_sql("security.md")
+        .replace("semel_host", &role)
+        .replace("shop", database)
+        .replace("orders, payments", "items");
+    world.db.execute(&format!(
+        "REVOKE ALL ON DATABASE {database} FROM PUBLIC; REVOKE ALL ON SCHEMA public FROM PUBLIC; {grants}"
+    ));
+    let url = world.db.url.replace("postgres@", &format!("{role}@"));
+    tour::reconfigure(&world, "database", &format!("database = {url:?}"));
+
+    tour::take(&world);
+    assert!(world.db.count("items WHERE prepared > 0") > 0, "no statement was kept for reuse");
+
+    world.db.execute("DROP SCHEMA semel CASCADE");
+    assert_refused(&mut world.command(&["run"]), &["permission denied", "`semel migrate`"]);
+}
+
+fn pgbouncer() -> (Server, String) {
+    let mut pooler = Server::new("pgbouncer");
+    pooler.variables.push(("PGBOUNCER_PASSWORD", PASSWORD.into()));
+    let url = format!("postgres://app@127.0.0.1:{}", pooler.ports[0]);
+    (pooler.started(), url)
+}
+
+#[test]
+fn every_command_works_through_pgbouncer_in_transaction_mode() {
+    let world = tour::world(Database::new(), Kafka::new());
+    let (_pooler, server) = pgbouncer();
+    let url = format!("{server}/{}", world.db.name);
+    let lines = format!("database = {url:?}\ndatabase_password = {PASSWORD:?}");
+    tour::reconfigure(&world, "database", &lines);
+    world.db.execute("DROP SCHEMA semel CASCADE");
+
+    tour::take(&world);
+    assert_eq!(world.db.rows("SELECT max(prepared) FROM items"), ["0"]);
+
+    let schemas = world.db.count("pg_namespace");
+    let [plugin, events, schema] =
+        ["plugins/orders.wasm", "examples/orders/events.jsonl", "examples/orders/schema.sql"]
+            .map(repository);
+    let mut trial = world.command(&["test", "--database", &url, "--schema"]);
+    assert!(Ran::of(trial.args([schema, plugin, events])).ok().contains("shipped"));
+    assert_eq!(world.db.count("pg_namespace"), schemas, "`semel test` committed its schemas");
+}
+
+#[test]
+fn pgbouncer_that_refuses_the_password_or_transactions_says_so() {
+    let (pooler, server) = pgbouncer();
+    let migrate = |database: &str, password: &str| {
+        let mut command = semel(pooler.folder());
+        command.args(["migrate", "--database", &format!("{server}/{database}")]);
+        command.env("SEMEL_DATABASE_PASSWORD", password);
+        command
+    };
+    assert_refused(&mut migrate("postgres", WRONG_PASSWORD), &["Check the user and password"]);
+    assert_refused(&mut migrate("by_statement", PASSWORD), &["`pool_mode` to transaction"]);
+}
