@@ -1,0 +1,19 @@
+# From the repository's root: docker build -f deploy/docker/Dockerfile -t semel .
+FROM rust:1.95-bookworm AS build
+COPY . /source
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/build \
+    cargo install --locked --path /source --target-dir /build --root /installed
+
+FROM debian:bookworm-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates libssl3 tzdata zlib1g \
+    && rm -r /var/lib/apt/lists \
+    && useradd --uid 10001 --create-home semel \
+    && install -d -o semel /semel/plugins /var/cache/semel
+COPY --from=build /installed/bin/semel /usr/local/bin/
+USER 10001
+# Mount plugins/ here, and semel.toml if you have one.
+WORKDIR /semel
+ENV SEMEL_CACHE=/var/cache/semel
+ENTRYPOINT ["semel"]
+CMD ["run"]

@@ -1,0 +1,54 @@
+# The order example on one Kafka node and PostgreSQL, for a laptop. Nothing here is encrypted.
+name: semel
+
+services:
+  kafka:
+    image: apache/kafka:4.4.0
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: PLAINTEXT://:9092,CONTROLLER://:9093
+      KAFKA_ADVERTISED_LISTENERS: PLAINTEXT://kafka:9092
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+    healthcheck:
+      # Passes once the broker is up and has the example's topic.
+      test: /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:9092 --create --if-not-exists --topic orders
+      interval: 10s
+      start_period: 1m
+
+  postgres:
+    image: postgres:15
+    environment:
+      POSTGRES_DB: shop
+      POSTGRES_USER: app
+      POSTGRES_PASSWORD: &password ${DATABASE_PASSWORD:?choose a password for the database}
+    volumes:
+      - ../../examples/orders/schema.sql:/docker-entrypoint-initdb.d/schema.sql:ro
+    healthcheck:
+      # Over TCP, which opens only after the schema has run.
+      test: pg_isready --host 127.0.0.1 --username app --dbname shop
+      interval: 2s
+      start_period: 1m
+
+  semel:
+    build:
+      context: ../..
+      dockerfile: deploy/docker/Dockerfile
+    environment:
+      SEMEL_BROKERS: kafka:9092
+      SEMEL_DATABASE: postgres://app@postgres/shop
+      SEMEL_DATABASE_PASSWORD: *password
+    volumes:
+      - ../../plugins:/semel/plugins:ro
+    depends_on:
+      kafka:
+        condition: service_healthy
+      postgres:
+        condition: service_healthy
+    restart: on-failure
+    stop_grace_period: 30s
