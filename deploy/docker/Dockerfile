@@ -6,7 +6,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,targe
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates libssl3 tzdata zlib1g \
+    && apt-get install -y --no-install-recommends ca-certificates curl libssl3 tzdata zlib1g \
     && rm -r /var/lib/apt/lists \
     && useradd --uid 10001 --create-home semel \
     && install -d -o semel /semel/plugins /var/cache/semel
@@ -14,6 +14,8 @@ COPY --from=build /installed/bin/semel /usr/local/bin/
 USER 10001
 # Mount plugins/ here, and semel.toml if you have one.
 WORKDIR /semel
-ENV SEMEL_CACHE=/var/cache/semel
+ENV SEMEL_CACHE=/var/cache/semel SEMEL_LISTEN=0.0.0.0:7363
+EXPOSE 7363
+HEALTHCHECK --start-period=1m CMD ["curl", "--fail", "--silent", "http://127.0.0.1:7363/healthz"]
 ENTRYPOINT ["semel"]
 CMD ["run"]

@@ -43,6 +43,8 @@ services:
       SEMEL_BROKERS: kafka:9092
       SEMEL_DATABASE: postgres://app@postgres/shop
       SEMEL_DATABASE_PASSWORD: *password
+    ports:
+      - 127.0.0.1:7363:7363
     volumes:
       - ../../plugins:/semel/plugins:ro
     depends_on:

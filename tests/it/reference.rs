@@ -16,6 +16,9 @@ const SECTIONS: [(&str, &str, &str); 6] = [
     ("topics.t.", "events.md", "| Setting |"),
 ];
 
+/// Their defaults are no single value.
+const IN_WORDS: [&str; 3] = ["cache", "columns", "listen"];
+
 fn page(name: &str) -> String {
     fs::read_to_string(repository("docs").join(name)).unwrap()
 }
@@ -86,7 +89,7 @@ fn setting_a_documented_default_changes_nothing() {
             if let Some(value) = literal(&default) {
                 let flag = format!("{prefix}{name}={value}");
                 assert_eq!(shown(load(&[], std::slice::from_ref(&flag))), untouched, "{flag}");
-            } else if !["cache", "columns"].contains(&&*name) {
+            } else if !IN_WORDS.contains(&&*name) {
                 let is_empty = |empty| untouched.contains(&format!(" {name}: {empty}"));
                 assert!(["None", "{}", "[]"].into_iter().any(is_empty), "{name} has a default");
             }

@@ -8,6 +8,7 @@ use super::assert_no_password;
 use crate::support::{Database, Kafka, Message, World, events::ITEMS, eventually_eq};
 
 const EVENTS: i64 = 200;
+const EMITTED: &str = "0e3c1f1e-7a52-4b1c-9f0a-5d2f8c6b7a10";
 
 /// Its tables belong to `postgres`. `items.prepared` counts the writer's named statements.
 pub fn world(db: Database, kafka: Kafka) -> World {
@@ -40,7 +41,7 @@ fn consume_and_relay(world: &World) {
     let put = |id| json!([{ "upsert": "items", "key": { "id": id }, "values": { "n": 1 } }]);
     let emit = json!([{
         "upsert": "outbox_event",
-        "key": { "event_id": "0e3c1f1e-7a52-4b1c-9f0a-5d2f8c6b7a10" },
+        "key": { "event_id": EMITTED },
         "values": {
             "aggregate_type": "Item", "aggregate_id": "item-1", "event_type": "Emitted",
             "payload": { "json": json!({ "writes": put(-1) }).to_string() },
@@ -98,6 +99,9 @@ fn look_back(world: &World) {
     world
         .db
         .execute("DELETE FROM semel.claim WHERE event_id = '9'; DELETE FROM items WHERE id = 9");
+    let trace = world.run(&["trace", EMITTED, "--json"]).json();
+    assert_eq!(trace["events"][0]["outcome"], "applied", "{trace}");
+    assert_eq!(trace["outbox"][0]["status"], "PUBLISHED", "{trace}");
     on_group(&["replay", "--dry-run"]);
     assert_eq!(world.db.count("items WHERE id = 9"), 0);
     assert_eq!(on_group(&["replay"])["outcomes"]["applied"], 1);
