@@ -1,0 +1,1 @@
+"""A module for each part of the benchmark. Its `measure` returns a table."""

@@ -1,0 +1,35 @@
+"""Backlogs that are hard to batch."""
+
+from contextlib import ExitStack
+from functools import partial
+
+from ..builds import component
+from ..consumer import start
+from ..events import Shape
+from ..meter import Table, in_turn
+from ..model import backlog
+from ..options import ROOT, Options
+
+CASES = {
+    "hot_orders": Shape(orders=10),
+    "bad_records": Shape(bad=0.01),
+    "skipped": Shape(stale=0.3),
+    "three_writes": Shape(kind="OrderCheckedOut"),
+}
+# The backlog is this fraction of the main one.
+DIVISORS = {"spring_record": 40, "semel_event": 5}
+
+
+def measure(options: Options) -> Table:
+    runners = {}
+    with ExitStack() as stack:
+        names = options.chosen(*DIVISORS)
+        consumers = {name: stack.enter_context(start(options, name)) for name in names}
+        for case, shape in CASES.items():
+            for name, consumer in consumers.items():
+                if name == "semel_event" and shape.kind == "OrderCheckedOut":
+                    plugin = component(ROOT / "bench/checkout", "rust")
+                    consumer = stack.enter_context(start(options, name, plugin))
+                work = backlog(shape, options.records // DIVISORS[name])
+                runners[f"{case}/{name}"] = partial(consumer.drain, work)
+        return in_turn(runners, options.runs)

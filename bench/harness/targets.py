@@ -1,0 +1,50 @@
+"""The ratios that semel is meant to reach."""
+
+from typing import Any, NamedTuple
+
+from .meter import Table
+from .parts.hard import CASES
+
+RATE = "events_per_second"
+
+
+class Target(NamedTuple):
+    part: str
+    figure: str
+    of: str
+    to: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+TARGETS = [
+    Target("throughput", RATE, "semel_event", "pgbench_per_event", at_least=5),
+    Target("throughput", RATE, "semel_event", "spring_record", at_least=10),
+    Target("throughput", RATE, "semel_event", "spring_batch", at_least=0.8),
+    Target("throughput", RATE, "semel_event", "postgres_ceiling", at_least=0.5),
+    Target("throughput", RATE, "semel_batch", "spring_batch", at_least=1),
+    Target("throughput", RATE, "semel_batch", "postgres_ceiling", at_least=0.7),
+    # Not semel's: a ceiling below spring_batch is no ceiling, and would flatter the two above.
+    Target("throughput", RATE, "postgres_ceiling", "spring_batch", at_least=1),
+    Target("throughput", "peak_mib", "semel_event", "spring_batch", at_most=1 / 3),
+    Target("throughput", "peak_mib", "semel_batch", "spring_batch", at_most=1 / 3),
+    Target("latency", "p99_ms", "semel_event", "spring_record", at_most=1),
+    *(Target("hard", RATE, f"{case}/semel_event", f"{case}/spring_record", 3) for case in CASES),
+    Target("scale", RATE, "ten_times_backlog", "usual", at_least=0.75),
+    Target("scale", RATE, "ten_times_guard", "usual", at_least=0.75),
+    Target("scale", "peak_mib", "ten_times_backlog", "usual", at_most=1.25),
+    Target("scale", "peak_mib", "ten_times_guard", "usual", at_most=1.25),
+]
+
+
+def ratios(tables: dict[str, Table]) -> list[dict[str, Any]]:
+    """For the targets of which both sides were measured."""
+    found = []
+    for target in TARGETS:
+        table = tables.get(target.part, {})
+        if target.of in table and target.to in table:
+            ratio = table[target.of][target.figure] / table[target.to][target.figure]
+            met = (target.at_least or ratio) <= ratio <= (target.at_most or ratio)
+            stated = {name: value for name, value in target._asdict().items() if value is not None}
+            found.append({**stated, "ratio": ratio, "met": met})
+    return found

@@ -1,0 +1,4 @@
+INSERT INTO semel.claim
+    (consumer_group, plugin_version, source_type, event_id, payload_hash, aggregate_id, source_position)
+VALUES (?, ?, 'kafka', ?, ?, ?, ?)
+ON CONFLICT DO NOTHING

@@ -1,0 +1,1 @@
+SELECT count(*) FROM semel.claim WHERE consumer_group = ? AND event_id = ANY (?)
