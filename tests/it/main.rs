@@ -12,6 +12,7 @@ mod formats;
 mod inspection;
 mod installing;
 mod languages;
+mod monitoring;
 mod offsets;
 mod once;
 mod outages;

@@ -39,9 +39,11 @@ impl Lag {
         let (mut total, mut unsure) = (Some(0), Vec::new());
         for reading in readings {
             let partition = &reading.lease.partition;
-            let told = ends.binary_search_by(|(of, _)| of.cmp(partition)).ok().map(|at| ends[at].1);
-            reading.end = reading.end.max(told).max(consumer.known_high_watermark(partition));
-            let lag = lag_of(reading, consumer);
+            if let Ok(place) = ends.binary_search_by(|(of, _)| of.cmp(partition)) {
+                reading.told_end = Some(ends[place].1);
+            }
+            let end = reading.told_end.max(consumer.known_high_watermark(partition));
+            let lag = end.map(|end| lag_of(reading, end, consumer));
             if may_ask && (lag != Some(0) || !reading.flowing) {
                 unsure.push(reading.lease.partition.clone());
             }
@@ -57,8 +59,8 @@ impl Lag {
     }
 }
 
-fn lag_of(reading: &mut Reading, consumer: &Consumer) -> Option<u64> {
-    let (end, settled) = (reading.end?, reading.lease.settled());
+fn lag_of(reading: &mut Reading, end: i64, consumer: &Consumer) -> u64 {
+    let settled = reading.lease.settled();
     reading.done = reading.done.max(settled);
     // Markers and aborted transactions take up offsets that no record will ever settle.
     if reading.done < end
@@ -68,5 +70,5 @@ fn lag_of(reading: &mut Reading, consumer: &Consumer) -> Option<u64> {
     {
         reading.done = reading.done.max(consumer.position(&reading.lease.partition).unwrap_or(0));
     }
-    Some((end - reading.done).max(0) as u64)
+    (end - reading.done).max(0) as u64
 }

@@ -15,8 +15,8 @@ pub struct Reading {
     pub flowing: bool,
     /// The offset of a record that could not follow the last.
     pub jumped_to: Option<i64>,
-    /// The offset after the partition's last, as far as is known.
-    pub end: Option<i64>,
+    /// The offset after the partition's last, when a broker was last asked.
+    pub told_end: Option<i64>,
     /// Each offset before this one has an outcome, or no record.
     pub done: i64,
 }
@@ -30,7 +30,7 @@ impl Reading {
             stored: offset,
             flowing: false,
             jumped_to: None,
-            end: None,
+            told_end: None,
             done: offset,
         }
     }

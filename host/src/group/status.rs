@@ -11,11 +11,13 @@ use jiff::Timestamp;
 use crate::{
     admin::{GroupReport, Hindrance, LastError, State, Timings},
     logging::about,
-    model::{Cause, Outcome, RepeatCause},
+    model::{Cause, Outcome, Repeat, RepeatCause},
     patience::Complaint,
     plugin::Plugin,
     store::{Item, Origin},
 };
+
+const CONFLICT: &str = "the id was used before with another payload, so this event is dropped";
 
 /// How a group is doing, for the log, the metrics and `semel status`.
 #[derive(Default)]
@@ -45,16 +47,22 @@ impl Status {
     pub(super) fn record(&self, items: &[Item], outcomes: &[Outcome], took: Duration) {
         self.counts.lock().unwrap().add(items, outcomes, took);
         for (Item { record, event_id, .. }, outcome) in items.iter().zip(outcomes) {
-            let (kind, reason) = match outcome {
-                Outcome::Dead(failure) => ("dead letter", &*failure.reason),
-                Outcome::Duplicate(repeat) if repeat.conflicts => (
-                    "conflict",
-                    "the id was used before with another payload, so this event is dropped",
-                ),
-                _ => continue,
-            };
-            let (id, position) = (event_id.as_deref(), Some(&record.position));
-            about!(warn, id, position, &record.headers, "{kind}: {reason}");
+            let (id, at, headers) = (event_id.as_deref(), Some(&record.position), &record.headers);
+            match outcome {
+                Outcome::Dead(failure) => {
+                    about!(warn, id, at, headers, "dead letter: {}", failure.reason);
+                }
+                Outcome::Waiting(failure) => {
+                    about!(debug, id, at, headers, "waiting: {}", failure.reason);
+                }
+                Outcome::Duplicate(repeat) if repeat.conflicts => {
+                    about!(warn, id, at, headers, "conflict: {CONFLICT}");
+                }
+                Outcome::Duplicate(Repeat { cause, .. }) => {
+                    about!(debug, id, at, headers, "duplicate: {}", cause.name());
+                }
+                _ => about!(debug, id, at, headers, "{}", outcome.name()),
+            }
         }
     }
 

@@ -98,7 +98,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Log {
         if level <= Level::WARN && !is_wanted {
             let text = |name| fields.named.get(name).and_then(|value| value.as_str());
             let source = (event.metadata().callsite(), text("group"), text("file"));
-            let pass = self.throttle.lock().unwrap().admit(source, &fields.message, Instant::now());
+            let failure = text("reason").unwrap_or(&fields.message);
+            let pass = self.throttle.lock().unwrap().admit(source, failure, Instant::now());
             let Some(Pass { left_out, is_last }) = pass else { return };
             fields.named.extend((left_out > 0).then(|| ("left_out".into(), left_out.into())));
             fields.named.extend(is_last.then(|| ("throttled".into(), true.into())));

@@ -83,6 +83,10 @@ impl Outcome {
 
 impl RepeatCause {
     pub const NAMES: [&str; 4] = ["redelivery", "resend", "replay", "import"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
 }
 
 impl Failure {

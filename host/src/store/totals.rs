@@ -41,6 +41,6 @@ impl Store {
                 replayed: [count(5)?, count(6)?, count(7)?, count(8)?, count(9)?],
             })
         };
-        self.run(select.column("name", groups.iter().copied())).await?.iter().map(totals).collect()
+        self.look(select.column("name", groups.iter().copied())).await?.iter().map(totals).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 mod emitting;
 mod faults;
-pub mod rig;
+pub pub mod rig;
 
 use std::{collections::BTreeSet, process::Command};
 

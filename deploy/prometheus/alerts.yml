@@ -1,0 +1,92 @@
+# Add this file to `rule_files`. The first rule expects the scrape job to be called "semel".
+# Metrics of one host are summed. Database-wide ones, which every host repeats, take `max`.
+groups:
+  - name: semel
+    rules:
+      - alert: SemelDown
+        expr: up{job="semel"} == 0 or absent(up{job="semel"})
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A host does not answer. Check that it runs, and that `listen` can be reached.
+
+      - alert: SemelNotReady
+        expr: semel_ready == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is starting or cannot use the database. /readyz says which."
+
+      - alert: SemelGroupPaused
+        expr: max by (job, group) (semel_group_paused{reason="failures"}) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "Most events of {{ $labels.group }} failed. See `semel dead list`."
+
+      - alert: SemelGroupWaiting
+        expr: max by (job, group, reason) (semel_group_paused{reason!="failures"}) == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.group }} waits for {{ $labels.reason }}. The host's log says why."
+
+      - alert: SemelGroupFallsBehind
+        expr: >-
+          sum by (job, group) (semel_lag_records) > 1000
+          and sum by (job, group) (semel_lag_records) >= sum by (job, group) (semel_lag_records offset 5m)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} is not catching up. Compare its handler and commit times."
+
+      - alert: SemelEventsAreLate
+        expr: histogram_quantile(0.99, sum by (job, group, le) (rate(semel_delay_seconds_bucket[5m]))) > 60
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Events of {{ $labels.group }} take over a minute from Kafka to the database."
+
+      - alert: SemelDeadLetters
+        expr: max by (job, group) (semel_failed_events{status="dead"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} has dead letters. See `semel dead list`."
+
+      - alert: SemelIdConflicts
+        expr: sum by (job, group) (increase(semel_id_conflicts_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A producer for {{ $labels.group }} reuses ids for other payloads. The log names them."
+
+      - alert: SemelOffsetsJumped
+        expr: max by (job, group) (increase(semel_incidents_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The offsets of {{ $labels.group }} jumped, and events may be lost. See `semel status`."
+
+      - alert: SemelEffectsAppliedAgain
+        expr: max by (job, group) (increase(semel_replay_applied_again_total[15m])) > 0
+        labels: { severity: info }
+        annotations:
+          summary: "A forced replay applies processed events of {{ $labels.group }} again."
+
+      - alert: SemelPluginRefused
+        expr: semel_plugins_refused > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not run a file of its plugins folder. See `semel status`."
+
+      - alert: SemelOutboxIsLate
+        expr: max by (job) (semel_outbox_backlog_age_seconds) > 60
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: An outbox row has waited for minutes. See `semel status`.
+
+      - alert: SemelOutboxRowsFailed
+        expr: max by (job) (semel_outbox_failed_rows) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Outbox rows are FAILED, and hold back their aggregates. See `semel outbox failed`.
