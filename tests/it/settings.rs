@@ -74,7 +74,7 @@ fn file_as_people_type_it_reads_like_a_clean_one() {
 
 #[test]
 fn wrong_settings_exit_2_with_the_cause_and_the_fix() {
-    let cases: [(&str, &[&str]); 14] = [
+    let cases: [(&str, &[&str]); 16] = [
         ("brokres = 'a:1'", &["brokres", "Did you mean `brokers`?"]),
         ("[groups.g]\nisolaton = 'batch'", &["groups.g", "Did you mean `isolation`?"]),
         ("[groups.g]\nisolation = 'fast'", &["groups.g.isolation", "`event` or `batch`"]),
@@ -99,6 +99,11 @@ fn wrong_settings_exit_2_with_the_cause_and_the_fix() {
             &["semel sets `enable.auto.offset.store` itself"],
         ),
         ("[kafka]\n'auto.offset.reset' = 'latest'", &["Use `start`"]),
+        ("[kafka]\n'security.protocol' = 'SASL_SSL'", &["set `sasl.mechanism`"]),
+        (
+            "[kafka]\n'security.protocol' = 'SSL'\n'ssl.ca.location' = 'gone.crt'",
+            &["ssl.ca.location", "must name a PEM file"],
+        ),
         ("plugins = 'nowhere'", &["nowhere", "--plugins"]),
         ("log = 'loud'", &["error, warn, info or debug"]),
     ];

@@ -106,6 +106,13 @@ fn explain(error: KafkaError) -> BadSettings {
                 "`{name}` in [kafka] is wrong: {problem}.{hint} librdkafka's CONFIGURATION.md lists what it takes"
             )
         }
+        // GSSAPI is librdkafka's default, and its advice is to recompile.
+        KafkaError::ClientCreation(problem) if problem.contains("SASL mechanism GSSAPI") => {
+            anyhow!("set `sasl.mechanism` in [kafka] to SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN")
+        }
+        KafkaError::ClientCreation(problem) if problem.contains(".location failed") => {
+            anyhow!("in [kafka], {problem}. It must name a PEM file that semel may read")
+        }
         other => anyhow!("the settings in [kafka] do not work together: {other}"),
     })
 }

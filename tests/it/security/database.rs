@@ -4,7 +4,7 @@ use std::{
     path::Path,
 };
 
-use super::{PASSWORD, WRONG_PASSWORD, assert_refused, certificates, tour};
+use super::{PASSWORD, WRONG_PASSWORD, assert_no_password, assert_refused, certificates, tour};
 use crate::support::{
     Database, Kafka, Message, Ran, World, documented_sql, events::ITEMS, repository, semel,
     services::Server,
@@ -39,8 +39,16 @@ fn verify_full_takes_the_right_server_and_names_what_is_wrong_with_another() {
     tour::reconfigure(&world, "database", &lines);
 
     world.send([Message::put("a", 1, 1)]);
-    world.consume();
-    assert_eq!(world.db.rows("TABLE items"), ["1|1"]);
+    let host = world.start();
+    world.drain();
+    world.db.execute("ALTER ROLE password_user PASSWORD 'changed'");
+    world.db.end_host_sessions();
+    world.send([Message::put("b", 1, 2)]);
+    host.wait_for_log("password authentication failed");
+    world.db.execute(&format!("ALTER ROLE password_user PASSWORD '{PASSWORD}'"));
+    world.drain();
+    assert_no_password(&host.stop());
+    assert_eq!(world.db.rows("TABLE items"), ["1|2"]);
 
     let with = |url: &str| world.command(&["run", "--database", url]);
     assert_refused(
@@ -78,7 +86,7 @@ fn url_that_would_not_be_as_safe_as_it_looks_is_refused() {
     ] {
         let url = format!("postgres://localhost:1{tail}");
         let ran = Ran::of(semel(certificates.path()).args(["migrate", "--database", &url]));
-        super::assert_no_password(&ran.fails(2, &[part]).stderr);
+        assert_no_password(&ran.fails(2, &[part]).stderr);
     }
 }
 
