@@ -1,8 +1,11 @@
 // Run by .ci/lint-guests, which tells Node.js where tests/toolchains put @eslint/js.
 const js = require("@eslint/js");
 
+const readonly = (...names) => Object.fromEntries(names.map((name) => [name, "readonly"]));
+
 module.exports = [
   { ignores: ["**/.semel", "**/target"] },
   js.configs.recommended,
-  { files: ["sdk/javascript/main.js"], languageOptions: { globals: { semelSourceLines: "readonly", TextDecoder: "readonly" } } },
+  { files: ["sdk/javascript/main.js"], languageOptions: { globals: readonly("semelSourceLines", "TextDecoder") } },
+  { files: ["host/src/admin/page/assets/*.js"], languageOptions: { globals: readonly("AbortSignal", "Element", "URLSearchParams", "document", "fetch", "location", "setTimeout") } },
 ];

@@ -138,6 +138,7 @@ impl Host {
                 deployment.refused,
             );
             report.relay = relay_status.as_ref().map(|status| status.report());
+            report.id = id.clone();
             report.has_plugins = self.report.borrow().has_plugins;
             self.report.send_replace(report);
             tokio::select! {

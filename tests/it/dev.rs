@@ -33,6 +33,7 @@ fn events_sent_from_another_terminal_show_as_rows() {
     fs::copy(repository("plugins/orders.wasm"), root.join("plugins/orders.wasm")).unwrap();
     dev.wait_for_log("customer-42  45000.00  KRW       paid");
 
+    dev.wait_for_log("The page is at http://127.0.0.1:");
     send("events.jsonl").ok();
     dev.wait_for_log("These ids were seen before");
     fs::write(inner.join("bad.jsonl"), r#"{"event_id": "broken", "event_type": "OrderPlaced"}"#)

@@ -1,8 +1,10 @@
 //! What hosts tell operators about themselves.
 
 mod metrics;
+mod page;
 mod readiness;
 mod server;
+pub mod status;
 mod timings;
 pub mod trace;
 
@@ -23,6 +25,9 @@ const LAST_ERROR_BYTES: usize = 500;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct HostReport {
+    /// Of its row in the database. Empty until the host runs.
+    #[serde(skip)]
+    pub id: String,
     pub host: String,
     pub pid: u32,
     pub groups: Vec<GroupReport>,
@@ -124,6 +129,10 @@ impl HostReport {
     pub fn new(groups: Vec<GroupReport>, refused: BTreeMap<String, String>) -> Self {
         let host = whoami::hostname().unwrap_or_default();
         Self { host, pid: std::process::id(), groups, refused, ..Self::default() }
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.id.is_empty()
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use axum::{Router, http::StatusCode, routing::get};
 use tokio::{net::TcpListener, sync::watch::Receiver, task::JoinSet};
 
-use super::{HostReport, Readiness, metrics};
+use super::{HostReport, Readiness, metrics, page};
 use crate::{
     settings::{Listen, Settings},
     store::Store,
@@ -36,6 +36,7 @@ impl Server {
                 settings.clone(),
                 readiness.clone(),
             ))
+            .merge(page::router(store, reports, settings))
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(async move || ready(&readiness)));
         let mut tasks = JoinSet::new();

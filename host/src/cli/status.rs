@@ -1,18 +1,18 @@
-use std::collections::BTreeMap;
-
 use anyhow::Result;
-use serde::Serialize;
 
-use super::output::{say, say_json, table};
+use super::output::{fields, say, say_json, table};
 use crate::{
-    admin::{HostReport, REPORT_EVERY},
+    admin::{
+        HostReport,
+        status::{GroupStatus, SILENT_AFTER, Status},
+    },
     model::Outcome,
     settings::Settings,
-    store::{Filter, Incident, OutboxStatus, Store},
+    store::{FailedNow, Incident, OutboxStatus, Store},
     text::one_line,
 };
 
-const INCIDENTS_SHOWN: i64 = 10;
+const UNKNOWN: &str = "-";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,47 +21,70 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Status {
-    hosts: Vec<HostReport>,
-    /// For each group, the events that are waiting or dead now.
-    failed: BTreeMap<String, Failed>,
-    incidents: Vec<Incident>,
-    outbox: Option<OutboxStatus>,
-}
-
-#[derive(Default, Serialize)]
-struct Failed {
-    waiting: usize,
-    dead: usize,
-}
-
 pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let store = Store::open_used(settings).await?;
-    let reports = store.reports(3 * REPORT_EVERY).await?;
-    let mut status = Status {
-        hosts: reports
-            .iter()
-            .map(|report| serde_json::from_str(report))
-            .collect::<Result<_, _>>()?,
-        failed: store
-            .known_groups()
-            .await?
-            .into_iter()
-            .map(|group| (group, Failed::default()))
-            .collect(),
-        incidents: store.incidents(INCIDENTS_SHOWN).await?,
-        // A host that only consumes may have no right to read it.
-        outbox: store.outbox_status(&settings.outbox).await.unwrap_or_else(|fault| {
-            tracing::error!("cannot read the outbox: {}", one_line(&fault.to_string()));
-            None
-        }),
-    };
-    for (group, kind, count) in store.count_failed(&Filter::default()).await? {
-        let failed = status.failed.entry(group).or_default();
-        *(if kind == "dead" { &mut failed.dead } else { &mut failed.waiting }) = count;
-    }
+    let status = Status::read(&store, &settings.outbox, None).await?;
     if args.json { say_json(&status) } else { print(&status, &store) }
+}
+
+fn print(status: &Status, store: &Store) -> Result<()> {
+    if !status.groups.is_empty() {
+        let header =
+            [&["group", "state", "plugin", "version", "lag"][..], &Outcome::NAMES].concat();
+        say(table(&header, status.groups.iter().map(row)))?;
+        say("Outcomes are counted since each host started.\n")?;
+        status.groups.iter().try_for_each(print_remarks)?;
+    }
+    status.outbox.iter().try_for_each(print_outbox)?;
+    if let Some(error) = &status.outbox_error {
+        say(format!("The outbox cannot be read: {}\n", one_line(error)))?;
+    }
+    if status.hosts.is_empty() {
+        say(format!("No host has reported to {} in the last {SILENT_AFTER:?}.", store.describe()))?;
+    }
+    status.hosts.iter().try_for_each(print_host)?;
+    if !status.incidents.is_empty() {
+        let row = |it: &Incident| {
+            vec![format!("{:.0}", it.noticed_at), it.group.clone(), it.message.clone()]
+        };
+        let incidents = table(&["noticed", "group", "incident"], status.incidents.iter().map(row));
+        say(format!("\n{incidents}"))?;
+    }
+    Ok(())
+}
+
+fn row(group: &GroupStatus) -> Vec<String> {
+    let about = [
+        Some(group.group.clone()),
+        Some(group.state.name().into()),
+        group.plugin.clone(),
+        group.versions.iter().cloned().reduce(|all, version| format!("{all}, {version}")),
+        group.lag.map(|lag| lag.to_string()),
+    ];
+    let counts = Outcome::NAMES.map(|name| group.outcomes.get(name).map(u64::to_string));
+    about.into_iter().chain(counts).map(|cell| cell.unwrap_or_else(|| UNKNOWN.into())).collect()
+}
+
+/// Says nothing of a group about which there is nothing to say.
+fn print_remarks(group: &GroupStatus) -> Result<()> {
+    let failed = group.failed.unwrap_or_default();
+    let stored = [("waiting", failed.waiting), ("dead", failed.dead)].map(|(name, count)| {
+        let over = if failed.capped && count == FailedNow::MOST { "over " } else { "" };
+        (count > 0).then(|| format!("{over}{count} {name}"))
+    });
+    let causes = group.duplicates.iter().filter(|(_, count)| **count > 0);
+    let causes: Vec<_> = causes.map(|(cause, count)| format!("{count} by {cause}")).collect();
+    let reused = (group.conflicts > 0)
+        .then(|| format!("{} came with a used id and another payload", group.conflicts));
+    let error = group.last_error.as_ref().map(|it| format!("{:.0}  {}", it.at, it.message));
+    let remarks = fields(&[
+        (group.state.name(), group.reason.clone().unwrap_or_default()),
+        ("stored now", stored.into_iter().flatten().collect::<Vec<_>>().join(", ")),
+        ("duplicates", causes.join(", ")),
+        ("conflicts", reused.unwrap_or_default()),
+        ("last error", error.unwrap_or_default()),
+    ]);
+    if remarks.is_empty() { Ok(()) } else { say(format!("{}\n{remarks}", one_line(&group.group))) }
 }
 
 fn print_outbox(outbox: &OutboxStatus) -> Result<()> {
@@ -77,69 +100,21 @@ fn print_outbox(outbox: &OutboxStatus) -> Result<()> {
     ))
 }
 
-fn print(status: &Status, store: &Store) -> Result<()> {
-    if status.hosts.is_empty() {
-        say(format!(
-            "No host has reported to {} in the last {:?}.",
-            store.describe(),
-            3 * REPORT_EVERY
-        ))?;
+fn print_host(host: &HostReport) -> Result<()> {
+    let mut lines = Vec::new();
+    for group in &host.groups {
+        let (state, partitions) = (group.state.name(), group.partitions);
+        let unit = if partitions == 1 { "partition" } else { "partitions" };
+        lines.push(format!(
+            "{} is {state} with {partitions} {unit}, version {}",
+            group.group, group.version
+        ));
     }
-    for host in &status.hosts {
-        say(format!(
-            "Host {}, process {}. Outcomes are counted since it started.\n",
-            one_line(&host.host),
-            host.pid
-        ))?;
-        let header =
-            [&["group", "state", "plugin", "version", "partitions"][..], &Outcome::NAMES].concat();
-        let rows = host.groups.iter().map(|group| {
-            let about = [
-                &*group.group,
-                group.state.name(),
-                &group.plugin,
-                &group.version,
-                &group.partitions.to_string(),
-            ];
-            about
-                .map(String::from)
-                .into_iter()
-                .chain(Outcome::NAMES.map(|name| group.count(name).to_string()))
-                .collect()
-        });
-        if !host.groups.is_empty() || host.relay.is_none() {
-            say(table(&header, rows))?;
-        }
-        if let Some(relay) = &host.relay {
-            say(format!("The relay is {}: {}.", relay.state.name(), relay.counts.tally()))?;
-            relay.reason.iter().try_for_each(|why| say(format!("relay: {}", one_line(why))))?;
-        }
-        for (group, reason) in
-            host.groups.iter().filter_map(|group| Some((&group.group, group.reason.as_ref()?)))
-        {
-            say(format!("{group}: {}", one_line(reason)))?;
-        }
-        for (file, reason) in &host.refused {
-            say(format!("{} is refused: {}", one_line(file), one_line(reason)))?;
-        }
-        say("")?;
+    if let Some(relay) = &host.relay {
+        lines.push(format!("The relay is {}: {}.", relay.state.name(), relay.counts.tally()));
+        lines.extend(relay.reason.iter().map(|why| format!("relay: {why}")));
     }
-    status.outbox.iter().try_for_each(print_outbox)?;
-    if !status.failed.is_empty() {
-        let rows = status
-            .failed
-            .iter()
-            .map(|(group, now)| vec![group.clone(), now.waiting.to_string(), now.dead.to_string()]);
-        say(table(&["group", "waiting now", "dead now"], rows))?;
-    }
-    if !status.incidents.is_empty() {
-        let row = |it: &Incident| {
-            vec![format!("{:.0}", it.noticed_at), it.group.clone(), it.message.clone()]
-        };
-        say(format!(
-            "\n{}",
-            table(&["noticed", "group", "incident"], status.incidents.iter().map(row))
-        ))?;
-    }
-    Ok(())
+    lines.extend(host.refused.iter().map(|(file, reason)| format!("{file} is refused: {reason}")));
+    say(format!("Host {}, process {}", one_line(&host.host), host.pid))?;
+    lines.iter().try_for_each(|line| say(format!("  {}", one_line(line))))
 }

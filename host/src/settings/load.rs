@@ -28,6 +28,7 @@ const PLAIN: &[&str] = &[
     "log",
     "log_format",
     "listen",
+    "page_hosts",
     "database_connections",
     "database_timeout",
     "startup_timeout",

@@ -38,6 +38,8 @@ pub struct Settings {
     #[serde(deserialize_with = "choice")]
     pub log_format: LogFormat,
     pub listen: Listen,
+    /// Domain names under which the page may be asked for, with commas between them.
+    pub page_hosts: String,
     /// The most connections that the host opens, for all its groups together.
     pub database_connections: usize,
     /// The longest that one statement may take.
@@ -101,6 +103,7 @@ impl Default for Settings {
             log: None,
             log_format: LogFormat::Text,
             listen: Listen::Usual,
+            page_hosts: String::new(),
             database_connections: 10,
             database_timeout: Duration::from_secs(30),
             startup_timeout: Duration::from_secs(10),

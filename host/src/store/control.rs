@@ -10,7 +10,7 @@ use super::{
     db::{Fault, Moment, Query, Row},
 };
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Incident {
     pub group: String,
     pub message: String,
@@ -84,9 +84,13 @@ impl Store {
             .map(drop)
     }
 
-    /// The reports that are at most `age` old.
-    pub async fn reports(&self, age: Duration) -> Result<Vec<String>, Fault> {
-        let query = Query::host("SELECT report FROM semel.host WHERE seen_at >= $1 ORDER BY id");
-        self.run(query.bind(Timestamp::now() - age)).await?.iter().map(|row| row.get(0)).collect()
+    /// The id, report and time of the hosts that reported within `age`, the newest first. There is a
+    /// limit, as a host that crashes over and over leaves a report each time.
+    pub async fn reports(&self, age: Duration) -> Result<Vec<(String, String, Timestamp)>, Fault> {
+        let query = Query::host(
+            "SELECT id, report, seen_at FROM semel.host WHERE seen_at >= $1 ORDER BY seen_at DESC LIMIT 1000",
+        );
+        let read = |row: &Row| Ok((row.get(0)?, row.get(1)?, row.get::<Moment>(2)?.0));
+        self.look(query.bind(Timestamp::now() - age)).await?.iter().map(read).collect()
     }
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{
     Store,
-    db::{Fault, Moment, Query, Row},
+    db::{Dialect, Fault, Moment, Query, Row},
 };
 
 /// What became of an event in one group.
@@ -77,12 +77,21 @@ impl Store {
             )
         };
         let claims: Vec<_> = (0..ranges.len()).map(range).collect();
+        let is_its = "f.consumer_group = $1 AND f.claim_id = c.event_id";
+        let failed = match self.pool.dialect() {
+            // For a plain join, the planner may read all of the group's failed events.
+            Dialect::Postgres => {
+                format!(
+                    "LATERAL (SELECT * FROM semel.failed_event f WHERE {is_its} OFFSET 0) f ON true"
+                )
+            }
+            Dialect::Sqlite => format!("semel.failed_event f ON {is_its}"),
+        };
         let select = Query::host(format!(
             "SELECT c.event_id, coalesce(f.status, c.outcome), c.processed_at, c.source_type, c.source_position,
                     c.plugin_version, c.run_id, r.started_at, f.id, f.cause, f.reason, f.attempts, f.failed_at, f.retry_at
              FROM ({}) c LEFT JOIN semel.replay r ON r.id = c.run_id
-             LEFT JOIN semel.failed_event f ON f.id = (
-                 SELECT id FROM semel.failed_event WHERE consumer_group = $1 AND claim_id = c.event_id LIMIT 1)
+             LEFT JOIN {failed}
              ORDER BY c.processed_at, c.event_id",
             claims.join(" UNION ")
         ));

@@ -1,5 +1,9 @@
 //! What an operator can find out: `semel trace`, `semel status` and the page.
 
+mod browser;
+mod page;
+mod scale;
+mod status;
 mod trace;
 
 use serde_json::json;

@@ -27,8 +27,11 @@ impl Rig<'_> {
     fn consume(&self) -> Value {
         let host = Host::spawn(&mut self.world.command(&["run", "--database", self.url]));
         self.world.drain();
-        let version =
-            || self.run(&["status", "--json"]).json()["hosts"][0]["groups"][0]["version"].clone();
+        let version = || {
+            let status = self.run(&["status", "--json"]).json();
+            let own = status["hosts"].as_array().unwrap().iter().find(|it| it["pid"] == host.pid());
+            own.map(|report| report["groups"][0]["version"].clone()).unwrap_or_default()
+        };
         eventually("the host to report", || version().is_string());
         let version = version();
         host.stop();

@@ -67,6 +67,9 @@ pub async fn run(mut args: Args, mut settings: Settings, borrow: bool) -> Result
 
     let Some(host) = stop.run_until_cancelled(Host::start(settings)).await else { return Ok(()) };
     let host = host?;
+    host.address()
+        .iter()
+        .try_for_each(|address| say(format!("The page is at http://{address}/")))?;
     let view = view::follow(host.store().clone(), host.deployment(), host.reports());
     let mut deployment = host.deployment();
     let beside_host = async {

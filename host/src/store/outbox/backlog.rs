@@ -20,7 +20,7 @@ pub struct OutboxCounts {
     pub failed: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct OutboxStatus {
     pub table: String,
     /// Whether a relay holds the lease.
@@ -54,7 +54,7 @@ impl Store {
              ) b LEFT JOIN <host>outbox_relay r ON r.outbox = $1",
             outbox.clock(Duration::ZERO)
         ));
-        let row = outbox.session().await?.one(select.bind(outbox.key())).await?;
+        let row = self.look(select.bind(outbox.key())).await?.remove(0);
         let count = |column| row.get::<Option<i64>>(column).map(|n| n.unwrap_or(0) as u64);
         let oldest = row.get::<Option<&str>>(1)?.and_then(|text| outbox.read_time(text));
         let age = |since| Timestamp::now().duration_since(since).as_millis().max(0) as f64 / 1e3;

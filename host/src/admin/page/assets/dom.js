@@ -1,0 +1,74 @@
+// The only place that makes nodes. A string always becomes a text node, never markup.
+
+/** @typedef {Node | string | null | undefined | false} Child */
+
+const SVG_TAGS = new Set(["svg", "path"]);
+
+/**
+ * @param {string} spec A tag and its classes, as in "p.note.wide".
+ * @param {(Child | Child[])[]} children
+ */
+export function el(spec, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const node = SVG_TAGS.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  if (classes.length) node.classList.add(...classes);
+  node.append(...present(children));
+  return node;
+}
+
+/**
+ * @param {Element} node
+ * @param {Record<string, string | number>} attributes
+ */
+export function attr(node, attributes) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, String(value));
+  return node;
+}
+
+/** @param {string} id */
+export function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/**
+ * Changes only what differs, so that a selection or the focus survives a refresh.
+ * @param {string} id
+ * @param {(Child | Child[])[]} children
+ */
+export function show(id, ...children) {
+  patch(byId(id), el("div", ...children));
+}
+
+/**
+ * A list of names and values, without those that have no value.
+ * @param {[string, Child][]} pairs
+ */
+export function facts(pairs) {
+  return el("dl", pairs.map(([name, value]) => value && el("div", el("dt", name), el("dd", value))));
+}
+
+/** @param {(Child | Child[])[]} children */
+function present(children) {
+  return /** @type {(Node | string)[]} */ (children.flat().filter(Boolean));
+}
+
+/**
+ * @param {Element} shown
+ * @param {Element} wanted
+ */
+function patch(shown, wanted) {
+  const children = [...wanted.childNodes];
+  while (shown.childNodes.length > children.length) shown.lastChild?.remove();
+  children.forEach((child, place) => {
+    const old = shown.childNodes[place];
+    if (!old) {
+      shown.append(child);
+    } else if (old instanceof Element && child instanceof Element && old.cloneNode().isEqualNode(child.cloneNode())) {
+      patch(old, child);
+    } else if (!old.isEqualNode(child)) {
+      old.replaceWith(child);
+    }
+  });
+}

@@ -1,0 +1,94 @@
+/** @import { Overview, Reason } from "./api.d.ts" */
+import { attr, el, facts, show } from "./dom.js";
+import { ago, counted, duration, message, number, state } from "./format.js";
+import { sum } from "./plots.js";
+
+/** @param {Overview} overview */
+export function showPanels(overview) {
+  showDeadLetters(overview);
+  showRefused(overview);
+  showOutbox(overview);
+  showIncidents(overview);
+  const hosts = overview.status.hosts.map(({ host, pid }) => `${host} (process ${pid})`);
+  show("hosts", `Read-only. Served by ${overview.host}. Reporting: ${hosts.join(", ")}.`);
+}
+
+/**
+ * @param {string} text
+ * @param {import("./dom.js").Child} [aside]
+ */
+function title(text, aside) {
+  return el("div.title", el("h2", text), aside && el("span.note", aside));
+}
+
+/** @param {Overview} overview */
+function showDeadLetters({ dead_letters: reasons, status, now, database_error }) {
+  const listed = sum(reasons.map(({ count }) => count));
+  const stored = sum(status.groups.map((group) => group.failed?.dead ?? 0));
+  const most = Math.max(...reasons.map(({ count }) => count));
+  const item = (/** @type {Reason} */ { group, cause, reason, count, newest }) =>
+    el(
+      "li",
+      el("div.count", el("strong", number(count)), attr(el("progress"), { value: count, max: most, "aria-hidden": "true" })),
+      el(
+        "div",
+        el("p.reason", message(reason)),
+        el(
+          "p.note",
+          `${group} · ${cause} · `,
+          ago(newest.failed_at, now),
+          " · ",
+          attr(el("a", "trace the newest"), { href: `?${new URLSearchParams({ id: newest.claim_id })}` }),
+        ),
+      ),
+    );
+  const none = database_error ? "Unknown while the database does not answer." : "No event is dead.";
+  show(
+    "dead",
+    title("Dead letters by reason", reasons.length > 0 && "Values are hidden"),
+    reasons.length ? el("ul.reasons", reasons.map(item)) : el("p.empty", none),
+    listed < stored && el("p.empty", "These are the commonest among the newest. ", el("code", "semel dead list"), " has all."),
+  );
+}
+
+/** @param {Overview} overview */
+function showRefused({ status }) {
+  const all = status.hosts.flatMap(({ host, refused }) => Object.entries(refused).map(([file, reason]) => ({ host, file, reason })));
+  const alike = Map.groupBy(all, ({ file, reason }) => JSON.stringify([file, reason]));
+  const items = [...alike.values()].map((refusals) => {
+    const [{ host, file, reason }] = refusals;
+    const where = refusals.length > 1 ? counted(refusals.length, "host") : host;
+    return el("li", el("p", el("b.bad", file), el("span.note", ` on ${where}`)), el("p.reason", message(reason)));
+  });
+  show("refused", title("Reload errors"), items.length ? el("ul", items) : el("p.empty", "No plugin file is refused."));
+}
+
+/** @param {Overview} overview */
+function showOutbox({ status: { outbox, outbox_error, hosts } }) {
+  if (!outbox) {
+    show("outbox", outbox_error && [title("Outbox"), el("p.empty", `It cannot be read: ${outbox_error}`)]);
+    return;
+  }
+  const waiting = hosts.map(({ relay }) => relay).find((relay) => relay?.state === "waiting");
+  const age = outbox.backlog_age_seconds;
+  show(
+    "outbox",
+    title("Outbox", state(waiting ? "waiting" : outbox.leased ? "publishing" : "no relay")),
+    waiting && el("p.remark.waiting", waiting.reason),
+    facts([
+      ["Backlog", counted(outbox.backlog, "row")],
+      ["Oldest", age === null ? "–" : duration(age)],
+      ["Failed", el(outbox.failed_now ? "b.bad" : "span", number(outbox.failed_now))],
+      ["Published", number(outbox.counts.published)],
+      ["Republished", number(outbox.counts.republished)],
+    ]),
+  );
+}
+
+/** @param {Overview} overview */
+function showIncidents({ status: { incidents }, now }) {
+  const items = incidents.map(({ group, message: text, noticed_at }) =>
+    el("li", el("p.reason", message(text)), el("p.note", `${group} · `, ago(noticed_at, now))),
+  );
+  show("incidents", items.length > 0 && [title("Incidents"), el("ul", items)]);
+}

@@ -1,0 +1,69 @@
+/** @import { OutboxEntry, Trace, Traced } from "./api.d.ts" */
+import { attr, el, facts, show } from "./dom.js";
+import { message, state, utc } from "./format.js";
+
+/**
+ * @param {string} id
+ * @param {(import("./dom.js").Child | Element[])[]} content
+ */
+export function showSearch(id, ...content) {
+  const close = attr(el("a", "Close"), { href: "./" });
+  show("trace", el("div.card", el("div.title", el("h2", "Event ", el("code", id)), close), ...content));
+}
+
+/** @param {Trace} trace */
+export function showTrace({ id, events, more, absent, outbox, outbox_error }) {
+  const named = (/** @type {boolean} */ isPruned) =>
+    absent.filter(({ pruned }) => pruned === isPruned).map(({ group }) => group).join(", ");
+  const notes = [
+    more && "A group has more matches than are shown. Give an id with all its parts.",
+    !events.length && "No group has an outcome for this id. It may be on its way: see the lag below.",
+    events.length > 0 && named(false) && `No record in ${named(false)}.`,
+    named(true) && `No record in ${named(true)}, where old guard rows have been pruned.`,
+    outbox?.length === 0 && "The outbox has no row for it.",
+    outbox_error && `The outbox cannot be read: ${outbox_error}`,
+  ].filter(Boolean);
+  const items = [...events.map((event) => fate(event, id)), ...(outbox ?? []).map(outboxRow)];
+  showSearch(id, items.length > 0 && el("ul", items), notes.length > 0 && el("p.empty", notes.join(" ")));
+}
+
+/**
+ * @param {Traced} event
+ * @param {string} asked
+ */
+function fate(event, asked) {
+  const { failure, replay } = event;
+  const hasFailed = !["applied", "skipped"].includes(event.outcome);
+  const started = replay?.started_at ? `, started ${utc(replay.started_at)}` : "";
+  const command = failure && `semel dead show '#${failure.number}'${event.outcome === "waiting" ? " --waiting" : ""}`;
+  return el(
+    "li",
+    el("p.heading", el("span.name", event.group), state(event.outcome)),
+    event.conflict && el("p.note", "This record reuses the id with another payload."),
+    failure && el(`p.remark.${event.outcome}`, message(failure.reason)),
+    facts([
+      ["Stored as", event.event_id !== asked && el("code", event.event_id)],
+      [hasFailed ? "Failed" : "When", utc(event.at)],
+      ["From", [event.source, event.position].filter(Boolean).join(" ")],
+      [replay?.forced ? "Run again by the forced replay" : "Replay", replay && `${replay.id}${started}`],
+      ["Plugin version", event.plugin_version && el("code", event.plugin_version)],
+      ["Attempts", failure && String(failure.attempts)],
+      ["Next try", failure?.retry_at && utc(failure.retry_at)],
+      ["In full", command && el("code", command)],
+    ]),
+  );
+}
+
+/** @param {OutboxEntry} row */
+function outboxRow(row) {
+  return el(
+    "li",
+    el("p.heading", el("span.name", `${row.table}, row ${row.id}`), state(row.status ?? "no status")),
+    row.reason && el("p.remark.dead", message(row.reason)),
+    facts([
+      ["Type", row.event_type],
+      ["Created", row.created_at && utc(row.created_at)],
+      ["Published", row.published_at && utc(row.published_at)],
+    ]),
+  );
+}
