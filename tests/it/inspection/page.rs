@@ -39,7 +39,9 @@ fn overview(address: &str) -> Value {
 #[test]
 fn page_shows_groups_plots_reasons_and_traces_without_payloads_or_markup() {
     let world = World::new(ITEMS, 1).with_puppet("items");
-    world.set("settings.token = 'hidden-setting'");
+    world
+        .set("settings.token = 'hidden-setting'")
+        .configure("database_password = 'hidden-password'");
     world.install_bytes(b"no component", &format!("{MARKUP}.wasm"));
     world.run(&["outbox", "create"]).ok();
     let (_host, address) = serve(&world, &[]);
