@@ -1,10 +1,12 @@
 //! Reading Kafka: codecs, transactions, rebalances, back-pressure and stopping.
 
+use std::process::Command;
+
 use rdkafka::producer::Producer;
 
 use crate::support::{
-    Database, Host, Kafka, Message, World, block_on, events::ITEMS, eventually, eventually_eq,
-    kafka, semel, sqlite,
+    Database, Host, Kafka, Message, Ran, World, block_on, events::ITEMS, eventually, eventually_eq,
+    kafka, repository, semel, sqlite,
 };
 
 fn puts(range: std::ops::Range<i64>) -> impl Iterator<Item = Message> {
@@ -158,4 +160,18 @@ fn order_example_runs_on_sqlite_against_kafka() {
     world.drain();
     assert!(host.stop().contains("11 applied, 12 duplicate, 1 skipped, 0 waiting, 0 dead"));
     assert_eq!(block_on(store.rows(&["payments".into()])).unwrap()[0].rows.len(), 4);
+}
+
+/// Threads that have used OpenSSL end while the process does, and would free its memory twice.
+#[test]
+fn exit_does_not_free_openssl_under_running_threads() {
+    let world = World::new(ITEMS, 1).with_puppet("items");
+    let probe = world.path("probe.so");
+    let mut compile = Command::new("cc");
+    compile.args(["-shared", "-fPIC"]).arg(repository("tests/fixtures/exit_probe.c"));
+    Ran::of(compile.args(["-lcrypto", "-o"]).arg(&probe)).ok();
+    let host = Host::spawn(world.command(&["run"]).env("LD_PRELOAD", probe));
+    world.send(puts(0..1));
+    world.expect_outcomes(&host, [1, 0, 0, 0, 0]);
+    assert!(host.stop().contains("OpenSSL is whole"));
 }

@@ -115,6 +115,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    // Left to librdkafka, OpenSSL would set itself up to be freed at exit, under running threads.
+    openssl_sys::init();
     let Err(error) = execute(Cli::parse()) else { return ExitCode::SUCCESS };
     if error
         .downcast_ref::<std::io::Error>()
