@@ -3,6 +3,8 @@ CREATE TABLE semel.outbox_relay (
     outbox            text PRIMARY KEY,
     holder            text NOT NULL,
     expires_at        timestamptz NOT NULL,
+    -- The ids of the rows that may have been sent and not marked, as a JSON array.
+    in_flight         text NOT NULL DEFAULT '[]',
     published         bigint NOT NULL DEFAULT 0,
     republished       bigint NOT NULL DEFAULT 0,
     producer_retries  bigint NOT NULL DEFAULT 0,

@@ -3,6 +3,7 @@ CREATE TABLE semel_outbox_relay (
     outbox            text PRIMARY KEY,
     holder            text NOT NULL,
     expires_at        text NOT NULL,
+    in_flight         text NOT NULL DEFAULT '[]',
     published         bigint NOT NULL DEFAULT 0,
     republished       bigint NOT NULL DEFAULT 0,
     producer_retries  bigint NOT NULL DEFAULT 0,

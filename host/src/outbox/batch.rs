@@ -83,19 +83,14 @@ impl Aggregate {
             Some(Obstacle::Record(reason)) => Some((self.rows[acknowledged].0, reason)),
             Some(_) => None,
         };
+        settlement.is_partial |= refusal.is_some() || acknowledged < self.rows.len();
         for (place, (id, in_doubt)) in self.rows.into_iter().enumerate() {
             if place < acknowledged {
                 settlement.published.push(id);
                 settlement.republished += u64::from(in_doubt);
-                continue;
-            }
-            // Kafka has taken nothing that came after a refused record.
-            let is_unsent = match &refusal {
-                Some((refused, _)) => id != *refused,
-                None => place >= attempted,
-            };
-            if is_unsent && !in_doubt {
-                settlement.unsent.push(id);
+            } else if place < attempted && refusal.is_none() {
+                // After a refused record, Kafka has taken nothing.
+                settlement.in_doubt.push(id);
             }
         }
         settlement.failed.extend(refusal);

@@ -1,6 +1,6 @@
-//! The lease holder's work: read a batch, mark it, send it, settle it.
+//! The lease holder's work: it reads and sends a batch while the one before is marked.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, mem, time::Duration};
 
 use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep};
@@ -40,10 +40,11 @@ pub struct Rounds<'a> {
 }
 
 enum Round {
-    Busy,
+    /// Kafka has these rows, and they are yet to be marked.
+    Sent(Settlement),
+    /// This is to be marked before anything more is read. The text is the cause of an outage.
+    CutShort(Settlement, Option<String>),
     Idle,
-    /// Kafka cannot be reached from here. Another relay may have better luck.
-    Outage(String),
     Deposed,
 }
 
@@ -60,30 +61,57 @@ impl<'a> Rounds<'a> {
 
     /// Returns on `stop`, and when the lease is lost or should be given up.
     pub async fn run(&mut self, term: &Term, stop: &CancellationToken) {
+        let (outbox, status) = (self.outbox, self.status);
+        // Until what a relay left in flight is marked, nothing may take its place.
+        let (mut sent, mut is_tidy) = (Settlement::default(), false);
         while !stop.is_cancelled() {
-            let started = Instant::now();
-            let pause = match self.round(term).await {
+            let (started, marking) = (Instant::now(), mem::take(&mut sent));
+            let next = async {
+                if is_tidy {
+                    return self.round(term, &marking.published).await;
+                }
+                Ok(Round::CutShort(outbox.stranded().await.context(DATABASE)?, None))
+            };
+            let (true, round) = tokio::join!(settle(outbox, status, term, &marking), next) else {
+                return;
+            };
+            is_tidy = round.is_ok();
+            let pause = match round {
                 Ok(Round::Deposed) => return,
-                Ok(Round::Outage(cause)) => return self.status.complaint.raise(cause),
-                Ok(Round::Busy) => {
+                Ok(Round::Sent(rows)) => {
                     self.note_success();
+                    sent = rows;
                     continue;
+                }
+                Ok(Round::CutShort(rows, outage)) => {
+                    match (settle(outbox, status, term, &rows).await, outage) {
+                        (true, None) => continue,
+                        // Another relay may have better luck.
+                        (true, Some(cause)) => return status.complaint.raise(cause),
+                        (false, _) => return,
+                    }
                 }
                 Ok(Round::Idle) => {
                     self.note_success();
                     // Without an index a poll is slow, and must not keep the database busy.
-                    self.settings.poll_interval.max(started.elapsed().min(RECHECK_TOPICS))
+                    let effort = if marking.published.is_empty() {
+                        started.elapsed()
+                    } else {
+                        Duration::ZERO
+                    };
+                    self.settings.poll_interval.max(effort.min(RECHECK_TOPICS))
                 }
                 Err(error) => {
-                    self.status.complaint.raise(format!("{error:#}"));
+                    status.complaint.raise(format!("{error:#}"));
                     self.next_delay()
                 }
             };
             stop.run_until_cancelled(sleep(pause)).await;
         }
+        settle(outbox, status, term, &sent).await;
     }
 
-    /// Drops what the producer still holds. Those rows stay `PROCESSING`.
+    /// Drops what the producer still holds. Those rows stay in flight.
     pub fn abandon(&mut self) {
         self.publisher.reset();
     }
@@ -102,13 +130,14 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    async fn round(&mut self, term: &Term) -> Result<Round> {
+    /// `sent` are the rows that are being marked.
+    async fn round(&mut self, term: &Term, sent: &[i64]) -> Result<Round> {
         if self.held_at.elapsed() > RECHECK_TOPICS {
             self.held.clear();
         }
         let limit = (GROWTH * self.last_rows).max(LEAST_ROWS).min(self.settings.batch_size);
         let held: Vec<&str> = self.held.keys().map(String::as_str).collect();
-        let rows = self.outbox.pending(limit, &held).await.context(DATABASE)?;
+        let rows = self.outbox.pending(limit, &held, sent).await.context(DATABASE)?;
         self.last_rows = rows.len();
         if rows.is_empty() {
             return Ok(Round::Idle);
@@ -118,7 +147,7 @@ impl<'a> Rounds<'a> {
             if !aggregate.run.records.is_empty() && !self.held.contains_key(&aggregate.kind) {
                 let obstacle = self.publisher.check_topic(&aggregate.run.topic).await?;
                 if let Some(cause) = self.note(&aggregate, obstacle.as_ref()) {
-                    return Ok(Round::Outage(cause));
+                    return Ok(Round::CutShort(Settlement::default(), Some(cause)));
                 }
             }
             if !self.held.contains_key(&aggregate.kind) {
@@ -126,15 +155,20 @@ impl<'a> Rounds<'a> {
             }
         }
         if aggregates.is_empty() {
-            return Ok(Round::Busy);
+            return Ok(Round::Sent(Settlement::default()));
         }
-        self.publish(term, aggregates).await
+        self.publish(term, sent, aggregates).await
     }
 
-    async fn publish(&mut self, term: &Term, mut aggregates: Vec<Aggregate>) -> Result<Round> {
-        let mut ids: Vec<i64> = aggregates.iter().flat_map(Aggregate::ids).collect();
-        ids.sort_unstable();
-        if !self.outbox.claim(term, &ids).await.context(DATABASE)? {
+    async fn publish(
+        &mut self,
+        term: &Term,
+        sent: &[i64],
+        mut aggregates: Vec<Aggregate>,
+    ) -> Result<Round> {
+        let mut ids = sent.to_vec();
+        ids.extend(aggregates.iter().flat_map(Aggregate::ids));
+        if !self.outbox.take_off(term, &ids).await.context(DATABASE)? {
             return Ok(Round::Deposed);
         }
         fail::fail_point!("relay_before_send");
@@ -146,11 +180,11 @@ impl<'a> Rounds<'a> {
             outage = self.note(&aggregate, aggregate.run.obstacle.as_ref()).or(outage);
             aggregate.settle(&mut settlement);
         }
-        settlement.published.sort_unstable();
-        if !self.settle(term, &settlement).await {
-            return Ok(Round::Deposed);
-        }
-        Ok(outage.map_or(Round::Busy, Round::Outage))
+        Ok(if settlement.is_partial {
+            Round::CutShort(settlement, outage)
+        } else {
+            Round::Sent(settlement)
+        })
     }
 
     /// Holds back the aggregate's type if its topic is in the way. Gives the cause of an outage.
@@ -165,32 +199,40 @@ impl<'a> Rounds<'a> {
         }
         None
     }
+}
 
-    /// Tries for as long as it takes, as starting over would send the batch again each time.
-    async fn settle(&mut self, term: &Term, settlement: &Settlement) -> bool {
-        loop {
-            match self.outbox.settle(term, settlement).await {
-                Ok(true) => break,
-                Ok(false) => return false,
-                Err(fault) => {
-                    self.status
-                        .complaint
-                        .raise(format!("cannot mark rows that were sent: {fault}"));
-                    sleep(self.next_delay()).await;
-                }
+/// Says whether the lease is still this term's. It tries for as long as it takes, as starting over
+/// would send the batch again each time.
+async fn settle(
+    outbox: &Outbox,
+    status: &RelayStatus,
+    term: &Term,
+    settlement: &Settlement,
+) -> bool {
+    if settlement.published.is_empty() && !settlement.is_partial {
+        return true;
+    }
+    let mut delays = backoff();
+    loop {
+        match outbox.settle(term, settlement).await {
+            Ok(true) => break,
+            Ok(false) => return false,
+            Err(fault) => {
+                status.complaint.raise(format!("cannot mark rows that were sent: {fault}"));
+                sleep(delays.next().unwrap_or_default()).await;
             }
         }
-        for (id, reason) in &settlement.failed {
-            tracing::error!(
-                "outbox row {id} is FAILED, and holds back its aggregate: {}. Then run \
-                 `semel outbox retry {id}`",
-                one_line(reason)
-            );
-        }
-        let mut counts = self.status.counts.lock().unwrap();
-        counts.published += settlement.published.len() as u64;
-        counts.republished += settlement.republished;
-        counts.failed += settlement.failed.len() as u64;
-        true
     }
+    for (id, reason) in &settlement.failed {
+        tracing::error!(
+            "outbox row {id} is FAILED, and holds back its aggregate: {}. Then run \
+             `semel outbox retry {id}`",
+            one_line(reason)
+        );
+    }
+    let mut counts = status.counts.lock().unwrap();
+    counts.published += settlement.published.len() as u64;
+    counts.republished += settlement.republished;
+    counts.failed += settlement.failed.len() as u64;
+    true
 }

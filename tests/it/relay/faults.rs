@@ -20,6 +20,11 @@ fn before_mark(world: &World, statement: &str) {
     ));
 }
 
+fn wait_until_in_flight(world: &World, id: i64) {
+    let noted = format!("semel.outbox_relay WHERE in_flight::jsonb @> '{id}'");
+    eventually("a batch in hand", || world.db.count(&noted) == 1);
+}
+
 fn statuses(world: &World, aggregate: &str) -> Vec<String> {
     world.db.rows(&format!(
         "SELECT status FROM outbox_event WHERE aggregate_id = '{aggregate}' ORDER BY id"
@@ -47,6 +52,18 @@ fn status_update_that_fails_after_a_publish_has_one_effect() {
 }
 
 #[test]
+fn rows_that_a_trigger_keeps_from_being_marked_are_not_sent_again() {
+    let world = world(1);
+    before_mark(&world, "RETURN NULL");
+    fill(&world, 1, 10, 3);
+    let host = relay(&world);
+    host.wait_for_log("Look for a trigger or a policy");
+    world.db.execute("DROP TRIGGER hinder ON outbox_event");
+    wait_until_published(&world);
+    assert_eq!(records(&world, &world.name).len(), 10);
+}
+
+#[test]
 fn relay_killed_mid_batch_is_replaced_and_each_row_has_one_effect() {
     let world = world(3).with_puppet("items");
     world.db.audit("items");
@@ -59,15 +76,17 @@ fn relay_killed_mid_batch_is_replaced_and_each_row_has_one_effect() {
     let blocked = "pg_locks JOIN pg_database d ON d.oid = database
         WHERE datname = current_database() AND locktype = 'advisory' AND objid = 1 AND NOT granted";
     eventually("the second batch to be half marked", || world.db.count(blocked) == 1);
+    // The third goes out meanwhile, and no more.
+    world.expect_outcomes(&consumer, [150, 0, 0, 0, 0]);
     let _standby = relay(&world);
     drop((first, lock));
 
     wait_until_published(&world);
-    world.expect_outcomes(&consumer, [200, 50, 0, 0, 0]);
+    world.expect_outcomes(&consumer, [200, 100, 0, 0, 0]);
     assert_eq!(world.db.count("audit"), 200);
     assert_in_order(&records(&world, &world.name), 200, 7);
     let counts = &outbox_status(&world)["counts"];
-    assert_eq!((&counts["published"], &counts["republished"]), (&json!(200), &json!(50)));
+    assert_eq!((&counts["published"], &counts["republished"]), (&json!(200), &json!(100)));
 }
 
 #[test]
@@ -76,7 +95,7 @@ fn frozen_relay_loses_the_lease_and_on_waking_neither_reorders_nor_marks() {
     fill(&world, 1, 40, 4);
     let mut command = world.command(&["relay", "--topic", &world.name]);
     let frozen = Host::spawn(command.env("FAILPOINTS", "relay_before_send=1*sleep(5000)"));
-    eventually("a batch in hand", || world.db.count("outbox_event WHERE status = 'NEW'") == 0);
+    wait_until_in_flight(&world, 40);
     frozen.signal(Signal::STOP);
     fill(&world, 41, 80, 4);
     let standby = relay(&world);
@@ -227,7 +246,7 @@ fn broker_outage_fails_no_row_and_counts_the_retries() {
     let pid = fs::read_to_string(server.folder().join("server/pid")).unwrap();
     kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), Signal::STOP).unwrap();
     fill(&patient, 51, 100, 5);
-    eventually("a batch in hand", || patient.db.count("outbox_event WHERE status = 'NEW'") == 0);
+    wait_until_in_flight(&patient, 100);
     fill(&world, 51, 100, 5);
     host.wait_for_log("waiting for Kafka");
     server.control("crash");

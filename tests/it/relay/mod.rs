@@ -153,7 +153,7 @@ fn backlog_that_comes_after_an_empty_table_is_read_through_the_indexes() {
 
     // A session reports what it has read when it ends.
     let read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables
-                WHERE relname = 'outbox_event' AND n_tup_upd >= 6002";
+                WHERE relname = 'outbox_event' AND n_tup_upd >= 3001";
     eventually("the statistics", || !world.db.rows(read).is_empty());
     let rows_read: u64 = world.db.rows(read)[0].parse().unwrap();
     assert!(rows_read < 10 * 3_000, "{rows_read} rows were read");

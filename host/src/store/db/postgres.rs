@@ -3,13 +3,15 @@
 use std::fs;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures_util::TryStreamExt;
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, PgConnection, Row,
-    postgres::{PgArguments, PgConnectOptions, PgRow, PgSslMode},
+    AssertSqlSafe, ConnectOptions, Executor, PgConnection, Row,
+    postgres::{PgArguments, PgConnectOptions, PgSslMode},
     raw_sql,
 };
 use url::Url;
 
+use super::session::Answer;
 use crate::{settings::Settings, text::did_you_mean};
 
 /// sqlx ignores any other, so a misspelt `sslmode` would turn verification off.
@@ -86,24 +88,32 @@ impl Link {
 
     /// A pooler may change the server between any two transactions. There a statement gets no name,
     /// which another client could have given to other SQL, and is prepared and run in one transaction.
-    pub async fn fetch(&mut self, sql: String, arguments: PgArguments) -> sqlx::Result<Vec<PgRow>> {
+    pub(super) async fn fetch(&mut self, sql: String, arguments: PgArguments) -> sqlx::Result<Answer> {
         let query = sqlx::query_with(AssertSqlSafe(sql), arguments).persistent(self.is_direct);
-        query.fetch_all(&mut self.connection).await
+        let mut parts = self.connection.fetch_many(query);
+        let mut answer = Answer::default();
+        while let Some(part) = parts.try_next().await? {
+            part.either(
+                |done| answer.changed += done.rows_affected(),
+                |row| answer.rows.push(super::Row::Postgres(row)),
+            );
+        }
+        Ok(answer)
     }
 
     /// [`Self::fetch`], for a caller that has begun no transaction.
-    pub async fn fetch_alone(
+    pub(super) async fn fetch_alone(
         &mut self,
         sql: String,
         arguments: PgArguments,
-    ) -> sqlx::Result<Vec<PgRow>> {
+    ) -> sqlx::Result<Answer> {
         if self.is_direct || !self.begin_unless_begun().await? {
             return self.fetch(sql, arguments).await;
         }
-        let rows = self.fetch(sql, arguments).await;
+        let answer = self.fetch(sql, arguments).await;
         // After a failed statement this rolls back.
         let ended = raw_sql("COMMIT").execute(&mut self.connection).await;
-        rows.and_then(|rows| ended.map(|_| rows))
+        answer.and_then(|answer| ended.map(|_| answer))
     }
 
     /// Asks the server, as a script may have begun a transaction that must never be committed.

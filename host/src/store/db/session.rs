@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use sqlx::AssertSqlSafe;
+use futures_util::TryStreamExt;
+use sqlx::{AssertSqlSafe, Executor};
 use tokio::sync::SemaphorePermit;
 
 use super::{Blame, Dialect, Fault, Pool, Query, Row, pool::Connection};
@@ -16,6 +17,12 @@ pub struct Session<'a> {
     in_transaction: bool,
     in_doubt: bool,
     _permit: SemaphorePermit<'a>,
+}
+
+#[derive(Default)]
+pub(super) struct Answer {
+    pub rows: Vec<Row>,
+    pub changed: u64,
 }
 
 impl<'a> Session<'a> {
@@ -104,35 +111,47 @@ impl<'a> Session<'a> {
     }
 
     pub async fn run(&mut self, query: Query<'_>) -> Result<Vec<Row>, Fault> {
+        Ok(self.call(query).await?.rows)
+    }
+
+    /// Runs a statement, and says how many rows it changed.
+    pub async fn change(&mut self, query: Query<'_>) -> Result<usize, Fault> {
+        Ok(self.call(query).await?.changed as usize)
+    }
+
+    async fn call(&mut self, query: Query<'_>) -> Result<Answer, Fault> {
+        let mut answer = Answer::default();
         if query.rows() == Some(0) {
-            return Ok(Vec::new());
+            return Ok(answer);
         }
         let (pool, in_transaction) = (self.pool, self.in_transaction || self.is_rehearsing());
         let connection = self.lend();
         let call = async {
-            let mut rows = Vec::new();
             match connection {
                 Connection::Postgres(link) => {
                     let (sql, arguments) =
                         query.for_postgres(&pool.host_prefix).map_err(sqlx::Error::Encode)?;
-                    let found = match in_transaction {
+                    answer = match in_transaction {
                         true => link.fetch(sql, arguments).await?,
                         false => link.fetch_alone(sql, arguments).await?,
                     };
-                    rows.extend(found.into_iter().map(Row::Postgres));
                 }
                 Connection::Sqlite(connection) => {
                     for (sql, arguments) in
                         query.for_sqlite(&pool.host_prefix).map_err(sqlx::Error::Encode)?
                     {
-                        let found = sqlx::query_with(AssertSqlSafe(sql), arguments)
-                            .fetch_all(&mut *connection)
-                            .await?;
-                        rows.extend(found.into_iter().map(Row::Sqlite));
+                        let mut parts =
+                            connection.fetch_many(sqlx::query_with(AssertSqlSafe(sql), arguments));
+                        while let Some(part) = parts.try_next().await? {
+                            part.either(
+                                |done| answer.changed += done.rows_affected(),
+                                |row| answer.rows.push(Row::Sqlite(row)),
+                            );
+                        }
                     }
                 }
             }
-            Ok(rows)
+            Ok(answer)
         };
         let result = within_deadline(pool, call).await;
         self.settle(result)

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::Outbox;
-use crate::store::db::{Dialect, Fault, Session};
+use crate::store::db::{Dialect, Fault};
 
 /// One relay's unbroken hold on the lease.
 pub struct Term(String);
@@ -12,6 +12,10 @@ pub struct Term(String);
 impl Term {
     pub fn fresh() -> Self {
         Self(uuid::Uuid::new_v4().to_string())
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.0
     }
 }
 
@@ -25,53 +29,27 @@ impl Outbox {
             end = self.clock(self.settings.lease),
             now = self.clock(Duration::ZERO)
         ));
-        Ok(!self.store.run(upsert.bind(self.key()).bind(&*term.0)).await?.is_empty())
+        Ok(!self.store.run(upsert.bind(self.key()).bind(term.name())).await?.is_empty())
     }
 
     /// Says whether the lease is still this term's. The retries are added to the count.
     pub async fn renew(&self, term: &Term, retries: u64) -> Result<bool, Fault> {
-        self.extend(&mut self.session().await?, term, self.settings.lease, retries).await
+        self.extend(term, self.settings.lease, retries).await
     }
 
     /// Lets a standby take over at once.
     pub async fn resign(&self, term: &Term, retries: u64) -> Result<(), Fault> {
-        self.extend(&mut self.session().await?, term, Duration::ZERO, retries).await.map(drop)
+        self.extend(term, Duration::ZERO, retries).await.map(drop)
     }
 
-    /// Begins a transaction during which the lease cannot change hands. None if it already has.
-    pub(super) async fn fenced(&self, term: &Term) -> Result<Option<Session<'_>>, Fault> {
-        let mut session = self.session().await?;
-        session.begin().await?;
-        if self.dialect() == Dialect::Postgres {
-            // A relay that freezes in here must lose its locks along with its lease. And a plan
-            // that was made while the table was empty must still find rows by their ids.
-            let settings = format!(
-                "SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL enable_seqscan = off",
-                self.settings.lease.as_millis()
-            );
-            session.script(&settings).await?;
-        }
-        if self.extend(&mut session, term, self.settings.lease, 0).await? {
-            return Ok(Some(session));
-        }
-        session.rollback().await;
-        Ok(None)
-    }
-
-    async fn extend(
-        &self,
-        session: &mut Session<'_>,
-        term: &Term,
-        by: Duration,
-        retries: u64,
-    ) -> Result<bool, Fault> {
+    async fn extend(&self, term: &Term, by: Duration, retries: u64) -> Result<bool, Fault> {
         let update = self.sql(&format!(
             "UPDATE <host>outbox_relay SET expires_at = {}, producer_retries = producer_retries + $3
              WHERE outbox = $1 AND holder = $2 RETURNING 1",
             self.clock(by)
         ));
-        let update = update.bind(self.key()).bind(&*term.0).bind(retries as i64);
-        Ok(!session.run(update).await?.is_empty())
+        let update = update.bind(self.key()).bind(term.name()).bind(retries as i64);
+        Ok(!self.store.run(update).await?.is_empty())
     }
 
     /// The database's time, `ahead` from now.

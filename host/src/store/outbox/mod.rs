@@ -4,6 +4,7 @@ mod backlog;
 mod create;
 mod failed;
 mod lease;
+mod marks;
 mod pending;
 mod trace;
 
@@ -14,7 +15,8 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 pub use backlog::{OutboxCounts, OutboxStatus};
 pub use failed::FailedRow;
 pub use lease::Term;
-pub use pending::{OutboxRow, Settlement};
+pub use marks::Settlement;
+pub use pending::OutboxRow;
 pub use trace::OutboxEntry;
 
 use super::{
@@ -138,6 +140,10 @@ fn fill(template: &str, table: &str, host_prefix: &str, settings: &OutboxSetting
         }
     }
     sql
+}
+
+fn json_list(items: &[impl serde::Serialize]) -> String {
+    serde_json::to_string(items).expect("numbers and text always serialise")
 }
 
 /// A time as a column without zone holds it.

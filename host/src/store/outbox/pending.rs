@@ -1,10 +1,10 @@
-//! A batch's way through the table: read, marked `PROCESSING`, then settled.
+//! Reading the rows that are to be published.
 
 use jiff::Timestamp;
 
-use super::{Outbox, Term};
+use super::{Outbox, json_list};
 use crate::store::{
-    db::{Dialect, Fault, Row, Session},
+    db::{Dialect, Fault, Row},
     values::Kind,
 };
 
@@ -18,38 +18,31 @@ pub struct OutboxRow {
     /// None if it is null, or if `size` is over [`Outbox::BATCH_BYTES`].
     pub payload: Option<Vec<u8>>,
     pub size: usize,
-    /// It was left `PROCESSING`, so Kafka may have it already.
+    /// It is `PROCESSING`, so Kafka may have it already.
     pub in_doubt: bool,
 }
-
-/// What became of a batch. A row that is not named here stays `PROCESSING`.
-#[derive(Default)]
-pub struct Settlement {
-    pub published: Vec<i64>,
-    /// How many of those had been in doubt.
-    pub republished: u64,
-    /// Rows that never reached the producer.
-    pub unsent: Vec<i64>,
-    /// Each with its reason.
-    pub failed: Vec<(i64, String)>,
-}
-
-/// The status as the planner cannot see it. With stale statistics it would otherwise go through
-/// the whole backlog for each id.
-const IS_OPEN: &str = "CAST(<status> AS text) || '' IN (<pending>, 'PROCESSING')";
 
 impl Outbox {
     /// A batch ends with the row that takes its payloads past this.
     pub const BATCH_BYTES: usize = 16 << 20;
 
-    /// The first rows that are not published, not of these types, and not behind a failed row.
-    /// There is no cursor: a row that commits late is among the first the next time.
-    pub async fn pending(&self, limit: usize, except: &[&str]) -> Result<Vec<OutboxRow>, Fault> {
-        let (payload, types) = match (self.dialect(), self.kind(&self.settings.columns.payload)) {
-            (Dialect::Sqlite, _) => ("CAST(t.<payload> AS blob)", "value FROM json_each($2)"),
-            (_, Kind::Bytes) => ("t.<payload>", "json_array_elements_text($2::json)"),
-            _ => ("convert_to(t.<payload>::text, 'UTF8')", "json_array_elements_text($2::json)"),
+    /// The first rows that are not published or `sent`, not of these types, and not behind a failed
+    /// row. There is no cursor: a row that commits late is among the first the next time.
+    pub async fn pending(
+        &self,
+        limit: usize,
+        except: &[&str],
+        sent: &[i64],
+    ) -> Result<Vec<OutboxRow>, Fault> {
+        let payload = match (self.dialect(), self.kind(&self.settings.columns.payload)) {
+            (Dialect::Sqlite, _) => "CAST(t.<payload> AS blob)",
+            (_, Kind::Bytes) => "t.<payload>",
+            _ => "convert_to(t.<payload>::text, 'UTF8')",
         };
+        let [types, sent_ids] = ["$2", "$3"].map(|list| match self.dialect() {
+            Dialect::Postgres => format!("json_array_elements_text({list}::json)"),
+            Dialect::Sqlite => format!("json_each({list})"),
+        });
         let select = self.sql(&format!(
             "SELECT CAST(id AS bigint), event_id, aggregate_type, aggregate_id, event_type, created_at,
                     CASE WHEN size <= {bytes} THEN payload END, size, in_doubt
@@ -64,7 +57,8 @@ impl Outbox {
                             CAST(t.<created_at> AS text) AS created_at,
                             {payload} AS payload, t.<status> = 'PROCESSING' AS in_doubt
                      FROM <table> t WHERE t.<status> IN (<pending>, 'PROCESSING')
-                     AND coalesce(CAST(t.<aggregate_type> AS text), '') NOT IN (SELECT {types})
+                     AND t.<id> NOT IN (SELECT CAST(value AS bigint) FROM {sent_ids})
+                     AND coalesce(CAST(t.<aggregate_type> AS text), '') NOT IN (SELECT value FROM {types})
                      AND NOT EXISTS (
                          SELECT 1 FROM <table> f WHERE f.<status> = 'FAILED'
                          AND f.<aggregate_id> = t.<aggregate_id> AND f.<id> < t.<id>
@@ -76,7 +70,7 @@ impl Outbox {
              ) sized WHERE coalesce(total, 0) - size < {bytes} ORDER BY sized.id",
             bytes = Self::BATCH_BYTES
         ));
-        let select = select.bind(limit as i64).bind(serde_json::json!(except).to_string());
+        let select = select.bind(limit as i64).bind(json_list(except)).bind(json_list(sent));
         let mut session = self.session().await?;
         if self.dialect() == Dialect::Sqlite {
             return session.run(select).await?.iter().map(|row| self.row(row)).collect();
@@ -104,68 +98,5 @@ impl Outbox {
             size: row.index(7)?,
             in_doubt: row.get(8)?,
         })
-    }
-
-    /// Marks rows that are about to be sent. Says whether the lease is still this term's.
-    pub async fn claim(&self, term: &Term, ids: &[i64]) -> Result<bool, Fault> {
-        let Some(mut session) = self.fenced(term).await? else { return Ok(false) };
-        if self.mark(&mut session, "'PROCESSING'", ids).await? != ids.len() {
-            session.rollback().await;
-            return Err(Fault::outage(
-                "rows of the outbox changed while the relay read them, or cannot be updated. Stop \
-                 any other publisher of this table",
-            ));
-        }
-        session.commit().await?;
-        Ok(true)
-    }
-
-    /// Says whether the lease is still this term's. If not, nothing has changed.
-    pub async fn settle(&self, term: &Term, settlement: &Settlement) -> Result<bool, Fault> {
-        let Settlement { published, republished, unsent, failed } = settlement;
-        let Some(mut session) = self.fenced(term).await? else { return Ok(false) };
-        let column = &self.settings.columns.published_at;
-        let publish = self.sql(&format!(
-            "UPDATE <table> SET <status> = 'PUBLISHED', <published_at> = {}
-             WHERE <id> IN (SELECT id FROM v) AND {IS_OPEN} RETURNING 1",
-            self.cast(column, "$1")
-        ));
-        let publish = publish.bind(self.spell_time(column, Timestamp::now()));
-        let published = session.run(publish.column("id", published.iter().copied())).await?.len();
-        self.mark(&mut session, "<pending>", unsent).await?;
-
-        let ids: Vec<i64> = failed.iter().map(|(id, _)| *id).collect();
-        let newly_failed = self.mark(&mut session, "'FAILED'", &ids).await?;
-        let explain = self.sql(
-            "INSERT INTO <host>outbox_failure (outbox, row_id, reason, failed_at)
-             SELECT $1, id, reason, $2 FROM v WHERE true ON CONFLICT (outbox, row_id)
-             DO UPDATE SET reason = excluded.reason, failed_at = excluded.failed_at",
-        );
-        let explain = explain.bind(self.key()).bind(Timestamp::now()).column("id", ids);
-        session.run(explain.column("reason", failed.iter().map(|(_, why)| &**why))).await?;
-
-        // By the rows that changed, as this may be a second try after a commit that got no answer.
-        let count = self.sql(
-            "UPDATE <host>outbox_relay SET published = published + $2, republished = republished + $3,
-             failed = failed + $4 WHERE outbox = $1",
-        );
-        let count = count.bind(self.key()).bind(published as i64);
-        let count = count.bind((*republished as i64).min(published as i64));
-        session.run(count.bind(newly_failed as i64)).await?;
-        session.commit().await?;
-        Ok(true)
-    }
-
-    async fn mark(
-        &self,
-        session: &mut Session<'_>,
-        status: &str,
-        ids: &[i64],
-    ) -> Result<usize, Fault> {
-        let update = self.sql(&format!(
-            "UPDATE <table> SET <status> = {status}
-             WHERE <id> IN (SELECT id FROM v) AND {IS_OPEN} RETURNING 1"
-        ));
-        Ok(session.run(update.column("id", ids.iter().copied())).await?.len())
     }
 }
