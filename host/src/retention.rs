@@ -9,7 +9,7 @@ use tokio::task::block_in_place;
 
 use crate::{
     kafka::{Bound, Cluster, Reader},
-    model::Range,
+    model::{Position, Range},
     patience::Complaint,
     settings::{Retention, Settings},
     store::{GuardRow, Store},
@@ -71,18 +71,19 @@ pub async fn prune(
 ) -> Result<Pruned> {
     let mut pruned = Pruned::default();
     if let Some(age) = retention.guard_rows {
+        let mut horizons = BTreeMap::new();
         // A group that has never run has no position, and keeps the rows that were imported for it.
-        for group in store
-            .known_groups()
-            .await?
-            .into_iter()
-            .filter(|group| only_group.is_none_or(|only| only == group))
-        {
-            let done = prune_group(store, cluster, &group, age)
-                .await
-                .with_context(|| format!("cannot prune `{group}`"))?;
-            pruned.groups.insert(group, done);
+        for group in store.known_groups().await? {
+            if only_group.is_none_or(|only| only == group) {
+                let positions = store.positions(&group).await?.into_iter();
+                let positions =
+                    positions.map(|(key, position)| (key, position.next_offset)).collect();
+                let horizon = block_in_place(|| Horizon::find(cluster, &group, &positions, age))
+                    .with_context(|| format!("cannot prune `{group}`"))?;
+                horizons.insert(group, horizon);
+            }
         }
+        pruned.groups = prune_guard(store, horizons).await?;
     }
     if let Some(age) = retention.outbox_rows {
         let before = Timestamp::now().checked_sub(age)?;
@@ -95,47 +96,49 @@ pub async fn prune(
     Ok(pruned)
 }
 
-async fn prune_group(
+/// One pass over the guard serves every group.
+async fn prune_guard(
     store: &Store,
-    cluster: &Cluster,
-    group: &str,
-    age: Duration,
-) -> Result<PrunedGroup> {
-    let positions = store
-        .positions(group)
-        .await?
-        .into_iter()
-        .map(|(key, position)| (key, position.next_offset))
-        .collect();
-    let Horizon { before, committed, mut first_young } =
-        block_in_place(|| Horizon::find(cluster, group, &positions, age))?;
-    let mut pruned = PrunedGroup { guard_rows: 0, before, kept: 0 };
-    let mut after = Some(String::new());
-    while let Some(id) = &after {
-        let mut rows;
-        (rows, after) = store.old_guard_rows(group, before, id).await?;
-        let old = rows.len();
-        rows.retain(|GuardRow { position, .. }| {
-            let Some(position) = position else { return true };
-            let key = (position.topic.to_string(), position.partition);
-            let is_behind =
-                committed.get(&key).is_some_and(|committed| position.offset < *committed);
-            if is_behind {
-                first_young
-                    .entry(key)
-                    .and_modify(|offset| *offset = (position.offset + 1).max(*offset));
+    mut horizons: BTreeMap<String, Horizon>,
+) -> Result<BTreeMap<String, PrunedGroup>> {
+    let nothing = |before| PrunedGroup { guard_rows: 0, before, kept: 0 };
+    let mut groups: BTreeMap<_, _> =
+        horizons.iter().map(|(group, horizon)| (group.clone(), nothing(horizon.before))).collect();
+    let latest = horizons.values().map(|horizon| horizon.before).max();
+    let mut after = Some(Default::default());
+    while let (Some(key), Some(latest)) = (&after, latest) {
+        let page;
+        (page, after) = store.old_guard_rows(latest, key).await?;
+        for ((group, horizon), pruned) in horizons.iter_mut().zip(groups.values_mut()) {
+            let is_old = |row: &&GuardRow| row.group == *group && row.processed_at < horizon.before;
+            let mut rows: Vec<_> = page.iter().filter(is_old).collect();
+            let old = rows.len();
+            rows.retain(|row| row.position.as_ref().is_none_or(|position| horizon.pass(position)));
+            pruned.kept += old - rows.len();
+            if !rows.is_empty() {
+                pruned.guard_rows += store
+                    .prune_guard_rows(group, horizon.before, &rows, &horizon.first_young)
+                    .await?;
             }
-            is_behind
-        });
-        pruned.kept += old - rows.len();
-        if !rows.is_empty() {
-            pruned.guard_rows += store.prune_guard_rows(group, before, &rows, &first_young).await?;
         }
     }
-    Ok(pruned)
+    Ok(groups)
 }
 
 impl Horizon {
+    /// Says whether the record is behind the committed offset, and if so counts it as pruned.
+    fn pass(&mut self, position: &Position) -> bool {
+        let key = (position.topic.to_string(), position.partition);
+        let is_behind =
+            self.committed.get(&key).is_some_and(|committed| position.offset < *committed);
+        if is_behind {
+            self.first_young
+                .entry(key)
+                .and_modify(|offset| *offset = (position.offset + 1).max(*offset));
+        }
+        is_behind
+    }
+
     fn find(
         cluster: &Cluster,
         group: &str,

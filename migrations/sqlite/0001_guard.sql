@@ -10,7 +10,7 @@ CREATE TABLE semel_claim (
     source_position  text,
     run_id           text,
     plugin_version   text,
-    PRIMARY KEY (consumer_group, event_id),
+    PRIMARY KEY (event_id, consumer_group),
     CONSTRAINT outcome_is_known CHECK (outcome IN ('applied', 'skipped', 'failed', 'discarded'))
 );
 

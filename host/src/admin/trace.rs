@@ -48,7 +48,7 @@ impl Trace {
     ) -> Result<Self, Fault> {
         let (mut events, mut absent, mut more) = (Vec::new(), Vec::new(), false);
         let pruned = store.pruned_groups().await?;
-        for group in store.guarded_groups().await? {
+        for group in store.groups_to_trace(&search.ranges).await? {
             let mut fates = store.fates(&group, &search.ranges, MOST_PER_GROUP + 1).await?;
             if fates.is_empty() {
                 absent.push(Absence { pruned: pruned.contains(&group), group });

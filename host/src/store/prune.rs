@@ -1,5 +1,5 @@
 //! Finding and deleting old guard rows. They have no index on their age, which every event would
-//! pay for, so a pass walks a group's primary key a page at a time.
+//! pay for, so a pass walks the primary key a page at a time.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     Store,
-    db::{Fault, Query},
+    db::{Fault, Moment, Query},
 };
 use crate::model::Position;
 
@@ -15,34 +15,38 @@ const PAGE: usize = 5_000;
 
 pub struct GuardRow {
     pub id: String,
+    pub group: String,
+    pub processed_at: Timestamp,
     /// None if it was imported, or came from a file.
     pub position: Option<Position>,
 }
 
 impl Store {
-    /// The rows that are older than `before` on the page after the id `after`, and that page's last
-    /// id, if there may be another. The claims of waiting and dead events are never old.
+    /// The rows that are older than `before` on the page after this id and group, and that page's
+    /// last id and group, if there may be another. The claims of waiting and dead events are never old.
     pub async fn old_guard_rows(
         &self,
-        group: &str,
         before: Timestamp,
-        after: &str,
-    ) -> Result<(Vec<GuardRow>, Option<String>), Fault> {
+        (id, group): &(String, String),
+    ) -> Result<(Vec<GuardRow>, Option<(String, String)>), Fault> {
         let page = Query::host(format!(
-            "SELECT event_id, source_position, processed_at < $3 AND outcome <> 'failed' FROM semel.claim
-             WHERE consumer_group = $1 AND event_id > $2 ORDER BY event_id LIMIT {PAGE}"
+            "SELECT event_id, consumer_group, processed_at, source_position, processed_at < $3 AND outcome <> 'failed'
+             FROM semel.claim WHERE (event_id, consumer_group) > ($1, $2) ORDER BY 1, 2 LIMIT {PAGE}"
         ));
-        let rows = self.run(page.bind(group).bind(after).bind(before)).await?;
+        let rows = self.run(page.bind(&**id).bind(&**group).bind(before)).await?;
         let mut old = Vec::new();
         for row in &rows {
-            if row.get(2)? {
+            if row.get(4)? {
                 old.push(GuardRow {
                     id: row.get(0)?,
-                    position: row.get::<Option<&str>>(1)?.and_then(parse_position),
+                    group: row.get(1)?,
+                    processed_at: row.get::<Moment>(2)?.0,
+                    position: row.get::<Option<&str>>(3)?.and_then(parse_position),
                 });
             }
         }
-        Ok((old, rows.get(PAGE - 1).map(|last| last.get(0)).transpose()?))
+        let Some(last) = rows.get(PAGE - 1) else { return Ok((old, None)) };
+        Ok((old, Some((last.get(0)?, last.get(1)?))))
     }
 
     /// Deletes the rows and, in the same transaction, raises each partition's `pruned_to`.
@@ -50,7 +54,7 @@ impl Store {
         &self,
         group: &str,
         before: Timestamp,
-        rows: &[GuardRow],
+        rows: &[&GuardRow],
         pruned_to: &BTreeMap<(String, i32), i64>,
     ) -> Result<usize, Fault> {
         let mut session = self.pool.session().await?;

@@ -44,25 +44,25 @@ impl Store {
         Ok(rows)
     }
 
-    /// With the groups that have a position. It hops from group to group through an index of the
-    /// table, where `DISTINCT` would read every row.
-    pub(super) async fn groups_with_rows_in(&self, table: &str) -> Result<Vec<String>, Fault> {
-        let select = Query::host(format!(
+    /// With the groups that have a position. It hops from group to group through an index, where
+    /// `DISTINCT` would read every row.
+    async fn groups_with_failed_events(&self) -> Result<Vec<String>, Fault> {
+        let select = Query::host(
             "WITH RECURSIVE hop (name) AS (
-                 SELECT (SELECT consumer_group FROM semel.{table} ORDER BY 1 LIMIT 1)
+                 SELECT (SELECT consumer_group FROM semel.failed_event ORDER BY 1 LIMIT 1)
                  UNION ALL
-                 SELECT (SELECT consumer_group FROM semel.{table} WHERE consumer_group > hop.name ORDER BY 1 LIMIT 1)
+                 SELECT (SELECT consumer_group FROM semel.failed_event WHERE consumer_group > hop.name ORDER BY 1 LIMIT 1)
                  FROM hop WHERE name IS NOT NULL
              )
              SELECT name FROM hop WHERE name IS NOT NULL
              UNION SELECT consumer_group FROM semel.position ORDER BY 1"
-        ));
+        );
         self.look(select).await?.iter().map(|row| row.get(0)).collect()
     }
 
     /// For every group that has a position or a failed event.
     pub async fn failed_now(&self) -> Result<Vec<(String, FailedNow)>, Fault> {
-        let groups = self.groups_with_rows_in("failed_event").await?;
+        let groups = self.groups_with_failed_events().await?;
         let count = |status| {
             format!(
                 "(SELECT count(*) FROM (SELECT 1 FROM semel.failed_event

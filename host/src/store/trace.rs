@@ -8,6 +8,9 @@ use super::{
     db::{Dialect, Fault, Moment, Query, Row},
 };
 
+/// How many claims of a range are searched for groups that have no position.
+const CLAIMS_SEARCHED: usize = 1_000;
+
 /// What became of an event in one group.
 #[derive(Debug, Serialize)]
 pub struct Fate {
@@ -48,9 +51,14 @@ pub struct StoredFailure {
 }
 
 impl Store {
-    /// Every group that has a guard row or a position.
-    pub async fn guarded_groups(&self) -> Result<Vec<String>, Fault> {
-        self.groups_with_rows_in("claim").await
+    /// Every group that has a position, or a claim within these ranges.
+    pub async fn groups_to_trace(&self, ranges: &[(String, String)]) -> Result<Vec<String>, Fault> {
+        let select = format!(
+            "SELECT consumer_group FROM ({}) c UNION SELECT consumer_group FROM semel.position ORDER BY 1",
+            claims_within(ranges, "true", CLAIMS_SEARCHED)
+        );
+        let select = bind_all(Query::host(select), ranges);
+        self.look(select).await?.iter().map(|row| row.get(0)).collect()
     }
 
     /// The groups of which some guard rows have been pruned.
@@ -68,16 +76,8 @@ impl Store {
         ranges: &[(String, String)],
         limit: usize,
     ) -> Result<Vec<Fate>, Fault> {
-        let range = |place: usize| {
-            format!(
-                "SELECT * FROM (SELECT * FROM semel.claim WHERE consumer_group = $1
-                 AND event_id BETWEEN ${} AND ${} ORDER BY event_id LIMIT {limit}) found",
-                2 * place + 2,
-                2 * place + 3
-            )
-        };
-        let claims: Vec<_> = (0..ranges.len()).map(range).collect();
-        let is_its = "f.consumer_group = $1 AND f.claim_id = c.event_id";
+        let of_group = format!("consumer_group = ${}", 2 * ranges.len() + 1);
+        let is_its = format!("f.{of_group} AND f.claim_id = c.event_id");
         let failed = match self.pool.dialect() {
             // For a plain join, the planner may read all of the group's failed events.
             Dialect::Postgres => {
@@ -93,13 +93,28 @@ impl Store {
              FROM ({}) c LEFT JOIN semel.replay r ON r.id = c.run_id
              LEFT JOIN {failed}
              ORDER BY c.processed_at, c.event_id",
-            claims.join(" UNION ")
+            claims_within(ranges, &of_group, limit)
         ));
-        let select = ranges
-            .iter()
-            .fold(select.bind(group), |select, (first, last)| select.bind(&**first).bind(&**last));
+        let select = bind_all(select, ranges).bind(group);
         self.look(select).await?.iter().map(|row| fate(group, row)).collect()
     }
+}
+
+/// The ends of the ranges are the first parameters.
+fn claims_within(ranges: &[(String, String)], condition: &str, limit: usize) -> String {
+    let range = |place: usize| {
+        format!(
+            "SELECT * FROM (SELECT * FROM semel.claim WHERE {condition}
+             AND event_id BETWEEN ${} AND ${} ORDER BY event_id LIMIT {limit}) found",
+            2 * place + 1,
+            2 * place + 2
+        )
+    };
+    (0..ranges.len()).map(range).collect::<Vec<_>>().join(" UNION ")
+}
+
+fn bind_all<'a>(query: Query<'a>, ranges: &'a [(String, String)]) -> Query<'a> {
+    ranges.iter().fold(query, |query, (first, last)| query.bind(&**first).bind(&**last))
 }
 
 fn fate(group: &str, row: &Row) -> Result<Fate, Fault> {

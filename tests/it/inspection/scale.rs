@@ -27,7 +27,7 @@ fn status_and_trace_read_few_rows_of_large_tables() {
          SELECT CASE n WHEN 1 THEN 'g2' ELSE 'g1' END, n, 'dead', 'handler', 'no', 'v', 1, now(), 't', 0, n, 0, 0, '[]'
          FROM generate_series(1, 30000) n;
          INSERT INTO outbox_event (event_id, aggregate_type, aggregate_id, event_type, payload, status)
-         SELECT lpad(to_hex(n), 32, '0')::uuid, 'Order', n, 'T', '{}', CASE n WHEN 1 THEN 'PROCESSING' ELSE 'PUBLISHED' END
+         SELECT lpad(to_hex(n), 32, '0')::uuid, 'Order', n, 'T', '{}', CASE n WHEN 1 THEN 'NEW' ELSE 'PUBLISHED' END
          FROM generate_series(1, 20000) n;
          ANALYZE",
     );
