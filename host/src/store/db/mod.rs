@@ -6,12 +6,14 @@ mod pool;
 mod postgres;
 mod query;
 mod session;
+mod wire;
 
 pub use fault::{Blame, Fault};
 pub use migrate::{is_migrated, migrate};
 pub use pool::{Dialect, Pool};
-pub use query::{Moment, Query, Row};
+pub use query::{Query, Row};
 pub use session::Session;
+pub use wire::{Binary, Moment, PgInstant, PgUuid};
 
 pub fn quote(identifier: &str) -> String {
     format!("\"{}\"", identifier.replace('"', "\"\""))

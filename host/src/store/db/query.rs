@@ -7,16 +7,13 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use sqlx::{
-    Arguments, Decode, Encode, Postgres, Row as _, Sqlite, Type,
-    encode::IsNull,
+    Arguments, Decode, Postgres, Row as _, Sqlite, Type,
     error::BoxDynError,
-    postgres::{
-        PgArgumentBuffer, PgArguments, PgHasArrayType, PgRow, PgTypeInfo, PgValueRef, types::Oid,
-    },
-    sqlite::{SqliteArguments, SqliteRow, SqliteTypeInfo, SqliteValueRef},
+    postgres::{PgArguments, PgRow},
+    sqlite::{SqliteArguments, SqliteRow},
 };
 
-use super::Fault;
+use super::{Fault, Moment, PgInstant, PgUuid};
 
 /// SQLite looks parameters up in a list, so a long statement takes quadratic time.
 const SQLITE_PARAMETERS: usize = 1_000;
@@ -33,6 +30,8 @@ pub enum Data<'a> {
     Text(Vec<Option<Cow<'a, str>>>),
     Bytes(Vec<Option<&'a [u8]>>),
     Time(Vec<Option<Moment>>),
+    Uuid(Vec<Option<PgUuid>>),
+    Instant(Vec<Option<PgInstant>>),
 }
 
 pub trait Datum<'a>: Sized {
@@ -54,7 +53,7 @@ macro_rules! datum {
     )*};
 }
 datum!(i64 => Integer, i32 => Integer, &'a str => Text, String => Text, Cow<'a, str> => Text,
-    &'a [u8] => Bytes, Timestamp => Time);
+    &'a [u8] => Bytes, Timestamp => Time, PgUuid => Uuid, PgInstant => Instant);
 
 /// Runs `$body` on the values of `$data`, whatever their type.
 macro_rules! each {
@@ -64,6 +63,8 @@ macro_rules! each {
             Data::Text($values) => $body,
             Data::Bytes($values) => $body,
             Data::Time($values) => $body,
+            Data::Uuid($values) => $body,
+            Data::Instant($values) => $body,
         }
     };
 }
@@ -116,10 +117,9 @@ impl<'a> Query<'a> {
         format!("WITH v ({}) AS ({rows}) {body}", names.join(", "))
     }
 
-    /// `($4, $5, $6)`: a placeholder for each column, after `used` others.
-    fn placeholders(&self, used: usize) -> String {
-        let numbers = (used + 1..=used + self.columns.len()).map(|number| format!("${number}"));
-        format!("({})", numbers.collect::<Vec<_>>().join(", "))
+    /// A placeholder for each column, after `used` others.
+    fn placeholders(&self, used: usize) -> impl Iterator<Item = String> {
+        (used + 1..=used + self.columns.len()).map(|number| format!("${number}"))
     }
 
     pub(super) fn for_postgres(
@@ -138,9 +138,14 @@ impl<'a> Query<'a> {
                 Data::Integer(values) => arguments.add(values),
                 Data::Bytes(values) => arguments.add(values),
                 Data::Time(values) => arguments.add(values),
+                Data::Uuid(values) => arguments.add(values),
+                Data::Instant(values) => arguments.add(values),
             }?;
         }
-        let rows = format!("SELECT * FROM unnest{}", self.placeholders(self.parameters.len()));
+        // In `FROM`, each array would first be copied into a store of tuples.
+        let arrays =
+            self.placeholders(self.parameters.len()).map(|array| format!("unnest({array})"));
+        let rows = format!("SELECT {}", arrays.collect::<Vec<_>>().join(", "));
         Ok((self.text(host_prefix, &rows), arguments))
     }
 
@@ -161,6 +166,7 @@ impl<'a> Query<'a> {
                 Data::Time(values) => {
                     arguments.add(values[row].map(|moment| format!("{:.6}", moment.0)))
                 }
+                Data::Uuid(_) | Data::Instant(_) => Err("SQLite takes such values as text".into()),
             }
         }
         let count = self.rows().unwrap_or(1);
@@ -172,7 +178,8 @@ impl<'a> Query<'a> {
             }
             let mut tuples = Vec::new();
             for row in first..count.min(first + per_statement) {
-                tuples.push(self.placeholders(arguments.len()));
+                let cells: Vec<_> = self.placeholders(arguments.len()).collect();
+                tuples.push(format!("({})", cells.join(", ")));
                 for (_, data) in &self.columns {
                     add(&mut arguments, data, row)?;
                 }
@@ -202,55 +209,5 @@ impl Row {
     /// A column that holds a number which the query was given as a place in a list.
     pub fn index(&self, column: usize) -> Result<usize, Fault> {
         Ok(self.get::<i64>(column)? as usize)
-    }
-}
-
-/// A time in one of the host's tables: `timestamptz` in PostgreSQL, RFC 3339 text in SQLite.
-#[derive(Clone, Copy, Debug)]
-pub struct Moment(pub Timestamp);
-
-/// PostgreSQL counts microseconds from the year 2000.
-const POSTGRES_EPOCH: i64 = 946_684_800_000_000;
-
-impl From<Timestamp> for Moment {
-    fn from(time: Timestamp) -> Self {
-        Self(time)
-    }
-}
-
-impl Type<Postgres> for Moment {
-    fn type_info() -> PgTypeInfo {
-        PgTypeInfo::with_oid(Oid(1184))
-    }
-}
-
-impl PgHasArrayType for Moment {
-    fn array_type_info() -> PgTypeInfo {
-        PgTypeInfo::with_oid(Oid(1185))
-    }
-}
-
-impl Encode<'_, Postgres> for Moment {
-    fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
-        Encode::<Postgres>::encode(self.0.as_microsecond() - POSTGRES_EPOCH, buffer)
-    }
-}
-
-impl Decode<'_, Postgres> for Moment {
-    fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
-        let micros = <i64 as Decode<Postgres>>::decode(value)?;
-        Ok(Self(Timestamp::from_microsecond(micros.saturating_add(POSTGRES_EPOCH))?))
-    }
-}
-
-impl Type<Sqlite> for Moment {
-    fn type_info() -> SqliteTypeInfo {
-        <str as Type<Sqlite>>::type_info()
-    }
-}
-
-impl Decode<'_, Sqlite> for Moment {
-    fn decode(value: SqliteValueRef<'_>) -> Result<Self, BoxDynError> {
-        Ok(Self(<&str as Decode<Sqlite>>::decode(value)?.parse()?))
     }
 }

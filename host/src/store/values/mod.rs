@@ -16,6 +16,8 @@ use std::borrow::Cow;
 
 use uuid::Uuid;
 
+pub use time::instant;
+
 use crate::model::{Micros, Value, excerpt};
 
 /// What a column holds, with any domain resolved to its base type.

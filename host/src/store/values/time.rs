@@ -8,6 +8,7 @@ use jiff::{
 };
 
 use super::{Converted, Input};
+use crate::model::Micros;
 
 const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 
@@ -50,6 +51,12 @@ pub(super) fn timestamp(input: Input<'_>, precision: u8, zoned: bool) -> Convert
     }
     check_precision(moment.time(), precision)?;
     Ok(format!("{moment:.6}{}", if zoned { "Z" } else { "" }).into())
+}
+
+/// The instant that the canonical text of a `timestamptz` names.
+pub fn instant(canonical: &str) -> Option<Micros> {
+    let moment: DateTime = canonical.strip_suffix('Z')?.parse().ok()?;
+    moment.duration_since(EPOCH).as_micros().try_into().ok()
 }
 
 /// The date and time, and whether the input had an offset, in which case they are in UTC.

@@ -47,14 +47,18 @@ impl Plan<'_> {
         order: Order,
         mut seen: Option<&mut Vec<RowChange>>,
     ) -> Result<Vec<Outcome>, Halt> {
-        let changes: Vec<&Change> = wave.iter().flat_map(|&event| &self.events[event]).collect();
+        let mut left: Vec<&[Change]> = wave.iter().map(|&event| &*self.events[event]).collect();
+        if seen.is_none() {
+            self.update_unseen(session, &mut left).await?;
+        }
+        let changes: Vec<&Change> = left.iter().copied().flatten().collect();
         let found = self.probe(session, &changes).await?;
         let mut found = found.as_slice();
         let (mut outcomes, mut queues) = (Vec::new(), Vec::new());
-        for &event in wave {
+        for changes in left {
             let own;
-            (own, found) = found.split_at(self.events[event].len());
-            match self.decide(&self.events[event], own) {
+            (own, found) = found.split_at(changes.len());
+            match self.decide(changes, own) {
                 Ok(steps) => {
                     outcomes.push(Outcome::Applied);
                     queues.push(steps);
@@ -109,6 +113,31 @@ impl Plan<'_> {
             table: &self.catalogue.tables[shape.table],
             shape,
         }
+    }
+
+    /// Most events make one write, to a row that is there and fit for it. One statement tests and
+    /// updates those, and leaves them no changes.
+    async fn update_unseen(
+        &self,
+        session: &mut Session<'_>,
+        events: &mut [&[Change<'_>]],
+    ) -> Result<(), Fault> {
+        let mut by_shape = BTreeMap::<usize, Vec<(usize, &Change)>>::new();
+        for (place, changes) in events.iter().enumerate() {
+            if let [only] = *changes {
+                by_shape.entry(only.shape).or_default().push((place, only));
+            }
+        }
+        for (shape, lone) in by_shape {
+            let statements = self.statements(shape);
+            if statements.can_update_unseen() {
+                let (places, changes): (Vec<_>, Vec<_>) = lone.into_iter().unzip();
+                for row in session.run(statements.update_where_fit(&changes)).await? {
+                    events[places[row.index(0)?]] = &[];
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn probe(

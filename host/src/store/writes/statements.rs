@@ -1,12 +1,14 @@
 //! The SQL for a set of changes of one shape. Names come from the catalogue, and values are bound.
 //!
-//! In each statement `t` is the user's table, and `v` has a text column `c<N>` for slot N.
+//! In each statement `t` is the user's table, and `v` has a column `c<N>` for slot N.
+
+use uuid::Uuid;
 
 use super::{Change, Role, Shape, Slot, Test};
 use crate::store::{
     catalogue::{Column, Table},
-    db::{Dialect, Query, quote},
-    values::Kind,
+    db::{Binary, Dialect, PgInstant, PgUuid, Query, quote},
+    values::{self, Kind},
 };
 
 pub struct Statements<'a> {
@@ -22,11 +24,7 @@ impl Statements<'_> {
         let frees =
             |slot: &Slot| slot.role == Role::Value && self.table.columns[slot.column].exclusive;
         let mut verdict = String::from("CASE WHEN false THEN 0");
-        let tests = self.slots(|_| true).filter_map(|(cell, column, role)| match role {
-            Role::Test(test) => Some(self.test(column, test, &cell)),
-            _ => None,
-        });
-        for (number, test) in (1..).zip(tests) {
+        for (number, test) in (1..).zip(self.tests()) {
             verdict += &format!(" WHEN NOT ({test}) THEN {number}");
         }
         verdict += " ELSE 0 END";
@@ -84,16 +82,42 @@ impl Statements<'_> {
     }
 
     pub fn update<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
+        self.over(self.update_sql(), changes, |slot| matches!(slot.role, Role::Key | Role::Value))
+    }
+
+    /// Whether [`Self::update_where_fit`] does to a row just what a probe and an update would.
+    pub fn can_update_unseen(&self) -> bool {
+        let has = |wanted: &dyn Fn(&Column, Role) -> bool| {
+            self.slots(|_| true).any(|(_, column, role)| wanted(column, role))
+        };
+        self.shape.locks
+            && !self.table.runs_code
+            && !self.table.defers_checks
+            && has(&|_, role| role == Role::Value)
+            && !has(&|column, role| match role {
+                Role::Value => column.exclusive,
+                // The cast can fail, and might be tried for a row that does not exist.
+                Role::Test(_) => *column.scalar_kind() == Kind::Label,
+                Role::Key | Role::Initial => false,
+            })
+    }
+
+    /// Updates the rows that exist and meet their conditions, and gives their places in `changes`.
+    pub fn update_where_fit<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
+        let tests: String = self.tests().map(|test| format!(" AND {test}")).collect();
+        // As one opaque condition, the tests cannot turn into joins or sway the plan.
+        let sql =
+            format!("{} AND CASE WHEN true{tests} THEN true END RETURNING v.n", self.update_sql());
+        self.over(sql, changes, |slot| slot.role != Role::Initial)
+            .column("n", 0..changes.len() as i64)
+    }
+
+    fn update_sql(&self) -> String {
         let assignments = self.slots(|slot| slot.role == Role::Value).map(|(cell, column, _)| {
             format!("{} = {}", quote(&column.name), cast(self.dialect, column, &cell))
         });
-        let sql = format!(
-            "UPDATE {} AS t SET {} FROM v WHERE {}",
-            self.table.sql,
-            join(assignments, ", "),
-            self.key_matches()
-        );
-        self.over(sql, changes, |slot| matches!(slot.role, Role::Key | Role::Value))
+        let (table, assignments) = (&self.table.sql, join(assignments, ", "));
+        format!("UPDATE {table} AS t SET {assignments} FROM v WHERE {}", self.key_matches())
     }
 
     fn slots(
@@ -112,8 +136,8 @@ impl Statements<'_> {
         changes: &[&'c Change],
         wanted: impl Fn(&Slot) -> bool,
     ) -> Query<'c> {
-        let places = self.shape.slots.iter().enumerate().filter(|(_, slot)| wanted(slot));
-        with_cells(Query::new(sql), changes, places.map(|(place, _)| place))
+        let slots = self.shape.slots.iter().copied().enumerate().filter(|(_, slot)| wanted(slot));
+        with_cells(self.dialect, self.table, Query::new(sql), changes, slots)
     }
 
     fn key_matches(&self) -> String {
@@ -121,6 +145,13 @@ impl Statements<'_> {
             .slots(|slot| slot.role == Role::Key)
             .map(|(cell, column, _)| self.compare(column, "=", &cell));
         join(parts, " AND ")
+    }
+
+    fn tests(&self) -> impl Iterator<Item = String> {
+        self.slots(|_| true).filter_map(|(cell, column, role)| match role {
+            Role::Test(test) => Some(self.test(column, test, &cell)),
+            _ => None,
+        })
     }
 
     /// Null equals null, and sorts before every other value.
@@ -191,19 +222,42 @@ pub fn first_of_equals<'c>(dialect: Dialect, table: &Table, changes: &[&'c Chang
         key.map(|(place, column)| cast(dialect, column, &format!("v.c{place}")) + &collate(column));
     let query =
         Query::new(format!("SELECT v.n, min(v.n) OVER (PARTITION BY {}) FROM v", join(key, ", ")));
-    with_cells(query, changes, 0..table.key.len()).column("n", 0..changes.len() as i64)
+    let key = table.key.iter().map(|&column| Slot { column, role: Role::Key });
+    with_cells(dialect, table, query, changes, key.enumerate()).column("n", 0..changes.len() as i64)
 }
 
+/// The types that PostgreSQL is slow to parse go in binary.
 fn with_cells<'c>(
+    dialect: Dialect,
+    table: &Table,
     query: Query<'c>,
     changes: &[&'c Change],
-    places: impl Iterator<Item = usize>,
+    slots: impl Iterator<Item = (usize, Slot)>,
 ) -> Query<'c> {
-    places.fold(query, |query, place| {
-        query.column(
-            format!("c{place}"),
-            changes.iter().map(|change| change.cells[place].as_deref()),
-        )
+    fn read<'c, T>(
+        cells: impl Iterator<Item = Option<&'c str>>,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> impl Iterator<Item = Option<T>> {
+        cells.map(move |cell| cell.map(|text| parse(text).expect("the text is canonical")))
+    }
+    slots.fold(query, |query, (place, slot)| {
+        let name = format!("c{place}");
+        let cells = changes.iter().map(|change| change.cells[place].as_deref());
+        let is_list = matches!(slot.role, Role::Test(Test::OneOf | Test::NoneOf));
+        match table.columns[slot.column].kind {
+            _ if is_list || dialect == Dialect::Sqlite => query.column(name, cells),
+            Kind::Integer { .. } => {
+                query.column(name, read(cells, |text| text.parse::<i64>().ok()))
+            }
+            Kind::Uuid => {
+                let parse = |text: &str| Some(Binary(Uuid::try_parse(text).ok()?.into_bytes()));
+                query.column(name, read::<PgUuid>(cells, parse))
+            }
+            Kind::Timestamp { zoned: true, .. } => {
+                query.column(name, read(cells, |text| values::instant(text).map(PgInstant::at)))
+            }
+            _ => query.column(name, cells),
+        }
     })
 }
 
