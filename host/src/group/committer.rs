@@ -1,7 +1,7 @@
 //! The stage that gives batches their outcomes. It waits out outages and pauses, and runs waiting
 //! events again between batches.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::{
@@ -13,47 +13,32 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Group,
     batch::{Batch, Entry},
+    gate::{Gate, LOOK_EVERY},
     inbox::Inbox,
     lease::Lease,
 };
-use crate::{
-    patience::backoff,
-    pipeline::{Breaker, Pipeline},
-    plugin::Plugin,
-    store::CommitError,
-    text::one_line,
-};
-
-/// How often to look for what other hosts and commands have changed: a pause, events that are due.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+use crate::{patience::backoff, pipeline::Pipeline, plugin::Plugin, store::CommitError};
 
 pub struct Committer {
-    group: Arc<Group>,
+    gate: Arc<Gate>,
     pipeline: Pipeline,
     inbox: Arc<Inbox>,
+    lane: usize,
     stop: CancellationToken,
-    breaker: Breaker,
-    /// The version that the breaker watches, and until when it is known not to be paused.
-    cleared: Option<(String, Instant)>,
     next_retries: Instant,
+    /// This lane has made stored events due, or has some left to run.
+    has_retries: bool,
 }
 
 impl Committer {
     pub fn new(
-        group: Arc<Group>,
+        gate: Arc<Gate>,
         pipeline: Pipeline,
         inbox: Arc<Inbox>,
+        lane: usize,
         stop: CancellationToken,
     ) -> Self {
-        Self {
-            group,
-            pipeline,
-            inbox,
-            stop,
-            breaker: Breaker::default(),
-            cleared: None,
-            next_retries: Instant::now(),
-        }
+        Self { gate, pipeline, inbox, lane, stop, next_retries: Instant::now(), has_retries: false }
     }
 
     pub async fn run(mut self, mut batches: mpsc::Receiver<Batch>) {
@@ -62,34 +47,41 @@ impl Committer {
                 biased;
                 () = self.stop.cancelled() => return,
                 Some(batch) = batches.recv() => self.settle(batch).await,
-                () = sleep_until(self.next_retries) => {}
+                () = sleep_until(self.next_retries), if self.looks() => {}
             }
-            if self.next_retries <= Instant::now() {
+            if self.looks() && self.next_retries <= Instant::now() {
                 self.next_retries = Instant::now() + LOOK_EVERY;
                 match self.due_events().await {
                     Ok(batch) => self.settle(batch).await,
-                    Err(error) => self.complain(&error),
+                    Err(error) => self.gate.complain(self.lane, &error),
                 }
             }
         }
     }
 
+    /// It is enough that one lane of an idle group asks the database.
+    fn looks(&self) -> bool {
+        self.lane == 0 || self.has_retries || self.gate.is_troubled(self.lane)
+    }
+
+    fn retry_now(&mut self) {
+        (self.has_retries, self.next_retries) = (true, Instant::now());
+    }
+
     async fn due_events(&mut self) -> Result<Batch> {
-        let plugin = self.group.plugin();
+        let Group { name, store, .. } = &*self.gate.group;
         let mut due = Vec::new();
-        if self.may_run(&plugin).await? {
-            let settings = &plugin.settings;
-            due = self
-                .group
-                .store
-                .due_events(&self.group.name, settings.hold_key, settings.batch_size)
+        if let Some(plugin) = self.gate.pass().await? {
+            due = store
+                .due_events(name, plugin.settings.hold_key, plugin.settings.batch_size)
                 .await?;
         }
         if due.is_empty() {
-            self.recovered();
+            self.has_retries = false;
+            self.gate.recovered(self.lane);
         } else {
             // There may be more than one page.
-            self.next_retries = Instant::now();
+            self.retry_now();
         }
         Ok(Batch::new(
             due.iter().map(|event| Entry { delivery: event.into(), lease: None }).collect(),
@@ -107,7 +99,7 @@ impl Committer {
                 }
                 Ok(false) => LOOK_EVERY,
                 Err(error) => {
-                    self.complain(&error);
+                    self.gate.complain(self.lane, &error);
                     delays.next().unwrap_or_default()
                 }
             };
@@ -117,19 +109,16 @@ impl Committer {
 
     /// Commits one transaction. False if the group is paused.
     async fn step(&mut self, batch: &mut Batch) -> Result<bool> {
-        let plugin = self.group.plugin();
-        if !self.may_run(&plugin).await? {
-            return Ok(false);
-        }
+        let Some(plugin) = self.gate.pass().await? else { return Ok(false) };
         batch.handle(&self.pipeline.handling, plugin.clone()).await?;
-        // A revoke waits for this flag, so that it can hand on the offsets of this transaction.
-        self.inbox.set_committing(true);
+        // A revoke waits for this, so that it can hand on the offsets of this transaction.
+        self.inbox.begin_commit();
         let result = if batch.is_done() || batch.has_ended_lease() {
             Ok(())
         } else {
             self.commit(batch, &plugin).await
         };
-        self.inbox.set_committing(false);
+        self.inbox.end_commit();
         result.map(|()| true)
     }
 
@@ -138,12 +127,11 @@ impl Committer {
         match self.pipeline.commit(plugin, batch.items()).await {
             Ok(settled) => {
                 fail::fail_point!("after_commit_before_offset", |_| std::process::abort());
-                self.recovered();
-                self.group.status.record(batch.items(), &settled.outcomes, started.elapsed());
-                self.breaker.observe(&settled.outcomes, plugin.settings.pause_window);
+                self.gate.recovered(self.lane);
+                self.gate.group.status.record(batch.items(), &settled.outcomes, started.elapsed());
                 batch.settle(settled.outcomes.len());
-                if settled.woke || self.breaker.verdict(plugin.settings.pause_window).is_some() {
-                    self.next_retries = Instant::now();
+                if self.gate.observe(plugin, &settled.outcomes).await || settled.woke {
+                    self.retry_now();
                 }
             }
             // The partitions are then taken up again where the database says.
@@ -151,50 +139,5 @@ impl Committer {
             Err(CommitError::Unavailable(fault)) => return Err(fault.into()),
         }
         Ok(())
-    }
-
-    /// Pauses the plugin if the breaker says so, and says whether it is free to run.
-    async fn may_run(&mut self, plugin: &Plugin) -> Result<bool> {
-        let Group { name, store, status, .. } = &*self.group;
-        let verdict = self.breaker.verdict(plugin.settings.pause_window);
-        match (&self.cleared, verdict) {
-            (Some((version, _)), Some(reason)) => store.pause(name, version, &reason).await?,
-            (Some((version, until)), None)
-                if *version == plugin.version && Instant::now() < *until =>
-            {
-                return Ok(true);
-            }
-            _ => {}
-        }
-        let paused = store.pause_reason(name, &plugin.version).await?;
-        if paused.is_some()
-            || self.cleared.as_ref().is_none_or(|(version, _)| *version != plugin.version)
-        {
-            self.breaker = Breaker::default();
-        }
-        self.cleared =
-            paused.is_none().then(|| (plugin.version.clone(), Instant::now() + LOOK_EVERY));
-        match (std::mem::replace(&mut *status.paused.lock().unwrap(), paused.clone()), &paused) {
-            (None, Some(reason)) => tracing::error!(
-                "the group is paused: {}. See `semel dead list`, then deploy a fixed plugin or run `semel resume {name}`",
-                one_line(reason)
-            ),
-            (Some(_), None) => tracing::info!("the group is resumed"),
-            _ => {}
-        }
-        Ok(paused.is_none())
-    }
-
-    fn complain(&self, error: &anyhow::Error) {
-        self.group
-            .status
-            .database
-            .raise(format!("the group waits, and will go on by itself: {error:#}"));
-    }
-
-    fn recovered(&self) {
-        if self.group.status.database.withdraw() {
-            tracing::info!("the group goes on");
-        }
     }
 }

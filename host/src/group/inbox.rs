@@ -7,68 +7,92 @@ use std::{
 use tokio::sync::Notify;
 
 use super::batch::Entry;
+use crate::settings::GroupSettings;
 
-const MAX_BYTES: usize = 8 << 20;
+const BYTES_PER_LANE: usize = 8 << 20;
 
-/// What the polling thread shares with the stages after it: the records that it has read, and
-/// whether a transaction is open.
-#[derive(Default)]
+/// What the polling thread shares with the stages after it: the records that it has read, in a
+/// queue for each lane, and how many transactions are open.
 pub struct Inbox {
     state: Mutex<State>,
     changed: Condvar,
-    filled: Notify,
+    filled: Vec<Notify>,
+    capacity: usize,
 }
 
 #[derive(Default)]
 struct State {
-    entries: VecDeque<Entry>,
+    lanes: Vec<VecDeque<Entry>>,
+    entries: usize,
     bytes: usize,
-    committing: bool,
+    committing: usize,
     closed: bool,
 }
 
 impl Inbox {
-    pub fn push(&self, entry: Entry) {
+    pub fn new(&GroupSettings { lanes, batch_size, .. }: &GroupSettings) -> Self {
+        let state =
+            State { lanes: (0..lanes).map(|_| VecDeque::new()).collect(), ..State::default() };
+        Self {
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            filled: (0..lanes).map(|_| Notify::new()).collect(),
+            // Kafka gives long runs of one partition, so the lanes share their room.
+            capacity: 2 * lanes * batch_size,
+        }
+    }
+
+    pub fn lanes(&self) -> std::ops::Range<usize> {
+        0..self.filled.len()
+    }
+
+    pub fn push(&self, lane: usize, entry: Entry) {
         let mut state = self.state.lock().unwrap();
         state.bytes += entry.delivery.record.size();
-        state.entries.push_back(entry);
-        if state.entries.len() == 1 {
-            self.filled.notify_one();
+        state.entries += 1;
+        state.lanes[lane].push_back(entry);
+        if state.lanes[lane].len() == 1 {
+            self.filled[lane].notify_one();
         }
     }
 
     /// Waits for at least one entry.
-    pub async fn take(&self, most: usize) -> Vec<Entry> {
+    pub async fn take(&self, lane: usize, most: usize) -> Vec<Entry> {
         loop {
             {
                 let mut state = self.state.lock().unwrap();
-                let count = most.min(state.entries.len());
+                let count = most.min(state.lanes[lane].len());
                 if count > 0 {
-                    let taken: Vec<Entry> = state.entries.drain(..count).collect();
+                    let taken: Vec<Entry> = state.lanes[lane].drain(..count).collect();
+                    state.entries -= count;
                     state.bytes -=
                         taken.iter().map(|entry| entry.delivery.record.size()).sum::<usize>();
                     self.changed.notify_all();
                     return taken;
                 }
             }
-            self.filled.notified().await;
+            self.filled[lane].notified().await;
         }
     }
 
     /// Says whether there is room for one more entry, at the latest after `patience`.
-    pub fn wait_for_room(&self, capacity: usize, patience: Duration) -> bool {
+    pub fn wait_for_room(&self, patience: Duration) -> bool {
         self.wait_while(patience, |state| {
-            state.entries.len() >= capacity || state.bytes >= MAX_BYTES
+            state.entries >= self.capacity || state.bytes >= BYTES_PER_LANE * state.lanes.len()
         })
     }
 
-    pub fn set_committing(&self, committing: bool) {
-        self.state.lock().unwrap().committing = committing;
+    pub fn begin_commit(&self) {
+        self.state.lock().unwrap().committing += 1;
+    }
+
+    pub fn end_commit(&self) {
+        self.state.lock().unwrap().committing -= 1;
         self.changed.notify_all();
     }
 
-    pub fn wait_for_commit(&self, patience: Duration) {
-        self.wait_while(patience, |state| state.committing);
+    pub fn wait_for_commits(&self, patience: Duration) {
+        self.wait_while(patience, |state| state.committing > 0);
     }
 
     /// Tells the polling thread to finish.

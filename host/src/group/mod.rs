@@ -1,10 +1,12 @@
 //! One consumer group's life in this host.
 //!
 //! Three stages run side by side, with bounded queues between them: a thread polls Kafka, a task
-//! runs the handler over the next batch, and a task commits the one before.
+//! runs the handler over the next batch, and a task commits the one before. The partitions are
+//! dealt out to lanes, each of which has the last two stages of its own.
 
 mod batch;
 mod committer;
+mod gate;
 mod inbox;
 mod lag;
 mod lease;
@@ -17,8 +19,13 @@ mod status;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
-use tokio::sync::{mpsc, oneshot, watch};
+use futures_util::FutureExt;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    task::JoinSet,
+};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 pub use status::Status;
 
@@ -32,6 +39,7 @@ use crate::{
 };
 use batch::Batch;
 use committer::Committer;
+use gate::Gate;
 use inbox::Inbox;
 use poller::Poller;
 
@@ -71,7 +79,7 @@ impl Group {
 
     async fn run_stages(self: Arc<Self>, stop: &CancellationToken) -> Result<()> {
         let span = tracing::Span::current();
-        let inbox = Arc::new(Inbox::default());
+        let inbox = Arc::new(Inbox::new(&self.plugin().settings));
         let poller = Poller::new(self.clone(), inbox.clone())?;
         let (ended, mut poller_end) = oneshot::channel();
         std::thread::Builder::new().name("poll".into()).spawn({
@@ -79,20 +87,25 @@ impl Group {
             move || ended.send(span.in_scope(|| poller.run()))
         })?;
 
-        let pipeline = Pipeline::new(self.store.clone(), &self.settings);
-        let (batches, handled) = mpsc::channel(1);
-        let handling = self.clone().handle_ahead(pipeline.handling.clone(), inbox.clone(), batches);
-        let committing =
-            Committer::new(self.clone(), pipeline, inbox.clone(), stop.clone()).run(handled);
-        let mut stages = tokio::task::JoinSet::new();
-        stages.spawn(tracing::Instrument::instrument(handling, span.clone()));
-        stages.spawn(tracing::Instrument::instrument(committing, span));
+        let first = Pipeline::new(self.store.clone(), &self.settings);
+        let gate = Arc::new(Gate::new(self.clone()));
+        let mut stages = JoinSet::new();
+        for lane in inbox.lanes() {
+            let (batches, handled) = mpsc::channel(1);
+            let handling =
+                self.clone().handle_ahead(first.handling.clone(), inbox.clone(), lane, batches);
+            let committer =
+                Committer::new(gate.clone(), first.sibling(), inbox.clone(), lane, stop.clone());
+            let handling = stop.clone().run_until_cancelled_owned(handling).map(drop);
+            stages.spawn(handling.instrument(span.clone()));
+            stages.spawn(committer.run(handled).instrument(span.clone()));
+        }
         let overdue = async {
             stop.cancelled().await;
             tokio::time::sleep(STOP_GRACE).await;
         };
         let result = tokio::select! {
-            Some(result) = stages.join_next() => result.map_err(Into::into),
+            result = all_end(&mut stages) => result,
             () = overdue => Ok(()),
             result = &mut poller_end => return result.unwrap_or_else(|_| Err(anyhow!("the polling thread failed"))),
         };
@@ -112,12 +125,13 @@ impl Group {
         self: Arc<Self>,
         handling: Handling,
         inbox: Arc<Inbox>,
+        lane: usize,
         batches: mpsc::Sender<Batch>,
     ) {
         let mut rest = Vec::new();
         while let Ok(slot) = batches.reserve().await {
             if rest.is_empty() {
-                rest = inbox.take(self.plugin().settings.batch_size).await;
+                rest = inbox.take(lane, self.plugin().settings.batch_size).await;
             }
             let mut batch = Batch::new(std::mem::take(&mut rest));
             // On an error the committer handles the batch again, and waits until that works.
@@ -127,4 +141,12 @@ impl Group {
             slot.send(batch);
         }
     }
+}
+
+/// Returns early if a stage fails.
+async fn all_end(stages: &mut JoinSet<()>) -> Result<()> {
+    while let Some(result) = stages.join_next().await {
+        result?;
+    }
+    Ok(())
 }

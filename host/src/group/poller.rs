@@ -45,7 +45,6 @@ pub struct Poller {
     placer: Arc<Placer>,
     inbox: Arc<Inbox>,
     topics: Vec<String>,
-    capacity: usize,
     partitions: BTreeMap<Partition, Holding>,
     /// The inbox has been full for long, so nothing is fetched.
     backed_up: bool,
@@ -83,7 +82,6 @@ impl Poller {
             consumer,
             inbox,
             topics: Vec::new(),
-            capacity: 1,
             partitions: BTreeMap::new(),
             backed_up: false,
             turn: 0,
@@ -109,7 +107,6 @@ impl Poller {
 
     fn follow_plugin(&mut self) -> Result<()> {
         let plugin = self.group.plugin();
-        self.capacity = 2 * plugin.settings.batch_size;
         let mut topics = plugin.subscription.topics.clone();
         topics.sort();
         if self.topics != topics {
@@ -121,13 +118,13 @@ impl Poller {
 
     fn read_for(&mut self, time: Duration) -> Result<()> {
         let until = Instant::now() + time;
-        if self.backed_up && self.inbox.wait_for_room(self.capacity, Duration::ZERO) {
+        if self.backed_up && self.inbox.wait_for_room(Duration::ZERO) {
             self.backed_up = false;
             self.turn = (self.turn + 1) % self.partitions.len().max(1);
             self.turn_ends = Instant::now() + HEAD_START;
         }
         while let Some(left) = until.checked_duration_since(Instant::now()) {
-            if !self.backed_up && !self.inbox.wait_for_room(self.capacity, FULL_PATIENCE) {
+            if !self.backed_up && !self.inbox.wait_for_room(FULL_PATIENCE) {
                 self.backed_up = true;
                 break;
             }
@@ -160,7 +157,7 @@ impl Poller {
         }
         reading.next = offset + 1;
         let delivery = Delivery { record: Arc::new(record), origin: Origin::Live { follows } };
-        self.inbox.push(Entry { delivery, lease: Some(reading.lease.clone()) });
+        self.inbox.push(reading.lane, Entry { delivery, lease: Some(reading.lease.clone()) });
     }
 
     fn assign(&mut self, partitions: Vec<Partition>) {
@@ -185,7 +182,7 @@ impl Poller {
             errand.revoked_since.extend_from_slice(partitions);
         }
         if !readings.is_empty() {
-            self.inbox.wait_for_commit(REVOKE_PATIENCE);
+            self.inbox.wait_for_commits(REVOKE_PATIENCE);
         }
         readings.iter_mut().for_each(|reading| reading.store_offset(&self.consumer));
         self.consumer.release(partitions)
@@ -245,8 +242,9 @@ impl Poller {
                         .into_iter()
                         .filter(|lease| !errand.revoked_since.contains(&lease.partition))
                     {
+                        let (partition, lane) = (lease.partition.clone(), self.emptiest_lane());
                         self.partitions
-                            .insert(lease.partition.clone(), Holding::Leased(Reading::new(lease)));
+                            .insert(partition, Holding::Leased(Reading::new(lease, lane)));
                     }
                 }
                 Err(error) => {
@@ -280,6 +278,15 @@ impl Poller {
             thread::Builder::new().name("place".into()).spawn(move || span.in_scope(work))?;
         self.errand = Some(Errand { thread, revoked_since: Vec::new() });
         Ok(())
+    }
+
+    fn emptiest_lane(&self) -> usize {
+        let partitions_in = |&lane: &usize| {
+            let is_in =
+                |holding: &&Holding| matches!(holding, Holding::Leased(it) if it.lane == lane);
+            self.partitions.values().filter(is_in).count()
+        };
+        self.inbox.lanes().min_by_key(partitions_in).unwrap_or_default()
     }
 
     fn complain(&self, problem: &str) {

@@ -8,6 +8,8 @@ use crate::kafka::Consumer;
 /// What the polling thread knows of a partition for which it holds a lease.
 pub struct Reading {
     pub lease: Arc<Lease>,
+    /// All its records go through this one, which keeps them in order.
+    pub lane: usize,
     /// The offset after the last record that went into the inbox.
     pub next: i64,
     /// The offset that Kafka has been given.
@@ -22,10 +24,11 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn new(lease: Lease) -> Self {
+    pub fn new(lease: Lease, lane: usize) -> Self {
         let offset = lease.settled();
         Self {
             lease: Arc::new(lease),
+            lane,
             next: offset,
             stored: offset,
             flowing: false,

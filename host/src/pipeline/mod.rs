@@ -40,6 +40,11 @@ impl Pipeline {
         Self { handling: Handling::new(settings), writer: Writer::new(store) }
     }
 
+    /// Another path for the same group, which may be used at the same time.
+    pub fn sibling(&self) -> Self {
+        Self { handling: self.handling.clone(), writer: self.writer.sibling() }
+    }
+
     /// Commits the first of the items that `plugin` handled, and as many after it as it can.
     pub async fn commit(
         &mut self,

@@ -25,6 +25,8 @@ pub struct GroupSettings {
     #[serde(deserialize_with = "super::choice")]
     pub start: Start,
     pub batch_size: usize,
+    /// How many batches, of different partitions, are handled and committed side by side.
+    pub lanes: usize,
     pub hold_key: bool,
     #[serde(deserialize_with = "super::choice")]
     pub id_conflict: IdConflict,
@@ -71,6 +73,7 @@ impl Default for GroupSettings {
             write_limit: 10_000,
             start: Start::Earliest,
             batch_size: 2_000,
+            lanes: 2,
             hold_key: false,
             id_conflict: IdConflict::Duplicate,
             wait_limit: Duration::from_hours(24),

@@ -143,6 +143,7 @@ impl Settings {
         for (name, group) in &self.groups {
             let key = |key: &str| format!("groups.{name}.{key}");
             within(&key("batch_size"), group.batch_size, 1, 100_000)?;
+            within(&key("lanes"), group.lanes, 1, 64)?;
             within(&key("pause_window"), group.pause_window, 0, 1_000_000)?;
             within(&key("time_limit"), group.time_limit, Duration::from_millis(10), hour)?;
             within(&key("wait_limit"), group.wait_limit, Duration::ZERO, 3_650 * 24 * hour)?;

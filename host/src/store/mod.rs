@@ -20,6 +20,7 @@ mod survey;
 mod totals;
 mod trace;
 mod transaction;
+mod turns;
 mod values;
 mod writer;
 mod writes;

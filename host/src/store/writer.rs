@@ -1,22 +1,21 @@
 //! A batch in, outcomes out. When the database refuses a batch, this narrows down to the one
 //! event that is at fault.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use super::{
     Item, Replay, Store,
     catalogue::{Catalogue, CatalogueError},
-    db::{Blame, Dialect, Fault, Query, Session},
+    db::{Blame, Dialect, Fault, Session},
     doubts::Doubts,
     transaction::{Abort, Settled, Transaction},
+    turns::Turns,
     writes::Order,
 };
 use crate::settings::GroupSettings;
 
 /// How often a unique violation may differ from the one before, and still count as a lost race.
 const MAX_RACES: usize = 20;
-/// How long hosts take turns at their tables after a deadlock.
-const TAKE_TURNS_FOR: Duration = Duration::from_mins(5);
 /// A cached plan may date from when a table was empty, and then scan it for every row.
 const REPLAN_AFTER_EVENTS: usize = 1_000;
 
@@ -55,7 +54,7 @@ pub struct Writer {
     stride: usize,
     /// One of this many next items is known to fail.
     suspects: usize,
-    last_deadlock: Option<Instant>,
+    turns: Arc<Turns>,
     events_since_replan: usize,
     /// The last attempt ran into an outage.
     in_trouble: bool,
@@ -71,12 +70,17 @@ impl Writer {
             catalogue: None,
             stride: usize::MAX,
             suspects: 0,
-            last_deadlock: None,
+            turns: Arc::default(),
             events_since_replan: 0,
             in_trouble: false,
             doubts: Doubts::default(),
             replay: None,
         }
+    }
+
+    /// Another writer for the same group.
+    pub fn sibling(&self) -> Self {
+        Self { turns: self.turns.clone(), ..Self::new(self.store.clone()) }
     }
 
     /// Commits the first of the items, and as many after it as go into one transaction.
@@ -119,7 +123,7 @@ impl Writer {
                 Err(Abort::Refused(fault)) if refusal.is_none() => refusal = Some(fault),
                 Err(Abort::Refused(fault) | Abort::Unavailable(fault)) => {
                     if fault.blame == Blame::Deadlock {
-                        self.last_deadlock = Some(Instant::now());
+                        self.turns.note_deadlock();
                     }
                     // The batch may have been too much for the time allowed.
                     (self.stride, self.catalogue) =
@@ -147,7 +151,8 @@ impl Writer {
         order: Order,
         refusal: Option<&Fault>,
     ) -> Result<Option<Settled>, Abort> {
-        let pool = self.store.pool.clone();
+        let (pool, turns) = (self.store.pool.clone(), self.turns.clone());
+        let _turn = turns.wait(self.catalogue.as_ref(), items).await;
         let _bed = if self.in_trouble { pool.sick_bay.acquire().await.ok() } else { None };
         let mut session = pool.session().await?;
         let result = async {
@@ -204,18 +209,7 @@ impl Writer {
                 self.events_since_replan = 0;
                 session.script("DISCARD PLANS").await?;
             }
-            // Large batches over shared rows would otherwise deadlock again and again.
-            if self.last_deadlock.is_some_and(|time| time.elapsed() < TAKE_TURNS_FOR) {
-                let mut locks: Vec<i64> =
-                    catalogue.tables.iter().map(|table| Item::hash(table.sql.as_bytes())).collect();
-                locks.sort_unstable();
-                session
-                    .run(
-                        Query::new("SELECT pg_advisory_xact_lock(lock) FROM v")
-                            .column("lock", locks),
-                    )
-                    .await?;
-            }
+            self.turns.lock(session, &catalogue).await?;
         }
         Ok(catalogue)
     }
