@@ -1,4 +1,4 @@
-"""postgres_ceiling: spring_batch's two statements, with every argument encoded beforehand."""
+"""postgres_ceiling: the cheapest statements that do the work, with all input encoded beforehand."""
 
 import json
 import sys
@@ -33,7 +33,7 @@ class Call:
     sql: bytes
     types: Sequence[int] | None
     values: Sequence[Any]
-    # The second statement is prepared from what the first will grant, so that is checked.
+    # A batch is prepared for the duplicates that it will find, so their number is checked.
     rows: int
 
     @classmethod
@@ -47,37 +47,50 @@ class Call:
         formats = [Format.BINARY] * len(self.values)
         result = connection.pgconn.exec_params(self.sql, self.values, self.types, formats)
         if result.status == ExecStatus.FATAL_ERROR or result.command_tuples != self.rows:
-            sys.exit(f"postgres_ceiling did not write {self.rows} rows. {result.error_message!r}")
+            sys.exit(f"postgres_ceiling expected {self.rows} rows. {result.error_message!r}")
 
 
-def transactions(
-    delivery: Delivery, records: list[Record], batch_size: int
-) -> Iterator[list[Call]]:
-    """For the records of one partition."""
+@dataclass
+class Batch:
+    """COPY is the cheapest insert. If two writers raced, the primary key would refuse one."""
+
+    find_duplicates: Call
+    guard_rows: bytes
+    upsert: Call | None
+
+    def commit(self, connection: psycopg.Connection[Any]) -> None:
+        with connection.transaction():
+            self.find_duplicates.run(connection)
+            with connection.cursor().copy(statement("guard/copy")) as copy:
+                copy.write(self.guard_rows)
+            if self.upsert:
+                self.upsert.run(connection)
+
+
+def batches(delivery: Delivery, records: list[Record], size: int) -> Iterator[Batch]:
+    """For the records of one partition. Sorted rows find their index pages in the cache."""
     claimed: set[str | None] = set()
-    for start in range(0, len(records), batch_size):
-        claims: dict[str | None, tuple[Any, ...]] = {}
+    for start in range(0, len(records), size):
+        batch = records[start : start + size]
+        ids = sorted({str(record.id) for record in batch})
+        find = Call.of("guard/find_many", [delivery.name, ids], len(claimed.intersection(ids)))
+        guard_rows: list[str] = []
         orders: dict[str, tuple[Any, ...]] = {}
-        claimed_before = len(claimed)
-        for offset, record in enumerate(records[start : start + batch_size], start):
-            position = delivery.position((record.partition, offset))
-            claims.setdefault(record.id, (record.id, payload_hash(record), record.key, position))
+        for offset, record in enumerate(batch, start):
             if record.id in claimed:
                 continue
             claimed.add(record.id)
+            guard_rows.append(
+                f"{delivery.name}\t{delivery.version}\tkafka\t{record.id}\t{payload_hash(record)}\t"
+                f"{record.key}\t{delivery.position((record.partition, offset))}\n"
+            )
             body, time = json.loads(record.value), datetime.fromisoformat(record.time)
             placed_at = orders[record.key][-2] if record.key in orders else time
             values = (body["customer"], Decimal(body["total"]), body["currency"], body["version"])
             orders[record.key] = (UUID(record.key), *values, placed_at, time)
-        arguments = [delivery.name, delivery.version, *columns(claims)]
-        calls = [Call.of("guard/claim_many", arguments, len(claimed) - claimed_before)]
-        if orders:
-            calls.append(Call.of("upsert_many", columns(orders), len(orders)))
-        yield calls
-
-
-def columns(rows: dict[Any, tuple[Any, ...]]) -> list[list[Any]]:
-    return [list(column) for column in zip(*(rows[key] for key in sorted(rows)), strict=True)]
+        columns = [list(column) for column in zip(*sorted(orders.values()), strict=True)]
+        upsert = Call.of("upsert_many", columns, len(orders)) if orders else None
+        yield Batch(find, "".join(sorted(guard_rows)).encode(), upsert)
 
 
 class Ceiling:
@@ -92,7 +105,7 @@ class Ceiling:
             for partition in range(PARTITIONS)
         ]
         self.prepared = {
-            size: [list(transactions(self.delivery, records, size)) for records in partitions]
+            size: [list(batches(self.delivery, records, size)) for records in partitions]
             for size in {size for _, size in self.candidates}
         }
 
@@ -106,11 +119,10 @@ class Ceiling:
 
     def _drain(self, count: int, size: int) -> Row:
         def work(number: int) -> None:
+            connections[number].execute("SET enable_seqscan = off")
             for partition in self.prepared[size][number::count]:
-                for calls in partition:
-                    with connections[number].transaction():
-                        for call in calls:
-                            call.run(connections[number])
+                for batch in partition:
+                    batch.commit(connections[number])
 
         with ExitStack() as stack, ThreadPoolExecutor(count) as threads:
             connections = [stack.enter_context(connect(self.database.name)) for _ in range(count)]

@@ -41,8 +41,8 @@ class Database:
         return subprocess.check_output(copy, text=True).splitlines()
 
     def has_claimed(self, group: str, ids: list[str]) -> bool:
-        query = statement("guard/count_among", "%s", "%s")
-        return self.connection.execute(query, [group, ids]).fetchone() == (len(ids),)
+        query = statement("guard/find_many", "%s", "%s")
+        return self.connection.execute(query, [group, ids]).rowcount == len(ids)
 
     def commit_times(self, group: str) -> dict[str, float]:
         return dict(self.connection.execute(statement("guard/commit_times", "%s"), [group]))

@@ -1,1 +1,0 @@
-SELECT count(*) FROM semel.claim WHERE consumer_group = ? AND event_id = ANY (?)
