@@ -11,6 +11,7 @@ mod failures;
 mod formats;
 mod inspection;
 mod installing;
+mod lanes;
 mod languages;
 mod monitoring;
 mod offsets;
