@@ -53,7 +53,8 @@ fn each_partition_keeps_its_order_and_an_id_on_all_applies_once() {
 
     let host = world.start();
     world.expect_outcomes(&host, [1_200, 800, 0, 0, 0]);
-    let in_order = "SELECT array_agg((new->>'n')::int ORDER BY place) = ARRAY(SELECT generate_series(0, 199))
+    let in_order =
+        "SELECT array_agg((new->>'n')::int ORDER BY place) = ARRAY(SELECT generate_series(0, 199))
                     FROM audit WHERE (new->>'id')::int < 100 GROUP BY new->>'id'";
     assert_eq!(world.db.rows(in_order), ["t"; PARTITIONS as usize]);
     assert_eq!(world.db.count("audit"), 1_200);
@@ -67,7 +68,8 @@ fn lanes_that_deadlock_over_shared_rows_lose_nothing() {
     // Each lane takes its own row, waits for the one between, and then wants the other's.
     let mut lock = world.db.session();
     lock.rows("BEGIN; SELECT FROM items WHERE id = 2 FOR UPDATE");
-    world.send([writing("a", &[0, 2, 1], 7).partition(0), writing("b", &[1, 2, 0], 8).partition(1)]);
+    world
+        .send([writing("a", &[0, 2, 1], 7).partition(0), writing("b", &[1, 2, 0], 8).partition(1)]);
     eventually_eq("both lanes to wait", || world.db.count(WAITING), 2);
     drop(lock);
 

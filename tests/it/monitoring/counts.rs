@@ -11,7 +11,8 @@ use crate::{
 };
 
 fn update(id: &str, row: i64, absent: &str) -> Message {
-    let write = json!({ "update": "items", "key": { "id": row }, "values": { "n": 1 }, "absent": absent });
+    let write =
+        json!({ "update": "items", "key": { "id": row }, "values": { "n": 1 }, "absent": absent });
     Message::writes(id, json!([write])).key(row.to_string())
 }
 
@@ -49,7 +50,10 @@ fn outcomes_sum_to_the_deliveries_although_the_batch_is_retried_and_narrowed() {
     world.send([Message { timestamp: Some(a_day_ago), ..Message::put("awaited", 101, 0) }]);
     watched.expect(&[("retries_total{outcome=applied}", 1), ("failed_events{status=waiting}", 0)]);
     watched.expect_outcomes("events_total", [41, 2, 1, 1, 2]);
-    watched.expect(&[("delay_seconds_bucket{le=3600.0}", 46), ("delay_seconds_bucket{le=86400.0}", 46)]);
+    watched.expect(&[
+        ("delay_seconds_bucket{le=3600.0}", 46),
+        ("delay_seconds_bucket{le=86400.0}", 46),
+    ]);
     let scrape = watched.scrape();
     assert_eq!(scrape["delay_seconds_count"], 47.0);
     assert_eq!(scrape["handler_seconds_count"], 48.0 + scrape["retries_total{outcome=waiting}"]);
@@ -93,9 +97,14 @@ fn commit_whose_answer_is_lost_counts_as_what_it_did() {
 fn duplicates_are_told_apart_by_who_made_the_claim() {
     let world = world(1);
     world.set("id_conflict = 'dead'");
-    let replay = |flags: &[&str]| world.run(&[&["replay", "--group", &world.name], flags].concat()).ok();
+    let replay =
+        |flags: &[&str]| world.run(&[&["replay", "--group", &world.name], flags].concat()).ok();
     // "early" ends up claimed by its retry.
-    world.send([update("early", 1, "retry-event"), Message::put("a", 1, 5), Message::put("b", 2, 2)]);
+    world.send([
+        update("early", 1, "retry-event"),
+        Message::put("a", 1, 5),
+        Message::put("b", 2, 2),
+    ]);
     let first = world.start();
     eventually("the retry", || world.db.count("semel.processed_event") == 3);
     world.drain();

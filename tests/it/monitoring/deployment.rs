@@ -64,26 +64,33 @@ fn rules_dashboard_and_manual_name_what_a_host_exports() {
             .all(|name| exported.contains(name))
     });
     fs::write(world.path("metrics"), &exported).unwrap();
-    Ran::of(promtool(&["check", "metrics"]).stdin(fs::File::open(world.path("metrics")).unwrap())).ok();
+    Ran::of(promtool(&["check", "metrics"]).stdin(fs::File::open(world.path("metrics")).unwrap()))
+        .ok();
 
     let rule = |query: &String| json!({ "record": "panel", "expr": query.replace("$__rate_interval", "1m") });
     let rules: Vec<Value> = dashboard_queries().iter().map(rule).collect();
     let file = world.path("panels.json");
-    fs::write(&file, json!({ "groups": [{ "name": "panels", "rules": rules }] }).to_string()).unwrap();
+    fs::write(&file, json!({ "groups": [{ "name": "panels", "rules": rules }] }).to_string())
+        .unwrap();
     Ran::of(promtool(&["check", "rules", "--lint=none"]).arg(file)).ok();
 
-    let samples: Vec<_> = exported.lines().filter(|line| !line.starts_with('#')).flat_map(selectors).collect();
+    let samples: Vec<_> =
+        exported.lines().filter(|line| !line.starts_with('#')).flat_map(selectors).collect();
     let users = read(ALERTS) + &read(DASHBOARD).replace('\\', "");
     assert!(selectors(&users).len() > 30);
     for (name, matchers) in selectors(&users) {
-        let fixed = matchers.split(", ").filter(|it| !it.contains('$')).map(|it| it.replace("!=", "="));
+        let fixed =
+            matchers.split(", ").filter(|it| !it.contains('$')).map(|it| it.replace("!=", "="));
         let fixed: Vec<String> = fixed.collect();
-        let fits = |(sample, labels): &(&str, &str)| *sample == name && fixed.iter().all(|it| labels.contains(it));
+        let fits = |(sample, labels): &(&str, &str)| {
+            *sample == name && fixed.iter().all(|it| labels.contains(it))
+        };
         assert!(samples.iter().any(fits), "no host exports {name}{{{matchers}}}");
     }
 
     let manual = read("docs/monitoring.md");
     let names = |text| selectors(text).into_iter().map(|(name, _)| name);
-    let families: BTreeSet<_> = exported.lines().filter(|line| line.starts_with("# TYPE")).flat_map(names).collect();
+    let families: BTreeSet<_> =
+        exported.lines().filter(|line| line.starts_with("# TYPE")).flat_map(names).collect();
     assert_eq!(names(&manual).collect::<BTreeSet<_>>(), families);
 }

@@ -37,7 +37,11 @@ fn database_outage_makes_the_host_unready_and_leaves_it_healthy() {
     expect_readiness(&watched, 503, "waiting for the database");
     for sent in [50, 100, 150] {
         world.send((sent - 50..sent).map(|n| Message::put(n, n.into(), 0)));
-        watched.expect(&[("lag_records", sent), ("group_paused{reason=database}", 1), ("ready", 0)]);
+        watched.expect(&[
+            ("lag_records", sent),
+            ("group_paused{reason=database}", 1),
+            ("ready", 0),
+        ]);
     }
     assert_eq!(watched.scrape().get("failed_events{status=dead}"), None);
 

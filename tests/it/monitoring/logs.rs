@@ -47,7 +47,9 @@ fn every_line_about_a_record_has_its_group_id_position_and_traceparent() {
             json!(["debug", null, "applied"]),
         ]
     );
-    for (offset, id, last) in [(0, id, "applied"), (1, "panicker", "dead letter"), (2, id, "conflict")] {
+    for (offset, id, last) in
+        [(0, id, "applied"), (1, "panicker", "dead letter"), (2, id, "conflict")]
+    {
         assert!(at(offset).last().unwrap()["message"].as_str().unwrap().starts_with(last));
         for entry in at(offset) {
             let about = json!([entry["group"], entry["event"], entry["traceparent"]]);
@@ -64,7 +66,9 @@ fn one_failure_again_and_again_is_counted_but_does_not_fill_the_log() {
     let world = world(1);
     world.set("batch_size = 2").set("pause_window = 0");
     let failing = |id: String, reason: String| {
-        Message::body(json!({ "fail": reason })).header("event_id", id).header("traceparent", TRACEPARENT)
+        Message::body(json!({ "fail": reason }))
+            .header("event_id", id)
+            .header("traceparent", TRACEPARENT)
     };
     world.send((0..100).map(|n| failing(n.to_string(), format!("no customer-{n}"))));
     world.send([failing("last".into(), "another reason".into())]);
@@ -85,7 +89,15 @@ fn one_failure_again_and_again_is_counted_but_does_not_fill_the_log() {
 
 #[test]
 fn reason_for_an_exit_is_json_too() {
-    let ran = world(1).run(&["run", "--set", "log_format=json", "--listen", "off", "--plugins", "missing"]);
+    let ran = world(1).run(&[
+        "run",
+        "--set",
+        "log_format=json",
+        "--listen",
+        "off",
+        "--plugins",
+        "missing",
+    ]);
     let [entry] = &entries(&ran.fails(2, &[]).stderr)[..] else { panic!("not one line") };
     assert_eq!(entry["level"], "error");
     assert!(entry["message"].as_str().unwrap().contains("missing"), "{entry}");

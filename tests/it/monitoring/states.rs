@@ -1,5 +1,6 @@
 //! Gauges: lag, pauses and versions.
 
+use rdkafka::consumer::Consumer;
 use rdkafka::producer::Producer;
 
 use super::{start, world};

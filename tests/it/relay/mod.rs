@@ -2,7 +2,7 @@
 
 mod emitting;
 mod faults;
-pub pub mod rig;
+pub mod rig;
 
 use std::{collections::BTreeSet, process::Command};
 

@@ -88,7 +88,11 @@ impl Link {
 
     /// A pooler may change the server between any two transactions. There a statement gets no name,
     /// which another client could have given to other SQL, and is prepared and run in one transaction.
-    pub(super) async fn fetch(&mut self, sql: String, arguments: PgArguments) -> sqlx::Result<Answer> {
+    pub(super) async fn fetch(
+        &mut self,
+        sql: String,
+        arguments: PgArguments,
+    ) -> sqlx::Result<Answer> {
         let query = sqlx::query_with(AssertSqlSafe(sql), arguments).persistent(self.is_direct);
         let mut parts = self.connection.fetch_many(query);
         let mut answer = Answer::default();
