@@ -194,7 +194,9 @@ impl<'a> Transaction<'a> {
 
         let mut changes = self.replay.is_some_and(|replay| replay.dry).then(Vec::new);
         let mut holds = Holds::read(session, self.target, self.items).await?;
-        for mut wave in plan.waves(self.order, |event| holds.lane(entries[event].item)) {
+        // A preview, and a key's line, need each event's own write.
+        let chains = changes.is_none() && !self.target.settings.hold_key;
+        for mut wave in plan.waves(self.order, chains, |event| holds.lane(entries[event].item)) {
             wave.retain(|&event| {
                 let Entry { place, item, failure, .. } = &mut entries[event];
                 let Some(outcome) = holds.outcome(item).or(failure.take().map(Outcome::Dead))

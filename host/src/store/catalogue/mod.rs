@@ -8,6 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde::Deserialize;
+
 use super::{
     db::{Dialect, Fault, Session},
     values::Kind,
@@ -44,6 +46,10 @@ pub struct Table {
     pub columns: Vec<Column>,
     pub key: Vec<usize>,
     pub references: Vec<Reference>,
+    pub checks: Vec<Check>,
+    /// Nothing sees a row's versions within a transaction, and nothing but its columns' own
+    /// declarations, `checks` and indexes can refuse one.
+    pub is_unwatched: bool,
     /// A write runs the user's own code (a trigger, rule or policy), which may read or write anything.
     pub runs_code: bool,
     /// A write may leave a check to the end of the transaction.
@@ -67,11 +73,23 @@ pub struct Column {
     pub exclusive: bool,
     /// Only the database can tell whether two values are equal.
     pub opaque_equality: bool,
+    pub not_null: bool,
+    /// An index or a foreign key may refuse a value, which only a write would show.
+    pub needs_a_write: bool,
+    /// The type as declared, with its collation. Unused in SQLite.
+    pub declaration: String,
     /// The type to cast to, without domain or length. Unused in SQLite.
     pub sql_type: String,
     /// Where the type's own operators are, if not built in.
     pub operator_schema: Option<String>,
     pub collation: Option<String>,
+}
+
+/// A `CHECK` constraint.
+#[derive(Deserialize)]
+pub struct Check {
+    pub sql: String,
+    pub columns: Vec<String>,
 }
 
 /// A foreign key.

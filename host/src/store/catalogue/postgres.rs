@@ -1,6 +1,6 @@
 use serde::Deserialize;
 
-use super::{CatalogueError, Column, Reference, Table, host_table};
+use super::{CatalogueError, Check, Column, Reference, Table, host_table};
 use crate::store::{
     db::{Fault, Query, Session, quote},
     values::Kind,
@@ -14,6 +14,9 @@ struct Description {
     is_table: bool,
     runs_code: bool,
     defers_checks: bool,
+    is_published: bool,
+    has_partitions: bool,
+    checks: Vec<Check>,
     columns: Vec<Attribute>,
     keys: Vec<Key>,
     references: Vec<ForeignKey>,
@@ -34,6 +37,9 @@ struct Attribute {
     has_default: bool,
     numbered: bool,
     exclusive: bool,
+    not_null: bool,
+    needs_a_write: bool,
+    declaration: String,
 }
 
 #[derive(Deserialize)]
@@ -75,6 +81,9 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
         sql: table.sql,
         key: Vec::new(),
         outbox: None,
+        checks: table.checks,
+        is_unwatched: !(table.runs_code || table.is_published || table.has_partitions)
+            && !table.columns.iter().any(|column| column.computed),
         runs_code: table.runs_code,
         // A trigger may write to a table that does.
         defers_checks: table.defers_checks || table.runs_code,
@@ -133,6 +142,9 @@ impl Attribute {
             generated: self.computed || self.always_numbered,
             has_default: self.has_default,
             exclusive: self.exclusive || all_exclusive,
+            not_null: self.not_null,
+            needs_a_write: self.needs_a_write,
+            declaration: self.declaration,
             sql_type: self.sql_type,
             operator_schema: self.operator_schema,
             collation: self.loose_collation,

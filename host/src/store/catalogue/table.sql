@@ -47,6 +47,16 @@ SELECT json_build_object(
     'defers_checks', EXISTS (
         SELECT FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM family) AND tgdeferrable
     ),
+    'is_published', EXISTS (
+        SELECT FROM pg_publication_tables WHERE schemaname = target.nspname AND tablename = target.relname
+    ),
+    'has_partitions', (SELECT count(*) > 1 FROM family),
+    'checks', ARRAY(
+        SELECT json_build_object('sql', pg_get_expr(conbin, conrelid), 'columns', ARRAY(
+            SELECT attname FROM attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)
+        ))
+        FROM pg_constraint WHERE conrelid = target.oid AND contype = 'c'
+    ),
     'columns', ARRAY(
         SELECT json_build_object(
             'name', a.attname,
@@ -73,7 +83,26 @@ SELECT json_build_object(
             ),
             'exclusive', EXISTS (
                 SELECT FROM exclusive_index WHERE a.attname = ANY (key_columns || expression_columns)
-            )
+            ),
+            'not_null', a.attnotnull,
+            'needs_a_write', EXISTS (
+                -- A number below 1 is the whole row, or a system column.
+                SELECT FROM pg_constraint WHERE conrelid = a.attrelid
+                AND (contype = 'f' AND a.attnum = ANY (conkey) OR contype = 'c' AND 1 > ANY (conkey))
+            ) OR EXISTS (
+                -- An entry can be too long, and an expression can fail.
+                SELECT FROM pg_index WHERE indrelid = a.attrelid AND (
+                    a.attlen < 0 AND a.attnum = ANY (indkey)
+                    OR num_nonnulls(indexprs, indpred) > 0 AND EXISTS (
+                        SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = indexrelid
+                        AND refobjid = indrelid AND refobjsubid IN (0, a.attnum)
+                    )
+                )
+            ),
+            'declaration', format_type(a.atttypid, a.atttypmod) || coalesce((
+                SELECT format(' COLLATE %s.%I', collnamespace::regnamespace, collname) FROM pg_collation
+                WHERE oid = a.attcollation
+            ), '')
         )
         FROM attribute a,
         LATERAL (SELECT * FROM typed WHERE attnum = a.attnum ORDER BY depth DESC LIMIT 1) scalar,

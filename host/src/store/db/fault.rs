@@ -32,6 +32,10 @@ impl Fault {
         Self { blame: Blame::Outage, message: message.into(), is_denial: false }
     }
 
+    pub fn data(message: &str) -> Self {
+        Self { blame: Blame::Data, message: message.into(), is_denial: false }
+    }
+
     pub fn setup(message: String) -> Self {
         Self { blame: Blame::Setup, message, is_denial: false }
     }

@@ -1,4 +1,4 @@
-//! Runs one wave: looks at the rows, decides each event, then writes what is left.
+//! Runs events that share no row: looks at the rows, decides each event, then writes what is left.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -39,15 +39,14 @@ struct Step<'p> {
 }
 
 impl Plan<'_> {
-    /// Gives the outcome of each event of the wave.
-    pub async fn apply(
+    /// Gives the outcome of each event that wrote nothing. The others are applied.
+    pub(super) async fn write_apart<'p>(
         &self,
         session: &mut Session<'_>,
-        wave: &[usize],
+        mut left: Vec<&'p [Change<'p>]>,
         order: Order,
         mut seen: Option<&mut Vec<RowChange>>,
-    ) -> Result<Vec<Outcome>, Halt> {
-        let mut left: Vec<&[Change]> = wave.iter().map(|&event| &*self.events[event]).collect();
+    ) -> Result<Vec<Option<Outcome>>, Halt> {
         if seen.is_none() {
             self.update_unseen(session, &mut left).await?;
         }
@@ -59,11 +58,14 @@ impl Plan<'_> {
             let own;
             (own, found) = found.split_at(changes.len());
             match self.decide(changes, own) {
+                Ok(steps) if steps.is_empty() => {
+                    outcomes.push((!changes.is_empty()).then_some(Outcome::Applied));
+                }
                 Ok(steps) => {
-                    outcomes.push(Outcome::Applied);
+                    outcomes.push(None);
                     queues.push(steps);
                 }
-                Err(cancelled) => outcomes.push(cancelled),
+                Err(cancelled) => outcomes.push(Some(cancelled)),
             }
         }
         if order == Order::Waves && queues.iter().flatten().any(|step| step.frees_unique_value) {

@@ -4,6 +4,7 @@
 //! other, and [`Plan::apply`] runs one such wave in a few set-based statements.
 
 mod apply;
+mod fold;
 mod preview;
 mod resolve;
 mod statements;

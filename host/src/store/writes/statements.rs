@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::{Change, Role, Shape, Slot, Test};
 use crate::store::{
-    catalogue::{Column, Table},
+    catalogue::{Check, Column, Table},
     db::{Binary, Dialect, PgInstant, PgUuid, Query, quote},
     values::{self, Kind},
 };
@@ -110,6 +110,47 @@ impl Statements<'_> {
             format!("{} AND CASE WHEN true{tests} THEN true END RETURNING v.n", self.update_sql());
         self.over(sql, changes, |slot| slot.role != Role::Initial)
             .column("n", 0..changes.len() as i64)
+    }
+
+    /// Whether [`Self::first_unfit`] refuses just the values that a write would be refused for.
+    pub fn can_fold(&self) -> bool {
+        let is_given = |name: &String| {
+            let mut given = self.slots(|slot| matches!(slot.role, Role::Key | Role::Value));
+            given.any(|(_, column, _)| column.name == *name)
+        };
+        let mut values = self.slots(|slot| slot.role == Role::Value);
+        self.can_update_unseen()
+            && self.table.is_unwatched
+            && values.all(|(_, column, _)| !column.needs_a_write)
+            && self.checks_on_values().all(|check| check.columns.iter().all(is_given))
+    }
+
+    /// Gives a row, or fails, if a type or a constraint would refuse the values of a change.
+    pub fn first_unfit<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
+        let given = |slot: &Slot| matches!(slot.role, Role::Key | Role::Value);
+        let cells = self.slots(given).map(|(cell, column, _)| {
+            let value = cast(self.dialect, column, &cell);
+            format!("{value}::{} AS {}", column.declaration, quote(&column.name))
+        });
+        let required = self.slots(given).filter(|(_, column, _)| column.not_null);
+        let faults = required
+            .map(|(_, column, _)| format!("{} IS NULL", quote(&column.name)))
+            .chain(self.checks_on_values().map(|check| format!("NOT ({})", check.sql)))
+            .chain(["random() < 0".to_owned()]);
+        // The OFFSET, the star and a condition that cannot be foreseen make it run every cast.
+        let sql = format!(
+            "SELECT * FROM (SELECT {} FROM v OFFSET 0) t WHERE {} LIMIT 1",
+            join(cells, ", "),
+            join(faults, " OR ")
+        );
+        self.over(sql, changes, given)
+    }
+
+    fn checks_on_values(&self) -> impl Iterator<Item = &Check> {
+        self.table.checks.iter().filter(|check| {
+            let mut values = self.slots(|slot| slot.role == Role::Value);
+            values.any(|(_, column, _)| check.columns.contains(&column.name))
+        })
     }
 
     fn update_sql(&self) -> String {

@@ -1,5 +1,6 @@
 //! Makes a batch invisible: it sorts events into waves that run one after the other, such that
-//! two events share a wave, or change places, only if neither can affect the other.
+//! two events share a wave, or change places, only if neither can affect the other, or they make
+//! a chain (see [`super::fold`]).
 //!
 //! The catalogue says what can: the same row, a foreign key, a trigger, a sequence. A second
 //! unique key can too, but only once an update frees a value, which [`Plan::apply`] watches for.
@@ -48,16 +49,38 @@ enum Access {
 struct LastUse {
     write: usize,
     read: usize,
+    /// The event that made the last write.
+    writer: Option<usize>,
 }
 
 impl Plan<'_> {
-    /// The events of each wave, in their order. Events with the same `lane` keep their order too.
-    pub fn waves(&self, order: Order, lane: impl Fn(usize) -> Option<i64>) -> Vec<Vec<usize>> {
+    /// The events of each wave, in their order. Events with the same `lane` keep their order too,
+    /// but only if there are no `chains`.
+    pub fn waves(
+        &self,
+        order: Order,
+        chains: bool,
+        lane: impl Fn(usize) -> Option<i64>,
+    ) -> Vec<Vec<usize>> {
+        let can_fold = |shape| chains && self.statements(shape).can_fold();
+        let can_fold: Vec<bool> = (0..self.shapes.len()).map(can_fold).collect();
         let mut waves: Vec<Vec<usize>> = Vec::new();
         let mut last_use = HashMap::<Resource, LastUse>::default();
         let mut last_barrier = 0;
         let mut accesses = Vec::new();
         for (event, changes) in self.events.iter().enumerate() {
+            // It changes no key and no reference, so only its own row can tell that it came early.
+            if let [change] = &**changes
+                && can_fold[change.shape]
+                && let Some(last) = last_use.get_mut(&Resource::Row(change.row))
+                && last.write > last_barrier
+                && let Some([earlier]) = last.writer.map(|writer| &*self.events[writer])
+                && self.follows_from(change, earlier)
+            {
+                last.writer = Some(event);
+                waves[last.write - 1].push(event);
+                continue;
+            }
             accesses.clear();
             accesses.extend(lane(event).map(|lane| (Resource::Lane(lane), Access::Write)));
             changes.iter().for_each(|change| self.accesses(change, &mut accesses));
@@ -81,9 +104,10 @@ impl Plan<'_> {
 
             for &(resource, access) in &accesses {
                 let last = last_use.entry(resource).or_default();
-                let last =
-                    if matches!(access, Access::Read) { &mut last.read } else { &mut last.write };
-                *last = wave.max(*last);
+                match access {
+                    Access::Read => last.read = wave.max(last.read),
+                    _ => (last.write, last.writer) = (wave.max(last.write), Some(event)),
+                }
             }
             waves.resize_with(waves.len().max(wave), Vec::new);
             waves[wave - 1].push(event);
