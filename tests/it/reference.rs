@@ -91,7 +91,10 @@ fn setting_a_documented_default_changes_nothing() {
                 assert_eq!(shown(load(&[], std::slice::from_ref(&flag))), untouched, "{flag}");
             } else if !IN_WORDS.contains(&&*name) {
                 let is_empty = |empty| untouched.contains(&format!(" {name}: {empty}"));
-                assert!(["None", "{}", "[]"].into_iter().any(is_empty), "{name} has a default");
+                assert!(
+                    ["None", "{}", "[]", r#""""#].into_iter().any(is_empty),
+                    "{name} has a default"
+                );
             }
         }
     }

@@ -104,7 +104,7 @@ fn to_headers(headers: &Value) -> Result<Vec<Header>> {
         headers.as_object().context("\"$headers\" must be an object of names and values")?;
     Ok(headers
         .iter()
-        .map(|(name, value)| Header { name: name.clone(), value: bytes(value) })
+        .map(|(name, value)| Header { name: name.into(), value: bytes(value).map(Into::into) })
         .collect())
 }
 

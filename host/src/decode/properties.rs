@@ -35,7 +35,10 @@ fn any_record() -> impl Strategy<Value = Record> {
     (option::of(bytes()), value, headers).prop_map(|(key, value, headers)| Record {
         key,
         value,
-        headers: headers.into_iter().map(|(name, value)| Header { name, value }).collect(),
+        headers: headers
+            .into_iter()
+            .map(|(name, value)| Header { name: name.into(), value: value.map(Into::into) })
+            .collect(),
         ..Record::default()
     })
 }

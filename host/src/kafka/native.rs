@@ -18,6 +18,7 @@ use rdkafka::{
     message::BorrowedMessage,
     types::{RDKafkaRespErr, RDKafkaType},
 };
+use smallvec::SmallVec;
 
 use super::Partition;
 use crate::model::{Header, Position, Record};
@@ -53,13 +54,14 @@ fn headers(message: &BorrowedMessage) -> Vec<Header> {
         if c::rd_kafka_message_headers(message.ptr(), &mut list) != OK {
             return headers;
         }
+        headers.reserve_exact(c::rd_kafka_header_cnt(list));
         while c::rd_kafka_header_get_all(list, headers.len(), &mut name, &mut value, &mut size)
             == OK
         {
             headers.push(Header {
-                name: CStr::from_ptr(name).to_string_lossy().into_owned(),
+                name: CStr::from_ptr(name).to_string_lossy().into(),
                 value: (!value.is_null())
-                    .then(|| slice::from_raw_parts(value.cast(), size).to_vec()),
+                    .then(|| SmallVec::from_slice(slice::from_raw_parts(value.cast(), size))),
             });
         }
     }

@@ -1,5 +1,8 @@
 use std::{fmt, sync::Arc};
 
+use compact_str::CompactString;
+use smallvec::SmallVec;
+
 use super::Micros;
 
 /// A record as the broker holds it, before anything is read into it.
@@ -31,22 +34,27 @@ pub struct Range {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
-    pub name: String,
-    pub value: Option<Vec<u8>>,
+    pub name: CompactString,
+    /// Inline up to the length of a `traceparent`.
+    pub value: Option<SmallVec<[u8; 56]>>,
 }
 
 impl Record {
     /// Roughly the memory that the record holds.
     pub fn size(&self) -> usize {
-        let len = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
-        let header = |header: &Header| size_of::<Header>() + header.name.len() + len(&header.value);
-        len(&self.key) + len(&self.value) + self.headers.iter().map(header).sum::<usize>()
+        let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+        let header = |header: &Header| {
+            size_of::<Header>() + header.name.len() + len(header.value.as_deref())
+        };
+        len(self.key.as_deref())
+            + len(self.value.as_deref())
+            + self.headers.iter().map(header).sum::<usize>()
     }
 }
 
 impl Header {
-    pub fn new(name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
-        Self { name: name.into(), value: Some(value.into()) }
+    pub fn new(name: &str, value: impl AsRef<[u8]>) -> Self {
+        Self { name: name.into(), value: Some(SmallVec::from_slice(value.as_ref())) }
     }
 }
 

@@ -1,10 +1,14 @@
 //! What a handler records. `wit/handler.wit` says what each part means.
+//!
+//! A batch holds thousands, so short texts are kept inline.
+
+use compact_str::CompactString;
 
 use super::Micros;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
-    pub table: String,
+    pub table: CompactString,
     pub key: Vec<Field>,
     pub values: Vec<Field>,
     pub action: Action,
@@ -25,7 +29,7 @@ pub enum OnConflict {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
-    pub column: String,
+    pub column: CompactString,
     pub value: Value,
 }
 
@@ -35,7 +39,7 @@ pub enum Value {
     Boolean(bool),
     Integer(i64),
     Float(f64),
-    Text(String),
+    Text(CompactString),
     Bytes(Vec<u8>),
     Json(String),
     Time(Micros),
@@ -43,7 +47,7 @@ pub enum Value {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
-    pub column: String,
+    pub column: CompactString,
     pub comparison: Comparison,
     pub otherwise: Fallback,
 }
@@ -102,7 +106,8 @@ impl Value {
     fn size(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Text(text) | Self::Json(text) => text.len(),
+                Self::Text(text) => text.len(),
+                Self::Json(text) => text.len(),
                 Self::Bytes(bytes) => bytes.len(),
                 _ => 0,
             }

@@ -69,7 +69,7 @@ impl From<db::Value> for model::Value {
             db::Value::Boolean(value) => Self::Boolean(value),
             db::Value::Integer(value) => Self::Integer(value),
             db::Value::Float(value) => Self::Float(value),
-            db::Value::Text(value) => Self::Text(value),
+            db::Value::Text(value) => Self::Text(value.into()),
             db::Value::Bytes(value) => Self::Bytes(value),
             db::Value::Json(value) => Self::Json(value),
             db::Value::Time(value) => Self::Time(value),
@@ -79,7 +79,7 @@ impl From<db::Value> for model::Value {
 
 impl From<db::Field> for model::Field {
     fn from(field: db::Field) -> Self {
-        Self { column: field.column, value: field.value.into() }
+        Self { column: field.column.into(), value: field.value.into() }
     }
 }
 
@@ -111,7 +111,7 @@ impl From<db::Fallback> for model::Fallback {
 
 impl From<db::Condition> for model::Condition {
     fn from(db::Condition { column, comparison, otherwise }: db::Condition) -> Self {
-        Self { column, comparison: comparison.into(), otherwise: otherwise.into() }
+        Self { column: column.into(), comparison: comparison.into(), otherwise: otherwise.into() }
     }
 }
 

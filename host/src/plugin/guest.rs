@@ -47,7 +47,14 @@ pub struct Call {
 
 impl Call {
     pub fn new(event: &Event) -> Self {
-        Self { event_id: event.id.clone(), occurred_at: event.occurred_at, ..Self::default() }
+        // Most events make one write, and a first push would make room for four.
+        let writes = Vec::with_capacity(1);
+        Self {
+            event_id: event.id.clone(),
+            occurred_at: event.occurred_at,
+            writes,
+            ..Self::default()
+        }
     }
 }
 
@@ -64,7 +71,7 @@ impl Guest {
 
     fn record(&mut self, write: Write) -> Result<()> {
         let Terms { tables, settings, .. } = &*self.terms;
-        if !tables.contains(&write.table) {
+        if !tables.iter().any(|table| *table == write.table) {
             bail!(Violation(format!(
                 "the handler writes `{}`, which is not granted. It may write only the tables that \
                  `subscribe` returns: [{}]",
@@ -103,7 +110,12 @@ impl db::Host for Guest {
     ) -> Result<()> {
         let action =
             Action::Upsert { initial: convert_all(initial), on_conflict: on_conflict.into() };
-        self.record(Write { table, key: convert_all(key), values: convert_all(values), action })
+        self.record(Write {
+            table: table.into(),
+            key: convert_all(key),
+            values: convert_all(values),
+            action,
+        })
     }
 
     fn update_if(
@@ -116,7 +128,12 @@ impl db::Host for Guest {
     ) -> Result<()> {
         let action =
             Action::UpdateIf { conditions: convert_all(conditions), on_absent: on_absent.into() };
-        self.record(Write { table, key: convert_all(key), values: convert_all(values), action })
+        self.record(Write {
+            table: table.into(),
+            key: convert_all(key),
+            values: convert_all(values),
+            action,
+        })
     }
 }
 

@@ -1,12 +1,12 @@
 //! The guard. Every outcome first claims (group, event id), in the transaction that holds its writes.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Write};
 
 use foldhash::{HashMap, HashSet};
 
 use super::{
     Item, Origin, Target,
-    db::{Fault, Query, Session},
+    db::{CopyData, Fault, Query, Row, Session},
 };
 use crate::{
     decode,
@@ -31,37 +31,53 @@ impl<'a> Claim<'a> {
     }
 }
 
+const COLUMNS: &str = "consumer_group, run_id, plugin_version, event_id, payload_hash, aggregate_id, source_type, source_position";
+/// Below this many claims, the round trips of a copy cost more than it saves.
+const FEWEST_TO_COPY: usize = 50;
+
+/// Who claims.
+#[derive(Clone, Copy)]
+pub struct Claimant<'a> {
+    pub target: &'a Target<'a>,
+    pub run_id: Option<&'a str>,
+    /// Lets [`claim`] fail with a unique violation if another transaction wants one of its ids at
+    /// the same time, which makes it a third cheaper.
+    pub expects_no_rival: bool,
+}
+
 /// Splits claims into those that were granted, and the places of those that came second.
 pub async fn claim<'a>(
     session: &mut Session<'_>,
-    &Target { group, version, .. }: &Target<'_>,
-    run_id: Option<&str>,
+    claimant: Claimant<'_>,
     items: &[Item],
     mut claims: Vec<Claim<'a>>,
 ) -> Result<(Vec<Claim<'a>>, Vec<(usize, Repeat)>), Fault> {
-    fail::fail_point!("guard_off", |_| Ok((std::mem::take(&mut claims), Vec::new())));
+    let group = claimant.target.group;
     // Hosts that claim in the same order do not deadlock. Of equal ids the earliest stays first.
-    claims.sort_by(|one, other| one.id.cmp(&other.id));
-    let firsts: Vec<&Claim> =
-        claims.chunk_by(|one, other| one.id == other.id).map(|equal| &equal[0]).collect();
-    let of_firsts = || firsts.iter().map(|claim| &items[claim.place]);
-    let insert = Query::host(
-        "INSERT INTO semel.claim (consumer_group, run_id, plugin_version, event_id, payload_hash, aggregate_id, source_type, source_position)
-         SELECT $1, $2, $3, id, hash, aggregate, source, place FROM v WHERE true
-         ON CONFLICT DO NOTHING RETURNING event_id",
-    )
-    .bind(group)
-    .bind(run_id)
-    .bind(version)
-    .column("id", firsts.iter().map(|claim| &*claim.id))
-    .column("hash", of_firsts().map(|item| item.payload_hash))
-    .column("aggregate", of_firsts().map(Item::aggregate_id))
-    .column("source", of_firsts().map(Item::source_type))
-    .column("place", of_firsts().map(|item| item.record.position.to_string()));
-    let rows = session.run(insert).await?;
-    let mut free = rows.iter().map(|row| row.get::<&str>(0)).collect::<Result<HashSet<_>, _>>()?;
-    let (granted, late): (Vec<_>, Vec<_>) =
-        claims.into_iter().partition(|claim| free.remove(&*claim.id));
+    claims.sort_by_cached_key(|claim| prefix(&claim.id));
+    for alike in claims.chunk_by_mut(|one, next| prefix(&one.id) == prefix(&next.id)) {
+        alike.sort_by(|one, other| one.id.cmp(&other.id));
+    }
+    let (mut firsts, mut late) = (Vec::<Claim>::with_capacity(claims.len()), Vec::new());
+    for claim in claims {
+        let is_repeat = firsts.last().is_some_and(|first| first.id == claim.id);
+        if is_repeat { &mut late } else { &mut firsts }.push(claim);
+    }
+    fail::fail_point!("guard_off", |_| Ok((std::mem::take(&mut firsts), Vec::new())));
+    if claimant.expects_no_rival && firsts.len() >= FEWEST_TO_COPY {
+        let find = Query::host(
+            "SELECT event_id FROM semel.claim WHERE consumer_group = $1 AND event_id = ANY (ARRAY(SELECT id FROM v))",
+        );
+        let ids = firsts.iter().map(|claim| &*claim.id);
+        let rows = session.run(find.bind(group).column("id", ids)).await?;
+        let taken = ids_in(&rows)?;
+        late.extend(firsts.extract_if(.., |claim| taken.contains(&*claim.id)));
+        session.copy("claim", COLUMNS, claimant.copy_data(items, &firsts)).await?;
+    } else {
+        let rows = session.run(claimant.insert_unless_taken(items, &firsts)).await?;
+        let granted = ids_in(&rows)?;
+        late.extend(firsts.extract_if(.., |claim| !granted.contains(&*claim.id)));
+    }
 
     let lookup = Query::host(format!(
         "SELECT event_id, payload_hash, source_type, source_position FROM semel.claim
@@ -79,7 +95,55 @@ pub async fn claim<'a>(
         let holder = holders.get(&*claim.id).copied().unwrap_or_default();
         (claim.place, holder.repeated_by(&items[claim.place]))
     };
-    Ok((granted, late.iter().map(repeat).collect()))
+    Ok((firsts, late.iter().map(repeat).collect()))
+}
+
+/// Sorts as the id does, and spares most comparisons a visit to its text.
+fn prefix(id: &str) -> u64 {
+    id.bytes().chain([0; 8]).take(8).fold(0, |prefix, byte| prefix << 8 | u64::from(byte))
+}
+
+fn ids_in(rows: &[Row]) -> Result<HashSet<&str>, Fault> {
+    rows.iter().map(|row| row.get(0)).collect()
+}
+
+impl<'a> Claimant<'a> {
+    /// Gives the ids that were free.
+    fn insert_unless_taken(self, items: &'a [Item], claims: &'a [Claim]) -> Query<'a> {
+        let items = || claims.iter().map(|claim| &items[claim.place]);
+        Query::host(format!(
+            "INSERT INTO semel.claim ({COLUMNS}) SELECT $1, $2, $3, id, hash, aggregate, source, place FROM v WHERE true
+             ON CONFLICT DO NOTHING RETURNING event_id"
+        ))
+        .bind(self.target.group)
+        .bind(self.run_id)
+        .bind(self.target.version)
+        .column("id", claims.iter().map(|claim| &*claim.id))
+        .column("hash", items().map(|item| item.payload_hash))
+        .column("aggregate", items().map(Item::aggregate_id))
+        .column("source", items().map(Item::source_type))
+        .column("place", items().map(|item| item.record.position.to_string()))
+    }
+
+    fn copy_data(self, items: &[Item], claims: &[Claim]) -> CopyData {
+        let (mut data, mut position) = (CopyData::new(), String::new());
+        for Claim { place, id } in claims {
+            let item = &items[*place];
+            position.clear();
+            write!(position, "{}", item.record.position).expect("a string takes any text");
+            data.push(&[
+                Some(self.target.group.as_bytes()),
+                self.run_id.map(str::as_bytes),
+                Some(self.target.version.as_bytes()),
+                Some(id.as_bytes()),
+                Some(&item.payload_hash.to_be_bytes()),
+                item.aggregate_id().as_deref().map(str::as_bytes),
+                Some(item.source_type().as_bytes()),
+                Some(position.as_bytes()),
+            ]);
+        }
+        data
+    }
 }
 
 /// The delivery that has the claim, which may be an earlier one of the same batch.
@@ -120,7 +184,7 @@ pub async fn claim_again<'a>(
     ));
     let update = update.bind(group).bind(run_id).bind(version);
     let rows = session.run(update.column("id", claims.iter().map(|claim| &*claim.id))).await?;
-    let mut free = rows.iter().map(|row| row.get::<&str>(0)).collect::<Result<HashSet<_>, _>>()?;
+    let mut free = ids_in(&rows)?;
     claims.retain(|claim| free.remove(&*claim.id));
     Ok(claims)
 }

@@ -67,7 +67,7 @@ impl Rows {
         sorted.sort_all_objects();
         let value = match cell {
             Json::Null => return None,
-            Json::String(text) if *kind != Kind::Json => Value::Text(text.clone()),
+            Json::String(text) if *kind != Kind::Json => Value::Text(text.into()),
             _ => Value::Json(sorted.to_string()),
         };
         Some(match convert(&value, kind) {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{
     Item, Replay, Target,
     catalogue::Catalogue,
-    claims::{self, Claim},
+    claims::{self, Claim, Claimant},
     db::{Blame, Fault, Session},
     failed::{self, Failed, Holds},
     positions,
@@ -28,6 +28,8 @@ pub enum Abort {
     /// The database refused one of the events' writes.
     Refused(Fault),
     NeedsSerialOrder,
+    /// Another transaction claimed one of the ids at the same time.
+    Rival,
     /// A position, or a replay's checkpoint, is not where the items begin.
     Rewound,
     Unavailable(Fault),
@@ -57,6 +59,7 @@ pub struct Transaction<'a> {
     pub replay: Option<&'a Replay>,
     /// Why the database refused the writes of the only item, on an earlier attempt.
     pub refusal: Option<&'a Fault>,
+    pub expects_no_rival: bool,
 }
 
 pub struct Settled {
@@ -90,7 +93,10 @@ impl<'a> Transaction<'a> {
         // This stays the outcome of a stored event that another host has taken.
         let taken = Repeat { cause: RepeatCause::Redelivery, conflicts: false };
         let mut outcomes = vec![Outcome::Duplicate(taken); self.items.len()];
-        let mut entries = self.claim(session, &mut outcomes).await?;
+        let mut entries = self.claim(session, &mut outcomes).await.map_err(|fault| {
+            let is_race = self.expects_no_rival && fault.blame == Blame::DataOrRace;
+            if is_race { Abort::Rival } else { fault.into() }
+        })?;
         let changes = self.write(session, &mut entries, &mut outcomes).await?;
 
         let (mut marks, mut failed) = (Vec::new(), Vec::new());
@@ -130,14 +136,16 @@ impl<'a> Transaction<'a> {
     ) -> Result<Vec<Entry<'a>>, Fault> {
         let (group, items) = (self.target.group, self.items);
         let run_id = self.replay.map(|replay| &*replay.id);
+        let claimant =
+            Claimant { target: self.target, run_id, expects_no_rival: self.expects_no_rival };
         let taken = failed::take(session, group, items).await?;
         let is_ours =
             |place: &usize| items[*place].stored().is_none_or(|row| taken.contains(&row.id));
         let wanted = (0..items.len()).filter(is_ours).map(|place| Claim::of(items, place));
-        let (granted, late) =
-            claims::claim(session, self.target, run_id, items, wanted.collect()).await?;
+        let (granted, mut late) = claims::claim(session, claimant, items, wanted.collect()).await?;
 
         let (mut repeats, mut conflicts) = (Vec::new(), Vec::new());
+        late.sort_unstable_by_key(|(place, _)| *place);
         for (place, repeat) in late {
             outcomes[place] = Outcome::Duplicate(repeat);
             match (repeat.conflicts, &items[place].event_id) {
@@ -149,7 +157,7 @@ impl<'a> Transaction<'a> {
                 _ => {}
             }
         }
-        let (conflicts, _) = claims::claim(session, self.target, run_id, items, conflicts).await?;
+        let (conflicts, _) = claims::claim(session, claimant, items, conflicts).await?;
         let mut again = Vec::new();
         if let Some(replay) = self.replay.filter(|replay| replay.force) {
             let repeats = repeats.into_iter().map(|place| Claim::of(items, place));

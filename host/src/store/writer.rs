@@ -1,7 +1,10 @@
 //! A batch in, outcomes out. When the database refuses a batch, this narrows down to the one
 //! event that is at fault.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
     Item, Replay, Store,
@@ -16,6 +19,8 @@ use crate::settings::GroupSettings;
 
 /// How often a unique violation may differ from the one before, and still count as a lost race.
 const MAX_RACES: usize = 20;
+/// How long claims are made the careful way after another transaction wanted one of their ids.
+const WARY_FOR: Duration = Duration::from_mins(1);
 /// A cached plan may date from when a table was empty, and then scan it for every row.
 const REPLAN_AFTER_EVENTS: usize = 1_000;
 
@@ -55,6 +60,7 @@ pub struct Writer {
     /// One of this many next items is known to fail.
     suspects: usize,
     turns: Arc<Turns>,
+    last_rival: Option<Instant>,
     events_since_replan: usize,
     /// The last attempt ran into an outage.
     in_trouble: bool,
@@ -71,6 +77,7 @@ impl Writer {
             stride: usize::MAX,
             suspects: 0,
             turns: Arc::default(),
+            last_rival: None,
             events_since_replan: 0,
             in_trouble: false,
             doubts: Doubts::default(),
@@ -106,6 +113,7 @@ impl Writer {
                 }
                 Ok(None) => (self.stride, self.suspects) = (count / 2, 0),
                 Err(Abort::NeedsSerialOrder) => order = Order::Serial,
+                Err(Abort::Rival) => self.last_rival = Some(Instant::now()),
                 Err(Abort::Refused(_)) if count > 1 => {
                     if self.suspects == 0 {
                         self.stride = count / 2;
@@ -159,9 +167,11 @@ impl Writer {
             session.begin().await?;
             let catalogue = self.prepare(&mut session, target, items.len()).await?;
             let (catalogue, replay) = (&*self.catalogue.insert(catalogue), self.replay.as_ref());
-            let mut settled = Transaction { target, catalogue, items, order, replay, refusal }
-                .run(&mut session)
-                .await?;
+            let expects_no_rival = self.last_rival.is_none_or(|time| time.elapsed() > WARY_FOR);
+            let mut settled =
+                Transaction { target, catalogue, items, order, replay, refusal, expects_no_rival }
+                    .run(&mut session)
+                    .await?;
             let blamed = settled.outcomes.iter().filter(|outcome| outcome.blames_plugin()).count();
             if (1..blamed).contains(&target.settings.pause_window) {
                 return Ok(None);

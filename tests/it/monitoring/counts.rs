@@ -71,6 +71,7 @@ fn outcomes_sum_to_the_deliveries_although_the_batch_is_retried_and_narrowed() {
 fn commit_whose_answer_is_lost_counts_as_what_it_did() {
     let world = world(1);
     world.configure("database_timeout = '2s'");
+    world.run(&["migrate"]).ok();
     // The commit outlasts the host's patience, and then goes through.
     world.db.execute(
         "CREATE TABLE gate (); CREATE SEQUENCE commits;
@@ -78,8 +79,8 @@ fn commit_whose_answer_is_lost_counts_as_what_it_did() {
              PERFORM nextval('commits');
              WHILE NOT EXISTS (TABLE gate) LOOP PERFORM pg_sleep(0.02); END LOOP;
              RETURN NULL; END $$;
-         CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON items INITIALLY DEFERRED
-         FOR EACH ROW WHEN (NEW.id = 0) EXECUTE FUNCTION linger()",
+         CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON semel.claim INITIALLY DEFERRED
+         FOR EACH ROW WHEN (NEW.event_id = '0') EXECUTE FUNCTION linger()",
     );
     let others = [Message::put(0, 0, 0), Message::body("no id")];
     world.send((0..5).map(|n| Message::put(n, n, n)).chain(others));

@@ -41,8 +41,8 @@ fn every_line_about_a_record_has_its_group_id_position_and_traceparent() {
     assert_eq!(
         at(0).into_iter().map(said).collect::<Vec<_>>(),
         [
-            json!(["info", "stdout", "out hello\u{1b}"]),
             json!(["error", "log", "log hello\u{1b}"]),
+            json!(["info", "stdout", "out hello\u{1b}"]),
             json!(["warn", "stderr", "err hello\u{1b}"]),
             json!(["debug", null, "applied"]),
         ]

@@ -155,11 +155,11 @@ fn read_file(path: &std::path::Path, args: &Args, plugin: &Plugin) -> Result<Vec
 /// Tells a file from one that has been edited since, whose lines a checkpoint would miscount.
 fn fingerprint(records: &[Record]) -> i64 {
     let parts = records.iter().flat_map(|record| {
-        let headers = record.headers.iter().map(|header| &header.value);
-        [&record.key, &record.value].into_iter().chain(headers)
+        let headers = record.headers.iter().map(|header| header.value.as_deref());
+        [record.key.as_deref(), record.value.as_deref()].into_iter().chain(headers)
     });
     parts.fold(0, |hash: i64, part| {
-        hash.rotate_left(1).wrapping_add(Item::hash(part.as_deref().unwrap_or_default()))
+        hash.rotate_left(1).wrapping_add(Item::hash(part.unwrap_or_default()))
     })
 }
 

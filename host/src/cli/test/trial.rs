@@ -143,8 +143,8 @@ impl Run<'_> {
         let outcome = settled.outcomes[0].clone();
         for write in item.writes.iter().flatten() {
             let fields = write.key.iter().chain(&write.values).chain(write.initial());
-            let columns = self.written.entry(write.table.clone()).or_default();
-            columns.extend(fields.map(|field| field.column.clone()));
+            let columns = self.written.entry(write.table.to_string()).or_default();
+            columns.extend(fields.map(|field| field.column.to_string()));
         }
         let tried = Tried {
             line: self.line(item),

@@ -1,5 +1,6 @@
 //! Talking to either database: connections, statements over sets of rows, and errors.
 
+mod copy;
 mod fault;
 mod migrate;
 mod pool;
@@ -8,6 +9,7 @@ mod query;
 mod session;
 mod wire;
 
+pub use copy::CopyData;
 pub use fault::{Blame, Fault};
 pub use migrate::{is_migrated, migrate};
 pub use pool::{Dialect, Pool};

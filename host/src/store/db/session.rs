@@ -4,7 +4,7 @@ use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Executor};
 use tokio::sync::SemaphorePermit;
 
-use super::{Blame, Dialect, Fault, Pool, Query, Row, pool::Connection};
+use super::{Blame, CopyData, Dialect, Fault, Pool, Query, Row, pool::Connection};
 
 /// Lets the server's own time-out, which has the better message, come first.
 const GRACE: Duration = Duration::from_secs(2);
@@ -152,6 +152,20 @@ impl<'a> Session<'a> {
                 }
             }
             Ok(answer)
+        };
+        let result = within_deadline(pool, call).await;
+        self.settle(result)
+    }
+
+    /// Inserts into columns of one of the host's tables. Only PostgreSQL can.
+    pub async fn copy(&mut self, table: &str, columns: &str, data: CopyData) -> Result<(), Fault> {
+        let pool = self.pool;
+        let sql = format!("COPY {}{table} ({columns}) FROM STDIN BINARY", pool.host_prefix);
+        let Connection::Postgres(link) = self.lend() else { unreachable!("SQLite has no COPY") };
+        let call = async {
+            let mut copy = link.connection.copy_in_raw(&sql).await?;
+            copy.send(data.finish()).await?;
+            copy.finish().await.map(drop)
         };
         let result = within_deadline(pool, call).await;
         self.settle(result)

@@ -31,6 +31,11 @@ fn headers_from_json(json: &str) -> anyhow::Result<Vec<Header>> {
     let pairs: Vec<(String, Option<String>)> = serde_json::from_str(json)?;
     pairs
         .into_iter()
-        .map(|(name, value)| Ok(Header { name, value: value.map(hex::decode).transpose()? }))
+        .map(|(name, value)| {
+            Ok(Header {
+                name: name.into(),
+                value: value.map(hex::decode).transpose()?.map(Into::into),
+            })
+        })
         .collect()
 }

@@ -86,7 +86,9 @@ impl Plan<'_> {
         changes.sort_by_key(|change| change.shape);
         for alike in changes.chunk_by(|one, next| one.shape == next.shape) {
             if !session.run(self.statements(alike[0].shape).first_unfit(alike)).await?.is_empty() {
-                return Err(Fault::data("a value that a later event overwrites breaks a constraint"));
+                return Err(Fault::data(
+                    "a value that a later event overwrites breaks a constraint",
+                ));
             }
         }
         Ok(())

@@ -90,7 +90,8 @@ impl Statements<'_> {
         let has = |wanted: &dyn Fn(&Column, Role) -> bool| {
             self.slots(|_| true).any(|(_, column, role)| wanted(column, role))
         };
-        self.shape.locks
+        self.dialect == Dialect::Postgres
+            && self.shape.locks
             && !self.table.runs_code
             && !self.table.defers_checks
             && has(&|_, role| role == Role::Value)
