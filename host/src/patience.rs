@@ -22,6 +22,37 @@ pub fn backoff() -> impl Iterator<Item = Duration> + Send {
         .build()
 }
 
+/// A period of doing something the slower way, after the quick way has failed. It doubles with
+/// each relapse.
+pub struct Caution {
+    first_period: Duration,
+    /// The last mishap, and the period after it.
+    last: Mutex<Option<(Instant, Duration)>>,
+}
+
+impl Caution {
+    /// A mishap this long after a period has ended is no relapse.
+    const FORGOTTEN_AFTER: Duration = Duration::from_hours(1);
+
+    pub fn new(first_period: Duration) -> Self {
+        Self { first_period, last: Mutex::default() }
+    }
+
+    pub fn note_mishap(&self) {
+        let mut last = self.last.lock().unwrap();
+        let period = match *last {
+            Some((time, period)) if time.elapsed() < period => period,
+            Some((time, period)) if time.elapsed() < period + Self::FORGOTTEN_AFTER => 2 * period,
+            _ => self.first_period,
+        };
+        *last = Some((Instant::now(), period));
+    }
+
+    pub fn lasts(&self) -> bool {
+        self.last.lock().unwrap().is_some_and(|(time, period)| time.elapsed() < period)
+    }
+}
+
 /// A lasting problem. It is logged when it begins, and then once a minute, or sooner if it changes.
 #[derive(Default)]
 pub struct Complaint {

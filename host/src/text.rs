@@ -23,3 +23,8 @@ pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -
         scored.filter(|(score, _)| *score >= 0.6).max_by(|one, other| one.0.total_cmp(&other.0));
     nearest.map(|(_, name)| format!(" Did you mean `{name}`?")).unwrap_or_default()
 }
+
+/// Sorts as the text's first eight bytes do, and spares a sort most visits to the text.
+pub fn sort_prefix(text: &str) -> u64 {
+    text.bytes().chain([0; 8]).take(8).fold(0, |prefix, byte| prefix << 8 | u64::from(byte))
+}

@@ -7,14 +7,14 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use super::{
     Envelope, Opened,
     fields::{Found, header},
-    json::{self, Object},
+    json::{self, Body, Object},
 };
 use crate::model::Header;
 
 const STRUCTURED_TYPE: &[u8] = b"application/cloudevents";
 
 /// Leaves a record that is no CloudEvent as it is.
-pub(super) fn open<'a>(opened: &mut Opened<'a>, headers: &[Header], body: Option<&Object<'a>>) {
+pub(super) fn open<'a>(opened: &mut Opened<'a>, headers: &[Header], body: &Body<'a>) {
     let content_type = header(headers, "content-type").and_then(|value| Found::Bytes(value).text());
     let declared = content_type.as_ref().is_some_and(|content_type| {
         let start = content_type.as_bytes().get(..STRUCTURED_TYPE.len());
@@ -23,7 +23,7 @@ pub(super) fn open<'a>(opened: &mut Opened<'a>, headers: &[Header], body: Option
     let in_headers = header(headers, "ce_id").is_some();
     let recognised =
         |body: &Object| ["specversion", "id", "source"].iter().all(|name| body.get(name).is_some());
-    match body {
+    match (declared || body.may_have("specversion")).then(|| body.object()).flatten() {
         Some(body) if declared || (!in_headers && recognised(body)) => structured(opened, body),
         _ if in_headers => binary(opened, headers, content_type),
         _ if declared => {

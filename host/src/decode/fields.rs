@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use super::{
     Envelope, Opened,
-    json::{self, Object},
+    json::{self, Body, Object},
 };
 use crate::{
     model::{Header, Record, excerpt},
@@ -14,8 +14,7 @@ use crate::{
 pub(super) struct Fields<'a> {
     pub record: &'a Record,
     pub opened: &'a Opened<'a>,
-    /// The payload, if it is a JSON object.
-    pub body: Option<Object<'a>>,
+    pub body: Body<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +35,7 @@ impl<'a> Fields<'a> {
 
     /// The top-level members of the body that spell this name in any way.
     pub fn members(&self, name: &str) -> impl Iterator<Item = Found<'a>> {
-        let members = self.body.iter().flat_map(Object::members);
+        let members = self.body.object().into_iter().flat_map(Object::members);
         members.filter(move |member| same_name(member.0, name)).map(|member| Found::Json(member.1))
     }
 

@@ -191,7 +191,9 @@ fn missing(fields: &Fields, places: &str, found: Option<Found>) -> String {
     match fields.opened.payload.as_deref().map(serde_json::from_slice::<IgnoredAny>) {
         None => reason += ", and it has no body",
         Some(Err(error)) => reason += &format!(", and its body is not JSON ({error})"),
-        Some(Ok(_)) if fields.body.is_none() => reason += ", and its body is no UTF-8 JSON object",
+        Some(Ok(_)) if fields.body.object().is_none() => {
+            reason += ", and its body is no UTF-8 JSON object"
+        }
         Some(Ok(_)) => {}
     }
     format!(

@@ -1,8 +1,9 @@
 //! Looks into JSON one level at a time. Values stay as they were written, so no digit is lost and
 //! no depth of nesting recurses.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, cell::OnceCell, fmt};
 
+use memchr::memmem;
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
@@ -11,6 +12,27 @@ use serde_json::value::RawValue;
 
 /// An object's members in order, each value as JSON text.
 pub(super) struct Object<'a>(Vec<(Cow<'a, str>, &'a str)>);
+
+/// What may be an object. It is parsed when it is first needed: where headers say all, never.
+pub(super) struct Body<'a> {
+    bytes: &'a [u8],
+    parsed: OnceCell<Option<Object<'a>>>,
+}
+
+impl<'a> Body<'a> {
+    pub fn new(bytes: Option<&'a [u8]>) -> Self {
+        Self { bytes: bytes.unwrap_or_default(), parsed: OnceCell::new() }
+    }
+
+    pub fn object(&self) -> Option<&Object<'a>> {
+        self.parsed.get_or_init(|| Object::parse(self.bytes)).as_ref()
+    }
+
+    /// False only if no member has this name, which consists of letters.
+    pub fn may_have(&self, name: &str) -> bool {
+        [name, "\\u"].iter().any(|text| memmem::find(self.bytes, text.as_bytes()).is_some())
+    }
+}
 
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);

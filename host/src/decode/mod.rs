@@ -16,7 +16,7 @@ use std::borrow::Cow;
 
 use fields::{Fields, Found};
 pub use id::{claim_for_conflict, claim_without_id, reused_id};
-use json::Object;
+use json::{Body, Object};
 pub use search::IdSearch;
 
 use crate::{
@@ -44,26 +44,23 @@ enum Envelope {
 }
 
 pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<'a>, Undecodable> {
-    let unmarked = |bytes: &'a [u8]| bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
     let value = record.value.as_deref();
-    let body = value.map(unmarked).and_then(Object::parse);
+    let unmarked = value.and_then(|bytes| bytes.strip_prefix(BYTE_ORDER_MARK));
+    let value = unmarked.filter(|bytes| Object::parse(bytes).is_some()).or(value);
+    let body = Body::new(value);
     let mut opened = Opened {
         envelope: Envelope::None,
         key: record.key.as_deref().map(Cow::Borrowed),
-        payload: if body.is_some() { value.map(unmarked) } else { value }.map(Cow::Borrowed),
+        payload: value.map(Cow::Borrowed),
         attributes: Vec::new(),
         fault: None,
     };
     match settings.format {
-        Format::Auto => cloud_event::open(&mut opened, &record.headers, body.as_ref()),
+        Format::Auto => cloud_event::open(&mut opened, &record.headers, &body),
         Format::DebeziumOutbox => debezium::open(&mut opened, &record.headers),
         Format::Plain => {}
     }
-    let body = match opened.envelope {
-        Envelope::None => body,
-        _ => opened.payload.as_deref().and_then(Object::parse),
-    };
-    let fields = Fields { record, opened: &opened, body };
+    let fields = Fields { record, opened: &opened, body: Body::new(opened.payload.as_deref()) };
 
     let id = id::find(&fields, settings).map_err(|reason| Undecodable {
         id: None,

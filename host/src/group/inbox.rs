@@ -38,7 +38,7 @@ impl Inbox {
             changed: Condvar::new(),
             filled: (0..lanes).map(|_| Notify::new()).collect(),
             // Kafka gives long runs of one partition, so the lanes share their room.
-            capacity: 2 * lanes * batch_size,
+            capacity: lanes * batch_size,
         }
     }
 

@@ -33,8 +33,8 @@ pub(super) const DEFAULTS: [(&str, &str); 10] = [
     ("enable.auto.offset.store", "false"),
     ("auto.commit.interval.ms", "1000"),
     // A small prefetch queue that is refilled at once.
-    ("queued.max.messages.kbytes", "8192"),
-    ("queued.min.messages", "20000"),
+    ("queued.max.messages.kbytes", "4096"),
+    ("queued.min.messages", "5000"),
     ("fetch.queue.backoff.ms", "10"),
     ("fetch.wait.max.ms", "200"),
     // Finds a topic that is created after the host has started.

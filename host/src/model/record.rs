@@ -40,6 +40,13 @@ pub struct Header {
 }
 
 impl Record {
+    /// Whether the two differ in where the topic holds them, and in nothing else but their time.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        self.position != other.position
+            && (&self.position.topic, &self.key, &self.value, &self.headers)
+                == (&other.position.topic, &other.key, &other.value, &other.headers)
+    }
+
     /// Roughly the memory that the record holds.
     pub fn size(&self) -> usize {
         let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);

@@ -7,12 +7,13 @@ use std::{
 };
 
 use anyhow::Result;
+use foldhash::HashMap;
 
 use super::Delivery;
 use crate::{
     decode::decode,
-    model::{Cause, Failure, Write},
-    plugin::{HandleError, Plugin, Runner},
+    model::{Cause, Event, Failure, Micros, Record, Write},
+    plugin::{HandleError, Plugin},
     settings::{Settings, TopicSettings},
     store::Item,
 };
@@ -21,6 +22,9 @@ use crate::{
 const BATCH_TIME: Duration = Duration::from_millis(250);
 /// A batch ends once its records and writes hold this much.
 const BATCH_BYTES: usize = 16 << 20;
+
+/// Where in a batch an event first came, by its id's hash and its time.
+type Firsts = HashMap<(i64, Micros), usize>;
 
 #[derive(Clone)]
 pub struct Handling {
@@ -49,9 +53,21 @@ impl Handling {
         let (started, usual) = (Instant::now(), TopicSettings::default());
         let (mut items, mut bytes) = (Vec::with_capacity(deliveries.len()), 0);
         let mut elapsed = Duration::ZERO;
+        let mut firsts = Firsts::with_capacity_and_hasher(deliveries.len(), Default::default());
         for delivery in deliveries {
             let settings = self.topics.get(&*delivery.record.position.topic).unwrap_or(&usual);
-            let mut item = handle_one(&mut runner, settings, delivery)?;
+            let mut item = handle_one(settings, delivery, |record, event| {
+                let id = (Item::hash(event.id.as_bytes()), event.occurred_at);
+                match items.get(*firsts.entry(id).or_insert(items.len())) {
+                    // Handlers are deterministic, so a copy of a record makes the same writes.
+                    Some(Item { record: first, writes: Ok(writes), .. })
+                        if record.is_copy_of(first) =>
+                    {
+                        Ok(writes.clone())
+                    }
+                    _ => runner.handle(event),
+                }
+            })?;
             item.handler_time = started.elapsed() - elapsed;
             elapsed += item.handler_time;
             bytes +=
@@ -66,9 +82,9 @@ impl Handling {
 }
 
 fn handle_one(
-    runner: &mut Runner,
     settings: &TopicSettings,
     Delivery { record, origin }: Delivery,
+    handler: impl FnOnce(&Record, &Event) -> Result<Vec<Write>, HandleError>,
 ) -> Result<Item> {
     let hash = |payload: Option<&[u8]>| Item::hash(payload.unwrap_or_default());
     let (event_id, payload_hash, writes) = match decode(&record, settings) {
@@ -78,7 +94,7 @@ fn handle_one(
             Err(Failure::new(Cause::Decode, fault.reason)),
         ),
         Ok(event) => {
-            let writes = match runner.handle(&event) {
+            let writes = match handler(&record, &event) {
                 Ok(writes) => Ok(writes),
                 Err(HandleError::Event(reason)) => Err(Failure::new(Cause::Handler, reason)),
                 Err(HandleError::Host(error)) => return Err(error),

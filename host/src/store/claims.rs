@@ -6,11 +6,14 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     Item, Origin, Target,
-    db::{CopyData, Fault, Query, Row, Session},
+    db::{Blame, CopyData, Fault, Query, Row, Session},
+    recent::Recent,
+    transaction::Abort,
 };
 use crate::{
     decode,
     model::{Repeat, RepeatCause},
+    text::sort_prefix,
 };
 
 /// An id that the item at `place` in the batch wants.
@@ -33,16 +36,15 @@ impl<'a> Claim<'a> {
 
 const COLUMNS: &str = "consumer_group, run_id, plugin_version, event_id, payload_hash, aggregate_id, source_type, source_position";
 /// Below this many claims, the round trips of a copy cost more than it saves.
-const FEWEST_TO_COPY: usize = 50;
+const FEWEST_TO_COPY: usize = 100;
 
 /// Who claims.
 #[derive(Clone, Copy)]
 pub struct Claimant<'a> {
     pub target: &'a Target<'a>,
     pub run_id: Option<&'a str>,
-    /// Lets [`claim`] fail with a unique violation if another transaction wants one of its ids at
-    /// the same time, which makes it a third cheaper.
-    pub expects_no_rival: bool,
+    /// Lets many ids be claimed at half the cost.
+    pub recent: Option<&'a Recent>,
 }
 
 /// Splits claims into those that were granted, and the places of those that came second.
@@ -51,11 +53,11 @@ pub async fn claim<'a>(
     claimant: Claimant<'_>,
     items: &[Item],
     mut claims: Vec<Claim<'a>>,
-) -> Result<(Vec<Claim<'a>>, Vec<(usize, Repeat)>), Fault> {
+) -> Result<(Vec<Claim<'a>>, Vec<(usize, Repeat)>), Abort> {
     let group = claimant.target.group;
     // Hosts that claim in the same order do not deadlock. Of equal ids the earliest stays first.
-    claims.sort_by_cached_key(|claim| prefix(&claim.id));
-    for alike in claims.chunk_by_mut(|one, next| prefix(&one.id) == prefix(&next.id)) {
+    claims.sort_by_cached_key(|claim| sort_prefix(&claim.id));
+    for alike in claims.chunk_by_mut(|one, next| sort_prefix(&one.id) == sort_prefix(&next.id)) {
         alike.sort_by(|one, other| one.id.cmp(&other.id));
     }
     let (mut firsts, mut late) = (Vec::<Claim>::with_capacity(claims.len()), Vec::new());
@@ -64,15 +66,22 @@ pub async fn claim<'a>(
         if is_repeat { &mut late } else { &mut firsts }.push(claim);
     }
     fail::fail_point!("guard_off", |_| Ok((std::mem::take(&mut firsts), Vec::new())));
-    if claimant.expects_no_rival && firsts.len() >= FEWEST_TO_COPY {
+    let known =
+        claimant.recent.map(|recent| (recent, recent.sift(firsts.iter().map(|claim| &*claim.id))));
+    if let Some((recent, known)) = known
+        && firsts.len() >= FEWEST_TO_COPY
+        && !recent.missed.lasts()
+    {
         let find = Query::host(
             "SELECT event_id FROM semel.claim WHERE consumer_group = $1 AND event_id = ANY (ARRAY(SELECT id FROM v))",
         );
-        let ids = firsts.iter().map(|claim| &*claim.id);
-        let rows = session.run(find.bind(group).column("id", ids)).await?;
+        let rows = session.run(find.bind(group).column("id", known)).await?;
         let taken = ids_in(&rows)?;
         late.extend(firsts.extract_if(.., |claim| taken.contains(&*claim.id)));
-        session.copy("claim", COLUMNS, claimant.copy_data(items, &firsts)).await?;
+        match session.copy("claim", COLUMNS, claimant.copy_data(items, &firsts)).await {
+            Err(fault) if fault.blame == Blame::DataOrRace => return Err(Abort::MissedDuplicate),
+            result => result?,
+        }
     } else {
         let rows = session.run(claimant.insert_unless_taken(items, &firsts)).await?;
         let granted = ids_in(&rows)?;
@@ -96,11 +105,6 @@ pub async fn claim<'a>(
         (claim.place, holder.repeated_by(&items[claim.place]))
     };
     Ok((firsts, late.iter().map(repeat).collect()))
-}
-
-/// Sorts as the id does, and spares most comparisons a visit to its text.
-fn prefix(id: &str) -> u64 {
-    id.bytes().chain([0; 8]).take(8).fold(0, |prefix, byte| prefix << 8 | u64::from(byte))
 }
 
 fn ids_in(rows: &[Row]) -> Result<HashSet<&str>, Fault> {

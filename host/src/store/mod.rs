@@ -13,6 +13,7 @@ mod item;
 mod outbox;
 mod positions;
 mod prune;
+mod recent;
 mod replay;
 mod rows;
 mod scratch;

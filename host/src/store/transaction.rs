@@ -12,6 +12,7 @@ use super::{
     db::{Blame, Fault, Session},
     failed::{self, Failed, Holds},
     positions,
+    recent::Recent,
     writes::{Halt, Order, Plan, RowChange},
 };
 use crate::{
@@ -28,8 +29,8 @@ pub enum Abort {
     /// The database refused one of the events' writes.
     Refused(Fault),
     NeedsSerialOrder,
-    /// Another transaction claimed one of the ids at the same time.
-    Rival,
+    /// An id that was taken for new is not. See [`Recent`].
+    MissedDuplicate,
     /// A position, or a replay's checkpoint, is not where the items begin.
     Rewound,
     Unavailable(Fault),
@@ -59,7 +60,7 @@ pub struct Transaction<'a> {
     pub replay: Option<&'a Replay>,
     /// Why the database refused the writes of the only item, on an earlier attempt.
     pub refusal: Option<&'a Fault>,
-    pub expects_no_rival: bool,
+    pub recent: Option<&'a Recent>,
 }
 
 pub struct Settled {
@@ -93,10 +94,7 @@ impl<'a> Transaction<'a> {
         // This stays the outcome of a stored event that another host has taken.
         let taken = Repeat { cause: RepeatCause::Redelivery, conflicts: false };
         let mut outcomes = vec![Outcome::Duplicate(taken); self.items.len()];
-        let mut entries = self.claim(session, &mut outcomes).await.map_err(|fault| {
-            let is_race = self.expects_no_rival && fault.blame == Blame::DataOrRace;
-            if is_race { Abort::Rival } else { fault.into() }
-        })?;
+        let mut entries = self.claim(session, &mut outcomes).await?;
         let changes = self.write(session, &mut entries, &mut outcomes).await?;
 
         let (mut marks, mut failed) = (Vec::new(), Vec::new());
@@ -133,11 +131,10 @@ impl<'a> Transaction<'a> {
         &self,
         session: &mut Session<'_>,
         outcomes: &mut [Outcome],
-    ) -> Result<Vec<Entry<'a>>, Fault> {
+    ) -> Result<Vec<Entry<'a>>, Abort> {
         let (group, items) = (self.target.group, self.items);
         let run_id = self.replay.map(|replay| &*replay.id);
-        let claimant =
-            Claimant { target: self.target, run_id, expects_no_rival: self.expects_no_rival };
+        let claimant = Claimant { target: self.target, run_id, recent: self.recent };
         let taken = failed::take(session, group, items).await?;
         let is_ours =
             |place: &usize| items[*place].stored().is_none_or(|row| taken.contains(&row.id));

@@ -1,9 +1,6 @@
 //! When writers may commit side by side, and when they must take turns.
 
-use std::{
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -12,16 +9,21 @@ use super::{
     catalogue::Catalogue,
     db::{Fault, Query, Session},
 };
+use crate::patience::Caution;
 
-/// How long writers take turns at their tables after a first deadlock. It doubles with each relapse.
+/// How long writers take turns at their tables after a first deadlock.
 const AFTER_DEADLOCK: Duration = Duration::from_mins(5);
 
 /// Shared by the writers of one group in one host.
-#[derive(Default)]
 pub struct Turns {
     floor: RwLock<()>,
-    /// When the last deadlock was, and how long turns are taken after it.
-    deadlock: Mutex<Option<(Instant, Duration)>>,
+    pub deadlocked: Caution,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { floor: RwLock::default(), deadlocked: Caution::new(AFTER_DEADLOCK) }
+    }
 }
 
 pub enum Turn<'a> {
@@ -41,16 +43,6 @@ impl Turns {
         }
     }
 
-    pub fn note_deadlock(&self) {
-        let mut deadlock = self.deadlock.lock().unwrap();
-        let period = match *deadlock {
-            None => AFTER_DEADLOCK,
-            Some((time, period)) if time.elapsed() < period => period,
-            Some((_, period)) => 2 * period,
-        };
-        *deadlock = Some((Instant::now(), period));
-    }
-
     /// After a deadlock, locks the tables against other writers that have had one, in any host.
     /// Large batches over shared rows would otherwise deadlock again and again.
     pub async fn lock(
@@ -58,7 +50,7 @@ impl Turns {
         session: &mut Session<'_>,
         catalogue: &Catalogue,
     ) -> Result<(), Fault> {
-        if self.deadlock.lock().unwrap().is_none_or(|(time, period)| time.elapsed() >= period) {
+        if !self.deadlocked.lasts() {
             return Ok(());
         }
         let mut locks: Vec<i64> =

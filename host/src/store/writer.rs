@@ -1,16 +1,14 @@
 //! A batch in, outcomes out. When the database refuses a batch, this narrows down to the one
 //! event that is at fault.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
 
 use super::{
     Item, Replay, Store,
     catalogue::{Catalogue, CatalogueError},
     db::{Blame, Dialect, Fault, Session},
     doubts::Doubts,
+    recent::Recent,
     transaction::{Abort, Settled, Transaction},
     turns::Turns,
     writes::Order,
@@ -19,8 +17,6 @@ use crate::settings::GroupSettings;
 
 /// How often a unique violation may differ from the one before, and still count as a lost race.
 const MAX_RACES: usize = 20;
-/// How long claims are made the careful way after another transaction wanted one of their ids.
-const WARY_FOR: Duration = Duration::from_mins(1);
 /// A cached plan may date from when a table was empty, and then scan it for every row.
 const REPLAN_AFTER_EVENTS: usize = 1_000;
 
@@ -60,7 +56,7 @@ pub struct Writer {
     /// One of this many next items is known to fail.
     suspects: usize,
     turns: Arc<Turns>,
-    last_rival: Option<Instant>,
+    recent: Arc<Recent>,
     events_since_replan: usize,
     /// The last attempt ran into an outage.
     in_trouble: bool,
@@ -77,7 +73,7 @@ impl Writer {
             stride: usize::MAX,
             suspects: 0,
             turns: Arc::default(),
-            last_rival: None,
+            recent: Arc::default(),
             events_since_replan: 0,
             in_trouble: false,
             doubts: Doubts::default(),
@@ -87,7 +83,11 @@ impl Writer {
 
     /// Another writer for the same group.
     pub fn sibling(&self) -> Self {
-        Self { turns: self.turns.clone(), ..Self::new(self.store.clone()) }
+        Self {
+            turns: self.turns.clone(),
+            recent: self.recent.clone(),
+            ..Self::new(self.store.clone())
+        }
     }
 
     /// Commits the first of the items, and as many after it as go into one transaction.
@@ -113,7 +113,7 @@ impl Writer {
                 }
                 Ok(None) => (self.stride, self.suspects) = (count / 2, 0),
                 Err(Abort::NeedsSerialOrder) => order = Order::Serial,
-                Err(Abort::Rival) => self.last_rival = Some(Instant::now()),
+                Err(Abort::MissedDuplicate) => self.recent.missed.note_mishap(),
                 Err(Abort::Refused(_)) if count > 1 => {
                     if self.suspects == 0 {
                         self.stride = count / 2;
@@ -131,7 +131,7 @@ impl Writer {
                 Err(Abort::Refused(fault)) if refusal.is_none() => refusal = Some(fault),
                 Err(Abort::Refused(fault) | Abort::Unavailable(fault)) => {
                     if fault.blame == Blame::Deadlock {
-                        self.turns.note_deadlock();
+                        self.turns.deadlocked.note_mishap();
                     }
                     // The batch may have been too much for the time allowed.
                     (self.stride, self.catalogue) =
@@ -167,9 +167,11 @@ impl Writer {
             session.begin().await?;
             let catalogue = self.prepare(&mut session, target, items.len()).await?;
             let (catalogue, replay) = (&*self.catalogue.insert(catalogue), self.replay.as_ref());
-            let expects_no_rival = self.last_rival.is_none_or(|time| time.elapsed() > WARY_FOR);
+            // A replay is likely to bring old ids.
+            let recent = (replay.is_none() && session.dialect() == Dialect::Postgres)
+                .then_some(&*self.recent);
             let mut settled =
-                Transaction { target, catalogue, items, order, replay, refusal, expects_no_rival }
+                Transaction { target, catalogue, items, order, replay, refusal, recent }
                     .run(&mut session)
                     .await?;
             let blamed = settled.outcomes.iter().filter(|outcome| outcome.blames_plugin()).count();

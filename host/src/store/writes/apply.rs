@@ -9,6 +9,7 @@ use crate::{
         catalogue::Table,
         db::{Fault, Query, Session},
     },
+    text::sort_prefix,
 };
 
 /// Why a wave could not be applied. The transaction must be rolled back.
@@ -130,9 +131,11 @@ impl Plan<'_> {
                 by_shape.entry(only.shape).or_default().push((place, only));
             }
         }
-        for (shape, lone) in by_shape {
+        for (shape, mut lone) in by_shape {
             let statements = self.statements(shape);
             if statements.can_update_unseen() {
+                // Neighbours in the key's index then follow each other.
+                lone.sort_by_cached_key(|(_, change)| change.cells[0].as_deref().map(sort_prefix));
                 let (places, changes): (Vec<_>, Vec<_>) = lone.into_iter().unzip();
                 for row in session.run(statements.update_where_fit(&changes)).await? {
                     events[places[row.index(0)?]] = &[];
