@@ -78,7 +78,7 @@ fn reason(language: &str, event: &Event) -> String {
 /// The columns that the event's only write sets.
 fn row(language: &str, event: &Event) -> BTreeMap<String, Value> {
     let [write] = writes(language, event).try_into().unwrap();
-    write.values.into_iter().map(|field| (field.column, field.value)).collect()
+    write.values.into_iter().map(|field| (field.column.into(), field.value)).collect()
 }
 
 fn text(text: &str) -> Value {
@@ -226,7 +226,7 @@ fn reused_instance_handles_small_and_large_events(language: &str) {
         let payload = serde_json::to_string(&items).unwrap();
         let writes = runner.handle(&event("Items", &payload)).unwrap();
         let keys = writes.iter().map(|write| &write.key[0].value);
-        assert!(keys.eq(&items.map(Value::Text)), "round {round}");
+        assert!(keys.eq(&items.map(|item| Value::Text(item.into()))), "round {round}");
     }
 }
 

@@ -92,7 +92,7 @@ fn condition(link: &'static str) -> impl Strategy<Value = Condition> {
     )
 }
 
-fn fallback() -> impl Strategy<Value = Fallback> {
+pub fn fallback() -> impl Strategy<Value = Fallback> {
     use Fallback::{Ignore, RejectEvent, RetryEvent, SkipEvent};
     prop::sample::select(vec![Ignore, Ignore, SkipEvent, RetryEvent, RejectEvent])
 }

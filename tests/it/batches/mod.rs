@@ -1,5 +1,7 @@
 //! A batch is invisible: random writes give the same tables and outcomes however they are cut.
 
+mod chains;
+mod claims;
 mod generate;
 mod model;
 mod rig;

@@ -27,7 +27,7 @@ pub struct Rig {
     host_prefix: &'static str,
     /// Transactions and events, of the runs that were allowed to batch.
     batched: Cell<(usize, usize)>,
-    _home: (Option<Database>, Option<TempDir>),
+    home: (Option<Database>, Option<TempDir>),
 }
 
 impl Rig {
@@ -58,7 +58,7 @@ impl Rig {
             block_on(Store::open(&Settings { database: Secret::new(url), ..Settings::default() }))
                 .unwrap();
         block_on(store.run_script(schema)).unwrap();
-        Self { store, host_prefix, batched: Cell::default(), _home: home }
+        Self { store, host_prefix, batched: Cell::default(), home }
     }
 
     /// From empty tables, in batches of at most `size`.
@@ -72,10 +72,10 @@ impl Rig {
 
     pub fn commit(&self, events: &[Event], size: usize) -> Vec<Outcome> {
         let item = |event: &Event| Item {
-            record: Arc::new(Record::default()),
+            record: Arc::new(Record { key: Some("key".into()), ..Record::default() }),
             origin: Origin::File,
             event_id: Some(event.id.to_string()),
-            payload_hash: 0,
+            payload_hash: -2,
             writes: Ok(event.writes.clone()),
             handler_time: Default::default(),
         };
@@ -97,6 +97,10 @@ impl Rig {
             outcomes.extend(settled);
         }
         outcomes
+    }
+
+    pub fn db(&self) -> &Database {
+        self.home.0.as_ref().expect("a rig on PostgreSQL")
     }
 
     pub fn batched(&self) -> (usize, usize) {

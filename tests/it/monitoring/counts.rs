@@ -50,10 +50,8 @@ fn outcomes_sum_to_the_deliveries_although_the_batch_is_retried_and_narrowed() {
     world.send([Message { timestamp: Some(a_day_ago), ..Message::put("awaited", 101, 0) }]);
     watched.expect(&[("retries_total{outcome=applied}", 1), ("failed_events{status=waiting}", 0)]);
     watched.expect_outcomes("events_total", [41, 2, 1, 1, 2]);
-    watched.expect(&[
-        ("delay_seconds_bucket{le=3600.0}", 46),
-        ("delay_seconds_bucket{le=86400.0}", 46),
-    ]);
+    watched
+        .expect(&[("delay_seconds_bucket{le=3600}", 46), ("delay_seconds_bucket{le=86400}", 46)]);
     let scrape = watched.scrape();
     assert_eq!(scrape["delay_seconds_count"], 47.0);
     assert_eq!(scrape["handler_seconds_count"], 48.0 + scrape["retries_total{outcome=waiting}"]);

@@ -42,7 +42,7 @@ impl Watched {
         let sample = |line: &str| {
             let (series, value) = line.strip_prefix("semel_")?.rsplit_once(' ')?;
             let series = series.replace('"', "").replace(&format!("{own},"), "").replace(&own, "");
-            Some((series.replace(",}", "}").replace("{}", ""), value.parse().unwrap()))
+            Some((series.replace("{}", ""), value.parse().unwrap()))
         };
         text.lines().filter_map(sample).collect()
     }

@@ -63,7 +63,7 @@ pub fn event<'a>(id: &str, kind: &str, argument: &'a str) -> Event<'a> {
 pub fn run(runner: &mut Runner, event: &Event) -> Result<String, String> {
     match runner.handle(event) {
         Ok(writes) => match &writes.last().unwrap().values[0].value {
-            Value::Text(note) => Ok(note.clone()),
+            Value::Text(note) => Ok(note.to_string()),
             other => panic!("the note is {other:?}"),
         },
         Err(HandleError::Event(reason)) => Err(reason),

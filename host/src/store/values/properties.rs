@@ -45,7 +45,7 @@ fn any_value() -> impl Strategy<Value = Value> {
         1 => any::<u64>().prop_map(|bits| Value::Float(f64::from_bits(bits))),
         1 => any::<Vec<u8>>().prop_map(Value::Bytes),
         1 => (any::<i64>(), 0..9).prop_map(|(micros, shift)| Value::Time(micros >> shift)),
-        4 => text.prop_map(Value::Text),
+        4 => text.prop_map(|text| Value::Text(text.into())),
         2 => json.prop_map(Value::Json),
     ]
 }
@@ -74,7 +74,7 @@ proptest! {
             Ok(Some(text)) => {
                 prop_assert!(!text.contains('\0'));
                 if !matches!(kind, Kind::Bytes | Kind::Json | Kind::Array(_)) {
-                    let again = converted(&Value::Text(text.to_string()), &kind).unwrap();
+                    let again = converted(&Value::Text(text.to_string().into()), &kind).unwrap();
                     prop_assert_eq!(identity(&again, &kind), identity(&text, &kind));
                 }
             }
@@ -89,7 +89,7 @@ proptest! {
         let bound = decimal(&format!("1e{}", precision as i16 - scale));
         let fits = exact.with_scale(scale.into()) == exact && exact.abs() < bound;
         let kind = Kind::Numeric { limits: Some((precision, scale)) };
-        let kept = converted(&Value::Text(text), &kind);
+        let kept = converted(&Value::Text(text.into()), &kind);
         prop_assert_eq!(kept, fits.then(|| {
             exact.with_scale(exact.fractional_digit_count().max(0)).to_plain_string()
         }));
@@ -100,7 +100,7 @@ proptest! {
         let exact = decimal(&text);
         let range = BigDecimal::from(i32::MIN)..=BigDecimal::from(i32::MAX);
         let fits = exact.is_integer() && range.contains(&exact);
-        let kept = converted(&Value::Text(text), &Kind::Integer { bits: 32 });
+        let kept = converted(&Value::Text(text.into()), &Kind::Integer { bits: 32 });
         prop_assert_eq!(kept, fits.then(|| exact.with_scale(0).to_plain_string()));
     }
 
@@ -128,7 +128,7 @@ proptest! {
     ) {
         let instant = Timestamp::from_microsecond(micros).unwrap();
         let local = instant.display_with_offset(Offset::from_seconds(minutes * 60).unwrap());
-        for value in [Value::Time(micros), Value::Text(local.to_string())] {
+        for value in [Value::Time(micros), Value::Text(local.to_string().into())] {
             prop_assert_eq!(converted(&value, &ZONED), Some(format!("{instant:.6}")));
         }
     }

@@ -140,7 +140,7 @@ impl Statements<'_> {
             .chain(["random() < 0".to_owned()]);
         // The OFFSET, the star and a condition that cannot be foreseen make it run every cast.
         let sql = format!(
-            "SELECT * FROM (SELECT {} FROM v OFFSET 0) t WHERE {} LIMIT 1",
+            "SELECT num_nulls(t.*) FROM (SELECT {} FROM v OFFSET 0) t WHERE {} LIMIT 1",
             join(cells, ", "),
             join(faults, " OR ")
         );
