@@ -101,8 +101,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
 }
 
 fn event_id(record: &Record, settings: &Settings) -> Option<String> {
-    let usual = TopicSettings::default();
-    let topic = settings.topics.get(&*record.position.topic).unwrap_or(&usual);
+    let topic = TopicSettings::of(&record.position.topic, &settings.topics);
     decode(record, topic).map_or_else(|fault| fault.id, |event| Some(event.id))
 }
 

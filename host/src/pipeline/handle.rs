@@ -50,12 +50,12 @@ impl Handling {
 
     fn handle_blocking(&self, plugin: &Plugin, deliveries: Vec<Delivery>) -> Result<Vec<Item>> {
         let mut runner = plugin.runner();
-        let (started, usual) = (Instant::now(), TopicSettings::default());
+        let started = Instant::now();
         let (mut items, mut bytes) = (Vec::with_capacity(deliveries.len()), 0);
         let mut elapsed = Duration::ZERO;
         let mut firsts = Firsts::with_capacity_and_hasher(deliveries.len(), Default::default());
         for delivery in deliveries {
-            let settings = self.topics.get(&*delivery.record.position.topic).unwrap_or(&usual);
+            let settings = TopicSettings::of(&delivery.record.position.topic, &self.topics);
             let mut item = handle_one(settings, delivery, |record, event| {
                 let id = (Item::hash(event.id.as_bytes()), event.occurred_at);
                 match items.get(*firsts.entry(id).or_insert(items.len())) {

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{collections::BTreeMap, fmt, sync::LazyLock};
 
 use jiff::{fmt::temporal::DateTimeParser, tz::TimeZone};
 use serde::{Deserialize, Deserializer, de::Error};
@@ -22,6 +22,14 @@ pub struct TopicSettings {
     /// The unit of a time that is a number.
     #[serde(deserialize_with = "super::choice")]
     pub time_unit: Option<TimeUnit>,
+}
+
+impl TopicSettings {
+    /// Those of the topic, or the defaults.
+    pub fn of<'a>(topic: &str, all: &'a BTreeMap<String, Self>) -> &'a Self {
+        static USUAL: LazyLock<TopicSettings> = LazyLock::new(TopicSettings::default);
+        all.get(topic).unwrap_or(&USUAL)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]

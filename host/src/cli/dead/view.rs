@@ -47,7 +47,7 @@ pub async fn show(store: &Store, filter: &Filter, json: bool) -> Result<()> {
             (
                 "status",
                 format!(
-                    "{} after {} attempts, by plugin version {}",
+                    "{} at attempt {}, by plugin version {}",
                     event.status, stored.attempts, event.plugin_version
                 ),
             ),

@@ -138,7 +138,7 @@ impl Statements<'_> {
             .map(|(_, column, _)| format!("{} IS NULL", quote(&column.name)))
             .chain(self.checks_on_values().map(|check| format!("NOT ({})", check.sql)))
             .chain(["random() < 0".to_owned()]);
-        // The OFFSET, the star and a condition that cannot be foreseen make it run every cast.
+        // The OFFSET, `t.*` and a condition that cannot be foreseen make it run every cast.
         let sql = format!(
             "SELECT num_nulls(t.*) FROM (SELECT {} FROM v OFFSET 0) t WHERE {} LIMIT 1",
             join(cells, ", "),
