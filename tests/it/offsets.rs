@@ -58,7 +58,7 @@ fn host_that_is_frozen_past_its_session_and_resumed_does_no_harm() {
         .configure("kafka.session.timeout.ms = 3000\ndatabase_timeout = '4s'")
         .set("batch_size = 10");
     let mut lock = world.db.session();
-    lock.rows("BEGIN; LOCK items");
+    lock.rows("BEGIN; LOCK items IN SHARE MODE");
     world.send((0..100).map(|n| Message::put(n, 1, n)));
     // It is frozen inside a transaction that holds claims, with more old events in its queues.
     let frozen = world.start();
@@ -202,7 +202,7 @@ fn offsets_lost_to_retention_while_the_group_waited_are_reported() {
     let world = world();
     world.configure("database_timeout = '6s'").set("batch_size = 5");
     let mut lock = world.db.session();
-    lock.rows("BEGIN; LOCK items");
+    lock.rows("BEGIN; LOCK items IN SHARE MODE");
     send(&world, 0..200);
     let host = world.start();
     host.wait_for_log("holds a lock");

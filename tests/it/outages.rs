@@ -167,6 +167,19 @@ fn lock_that_is_held_past_the_poll_interval() {
 }
 
 #[test]
+fn host_that_starts_while_its_table_is_locked_says_so_and_runs_once_it_is_free() {
+    let world = world();
+    let mut lock = world.db.session();
+    lock.rows("BEGIN; LOCK items");
+    send_batch(&world, 0);
+    let host = world.start();
+    host.wait_for_log("holds a lock");
+    eventually("the server to end the wait too", || world.db.waiting_for("items").is_empty());
+    lock.rows("COMMIT");
+    assert_each_applied_once(&world, 1);
+}
+
+#[test]
 fn database_that_goes_silent_without_closing_the_connection() {
     let world = world();
     let proxy = Proxy::to(&world.db);
@@ -185,7 +198,7 @@ fn connection_that_is_cancelled_mid_transaction_is_never_used_again() {
     let world = world();
     world.configure("database_connections = 1");
     let mut lock = world.db.session();
-    lock.rows("BEGIN; LOCK items");
+    lock.rows("BEGIN; LOCK items IN SHARE MODE");
     send_batch(&world, 0);
     let host = world.start();
     let mut backend = Vec::new();

@@ -14,7 +14,7 @@ pub(super) fn record(headers: &[(&str, &str)], body: &str) -> Record {
         timestamp: RECORD_TIME,
         key: Some(b"order-1".into()),
         value: Some(body.into()),
-        headers: headers.iter().map(|(name, value)| Header::new(*name, *value)).collect(),
+        headers: headers.iter().map(|(name, value)| Header::new(name, *value)).collect(),
     }
 }
 

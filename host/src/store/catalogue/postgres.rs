@@ -72,6 +72,7 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
     }
     // A computed column may depend on any other.
     let all_exclusive = table.columns.iter().any(|column| column.computed && column.exclusive);
+    let computes = table.columns.iter().any(|column| column.computed);
     let reference = |key: ForeignKey| {
         let (columns, parent_columns) = key.pairs.into_iter().unzip();
         Reference { columns, parent: key.parent, parent_columns }
@@ -82,8 +83,7 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
         key: Vec::new(),
         outbox: None,
         checks: table.checks,
-        is_unwatched: !(table.runs_code || table.is_published || table.has_partitions)
-            && !table.columns.iter().any(|column| column.computed),
+        is_unwatched: !(table.runs_code || table.is_published || table.has_partitions || computes),
         runs_code: table.runs_code,
         // A trigger may write to a table that does.
         defers_checks: table.defers_checks || table.runs_code,

@@ -1,6 +1,6 @@
 //! One connection to PostgreSQL, direct or through a pooler such as PgBouncer.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::TryStreamExt;
@@ -37,6 +37,8 @@ const IS_DIRECT: &str = "SELECT bool_and(source = 'client') FROM pg_settings
 pub struct Link {
     pub(super) connection: PgConnection,
     is_direct: bool,
+    /// A backend that waits for a lock does not notice that its client has left.
+    lock_timeout: String,
 }
 
 pub fn options(settings: &Settings) -> Result<PgConnectOptions> {
@@ -80,10 +82,14 @@ pub fn options(settings: &Settings) -> Result<PgConnectOptions> {
 }
 
 impl Link {
-    pub async fn open(options: &PgConnectOptions) -> sqlx::Result<Self> {
+    pub async fn open(options: &PgConnectOptions, lock_wait: Duration) -> sqlx::Result<Self> {
         let mut connection = options.connect().await?;
         let is_direct = raw_sql(IS_DIRECT).fetch_one(&mut connection).await?.try_get(0)?;
-        Ok(Self { connection, is_direct })
+        let lock_timeout = format!("lock_timeout = {}", lock_wait.as_millis());
+        if is_direct {
+            raw_sql(AssertSqlSafe(format!("SET {lock_timeout}"))).execute(&mut connection).await?;
+        }
+        Ok(Self { connection, is_direct, lock_timeout })
     }
 
     /// A pooler may change the server between any two transactions. There a statement gets no name,
@@ -122,7 +128,10 @@ impl Link {
 
     /// Asks the server, as a script may have begun a transaction that must never be committed.
     async fn begin_unless_begun(&mut self) -> sqlx::Result<bool> {
-        let begin = raw_sql("BEGIN; SELECT transaction_timestamp() = statement_timestamp()");
+        let begin = raw_sql(AssertSqlSafe(format!(
+            "BEGIN; SET LOCAL {}; SELECT transaction_timestamp() = statement_timestamp()",
+            self.lock_timeout
+        )));
         begin.fetch_all(&mut self.connection).await?[0].try_get(0)
     }
 }

@@ -60,7 +60,7 @@ impl<'a> Session<'a> {
                  SET LOCAL idle_in_transaction_session_timeout = {limit}; SET LOCAL lock_timeout = {}; \
                  SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off; \
                  SET LOCAL array_nulls = on",
-                limit / 2
+                self.pool.lock_wait().as_millis()
             ),
             Dialect::Sqlite => "BEGIN IMMEDIATE",
         };
