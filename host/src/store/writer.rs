@@ -11,7 +11,7 @@ use super::{
     recent::Recent,
     transaction::{Abort, Settled, Transaction},
     turns::Turns,
-    writes::Order,
+    writes::{Order, Plan},
 };
 use crate::settings::GroupSettings;
 
@@ -55,6 +55,8 @@ pub struct Writer {
     stride: usize,
     /// One of this many next items is known to fail.
     suspects: usize,
+    /// Places among the next items that are likely to fail, and so are tried alone.
+    breakers: Vec<usize>,
     turns: Arc<Turns>,
     recent: Arc<Recent>,
     events_since_replan: usize,
@@ -72,6 +74,7 @@ impl Writer {
             catalogue: None,
             stride: usize::MAX,
             suspects: 0,
+            breakers: Vec::new(),
             turns: Arc::default(),
             recent: Arc::default(),
             events_since_replan: 0,
@@ -108,6 +111,8 @@ impl Writer {
                     }
                     self.suspects =
                         if refusal.is_some() { 0 } else { self.suspects.saturating_sub(count) };
+                    self.breakers.retain(|&place| place >= count);
+                    self.breakers.iter_mut().for_each(|place| *place -= count);
                     self.replay.iter_mut().for_each(|replay| replay.tally.add(&settled));
                     return Ok(settled);
                 }
@@ -115,6 +120,12 @@ impl Writer {
                 Err(Abort::NeedsSerialOrder) => order = Order::Serial,
                 Err(Abort::MissedDuplicate) => self.recent.missed.note_mishap(),
                 Err(Abort::Refused(_)) if count > 1 => {
+                    if self.suspects == 0 && self.breakers.is_empty() {
+                        self.breakers = self.find_breakers(&items[..count]).await;
+                        if !self.breakers.is_empty() {
+                            continue;
+                        }
+                    }
                     if self.suspects == 0 {
                         self.stride = count / 2;
                     }
@@ -144,11 +155,31 @@ impl Writer {
     }
 
     fn run_length(&self) -> usize {
-        match self.store.pool.dialect() {
+        let length = match self.store.pool.dialect() {
             Dialect::Sqlite => 1,
             Dialect::Postgres if self.suspects > 0 => (self.suspects / 2).max(1),
             Dialect::Postgres => self.stride,
+        };
+        self.breakers.first().map_or(length, |&place| length.min(place.max(1)))
+    }
+
+    /// Empty if the database cannot tell. Halving then finds the event, or meets the outage.
+    async fn find_breakers(&self, items: &[Item]) -> Vec<usize> {
+        let has_checks = |it: &&Catalogue| it.tables.iter().any(|table| !table.checks.is_empty());
+        let Some(catalogue) = self.catalogue.as_ref().filter(has_checks) else { return Vec::new() };
+        let Ok(mut session) = self.store.pool.session().await else { return Vec::new() };
+        let writes: Vec<_> =
+            items.iter().map(|item| item.writes.as_deref().unwrap_or(&[])).collect();
+        let found = async {
+            session.begin().await?;
+            let (plan, _) = Plan::resolve(&mut session, catalogue, &writes).await?;
+            plan.check_breakers(&mut session).await
         }
+        .await;
+        if !matches!(&found, Err(fault) if fault.blame == Blame::Outage) {
+            session.rollback().await;
+        }
+        found.unwrap_or_default()
     }
 
     /// None if the run would make more dead letters at once than a bad deploy may.

@@ -10,11 +10,11 @@ use super::{
     rig::Rig,
 };
 
-fn field(column: &str, value: Value) -> Field {
+pub fn field(column: &str, value: Value) -> Field {
     Field { column: column.into(), value }
 }
 
-fn overwrite(row: i64, values: Vec<Field>, conditions: Vec<Condition>) -> Write {
+pub fn overwrite(row: i64, values: Vec<Field>, conditions: Vec<Condition>) -> Write {
     let action =
         Action::Upsert { initial: Vec::new(), on_conflict: OnConflict::OverwriteIf(conditions) };
     Write { table: "parent".into(), key: vec![field("id", Value::Integer(row))], values, action }

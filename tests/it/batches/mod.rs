@@ -4,6 +4,7 @@ mod chains;
 mod claims;
 mod generate;
 mod model;
+mod refusals;
 mod rig;
 
 use proptest::{

@@ -8,6 +8,7 @@ mod fold;
 mod preview;
 mod resolve;
 mod statements;
+mod suspects;
 mod waves;
 
 use std::borrow::Cow;

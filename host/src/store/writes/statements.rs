@@ -129,10 +129,6 @@ impl Statements<'_> {
     /// Gives a row, or fails, if a type or a constraint would refuse the values of a change.
     pub fn first_unfit<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
         let given = |slot: &Slot| matches!(slot.role, Role::Key | Role::Value);
-        let cells = self.slots(given).map(|(cell, column, _)| {
-            let value = cast(self.dialect, column, &cell);
-            format!("{value}::{} AS {}", column.declaration, quote(&column.name))
-        });
         let required = self.slots(given).filter(|(_, column, _)| column.not_null);
         let faults = required
             .map(|(_, column, _)| format!("{} IS NULL", quote(&column.name)))
@@ -141,10 +137,37 @@ impl Statements<'_> {
         // The OFFSET, `t.*` and a condition that cannot be foreseen make it run every cast.
         let sql = format!(
             "SELECT num_nulls(t.*) FROM (SELECT {} FROM v OFFSET 0) t WHERE {} LIMIT 1",
-            join(cells, ", "),
+            self.as_declared(given),
             join(faults, " OR ")
         );
         self.over(sql, changes, given)
+    }
+
+    /// Gives the place of each change whose own values break a `CHECK`. None if none could.
+    pub fn check_breakers<'c>(&self, changes: &[&'c Change]) -> Option<Query<'c>> {
+        let given = |slot: &Slot| !matches!(slot.role, Role::Test(_));
+        let is_given = |name: &String| {
+            self.slots(given).any(|(_, column, _)| column.name == *name && !column.needs_a_write)
+        };
+        let checks = self.table.checks.iter();
+        let checks = checks.filter(|it| !it.columns.is_empty() && it.columns.iter().all(is_given));
+        let broken = join(checks.map(|check| format!("NOT ({})", check.sql)), " OR ");
+        (!broken.is_empty()).then(|| {
+            let row = self.as_declared(given);
+            let sql = format!(
+                "SELECT n FROM v WHERE EXISTS (SELECT FROM (SELECT {row}) t WHERE {broken})"
+            );
+            self.over(sql, changes, given).column("n", 0..changes.len() as i64)
+        })
+    }
+
+    /// The cells, with the names and types of their columns.
+    fn as_declared(&self, wanted: impl Fn(&Slot) -> bool) -> String {
+        let cells = self.slots(wanted).map(|(cell, column, _)| {
+            let value = cast(self.dialect, column, &cell);
+            format!("{value}::{} AS {}", column.declaration, quote(&column.name))
+        });
+        join(cells, ", ")
     }
 
     fn checks_on_values(&self) -> impl Iterator<Item = &Check> {
