@@ -18,6 +18,8 @@ use rig::{INSERT, add, fill, outbox_status, records, relay, wait_until_published
 #[test]
 fn record_has_the_rows_key_headers_and_exact_payload() {
     let world = world(1);
+    // Neither another test's host on the usual port, nor a slow machine, may cause a warning.
+    world.configure("listen = 'off'");
     let id = "6b0d549b-6f03-475a-9600-a35a099950d8";
     let payload =
         r#"{"a": null, "b": [], "c": 12345678901234567890, "d": 1.10, "e": "주문 \"1\""}"#;
@@ -30,7 +32,8 @@ fn record_has_the_rows_key_headers_and_exact_payload() {
     let age = Timestamp::now().duration_since("2026-03-02T09:00:00Z".parse().unwrap());
     assert!((waiting["backlog_age_seconds"].as_f64().unwrap() - age.as_secs_f64()).abs() < 600.0);
 
-    let host = relay(&world);
+    let arguments = ["relay", "--topic", &world.name, "--set", "outbox.lease=1m"];
+    let host = Host::spawn(&mut world.command(&arguments));
     wait_until_published(&world);
     let [sent] = &records(&world, &world.name)[..] else { panic!("not one record") };
     assert_eq!((&*sent.key, &*sent.value), ("order-17", payload));
@@ -41,7 +44,8 @@ fn record_has_the_rows_key_headers_and_exact_payload() {
     assert_eq!(world.db.count(&format!("outbox_event WHERE {just_now}")), 1);
     let status = world.run(&["status"]).ok();
     assert!(status.contains("0 rows wait") && status.contains("1 published"), "{status}");
-    assert!(!host.stop().contains("WARN"));
+    let log = host.stop();
+    assert!(!log.contains("WARN"), "{log}");
     assert_eq!(outbox_status(&world)["leased"], false);
 }
 
