@@ -1,13 +1,12 @@
 //! Turns a file's bytes into code that fits the contract, or says why they do not.
 
+use std::sync::Arc;
+
 use anyhow::{Context, anyhow, bail, ensure};
 use sha2::{Digest, Sha256};
-use wasmtime::{
-    Engine,
-    component::{Component, ComponentExportIndex, InstancePre},
-};
+use wasmtime::component::{Component, ComponentExportIndex, InstancePre};
 
-use super::{Runtime, contract::HandlerPre, guest::Guest};
+use super::{Runtime, contract::HandlerPre, direct::Direct, guest::Guest};
 
 const MAGIC: &[u8] = b"\0asm";
 const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
@@ -21,6 +20,7 @@ pub struct Code {
     pub linked: InstancePre<Guest>,
     pub subscribe: ComponentExportIndex,
     pub handle: ComponentExportIndex,
+    pub direct: Option<Arc<Direct>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,10 +52,10 @@ pub fn compile(
         "{file} is a core WebAssembly module, not a component. Build it with `semel build`, or \
          for the target wasm32-wasip2"
     );
-    let component =
-        compile_apart(runtime.linker().engine(), bytes, priority)?.map_err(|error| {
-            anyhow!("{file} is half-written or invalid: {error:#}. {COPY_AGAIN}, or rebuild it")
-        })?;
+    let (engine, threads) = (runtime.linker().engine(), compiler_threads(priority)?);
+    let component = threads.install(|| Component::from_binary(engine, bytes)).map_err(|error| {
+        anyhow!("{file} is half-written or invalid: {error:#}. {COPY_AGAIN}, or rebuild it")
+    })?;
 
     let other_world = |detail: String| {
         anyhow!(
@@ -78,16 +78,15 @@ pub fn compile(
     };
     // The generated bindings check the exports' types.
     HandlerPre::new(linked.clone()).map_err(|error| other_world(format!("{error:#}")))?;
-    Ok(Code { runtime: runtime.clone(), version: version_of(bytes), linked, subscribe, handle })
+    let direct = threads.install(|| Direct::compile(engine, bytes));
+    let direct = direct.inspect_err(|why| tracing::debug!("{file} has no shortcut: {why:#}"));
+    let (runtime, direct) = (runtime.clone(), direct.ok().map(Arc::new));
+    Ok(Code { runtime, version: version_of(bytes), linked, subscribe, handle, direct })
 }
 
-/// Compiles on threads of its own, which take their memory with them when they end.
-fn compile_apart(
-    engine: &Engine,
-    bytes: &[u8],
-    priority: Priority,
-) -> anyhow::Result<wasmtime::Result<Component>> {
-    let threads = rayon::ThreadPoolBuilder::new()
+/// Threads for one compilation, which take their memory with them when they end.
+fn compiler_threads(priority: Priority) -> anyhow::Result<rayon::ThreadPool> {
+    rayon::ThreadPoolBuilder::new()
         .thread_name(|_| "plugin-compile".into())
         .start_handler(move |_| {
             // Only Linux gives a thread its own priority. A refusal costs nothing but fairness.
@@ -96,6 +95,5 @@ fn compile_apart(
             }
         })
         .build()
-        .context("cannot start the threads that compile plugins")?;
-    Ok(threads.install(|| Component::from_binary(engine, bytes)))
+        .context("cannot start the threads that compile plugins")
 }

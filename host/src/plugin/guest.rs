@@ -69,7 +69,7 @@ impl Guest {
         }
     }
 
-    fn record(&mut self, write: Write) -> Result<()> {
+    pub fn record(&mut self, write: Write) -> Result<()> {
         let Terms { tables, settings, .. } = &*self.terms;
         if !tables.iter().any(|table| *table == write.table) {
             bail!(Violation(format!(

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use wasmtime::{ResourceLimiter, Result, bail};
+use wasmtime::{Engine, ResourceLimiter, Result, Store, UpdateDeadline, bail};
+
+use super::guest::Guest;
 
 /// The size of one event's writes, and of anything else that a guest passes in one call.
 pub const WRITE_MIB: usize = 32;
@@ -20,6 +22,22 @@ pub struct Violation(pub String);
 #[derive(Debug, thiserror::Error)]
 #[error("the host cannot provide memory for the handler")]
 pub struct HostFault;
+
+/// A store that holds the guest in `data` to its memory budget, and each of its calls to this time.
+pub fn limited_store<T>(
+    engine: &Engine,
+    data: T,
+    time_limit: Duration,
+    guest: fn(&mut T) -> &mut Guest,
+) -> Store<T> {
+    let mut store = Store::new(engine, data);
+    store.limiter(move |data| &mut guest(data).memory);
+    store.epoch_deadline_callback(move |mut store| {
+        guest(store.data_mut()).call.stopwatch.check(time_limit)?;
+        Ok(UpdateDeadline::Continue(1))
+    });
+    store
+}
 
 /// Counts the thread's processor time, so that a frozen or overloaded host blames no event.
 #[derive(Default)]

@@ -5,6 +5,7 @@
 mod compile;
 mod contract;
 mod deployment;
+mod direct;
 mod folder;
 mod guest;
 mod limits;

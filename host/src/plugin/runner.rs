@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc};
 
 use wasmtime::{
-    OutOfMemory, Store, Trap, UpdateDeadline, WasmBacktrace,
+    OutOfMemory, Store, Trap, WasmBacktrace,
     component::{Instance, ResourceTableError},
 };
 use wasmtime_wasi::I32Exit;
@@ -11,8 +11,9 @@ use wasmtime_wasi::I32Exit;
 use super::{
     compile::Code,
     contract::{EventRef, events},
+    direct::Shortcut,
     guest::{Call, Guest, Terms},
-    limits::{HANDLES, HostFault, Violation, WRITE_MIB},
+    limits::{HANDLES, HostFault, Violation, WRITE_MIB, limited_store},
     output::{Transcript, printable},
     runtime::Slot,
 };
@@ -40,6 +41,8 @@ pub enum HandleError {
 pub struct Runner<'a> {
     code: &'a Code,
     terms: &'a Arc<Terms>,
+    /// Tried first, until an event that is sound has shown it to be a waste of time.
+    shortcut: Option<Shortcut<'a>>,
     /// Under batch isolation, the instance that handled the last event.
     used: Option<Sandbox>,
     /// Declared last, so that the instance is gone before the slot is free.
@@ -48,10 +51,14 @@ pub struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub(super) fn new(code: &'a Code, terms: &'a Arc<Terms>) -> Self {
-        Self { code, terms, used: None, _slot: code.runtime.wait_for_slot() }
+        let shortcut = code.direct.as_deref().map(|direct| direct.shortcut(terms));
+        Self { code, terms, shortcut, used: None, _slot: code.runtime.wait_for_slot() }
     }
 
     pub fn handle(&mut self, event: &Event) -> Result<Vec<Write>, HandleError> {
+        if let Some(Ok(writes)) = self.shortcut.as_mut().map(|shortcut| shortcut.handle(event)) {
+            return Ok(writes);
+        }
         // A failure in a used instance may be the doing of earlier events, so it does not count.
         if let Some(mut sandbox) = self.used.take()
             && let Ok(writes) = sandbox.handle(self.code, event)
@@ -66,6 +73,7 @@ impl<'a> Runner<'a> {
         let output = sandbox.take_output();
         output.emit(&self.terms.group, Some(event));
         let writes = result.map_err(|error| blame(error, &output))?;
+        self.shortcut = None;
         if self.terms.settings.isolation == Isolation::Batch {
             self.used = Some(sandbox);
         }
@@ -93,15 +101,10 @@ struct Sandbox {
 
 impl Sandbox {
     fn new(code: &Code, terms: &Arc<Terms>) -> Self {
-        let mut store = Store::new(code.linked.engine(), Guest::new(terms));
-        store.limiter(|guest| &mut guest.memory);
+        let (engine, time_limit) = (code.linked.engine(), terms.settings.time_limit);
+        let mut store = limited_store(engine, Guest::new(terms), time_limit, |guest| guest);
         store.set_hostcall_fuel(WRITE_MIB << 20);
         store.set_max_component_handles(HANDLES);
-        store.epoch_deadline_callback(|mut store| {
-            let guest = store.data_mut();
-            guest.call.stopwatch.check(guest.terms.settings.time_limit)?;
-            Ok(UpdateDeadline::Continue(1))
-        });
         Self { store, instance: None }
     }
 

@@ -1,0 +1,77 @@
+//! Puts a marked module's memory and globals back as they were when it was instantiated.
+
+use std::{ops::Range, sync::OnceLock};
+
+use wasmtime::{AsContextMut, Global, Memory, Result, Val, ensure, error::Context as _};
+
+use super::marking::BLOCK;
+
+/// The memory of a fresh instance. All outside `bytes` is zero, and that is most of it.
+pub struct Image {
+    size: usize,
+    start: usize,
+    bytes: Vec<u8>,
+}
+
+pub struct Rewinder<'a> {
+    memory: Memory,
+    marks: Memory,
+    globals: Vec<(Global, Val)>,
+    image: &'a Image,
+    marked: Vec<usize>,
+}
+
+impl<'a> Rewinder<'a> {
+    /// For an instance that has not run yet. All instances of a module share one `image`.
+    pub fn new(
+        mut store: impl AsContextMut,
+        memory: Memory,
+        marks: Memory,
+        globals: Vec<Global>,
+        image: &'a OnceLock<Image>,
+    ) -> Self {
+        let image = image.get_or_init(|| Image::of(memory.data(&store)));
+        let globals = globals.into_iter().map(|global| (global, global.get(&mut store))).collect();
+        Self { memory, marks, globals, image, marked: Vec::new() }
+    }
+
+    pub fn rewind(&mut self, mut store: impl AsContextMut) -> Result<()> {
+        ensure!(self.memory.data_size(&store) == self.image.size, "a memory cannot shrink");
+        let marks = &mut self.marks.data_mut(&mut store)[..self.image.size / BLOCK];
+        self.marked.extend(memchr::memchr_iter(1, marks));
+        self.marked.iter().for_each(|&block| marks[block] = 0);
+
+        let memory = self.memory.data_mut(&mut store);
+        for run in self.marked.chunk_by(|block, next| next - block <= 2) {
+            let end = (run[run.len() - 1] + 2) * BLOCK;
+            self.image.restore(memory, run[0] * BLOCK..end.min(self.image.size));
+        }
+        self.marked.clear();
+        self.globals.iter().try_for_each(|(global, value)| global.set(&mut store, *value))
+    }
+}
+
+/// Marks bytes that the host writes.
+pub fn mark(marks: &mut [u8], bytes: Range<usize>) -> Result<()> {
+    let blocks = bytes.start / BLOCK..bytes.end.div_ceil(BLOCK);
+    marks.get_mut(blocks).context("too much memory is in use")?.fill(1);
+    Ok(())
+}
+
+impl Image {
+    fn of(memory: &[u8]) -> Self {
+        let is_used = |block: &[u8]| block != [0; BLOCK];
+        let start = memory.chunks(BLOCK).position(is_used).unwrap_or_default() * BLOCK;
+        let end = memory.chunks(BLOCK).rposition(is_used).map_or(0, |last| (last + 1) * BLOCK);
+        Self { size: memory.len(), start, bytes: memory[start..end].into() }
+    }
+
+    fn restore(&self, memory: &mut [u8], range: Range<usize>) {
+        memory[range.clone()].fill(0);
+        let (from, to) =
+            (range.start.max(self.start), range.end.min(self.start + self.bytes.len()));
+        if from < to {
+            memory[from..to].copy_from_slice(&self.bytes[from - self.start..to - self.start]);
+        }
+    }
+}
