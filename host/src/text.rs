@@ -26,5 +26,7 @@ pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -
 
 /// Sorts as the text's first eight bytes do, and spares a sort most visits to the text.
 pub fn sort_prefix(text: &str) -> u64 {
-    text.bytes().chain([0; 8]).take(8).fold(0, |prefix, byte| prefix << 8 | u64::from(byte))
+    let (mut prefix, length) = ([0; 8], text.len().min(8));
+    prefix[..length].copy_from_slice(&text.as_bytes()[..length]);
+    u64::from_be_bytes(prefix)
 }

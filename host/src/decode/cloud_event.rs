@@ -1,8 +1,9 @@
 //! CloudEvents in the two modes of their Kafka binding. Both give the same event.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use memchr::memmem::Finder;
 
 use super::{
     Envelope, Opened,
@@ -12,6 +13,7 @@ use super::{
 use crate::model::Header;
 
 const STRUCTURED_TYPE: &[u8] = b"application/cloudevents";
+static SPECVERSION: LazyLock<Finder> = LazyLock::new(|| Finder::new("specversion"));
 
 /// Leaves a record that is no CloudEvent as it is.
 pub(super) fn open<'a>(opened: &mut Opened<'a>, headers: &[Header], body: &Body<'a>) {
@@ -23,7 +25,7 @@ pub(super) fn open<'a>(opened: &mut Opened<'a>, headers: &[Header], body: &Body<
     let in_headers = header(headers, "ce_id").is_some();
     let recognised =
         |body: &Object| ["specversion", "id", "source"].iter().all(|name| body.get(name).is_some());
-    match (declared || body.may_have("specversion")).then(|| body.object()).flatten() {
+    match (declared || body.may_have(&SPECVERSION)).then(|| body.object()).flatten() {
         Some(body) if declared || (!in_headers && recognised(body)) => structured(opened, body),
         _ if in_headers => binary(opened, headers, content_type),
         _ if declared => {

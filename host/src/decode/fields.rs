@@ -116,10 +116,12 @@ pub(super) fn header<'a>(headers: &'a [Header], name: &str) -> Option<&'a [u8]> 
 
 /// `event_id`, `eventId` and `EVENT-ID` are one name. `_id` and `id` are two.
 pub(super) fn same_name(a: &str, b: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = u8> {
+    fn letters(name: &str) -> impl DoubleEndedIterator<Item = u8> {
         let letters = name.bytes().filter(|byte| !matches!(byte, b'_' | b'-'));
         letters.map(|letter| letter.to_ascii_lowercase())
     }
     let first = |name: &str| name.bytes().next().map(|byte| byte.to_ascii_lowercase());
-    first(a) == first(b) && letters(a).eq(letters(b))
+    let last = |name: &str| letters(name).next_back();
+    // The ends tell most names apart, and most that match are spelt alike.
+    first(a) == first(b) && last(a) == last(b) && (a == b || letters(a).eq(letters(b)))
 }

@@ -1,9 +1,9 @@
 //! Looks into JSON one level at a time. Values stay as they were written, so no digit is lost and
 //! no depth of nesting recurses.
 
-use std::{borrow::Cow, cell::OnceCell, fmt};
+use std::{borrow::Cow, cell::OnceCell, fmt, sync::LazyLock};
 
-use memchr::memmem;
+use memchr::memmem::Finder;
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
@@ -24,13 +24,23 @@ impl<'a> Body<'a> {
         Self { bytes: bytes.unwrap_or_default(), parsed: OnceCell::new() }
     }
 
+    /// With what is parsed already. The cell keeps the compiler from doing this by itself.
+    pub fn narrowed<'b>(self) -> Body<'b>
+    where
+        'a: 'b,
+    {
+        let parsed: Option<Option<Object<'b>>> = self.parsed.into_inner();
+        Body { bytes: self.bytes, parsed: parsed.map(OnceCell::from).unwrap_or_default() }
+    }
+
     pub fn object(&self) -> Option<&Object<'a>> {
         self.parsed.get_or_init(|| Object::parse(self.bytes)).as_ref()
     }
 
-    /// False only if no member has this name, which consists of letters.
-    pub fn may_have(&self, name: &str) -> bool {
-        [name, "\\u"].iter().any(|text| memmem::find(self.bytes, text.as_bytes()).is_some())
+    /// False only if no member has the name that `finder` looks for, which consists of letters.
+    pub fn may_have(&self, finder: &Finder) -> bool {
+        static ESCAPE: LazyLock<Finder> = LazyLock::new(|| Finder::new("\\u"));
+        [finder, &ESCAPE].iter().any(|finder| finder.find(self.bytes).is_some())
     }
 }
 

@@ -60,7 +60,11 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
         Format::DebeziumOutbox => debezium::open(&mut opened, &record.headers),
         Format::Plain => {}
     }
-    let fields = Fields { record, opened: &opened, body: Body::new(opened.payload.as_deref()) };
+    let body = match opened.envelope {
+        Envelope::None => body.narrowed(),
+        _ => Body::new(opened.payload.as_deref()),
+    };
+    let fields = Fields { record, opened: &opened, body };
 
     let id = id::find(&fields, settings).map_err(|reason| Undecodable {
         id: None,

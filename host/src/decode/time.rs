@@ -1,6 +1,6 @@
 //! The time that a producer states, cut to the microsecond.
 
-use std::{borrow::Cow, ops::Range};
+use std::borrow::Cow;
 
 use jiff::{
     civil::{self, Time},
@@ -9,11 +9,9 @@ use jiff::{
 };
 
 use crate::{
-    model::Micros,
+    model::{Micros, YEARS_1_TO_9999},
     settings::{TimeUnit, TopicSettings},
 };
-
-const YEARS_1_TO_9999: Range<i128> = -62_135_596_800_000_000..253_402_300_800_000_000;
 
 // Each of these ends with the setting to change.
 const UNREADABLE: &str = "is neither RFC 3339, such as 2026-01-31T09:30:00Z, nor a number since \
@@ -32,7 +30,7 @@ pub(super) fn parse(text: &str, settings: &TopicSettings) -> Result<Micros, &'st
         Ok(_) => number(text, settings.time_unit)?,
         Err(_) => date_and_time(text, settings)?,
     };
-    if YEARS_1_TO_9999.contains(&micros) { Ok(micros as Micros) } else { Err(OUT_OF_RANGE) }
+    micros.try_into().ok().filter(|micros| YEARS_1_TO_9999.contains(micros)).ok_or(OUT_OF_RANGE)
 }
 
 fn number(text: &str, unit: Option<TimeUnit>) -> Result<i128, &'static str> {

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use compact_str::CompactString;
 use jiff::Timestamp;
 use rdkafka::{
     ClientConfig, ClientContext, Message, TopicPartitionList, bindings as c,
@@ -59,7 +60,7 @@ fn headers(message: &BorrowedMessage) -> Vec<Header> {
             == OK
         {
             headers.push(Header {
-                name: CStr::from_ptr(name).to_string_lossy().into(),
+                name: CompactString::from_utf8_lossy(CStr::from_ptr(name).to_bytes()),
                 value: (!value.is_null())
                     .then(|| SmallVec::from_slice(slice::from_raw_parts(value.cast(), size))),
             });

@@ -14,3 +14,7 @@ pub use write::{Action, Comparison, Condition, Fallback, Field, OnConflict, Valu
 
 /// Microseconds since the Unix epoch.
 pub type Micros = i64;
+
+/// The times that semel reads and writes.
+pub const YEARS_1_TO_9999: std::ops::Range<Micros> =
+    -62_135_596_800_000_000..253_402_300_800_000_000;

@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc};
 
-use compact_str::CompactString;
+use compact_str::{CompactString, ToCompactString};
 use smallvec::SmallVec;
 
 use super::Micros;
@@ -67,13 +67,22 @@ impl Header {
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/{}", self.topic, self.partition, self.offset)
+        self.write_to(f)
     }
 }
 
 impl Position {
     /// The partition of a record from a file, whose offset is its place there.
     pub const NO_PARTITION: i32 = -1;
+
+    /// As it is displayed. `write!` would take several times as long, for each guard row.
+    pub fn write_to(&self, text: &mut impl fmt::Write) -> fmt::Result {
+        let (partition, offset) =
+            (self.partition.to_compact_string(), self.offset.to_compact_string());
+        [&*self.topic, "/", &partition, "/", &offset]
+            .into_iter()
+            .try_for_each(|it| text.write_str(it))
+    }
 
     /// Whether it is displayed as this text.
     pub fn is(&self, text: &str) -> bool {

@@ -1,6 +1,6 @@
 //! The guard. Every outcome first claims (group, event id), in the transaction that holds its writes.
 
-use std::{borrow::Cow, fmt::Write};
+use std::borrow::Cow;
 
 use foldhash::{HashMap, HashSet};
 
@@ -52,30 +52,29 @@ pub async fn claim<'a>(
     session: &mut Session<'_>,
     claimant: Claimant<'_>,
     items: &[Item],
-    mut claims: Vec<Claim<'a>>,
+    claims: Vec<Claim<'a>>,
 ) -> Result<(Vec<Claim<'a>>, Vec<(usize, Repeat)>), Abort> {
     let group = claimant.target.group;
     // Hosts that claim in the same order do not deadlock. Of equal ids the earliest stays first.
-    claims.sort_by_cached_key(|claim| sort_prefix(&claim.id));
-    for alike in claims.chunk_by_mut(|one, next| sort_prefix(&one.id) == sort_prefix(&next.id)) {
-        alike.sort_by(|one, other| one.id.cmp(&other.id));
-    }
+    let prefixed = claims.into_iter().map(|claim| (sort_prefix(&claim.id), claim));
+    let mut claims: Vec<_> = prefixed.collect();
+    claims.sort_unstable_by(|(a, one), (b, other)| {
+        a.cmp(b).then_with(|| (&one.id, one.place).cmp(&(&other.id, other.place)))
+    });
     let (mut firsts, mut late) = (Vec::<Claim>::with_capacity(claims.len()), Vec::new());
-    for claim in claims {
+    for (_, claim) in claims {
         let is_repeat = firsts.last().is_some_and(|first| first.id == claim.id);
         if is_repeat { &mut late } else { &mut firsts }.push(claim);
     }
     fail::fail_point!("guard_off", |_| Ok((std::mem::take(&mut firsts), Vec::new())));
-    let known =
-        claimant.recent.map(|recent| (recent, recent.sift(firsts.iter().map(|claim| &*claim.id))));
+    let sources = firsts.iter().map(|claim| (&*claim.id, &items[claim.place].record.position));
+    let known = claimant.recent.map(|recent| (recent, recent.sift(sources)));
+    let rows;
     if let Some((recent, known)) = known
         && firsts.len() >= FEWEST_TO_COPY
         && !recent.missed.lasts()
     {
-        let find = Query::host(
-            "SELECT event_id FROM semel.claim WHERE consumer_group = $1 AND event_id = ANY (ARRAY(SELECT id FROM v))",
-        );
-        let rows = session.run(find.bind(group).column("id", known)).await?;
+        rows = find_holders(session, group, known).await?;
         let taken = ids_in(&rows)?;
         late.extend(firsts.extract_if(.., |claim| taken.contains(&*claim.id)));
         match session.copy("claim", COLUMNS, claimant.copy_data(items, &firsts)).await {
@@ -83,28 +82,42 @@ pub async fn claim<'a>(
             result => result?,
         }
     } else {
-        let rows = session.run(claimant.insert_unless_taken(items, &firsts)).await?;
-        let granted = ids_in(&rows)?;
-        late.extend(firsts.extract_if(.., |claim| !granted.contains(&*claim.id)));
+        let inserted = session.run(claimant.insert_unless_taken(items, &firsts)).await?;
+        let granted = ids_in(&inserted)?;
+        let lost: Vec<_> = firsts.extract_if(.., |claim| !granted.contains(&*claim.id)).collect();
+        rows = find_holders(session, group, lost.iter().map(|claim| &*claim.id).collect()).await?;
+        late.extend(lost);
     }
 
+    let holders = rows.iter().map(|row| Ok((row.get::<&str>(0)?, row)));
+    let holders = holders.collect::<Result<HashMap<_, _>, Fault>>()?;
+    let repeat = |Claim { place, id }: &Claim| {
+        let item = &items[*place];
+        let holder = match holders.get(&**id) {
+            Some(row) => Holder::stored(row, item)?,
+            None => match firsts.binary_search_by(|first| first.id.cmp(id)) {
+                Ok(first) => Holder::in_batch(&items[firsts[first].place], item),
+                // It has been pruned or freed since.
+                Err(_) => Holder::default(),
+            },
+        };
+        Ok((*place, holder.repeated_by(item)))
+    };
+    let repeats = late.iter().map(repeat).collect::<Result<_, Fault>>()?;
+    Ok((firsts, repeats))
+}
+
+async fn find_holders(
+    session: &mut Session<'_>,
+    group: &str,
+    ids: Vec<&str>,
+) -> Result<Vec<Row>, Fault> {
     let lookup = Query::host(format!(
         "SELECT event_id, payload_hash, source_type, source_position FROM semel.claim
          WHERE consumer_group = $1 AND event_id {}",
         session.dialect().among_ids()
     ));
-    let rows =
-        session.run(lookup.bind(group).column("id", late.iter().map(|claim| &*claim.id))).await?;
-    let holders = rows.iter().map(|row| {
-        let holder = Holder { hash: row.get(1)?, source: row.get(2)?, position: row.get(3)? };
-        Ok((row.get::<&str>(0)?, holder))
-    });
-    let holders = holders.collect::<Result<HashMap<_, _>, Fault>>()?;
-    let repeat = |claim: &Claim| {
-        let holder = holders.get(&*claim.id).copied().unwrap_or_default();
-        (claim.place, holder.repeated_by(&items[claim.place]))
-    };
-    Ok((firsts, late.iter().map(repeat).collect()))
+    session.run(lookup.bind(group).column("id", ids)).await
 }
 
 fn ids_in(rows: &[Row]) -> Result<HashSet<&str>, Fault> {
@@ -134,7 +147,7 @@ impl<'a> Claimant<'a> {
         for Claim { place, id } in claims {
             let item = &items[*place];
             position.clear();
-            write!(position, "{}", item.record.position).expect("a string takes any text");
+            item.record.position.write_to(&mut position).expect("a string takes any text");
             data.push(&[
                 Some(self.target.group.as_bytes()),
                 self.run_id.map(str::as_bytes),
@@ -155,13 +168,23 @@ impl<'a> Claimant<'a> {
 struct Holder<'a> {
     hash: Option<i64>,
     source: Option<&'a str>,
-    position: Option<&'a str>,
+    /// Whether it has the position of the delivery that repeats it. None if it names none.
+    is_same: Option<bool>,
 }
 
-impl Holder<'_> {
+impl<'a> Holder<'a> {
+    fn stored(row: &'a Row, repeat: &Item) -> Result<Self, Fault> {
+        let is_same = row.get::<Option<&str>>(3)?.map(|text| repeat.record.position.is(text));
+        Ok(Self { hash: row.get(1)?, source: row.get(2)?, is_same })
+    }
+
+    fn in_batch(first: &'a Item, repeat: &Item) -> Self {
+        let is_same = Some(first.record.position == repeat.record.position);
+        Self { hash: Some(first.payload_hash), source: Some(first.source_type()), is_same }
+    }
+
     fn repeated_by(self, item: &Item) -> Repeat {
-        let is_same = self.position.map(|position| item.record.position.is(position));
-        let cause = match (item.origin, self.source, is_same) {
+        let cause = match (item.origin, self.source, self.is_same) {
             (Origin::Replay | Origin::File, _, _)
             | (_, Some("file"), _)
             | (_, Some("replay"), Some(true)) => RepeatCause::Replay,

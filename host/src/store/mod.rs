@@ -10,6 +10,7 @@ mod db;
 mod doubts;
 mod failed;
 mod item;
+mod opening;
 mod outbox;
 mod positions;
 mod prune;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Item, Origin, Store,
-    db::{Fault, Query, Session},
+    db::{Fault, Query},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,18 +17,14 @@ pub struct StoredPosition {
     pub pruned_to: Option<i64>,
 }
 
-/// Moves positions past the live items. False if one lies before its items, which means that the
-/// database has lost events that it once committed.
-pub async fn advance(
-    session: &mut Session<'_>,
-    group: &str,
-    items: &[Item],
-) -> Result<bool, Fault> {
-    let mut spans = BTreeMap::<(&str, i32), (i64, i64)>::new();
+/// Moves positions past the live items, and gives a row for each that did not lie before them.
+/// With the query comes the number of positions.
+pub fn advance<'a>(group: &'a str, items: &'a [Item]) -> (Query<'a>, usize) {
+    let mut spans = BTreeMap::<(i32, &str), (i64, i64)>::new();
     for item in items {
         if let Origin::Live { follows } = item.origin {
             let position = &item.record.position;
-            spans.entry((&position.topic, position.partition)).or_insert((follows, 0)).1 =
+            spans.entry((position.partition, &position.topic)).or_insert((follows, 0)).1 =
                 position.offset + 1;
         }
     }
@@ -36,14 +32,14 @@ pub async fn advance(
     let update = Query::host(
         "UPDATE semel.position AS p SET next_offset = CASE WHEN v.upto > p.next_offset THEN v.upto ELSE p.next_offset END
          FROM v WHERE p.consumer_group = $1 AND p.topic = v.name AND p.record_partition = v.part
-         AND p.next_offset >= v.follows RETURNING 1",
+         AND p.next_offset >= v.follows RETURNING topic",
     )
     .bind(group)
-    .column("name", spans.keys().map(|(topic, _)| *topic))
-    .column("part", spans.keys().map(|(_, partition)| *partition))
+    .column("name", spans.keys().map(|(_, topic)| *topic))
+    .column("part", spans.keys().map(|(partition, _)| *partition))
     .column("follows", spans.values().map(|(follows, _)| *follows))
     .column("upto", spans.values().map(|(_, upto)| *upto));
-    Ok(session.run(update).await?.len() == spans.len())
+    (update, spans.len())
 }
 
 impl Store {

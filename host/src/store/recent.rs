@@ -6,10 +6,10 @@
 
 use std::{mem, sync::Mutex, time::Duration};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::Item;
-use crate::patience::Caution;
+use crate::{model::Position, patience::Caution};
 
 /// An id is remembered for at least this many more, at 6 bytes each.
 const GENERATION: usize = 100_000;
@@ -30,18 +30,24 @@ impl Default for Recent {
 }
 
 impl Recent {
-    /// Remembers the ids, and gives those that it may have met before.
-    pub fn sift<'a>(&self, ids: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    /// Remembers the ids, and gives those that it may have met before. That is all of them for a
+    /// partition which it does not remember: one that was just taken over, or not read for long.
+    pub fn sift<'a>(&self, ids: impl Iterator<Item = (&'a str, &'a Position)>) -> Vec<&'a str> {
         let [newer, older] = &mut *self.generations.lock().unwrap();
-        let is_known = |id: &&str| {
+        let mut remember = |hash: i64| {
             if newer.len() == GENERATION {
                 mem::swap(newer, older);
                 newer.clear();
             }
-            let hash = Item::hash(id.as_bytes()) as u32;
-            !newer.insert(hash) || older.contains(&hash)
+            !newer.insert(hash as u32) || older.contains(&(hash as u32))
         };
-        ids.filter(is_known).collect()
+        let mut partitions = HashMap::default();
+        let mut may_be_known = |id: &str, Position { topic, partition, .. }: &Position| {
+            let hash = Item::hash(topic.as_bytes()) ^ i64::from(*partition);
+            let is_familiar = *partitions.entry(hash).or_insert_with(|| remember(hash));
+            remember(Item::hash(id.as_bytes())) || !is_familiar
+        };
+        ids.filter(|(id, position)| may_be_known(id, position)).map(|(id, _)| id).collect()
     }
 }
 
@@ -49,17 +55,36 @@ impl Recent {
 mod tests {
     use super::*;
 
+    /// The ids that may be known, of these from one partition.
+    fn sift(recent: &Recent, partition: i32, ids: &[&str]) -> Vec<String> {
+        let position = Position { partition, ..Position::default() };
+        recent.sift(ids.iter().map(|id| (*id, &position))).into_iter().map(Into::into).collect()
+    }
+
+    fn pass(recent: &Recent, numbers: std::ops::Range<usize>) {
+        let ids: Vec<String> = numbers.map(|number| number.to_string()).collect();
+        for batch in ids.chunks(10_000) {
+            sift(recent, 0, &batch.iter().map(String::as_str).collect::<Vec<_>>());
+        }
+    }
+
     #[test]
     fn id_is_remembered_for_one_generation_and_forgotten_after_two() {
         let recent = Recent::default();
-        let pass = |from: usize, count: usize| {
-            let ids: Vec<String> = (from..from + count).map(|n| n.to_string()).collect();
-            recent.sift(ids.iter().map(String::as_str));
-        };
-        assert_eq!(recent.sift(["a", "b", "a"].into_iter()), ["a"]);
-        pass(0, GENERATION);
-        assert_eq!(recent.sift(["a", "c"].into_iter()), ["a"]);
-        pass(GENERATION, GENERATION + 100);
-        assert_eq!(recent.sift(["b"].into_iter()), [""; 0]);
+        sift(&recent, 0, &["a"]);
+        assert_eq!(sift(&recent, 0, &["a", "b"]), ["a"]);
+        pass(&recent, 0..GENERATION);
+        assert_eq!(sift(&recent, 0, &["a", "c"]), ["a"]);
+        pass(&recent, GENERATION..2 * GENERATION + 100);
+        assert_eq!(sift(&recent, 0, &["b"]), [""; 0]);
+    }
+
+    #[test]
+    fn nothing_is_guessed_of_a_partition_that_is_new_or_forgotten() {
+        let recent = Recent::default();
+        assert_eq!(sift(&recent, 1, &["a", "b"]), ["a", "b"]);
+        assert_eq!(sift(&recent, 1, &["b", "c"]), ["b"]);
+        pass(&recent, 0..2 * GENERATION + 100);
+        assert_eq!(sift(&recent, 1, &["c", "d"]), ["c", "d"]);
     }
 }

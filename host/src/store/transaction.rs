@@ -11,7 +11,6 @@ use super::{
     claims::{self, Claim, Claimant},
     db::{Blame, Fault, Session},
     failed::{self, Failed, Holds},
-    positions,
     recent::Recent,
     writes::{Halt, Order, Plan, RowChange},
 };
@@ -61,6 +60,8 @@ pub struct Transaction<'a> {
     /// Why the database refused the writes of the only item, on an earlier attempt.
     pub refusal: Option<&'a Fault>,
     pub recent: Option<&'a Recent>,
+    /// The group had waiting events when the transaction began.
+    pub some_wait: bool,
 }
 
 pub struct Settled {
@@ -85,12 +86,9 @@ struct Entry<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    /// Does all but begin and commit.
+    /// Does all between the opening and the commit.
     pub async fn run(&self, session: &mut Session<'_>) -> Result<Settled, Abort> {
         let group = self.target.group;
-        if !positions::advance(session, group, self.items).await? {
-            return Err(Abort::Rewound);
-        }
         // This stays the outcome of a stored event that another host has taken.
         let taken = Repeat { cause: RepeatCause::Redelivery, conflicts: false };
         let mut outcomes = vec![Outcome::Duplicate(taken); self.items.len()];
@@ -115,7 +113,9 @@ impl<'a> Transaction<'a> {
         let applied =
             self.items.iter().zip(&outcomes).filter(|(_, outcome)| **outcome == Outcome::Applied);
         let applied: Vec<&Item> = applied.map(|(item, _)| item).collect();
-        let woke = failed::wake(session, group, &applied).await?;
+        let may_wake =
+            self.some_wait || outcomes.iter().any(|it| matches!(it, Outcome::Waiting(_)));
+        let woke = may_wake && failed::wake(session, group, &applied).await?;
         let forced = entries.iter().filter(|entry| entry.forced).map(|entry| entry.place).collect();
         let settled = Settled { outcomes, woke, forced, changes };
         match self.replay {

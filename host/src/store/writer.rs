@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::{
     Item, Replay, Store,
-    catalogue::{Catalogue, CatalogueError},
+    catalogue::{Catalogue, CatalogueError, Fingerprint},
     db::{Blame, Dialect, Fault, Session},
     doubts::Doubts,
+    opening::Opening,
     recent::Recent,
     transaction::{Abort, Settled, Transaction},
     turns::Turns,
@@ -176,9 +177,7 @@ impl Writer {
             plan.check_breakers(&mut session).await
         }
         .await;
-        if !matches!(&found, Err(fault) if fault.blame == Blame::Outage) {
-            session.rollback().await;
-        }
+        session.rollback().await;
         found.unwrap_or_default()
     }
 
@@ -196,13 +195,15 @@ impl Writer {
         let mut session = pool.session().await?;
         let result = async {
             session.begin().await?;
-            let catalogue = self.prepare(&mut session, target, items.len()).await?;
+            let Opening { fingerprint, some_wait } =
+                Opening::run(&mut session, target, items).await?;
+            let catalogue = self.prepare(&mut session, target, &fingerprint, items.len()).await?;
             let (catalogue, replay) = (&*self.catalogue.insert(catalogue), self.replay.as_ref());
             // A replay is likely to bring old ids.
             let recent = (replay.is_none() && session.dialect() == Dialect::Postgres)
                 .then_some(&*self.recent);
             let mut settled =
-                Transaction { target, catalogue, items, order, replay, refusal, recent }
+                Transaction { target, catalogue, items, order, replay, refusal, recent, some_wait }
                     .run(&mut session)
                     .await?;
             let blamed = settled.outcomes.iter().filter(|outcome| outcome.blames_plugin()).count();
@@ -223,10 +224,8 @@ impl Writer {
         }
         .await;
         self.in_trouble = matches!(result, Err(Abort::Unavailable(_)));
-        match &result {
-            Ok(Some(_)) => {}
-            Err(Abort::Unavailable(fault)) if fault.blame == Blame::Outage => drop(session),
-            _ => session.rollback().await,
+        if !matches!(result, Ok(Some(_))) {
+            session.rollback().await;
         }
         result
     }
@@ -235,10 +234,11 @@ impl Writer {
         &mut self,
         session: &mut Session<'_>,
         target: &Target<'_>,
+        fingerprint: &Fingerprint,
         events: usize,
     ) -> Result<Catalogue, Fault> {
         let catalogue = match self.catalogue.take() {
-            Some(catalogue) if catalogue.is_current(session, target.tables).await? => catalogue,
+            Some(catalogue) if catalogue.is_current(target.tables, fingerprint) => catalogue,
             _ => Catalogue::read(session, target.tables, &self.store.tables).await.map_err(
                 |error| match error {
                     CatalogueError::Unfit(reason) => Fault::outage(reason),

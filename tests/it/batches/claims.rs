@@ -39,9 +39,10 @@ fn duplicates_of_recent_events_are_found_at_the_first_attempt() {
 #[test]
 fn duplicate_of_an_old_event_costs_one_attempt_and_ends_the_guessing() {
     let rig = rig();
-    assert_eq!(duplicates(&rig, [7, 450].into_iter()), [0; 0]);
-    assert_eq!(duplicates(&rig, 0..600), [7, 450]);
-    assert_eq!(copies(&rig), ["1"]);
+    assert_eq!(duplicates(&rig, [7, 250, 450].into_iter()), [0; 0]);
+    assert_eq!(duplicates(&rig, 0..600), [7, 250, 450]);
+    // The first batch of a partition asks about every id, so it is the second that misses.
+    assert_eq!(copies(&rig), ["2"]);
     assert_eq!(rig.db().count("semel.processed_event"), 600);
 }
 

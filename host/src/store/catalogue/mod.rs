@@ -11,7 +11,7 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    db::{Dialect, Fault, Session},
+    db::{Dialect, Fault, Query, Row, Session},
     values::Kind,
 };
 use crate::{
@@ -34,9 +34,13 @@ pub struct Catalogue {
     pub tables: Vec<Table>,
     /// Each granted name and its place in `tables`. Two names may be one table.
     granted: Vec<(String, usize)>,
-    fingerprint: String,
+    fingerprint: Fingerprint,
     read_at: Instant,
 }
+
+/// Changes when the definition of one of some tables does.
+#[derive(PartialEq)]
+pub struct Fingerprint(String);
 
 pub struct Table {
     /// As the plugin spells it.
@@ -116,7 +120,7 @@ impl Catalogue {
         rules: &Rules,
     ) -> Result<Self, CatalogueError> {
         let dialect = session.dialect();
-        let fingerprint = fingerprint(session, names).await?;
+        let fingerprint = Fingerprint::of(&session.run(Fingerprint::query(dialect, names)).await?)?;
         let (mut tables, mut granted) = (Vec::<Table>::new(), Vec::new());
         for name in names {
             let mut settings = rules.tables.get(name).cloned().unwrap_or_default();
@@ -139,18 +143,27 @@ impl Catalogue {
     }
 
     /// Whether this still describes these tables.
-    pub async fn is_current(
-        &self,
-        session: &mut Session<'_>,
-        names: &[String],
-    ) -> Result<bool, Fault> {
-        Ok(self.read_at.elapsed() < MAX_AGE
+    pub fn is_current(&self, names: &[String], fingerprint: &Fingerprint) -> bool {
+        self.read_at.elapsed() < MAX_AGE
             && self.granted.iter().map(|(name, _)| name).eq(names)
-            && self.fingerprint == fingerprint(session, names).await?)
+            && self.fingerprint == *fingerprint
     }
 
     pub fn find(&self, name: &str) -> Option<usize> {
         self.granted.iter().find(|(granted, _)| granted == name).map(|(_, table)| *table)
+    }
+}
+
+impl Fingerprint {
+    pub fn query(dialect: Dialect, names: &[String]) -> Query<'static> {
+        match dialect {
+            Dialect::Postgres => postgres::fingerprint(names),
+            Dialect::Sqlite => sqlite::fingerprint(),
+        }
+    }
+
+    pub fn of(rows: &[Row]) -> Result<Self, Fault> {
+        rows.iter().map(|row| row.get::<&str>(0)).collect::<Result<_, _>>().map(Self)
     }
 }
 
@@ -228,13 +241,6 @@ pub async fn describe(
     match session.dialect() {
         Dialect::Postgres => postgres::read(session, name).await,
         Dialect::Sqlite => sqlite::read(session, name).await,
-    }
-}
-
-async fn fingerprint(session: &mut Session<'_>, names: &[String]) -> Result<String, Fault> {
-    match session.dialect() {
-        Dialect::Postgres => postgres::fingerprint(session, names).await,
-        Dialect::Sqlite => sqlite::fingerprint(session).await,
     }
 }
 

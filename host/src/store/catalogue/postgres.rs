@@ -100,17 +100,15 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
 }
 
 /// Changes with each DDL statement on one of the tables, as that rewrites a catalogue row.
-pub async fn fingerprint(session: &mut Session<'_>, names: &[String]) -> Result<String, Fault> {
-    let query = Query::new(
+pub fn fingerprint(names: &[String]) -> Query<'static> {
+    Query::new(
         "SELECT concat(t.oid, (SELECT xmin FROM pg_class WHERE oid = t.oid),
              ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0),
              ARRAY(SELECT xmin FROM pg_index WHERE indrelid = t.oid),
              ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = t.oid))
          FROM v, LATERAL (SELECT to_regclass(v.name)::oid OFFSET 0) AS t (oid)",
-    );
-    let rows =
-        session.run(query.column("name", names.iter().map(|name| quoted_name(name)))).await?;
-    rows.iter().map(|row| row.get::<&str>(0)).collect()
+    )
+    .column("name", names.iter().map(|name| quoted_name(name)))
 }
 
 pub fn table_names() -> Query<'static> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{CatalogueError, Column, Table, host_table};
 use crate::store::{
-    db::{Fault, Query, Session, quote},
+    db::{Query, Session, quote},
     values::Kind,
 };
 
@@ -72,8 +72,8 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
     }))
 }
 
-pub async fn fingerprint(session: &mut Session<'_>) -> Result<String, Fault> {
-    Ok(session.one(Query::new("PRAGMA schema_version")).await?.get::<i64>(0)?.to_string())
+pub fn fingerprint() -> Query<'static> {
+    Query::new("SELECT CAST(schema_version AS text) FROM pragma_schema_version")
 }
 
 pub fn table_names() -> Query<'static> {

@@ -1,7 +1,8 @@
 //! One way to write a statement for both databases.
 //!
 //! A query has parameters, `$1` and so on, and may range over a set of rows, which its SQL reads
-//! from the table `v`. PostgreSQL gets that set as one array per column.
+//! from the table `v`. PostgreSQL gets that set as one array per column. SQL that starts with a
+//! comma adds to the `WITH` that defines `v`.
 
 use std::borrow::Cow;
 
@@ -122,11 +123,13 @@ impl<'a> Query<'a> {
         (used + 1..=used + self.columns.len()).map(|number| format!("${number}"))
     }
 
+    /// Adds to `arguments`, and numbers its placeholders after those that are there.
     pub(super) fn for_postgres(
         &self,
         host_prefix: &str,
-    ) -> Result<(String, PgArguments), BoxDynError> {
-        let mut arguments = PgArguments::default();
+        arguments: &mut PgArguments,
+    ) -> Result<String, BoxDynError> {
+        let earlier = arguments.len();
         for data in &self.parameters {
             each!(data, values => arguments.add(&values[0]))?;
         }
@@ -145,8 +148,11 @@ impl<'a> Query<'a> {
         // In `FROM`, each array would first be copied into a store of tuples.
         let arrays =
             self.placeholders(self.parameters.len()).map(|array| format!("unnest({array})"));
-        let rows = format!("SELECT {}", arrays.collect::<Vec<_>>().join(", "));
-        Ok((self.text(host_prefix, &rows), arguments))
+        // Expecting several rows, the planner would scan a small table to find one.
+        let limit = if self.rows() == Some(1) { " LIMIT 1" } else { "" };
+        let rows = format!("SELECT {}{limit}", arrays.collect::<Vec<_>>().join(", "));
+        let sql = self.text(host_prefix, &rows);
+        Ok(if earlier == 0 { sql } else { renumbered(&sql, earlier) })
     }
 
     /// One statement for each slice of `v`.
@@ -190,6 +196,17 @@ impl<'a> Query<'a> {
     }
 }
 
+/// Only for the host's own SQL, in which each `$` starts a placeholder.
+fn renumbered(sql: &str, earlier: usize) -> String {
+    let mut parts = sql.split('$');
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |sql, part| {
+        let rest = part.trim_start_matches(|letter: char| letter.is_ascii_digit());
+        let number: usize = part[..part.len() - rest.len()].parse().expect("it is a placeholder");
+        sql + &format!("${}{rest}", number + earlier)
+    })
+}
+
 pub enum Row {
     Postgres(PgRow),
     Sqlite(SqliteRow),
@@ -209,5 +226,11 @@ impl Row {
     /// A column that holds a number which the query was given as a place in a list.
     pub fn index(&self, column: usize) -> Result<usize, Fault> {
         Ok(self.get::<i64>(column)? as usize)
+    }
+
+    /// An array of such numbers.
+    pub fn indexes(&self, column: usize) -> Result<impl Iterator<Item = usize> + use<>, Fault> {
+        let Self::Postgres(row) = self else { unreachable!("SQLite has no arrays") };
+        Ok(row.try_get::<Vec<i64>, _>(column)?.into_iter().map(|index| index as usize))
     }
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use sqlx::{AssertSqlSafe, Executor};
+use sqlx::{AssertSqlSafe, Executor, postgres::PgArguments};
 use tokio::sync::SemaphorePermit;
 
 use super::{Blame, CopyData, Dialect, Fault, Pool, Query, Row, pool::Connection};
@@ -83,8 +83,11 @@ impl<'a> Session<'a> {
         self.end(if self.is_rehearsing() { rehearsed } else { "COMMIT" }).await
     }
 
-    /// If this fails the connection is closed, which has the same effect.
+    /// After an outage, or if this fails, the connection is closed, which has the same effect.
     pub async fn rollback(mut self) {
+        if self.in_doubt {
+            return;
+        }
         let rehearsed = "ROLLBACK TO batch; RELEASE batch";
         self.end(if self.is_rehearsing() { rehearsed } else { "ROLLBACK" }).await.ok();
     }
@@ -119,36 +122,76 @@ impl<'a> Session<'a> {
         Ok(self.call(query).await?.changed as usize)
     }
 
-    async fn call(&mut self, query: Query<'_>) -> Result<Answer, Fault> {
-        let mut answer = Answer::default();
-        if query.rows() == Some(0) {
-            return Ok(answer);
+    /// Runs some of the host's own statements, each of which gives one column of text, and none of
+    /// which needs to see another's work. PostgreSQL gets them as one.
+    pub async fn run_together<const N: usize>(
+        &mut self,
+        queries: [Query<'_>; N],
+    ) -> Result<[Vec<Row>; N], Fault> {
+        let mut answers = [const { Vec::new() }; N];
+        let queries = queries.into_iter().enumerate();
+        if self.dialect() == Dialect::Sqlite {
+            for (number, query) in queries {
+                answers[number] = self.run(query).await?;
+            }
+            return Ok(answers);
         }
+        let (mut parts, mut selects) = (Vec::new(), Vec::new());
+        let mut arguments = PgArguments::default();
+        for (number, query) in queries {
+            let sql = query.for_postgres(self.host_prefix(), &mut arguments);
+            parts.push(format!("part{number} AS ({})", sql.map_err(sqlx::Error::Encode)?));
+            selects.push(format!("SELECT *, {number}::int8 FROM part{number}"));
+        }
+        let sql = format!("WITH {} {}", parts.join(", "), selects.join(" UNION ALL "));
+        for row in self.call_postgres(sql, arguments).await?.rows {
+            answers[row.index(1)?].push(row);
+        }
+        Ok(answers)
+    }
+
+    async fn call(&mut self, query: Query<'_>) -> Result<Answer, Fault> {
+        match self.dialect() {
+            _ if query.rows() == Some(0) => Ok(Answer::default()),
+            Dialect::Postgres => {
+                let mut arguments = PgArguments::default();
+                let sql = query.for_postgres(self.host_prefix(), &mut arguments);
+                self.call_postgres(sql.map_err(sqlx::Error::Encode)?, arguments).await
+            }
+            Dialect::Sqlite => self.call_sqlite(query).await,
+        }
+    }
+
+    async fn call_postgres(
+        &mut self,
+        sql: String,
+        arguments: PgArguments,
+    ) -> Result<Answer, Fault> {
         let (pool, in_transaction) = (self.pool, self.in_transaction || self.is_rehearsing());
-        let connection = self.lend();
+        let Connection::Postgres(link) = self.lend() else { unreachable!("the dialect is known") };
+        let result = match in_transaction {
+            true => within_deadline(pool, link.fetch(sql, arguments)).await,
+            false => within_deadline(pool, link.fetch_alone(sql, arguments)).await,
+        };
+        self.settle(result)
+    }
+
+    async fn call_sqlite(&mut self, query: Query<'_>) -> Result<Answer, Fault> {
+        let pool = self.pool;
+        let Connection::Sqlite(connection) = self.lend() else {
+            unreachable!("the dialect is known")
+        };
         let call = async {
-            match connection {
-                Connection::Postgres(link) => {
-                    let (sql, arguments) =
-                        query.for_postgres(&pool.host_prefix).map_err(sqlx::Error::Encode)?;
-                    answer = match in_transaction {
-                        true => link.fetch(sql, arguments).await?,
-                        false => link.fetch_alone(sql, arguments).await?,
-                    };
-                }
-                Connection::Sqlite(connection) => {
-                    for (sql, arguments) in
-                        query.for_sqlite(&pool.host_prefix).map_err(sqlx::Error::Encode)?
-                    {
-                        let mut parts =
-                            connection.fetch_many(sqlx::query_with(AssertSqlSafe(sql), arguments));
-                        while let Some(part) = parts.try_next().await? {
-                            part.either(
-                                |done| answer.changed += done.rows_affected(),
-                                |row| answer.rows.push(Row::Sqlite(row)),
-                            );
-                        }
-                    }
+            let mut answer = Answer::default();
+            let statements = query.for_sqlite(&pool.host_prefix).map_err(sqlx::Error::Encode)?;
+            for (sql, arguments) in statements {
+                let mut parts =
+                    connection.fetch_many(sqlx::query_with(AssertSqlSafe(sql), arguments));
+                while let Some(part) = parts.try_next().await? {
+                    part.either(
+                        |done| answer.changed += done.rows_affected(),
+                        |row| answer.rows.push(Row::Sqlite(row)),
+                    );
                 }
             }
             Ok(answer)

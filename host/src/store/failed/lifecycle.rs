@@ -131,6 +131,14 @@ pub async fn insert(
     Ok(())
 }
 
+/// Gives a row if there is one.
+pub fn any_waiting(group: &str) -> Query<'_> {
+    Query::host(
+        "SELECT status FROM semel.failed_event WHERE consumer_group = $1 AND status = 'waiting' LIMIT 1",
+    )
+    .bind(group)
+}
+
 /// Makes the events that came too early due now, where another event with their key has applied.
 /// Says whether there were any.
 pub async fn wake(
@@ -138,12 +146,6 @@ pub async fn wake(
     group: &str,
     applied: &[&Item],
 ) -> Result<bool, Fault> {
-    let any = Query::host(
-        "SELECT 1 FROM semel.failed_event WHERE consumer_group = $1 AND status = 'waiting' LIMIT 1",
-    );
-    if session.run(any.bind(group)).await?.is_empty() {
-        return Ok(false);
-    }
     let update = Query::host(
         "UPDATE semel.failed_event SET retry_at = failed_at
          WHERE consumer_group = $1 AND status = 'waiting' AND cause = 'early' AND key_hash IN (SELECT hash FROM v)

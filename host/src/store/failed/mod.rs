@@ -7,7 +7,7 @@ mod queries;
 use jiff::Timestamp;
 
 pub(super) use holds::Holds;
-pub(super) use lifecycle::{Failed, insert, take, wake};
+pub(super) use lifecycle::{Failed, any_waiting, insert, take, wake};
 pub use queries::{FailedEvent, Filter};
 
 use crate::model::Header;

@@ -4,6 +4,7 @@
 //! settings. So it only ever gets canonical text, which it reads in one way, and whatever would not
 //! survive the trip is refused here.
 
+mod cell;
 mod json;
 mod number;
 #[cfg(test)]
@@ -16,7 +17,7 @@ use std::borrow::Cow;
 
 use uuid::Uuid;
 
-pub use time::instant;
+pub use cell::Cell;
 
 use crate::model::{Micros, Value, excerpt};
 

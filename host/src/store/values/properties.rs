@@ -5,6 +5,7 @@ use jiff::{Timestamp, tz::Offset};
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 
 use super::{tests::*, *};
+use crate::model::YEARS_1_TO_9999;
 
 const DECIMAL: &str = "[-+]?[0-9]{0,12}[0-9](\\.[0-9]{0,6}0{0,3})?([eE][-+]?[0-9])?";
 
@@ -34,6 +35,7 @@ fn any_kind() -> impl Strategy<Value = Kind> {
 
 fn any_value() -> impl Strategy<Value = Value> {
     let time = "([0-9]{4}-[01][0-9]-[0-3][0-9][T ])?[0-2][0-9]:[0-6]0:[56][09](Z|-23:59)?";
+    let (first, past) = (YEARS_1_TO_9999.start, YEARS_1_TO_9999.end);
     let text = prop_oneof!["(?s).{0,80}", "[-+.eE0-9\0é]{0,8}", DECIMAL, time];
     let json = prop_oneof![
         "[\\[\\]{}\",:1 ]{0,8}",
@@ -42,6 +44,9 @@ fn any_value() -> impl Strategy<Value = Value> {
     prop_oneof![
         1 => any::<bool>().prop_map(Value::Boolean),
         1 => any::<i64>().prop_map(Value::Integer),
+        1 => select(vec![-32_769, -32_768, 32_767, 32_768]).prop_map(Value::Integer),
+        1 => select(vec![first - 1, first, past - 1, past]).prop_map(Value::Time),
+        1 => "[0-9a-fA-F]{32}".prop_map(|uuid| Value::Text(uuid.into())),
         1 => any::<u64>().prop_map(|bits| Value::Float(f64::from_bits(bits))),
         1 => any::<Vec<u8>>().prop_map(Value::Bytes),
         1 => (any::<i64>(), 0..9).prop_map(|(micros, shift)| Value::Time(micros >> shift)),
@@ -79,6 +84,13 @@ proptest! {
                 }
             }
         }
+    }
+
+    #[test]
+    fn cell_is_what_the_text_says(value in any_value(), kind in any_kind()) {
+        let cell = Cell::of(&value, &kind);
+        let text = cell.as_ref().map(|cell| cell.as_ref().map(Cell::text)).map_err(String::clone);
+        prop_assert_eq!(text, convert(&value, &kind));
     }
 
     #[test]

@@ -54,7 +54,7 @@ pub(super) fn timestamp(input: Input<'_>, precision: u8, zoned: bool) -> Convert
 }
 
 /// The instant that the canonical text of a `timestamptz` names.
-pub fn instant(canonical: &str) -> Option<Micros> {
+pub(super) fn instant(canonical: &str) -> Option<Micros> {
     let moment: DateTime = canonical.strip_suffix('Z')?.parse().ok()?;
     moment.duration_since(EPOCH).as_micros().try_into().ok()
 }

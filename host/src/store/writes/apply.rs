@@ -1,13 +1,14 @@
 //! Runs events that share no row: looks at the rows, decides each event, then writes what is left.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use super::{Change, Order, Plan, RowChange, statements::Statements};
+use super::{Alike, Change, Order, Plan, RowChange, by_shape, statements::Statements};
 use crate::{
     model::{Action, Cause, Comparison, Failure, Fallback, OnConflict, Outcome},
     store::{
         catalogue::Table,
         db::{Fault, Query, Session},
+        values::Cell,
     },
     text::sort_prefix,
 };
@@ -98,15 +99,11 @@ impl Plan<'_> {
 
     /// Queries that together read these cells of every row that a change names.
     pub fn selections(&self, cells: impl Fn(&Table) -> String) -> Vec<(&Table, Query<'_>)> {
-        let mut changes: Vec<&Change> = self.events.iter().flatten().collect();
-        changes.sort_by_key(|change| change.shape);
-        let alike = changes.chunk_by(|one, next| one.shape == next.shape);
-        alike
-            .map(|alike| {
-                let statements = self.statements(alike[0].shape);
-                (statements.table, statements.select(&cells(statements.table), alike))
-            })
-            .collect()
+        let select = |Alike { shape, changes, .. }| {
+            let statements = self.statements(shape);
+            (statements.table, statements.select(&cells(statements.table), &changes))
+        };
+        by_shape(self.events.iter().flatten().enumerate()).into_iter().map(select).collect()
     }
 
     pub(super) fn statements(&self, shape: usize) -> Statements<'_> {
@@ -125,20 +122,19 @@ impl Plan<'_> {
         session: &mut Session<'_>,
         events: &mut [&[Change<'_>]],
     ) -> Result<(), Fault> {
-        let mut by_shape = BTreeMap::<usize, Vec<(usize, &Change)>>::new();
-        for (place, changes) in events.iter().enumerate() {
-            if let [only] = *changes {
-                by_shape.entry(only.shape).or_default().push((place, only));
-            }
+        let lone = events.iter().enumerate().filter(|(_, changes)| changes.len() == 1);
+        let mut lone: Vec<_> = lone.map(|(place, changes)| (place, &changes[0])).collect();
+        // An upsert that inserts would take a third round trip, and no batch is there to share it.
+        if matches!(lone[..], [(_, only)] if matches!(only.write.action, Action::Upsert { .. })) {
+            return Ok(());
         }
-        for (shape, mut lone) in by_shape {
+        // Neighbours in the key's index then follow each other.
+        lone.sort_by_cached_key(|(_, change)| change.cells[0].as_ref().map(rough_place));
+        for Alike { shape, places, changes } in by_shape(lone.into_iter()) {
             let statements = self.statements(shape);
             if statements.can_update_unseen() {
-                // Neighbours in the key's index then follow each other.
-                lone.sort_by_cached_key(|(_, change)| change.cells[0].as_deref().map(sort_prefix));
-                let (places, changes): (Vec<_>, Vec<_>) = lone.into_iter().unzip();
-                for row in session.run(statements.update_where_fit(&changes)).await? {
-                    events[places[row.index(0)?]] = &[];
+                for index in session.one(statements.update_where_fit(&changes)).await?.indexes(0)? {
+                    events[places[index]] = &[];
                 }
             }
         }
@@ -150,14 +146,9 @@ impl Plan<'_> {
         session: &mut Session<'_>,
         changes: &[&Change<'_>],
     ) -> Result<Vec<Option<Found>>, Fault> {
-        let mut by_shape = BTreeMap::<usize, Vec<usize>>::new();
-        for (place, change) in changes.iter().enumerate() {
-            by_shape.entry(change.shape).or_default().push(place);
-        }
         let mut found = vec![None; changes.len()];
-        for (shape, places) in by_shape {
-            let alike: Vec<&Change> = places.iter().map(|&place| changes[place]).collect();
-            for row in session.run(self.statements(shape).probe(&alike)).await? {
+        for Alike { shape, places, changes } in by_shape(changes.iter().copied().enumerate()) {
+            for row in session.run(self.statements(shape).probe(&changes)).await? {
                 found[places[row.index(0)?]] = Some(Found {
                     failed_condition: row.index(1)?.checked_sub(1),
                     frees_unique_value: row.get(2)?,
@@ -252,6 +243,14 @@ impl Plan<'_> {
             }
         }
         Some((first, changes))
+    }
+}
+
+fn rough_place(key: &Cell) -> u64 {
+    match key {
+        Cell::Integer(number) | Cell::Instant(number) => *number as u64,
+        Cell::Uuid(uuid) => uuid.as_u64_pair().0,
+        Cell::Text(text) => sort_prefix(text),
     }
 }
 

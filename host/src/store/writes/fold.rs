@@ -8,12 +8,12 @@ use std::{cmp::Ordering, collections::hash_map::Entry, mem::discriminant};
 
 use foldhash::HashMap;
 
-use super::{Change, Halt, Order, Plan, Role, RowChange, Slot, Test};
+use super::{Alike, Change, Halt, Order, Plan, Role, RowChange, Slot, Test, by_shape};
 use crate::{
     model::Outcome,
     store::{
         db::{Fault, Session},
-        values::Kind,
+        values::{Cell, Kind},
     },
 };
 
@@ -66,8 +66,8 @@ impl Plan<'_> {
         let holds = |(slot, operand): (&Slot, &Option<_>)| {
             let Role::Test(test) = slot.role else { return true };
             let written = slots.iter().position(|it| *it == Slot { role: Role::Value, ..*slot });
-            let stored = written.and_then(|place| earlier.cells[place].as_deref());
-            stored.zip(Option::as_deref(operand)).is_some_and(|(stored, operand)| {
+            let stored = written.and_then(|place| earlier.cells[place].as_ref());
+            stored.zip(Option::as_ref(operand)).is_some_and(|(stored, operand)| {
                 surely_holds(test, &table.columns[slot.column].kind, stored, operand)
             })
         };
@@ -78,14 +78,9 @@ impl Plan<'_> {
     }
 
     /// Refuses values that the table would refuse, although they are never written.
-    async fn vet(
-        &self,
-        session: &mut Session<'_>,
-        mut changes: Vec<&Change<'_>>,
-    ) -> Result<(), Fault> {
-        changes.sort_by_key(|change| change.shape);
-        for alike in changes.chunk_by(|one, next| one.shape == next.shape) {
-            if !session.run(self.statements(alike[0].shape).first_unfit(alike)).await?.is_empty() {
+    async fn vet(&self, session: &mut Session<'_>, changes: Vec<&Change<'_>>) -> Result<(), Fault> {
+        for Alike { shape, changes, .. } in by_shape(changes.into_iter().enumerate()) {
+            if !session.run(self.statements(shape).first_unfit(&changes)).await?.is_empty() {
                 return Err(Fault::data(
                     "a value that a later event overwrites breaks a constraint",
                 ));
@@ -97,7 +92,7 @@ impl Plan<'_> {
     fn fold<'c>(&self, first: &'c Change, last: &'c Change) -> Change<'c> {
         let cells = self.shapes[first.shape].slots.iter().enumerate().map(|(place, slot)| {
             let source = if slot.role == Role::Value { last } else { first };
-            source.cells[place].as_deref().map(Into::into)
+            source.cells[place].as_ref().map(Cell::borrowed)
         });
         Change { write: first.write, shape: first.shape, cells: cells.collect(), row: first.row }
     }
@@ -125,13 +120,12 @@ fn chains(events: &[&[Change]]) -> (Vec<Chain>, Vec<Option<usize>>) {
 }
 
 /// False also where only the database can tell.
-fn surely_holds(test: Test, kind: &Kind, stored: &str, operand: &str) -> bool {
-    let order = match kind {
-        Kind::Integer { .. } => stored.parse::<i64>().ok().cmp(&operand.parse().ok()),
-        // Their canonical texts have one length, and the larger unit first.
-        Kind::Date | Kind::Timestamp { .. } => stored.cmp(operand),
-        _ => return false,
-    };
+fn surely_holds(test: Test, kind: &Kind, stored: &Cell, operand: &Cell) -> bool {
+    // The canonical texts of times have one length, and the larger unit first.
+    if !matches!(kind, Kind::Integer { .. } | Kind::Date | Kind::Timestamp { .. }) {
+        return false;
+    }
+    let order = stored.cmp(operand);
     match test {
         Test::Equals => order == Ordering::Equal,
         Test::NotEquals => order != Ordering::Equal,

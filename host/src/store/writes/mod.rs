@@ -11,13 +11,13 @@ mod statements;
 mod suspects;
 mod waves;
 
-use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 pub use apply::Halt;
 pub use preview::RowChange;
 pub use waves::Order;
 
-use super::catalogue::Catalogue;
+use super::{catalogue::Catalogue, values::Cell};
 use crate::model::Write;
 
 /// The checked writes of a run of events.
@@ -67,10 +67,29 @@ enum Test {
 struct Change<'a> {
     write: &'a Write,
     shape: usize,
-    /// The canonical text for each slot of the shape.
-    cells: Vec<Option<Cow<'a, str>>>,
+    /// One for each slot of the shape.
+    cells: Vec<Option<Cell<'a>>>,
     row: RowId,
 }
 
 /// A hash that is equal for two changes exactly when they name the same row.
 type RowId = u128;
+
+/// Changes of one shape, and the place that each was given with.
+struct Alike<'p> {
+    shape: usize,
+    places: Vec<usize>,
+    changes: Vec<&'p Change<'p>>,
+}
+
+/// Keeps the order within each shape.
+fn by_shape<'p>(changes: impl Iterator<Item = (usize, &'p Change<'p>)>) -> Vec<Alike<'p>> {
+    let mut sets = BTreeMap::new();
+    for (place, change @ &Change { shape, .. }) in changes {
+        let empty = || Alike { shape, places: Vec::new(), changes: Vec::new() };
+        let alike = sets.entry(shape).or_insert_with(empty);
+        alike.places.push(place);
+        alike.changes.push(change);
+    }
+    sets.into_values().collect()
+}

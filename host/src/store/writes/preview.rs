@@ -55,7 +55,7 @@ impl Plan<'_> {
                     columns.push(ColumnChange {
                         column,
                         before: row.get(place + 1)?,
-                        after: cell.as_deref().map(Into::into),
+                        after: cell.as_ref().map(|cell| cell.text().into()),
                     });
                 }
             }

@@ -1,7 +1,5 @@
 //! Checks writes against the catalogue and the contract's rules, and converts their values.
 
-use std::borrow::Cow;
-
 use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
@@ -12,7 +10,7 @@ use crate::{
         catalogue::{Catalogue, Column, Table},
         db::{Dialect, Fault, Session},
         outbox::local_time,
-        values::{self, Kind},
+        values::{self, Cell, Kind},
     },
     text::did_you_mean,
 };
@@ -27,14 +25,17 @@ impl<'a> Plan<'a> {
         catalogue: &'a Catalogue,
         events: &[&'a [Write]],
     ) -> Result<(Self, Vec<Option<String>>), Fault> {
-        let mut plan = Self { catalogue, shapes: Vec::new(), events: Vec::new() };
+        let mut plan =
+            Self { catalogue, shapes: Vec::new(), events: Vec::with_capacity(events.len()) };
         let mut shapes = HashMap::default();
-        let mut broken = Vec::new();
+        let mut broken = Vec::with_capacity(events.len());
         for writes in events {
-            let changes: Result<Vec<_>, String> =
-                writes.iter().map(|write| plan.change(write, &mut shapes)).collect();
-            broken.push(changes.as_ref().err().cloned());
-            plan.events.push(changes.unwrap_or_default());
+            let mut changes = Vec::with_capacity(writes.len());
+            let resolved = writes.iter().try_for_each(|write| {
+                plan.change(write, &mut shapes).map(|change| changes.push(change))
+            });
+            plan.events.push(if resolved.is_ok() { changes } else { Vec::new() });
+            broken.push(resolved.err());
         }
         plan.identify_opaque_rows(session).await?;
         for (changes, broken) in
@@ -91,14 +92,17 @@ impl<'a> Plan<'a> {
         let key = table
             .key_columns()
             .zip(&row.cells)
-            .filter_map(|(column, cell)| Some((column, cell.as_deref()?)));
+            .filter_map(|(column, cell)| Some((column, cell.as_ref()?)));
         let id = if table.has_opaque_key() { 0 } else { row_id(index, key) };
-        let shape = *shapes
-            .entry(Shape { table: index, locks, slots: row.slots })
-            .or_insert_with_key(|shape| {
+        let shape = Shape { table: index, locks, slots: row.slots };
+        let shape = match self.shapes.last() {
+            // Comparing is quicker than hashing, and many batches have just one shape.
+            Some(last) if *last == shape => self.shapes.len() - 1,
+            _ => *shapes.entry(shape).or_insert_with_key(|shape| {
                 self.shapes.push(shape.clone());
                 self.shapes.len() - 1
-            });
+            }),
+        };
         Ok(Change { write, shape, cells: row.cells, row: id })
     }
 
@@ -122,10 +126,18 @@ impl<'a> Plan<'a> {
     }
 }
 
-pub(super) fn row_id<'c>(table: usize, key: impl Iterator<Item = (&'c Column, &'c str)>) -> RowId {
+pub(super) fn row_id<'c>(
+    table: usize,
+    key: impl Iterator<Item = (&'c Column, &'c Cell<'c>)>,
+) -> RowId {
     key.fold(table as RowId, |id, (column, cell)| {
         let seed = id as u64 ^ (id >> 64) as u64;
-        xxh3_128_with_seed(values::identity(cell, &column.kind).as_bytes(), seed)
+        let hash = |bytes: &[u8]| xxh3_128_with_seed(bytes, seed);
+        match cell {
+            Cell::Integer(number) | Cell::Instant(number) => hash(&number.to_le_bytes()),
+            Cell::Uuid(uuid) => hash(uuid.as_bytes()),
+            Cell::Text(text) => hash(values::identity(text, &column.kind).as_bytes()),
+        }
     })
 }
 
@@ -137,7 +149,11 @@ impl Change<'_> {
 
     pub(super) fn describe_key(&self, table: &Table) -> String {
         let parts = table.key_columns().zip(&self.cells).map(|(column, cell)| {
-            format!("{} = {}", column.name, excerpt(cell.as_deref().unwrap_or_default()))
+            format!(
+                "{} = {}",
+                column.name,
+                excerpt(&cell.as_ref().map(Cell::text).unwrap_or_default())
+            )
         });
         parts.collect::<Vec<_>>().join(", ")
     }
@@ -147,7 +163,7 @@ struct RowBuilder<'a> {
     dialect: Dialect,
     table: &'a Table,
     slots: Vec<Slot>,
-    cells: Vec<Option<Cow<'a, str>>>,
+    cells: Vec<Option<Cell<'a>>>,
 }
 
 impl<'a> RowBuilder<'a> {
@@ -206,7 +222,7 @@ impl<'a> RowBuilder<'a> {
             && !self.slots.iter().any(|slot| slot.column == column)
         {
             let now = local_time(jiff::Timestamp::now(), &outbox.zone());
-            self.push(column, Role::Initial, Some(now.into()));
+            self.push(column, Role::Initial, Some(Cell::Text(now.into())));
         }
     }
 
@@ -232,21 +248,22 @@ impl<'a> RowBuilder<'a> {
                 Comparison::AtMost(value) => (Test::AtMost, self.convert(column, value)?),
                 Comparison::GreaterThan(value) => (Test::GreaterThan, self.convert(column, value)?),
                 Comparison::AtLeast(value) => (Test::AtLeast, self.convert(column, value)?),
-                Comparison::OneOf(list) => (Test::OneOf, Some(self.list(column, list)?.into())),
-                Comparison::NoneOf(list) => (Test::NoneOf, Some(self.list(column, list)?.into())),
+                Comparison::OneOf(list) => (Test::OneOf, Some(self.list(column, list)?)),
+                Comparison::NoneOf(list) => (Test::NoneOf, Some(self.list(column, list)?)),
             };
             self.push(column, Role::Test(test), cell);
         }
         Ok(())
     }
 
-    fn list(&self, column: usize, list: &'a [Value]) -> Result<String, String> {
+    fn list(&self, column: usize, list: &'a [Value]) -> Result<Cell<'a>, String> {
         let cells =
             list.iter().map(|value| self.convert(column, value)).collect::<Result<Vec<_>, _>>()?;
-        Ok(match self.dialect {
-            Dialect::Postgres => values::array_literal(cells.iter().map(Option::as_deref)),
-            Dialect::Sqlite => serde_json::json!(cells).to_string(),
-        })
+        let texts: Vec<_> = cells.iter().map(|cell| cell.as_ref().map(Cell::text)).collect();
+        Ok(Cell::Text(match self.dialect {
+            Dialect::Postgres => values::array_literal(texts.iter().map(Option::as_deref)).into(),
+            Dialect::Sqlite => serde_json::json!(texts).to_string().into(),
+        }))
     }
 
     fn find(&self, name: &str) -> Result<usize, String> {
@@ -260,12 +277,12 @@ impl<'a> RowBuilder<'a> {
         })
     }
 
-    fn convert(&self, column: usize, value: &'a Value) -> Result<Option<Cow<'a, str>>, String> {
+    fn convert(&self, column: usize, value: &'a Value) -> Result<Option<Cell<'a>>, String> {
         let Column { name, kind, .. } = &self.table.columns[column];
         let failed = |problem: &str| format!("{}.{name}: {problem}", self.table.name);
-        let cell = values::convert(value, kind).map_err(|problem| failed(&problem))?;
+        let cell = Cell::of(value, kind).map_err(|problem| failed(&problem))?;
         if self.dialect == Dialect::Sqlite
-            && cell.as_deref().is_some_and(|cell| sqlite_would_round(cell, kind))
+            && cell.as_ref().is_some_and(|cell| sqlite_would_round(&cell.text(), kind))
         {
             return Err(failed(
                 "SQLite keeps only 15 digits of such a number. Use PostgreSQL, or a text column",
@@ -274,7 +291,7 @@ impl<'a> RowBuilder<'a> {
         Ok(cell)
     }
 
-    fn push(&mut self, column: usize, role: Role, cell: Option<Cow<'a, str>>) {
+    fn push(&mut self, column: usize, role: Role, cell: Option<Cell<'a>>) {
         self.slots.push(Slot { column, role });
         self.cells.push(cell);
     }

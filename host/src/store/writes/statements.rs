@@ -2,13 +2,11 @@
 //!
 //! In each statement `t` is the user's table, and `v` has a column `c<N>` for slot N.
 
-use uuid::Uuid;
-
 use super::{Change, Role, Shape, Slot, Test};
 use crate::store::{
     catalogue::{Check, Column, Table},
-    db::{Binary, Dialect, PgInstant, PgUuid, Query, quote},
-    values::{self, Kind},
+    db::{Binary, Dialect, PgInstant, Query, quote},
+    values::{Cell, Kind},
 };
 
 pub struct Statements<'a> {
@@ -103,22 +101,23 @@ impl Statements<'_> {
             })
     }
 
-    /// Updates the rows that exist and meet their conditions, and gives their places in `changes`.
+    /// Updates the rows that exist and meet their conditions, and gives an array of their places in
+    /// `changes`.
     pub fn update_where_fit<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
         let tests: String = self.tests().map(|test| format!(" AND {test}")).collect();
         // As one opaque condition, the tests cannot turn into joins or sway the plan.
-        let sql =
-            format!("{} AND CASE WHEN true{tests} THEN true END RETURNING v.n", self.update_sql());
+        let sql = format!(
+            ", done AS ({} AND CASE WHEN true{tests} THEN true END RETURNING v.n) \
+             SELECT ARRAY(SELECT n FROM done)",
+            self.update_sql()
+        );
         self.over(sql, changes, |slot| slot.role != Role::Initial)
             .column("n", 0..changes.len() as i64)
     }
 
     /// Whether [`Self::first_unfit`] refuses just the values that a write would be refused for.
     pub fn can_fold(&self) -> bool {
-        let is_given = |name: &String| {
-            let mut given = self.slots(|slot| matches!(slot.role, Role::Key | Role::Value));
-            given.any(|(_, column, _)| column.name == *name)
-        };
+        let is_given = |name| self.given(name).is_some_and(|(_, role)| role != Role::Initial);
         let mut values = self.slots(|slot| slot.role == Role::Value);
         self.can_update_unseen()
             && self.table.is_unwatched
@@ -146,9 +145,7 @@ impl Statements<'_> {
     /// Gives the place of each change whose own values break a `CHECK`. None if none could.
     pub fn check_breakers<'c>(&self, changes: &[&'c Change]) -> Option<Query<'c>> {
         let given = |slot: &Slot| !matches!(slot.role, Role::Test(_));
-        let is_given = |name: &String| {
-            self.slots(given).any(|(_, column, _)| column.name == *name && !column.needs_a_write)
-        };
+        let is_given = |name| self.given(name).is_some_and(|(column, _)| !column.needs_a_write);
         let checks = self.table.checks.iter();
         let checks = checks.filter(|it| !it.columns.is_empty() && it.columns.iter().all(is_given));
         let broken = join(checks.map(|check| format!("NOT ({})", check.sql)), " OR ");
@@ -159,6 +156,12 @@ impl Statements<'_> {
             );
             self.over(sql, changes, given).column("n", 0..changes.len() as i64)
         })
+    }
+
+    /// The column of this name, if the changes give it a value.
+    fn given(&self, name: &String) -> Option<(&Column, Role)> {
+        let mut given = self.slots(|slot| !matches!(slot.role, Role::Test(_)));
+        given.find(|(_, column, _)| column.name == *name).map(|(_, column, role)| (column, role))
     }
 
     /// The cells, with the names and types of their columns.
@@ -299,29 +302,26 @@ fn with_cells<'c>(
     changes: &[&'c Change],
     slots: impl Iterator<Item = (usize, Slot)>,
 ) -> Query<'c> {
-    fn read<'c, T>(
-        cells: impl Iterator<Item = Option<&'c str>>,
-        parse: impl Fn(&str) -> Option<T>,
-    ) -> impl Iterator<Item = Option<T>> {
-        cells.map(move |cell| cell.map(|text| parse(text).expect("the text is canonical")))
-    }
     slots.fold(query, |query, (place, slot)| {
         let name = format!("c{place}");
-        let cells = changes.iter().map(|change| change.cells[place].as_deref());
+        let cells = changes.iter().map(|change| change.cells[place].as_ref());
         let is_list = matches!(slot.role, Role::Test(Test::OneOf | Test::NoneOf));
+        let is_binary = !is_list && dialect == Dialect::Postgres;
+        let number = |cell: &Cell| match *cell {
+            Cell::Integer(number) | Cell::Instant(number) => number,
+            _ => unreachable!("the column's kind decides"),
+        };
+        let uuid = |cell: &Cell| match cell {
+            Cell::Uuid(uuid) => Binary(uuid.into_bytes()),
+            _ => unreachable!("the column's kind decides"),
+        };
         match table.columns[slot.column].kind {
-            _ if is_list || dialect == Dialect::Sqlite => query.column(name, cells),
-            Kind::Integer { .. } => {
-                query.column(name, read(cells, |text| text.parse::<i64>().ok()))
+            Kind::Integer { .. } if is_binary => query.column(name, cells.map(|it| it.map(number))),
+            Kind::Uuid if is_binary => query.column(name, cells.map(|it| it.map(uuid))),
+            Kind::Timestamp { zoned: true, .. } if is_binary => {
+                query.column(name, cells.map(|it| it.map(number).map(PgInstant::at)))
             }
-            Kind::Uuid => {
-                let parse = |text: &str| Some(Binary(Uuid::try_parse(text).ok()?.into_bytes()));
-                query.column(name, read::<PgUuid>(cells, parse))
-            }
-            Kind::Timestamp { zoned: true, .. } => {
-                query.column(name, read(cells, |text| values::instant(text).map(PgInstant::at)))
-            }
-            _ => query.column(name, cells),
+            _ => query.column(name, cells.map(|it| it.map(Cell::text))),
         }
     })
 }

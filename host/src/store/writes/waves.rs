@@ -66,6 +66,7 @@ impl Plan<'_> {
         let can_fold: Vec<bool> = (0..self.shapes.len()).map(can_fold).collect();
         let mut waves: Vec<Vec<usize>> = Vec::new();
         let mut last_use = HashMap::<Resource, LastUse>::default();
+        last_use.reserve(self.events.len());
         let mut last_barrier = 0;
         let mut accesses = Vec::new();
         for (event, changes) in self.events.iter().enumerate() {
@@ -162,7 +163,7 @@ impl Plan<'_> {
                     if !column.opaque_equality
                         && spelt_alike(&child.columns[slot.column].kind, &column.kind) =>
                 {
-                    key.push((column, &**cell));
+                    key.push((column, cell));
                 }
                 _ => return Some(Resource::AnyRow(index)),
             }

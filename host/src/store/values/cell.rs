@@ -1,0 +1,73 @@
+//! A converted value. The commonest types stay binary all the way to PostgreSQL.
+
+use std::borrow::Cow;
+
+use uuid::Uuid;
+
+use super::{Input, Kind, convert, time};
+use crate::model::{Micros, Value, YEARS_1_TO_9999};
+
+/// The column's kind decides the variant, so the cells of one column sort as their values do,
+/// unless they are text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cell<'a> {
+    Integer(i64),
+    Uuid(Uuid),
+    /// Of a `timestamptz`.
+    Instant(Micros),
+    /// Canonical.
+    Text(Cow<'a, str>),
+}
+
+impl<'a> Cell<'a> {
+    /// As [`convert`], which it spares where a value plainly fits.
+    pub fn of(value: &'a Value, kind: &Kind) -> Result<Option<Self>, String> {
+        let plain = match (value, kind) {
+            (&Value::Integer(integer), Kind::Integer { bits })
+                if matches!(integer >> (bits - 1), 0 | -1) =>
+            {
+                Some(Self::Integer(integer))
+            }
+            (&Value::Time(micros), Kind::Timestamp { precision: 6.., zoned: true })
+                if YEARS_1_TO_9999.contains(&micros) =>
+            {
+                Some(Self::Instant(micros))
+            }
+            (Value::Text(text), Kind::Uuid) => Uuid::try_parse(text).ok().map(Self::Uuid),
+            _ => None,
+        };
+        match plain {
+            Some(_) => Ok(plain),
+            None => Ok(convert(value, kind)?.map(|text| Self::read(text, kind))),
+        }
+    }
+
+    fn read(canonical: Cow<'a, str>, kind: &Kind) -> Self {
+        let cell = match kind {
+            Kind::Integer { .. } => canonical.parse().ok().map(Self::Integer),
+            Kind::Uuid => canonical.parse().ok().map(Self::Uuid),
+            Kind::Timestamp { zoned: true, .. } => time::instant(&canonical).map(Self::Instant),
+            _ => Some(Self::Text(canonical)),
+        };
+        cell.expect("the text is canonical")
+    }
+
+    /// What [`convert`] gives.
+    pub fn text(&self) -> Cow<'_, str> {
+        match self {
+            Self::Integer(integer) => integer.to_string().into(),
+            Self::Uuid(uuid) => uuid.to_string().into(),
+            Self::Instant(micros) => {
+                time::timestamp(Input::Time(*micros), 6, true).expect("it is within the range")
+            }
+            Self::Text(text) => Cow::Borrowed(text),
+        }
+    }
+
+    pub fn borrowed(&self) -> Cell<'_> {
+        match self {
+            Self::Text(text) => Cell::Text(Cow::Borrowed(text)),
+            other => other.clone(),
+        }
+    }
+}
