@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     projects::{built, for_languages},
+    sandbox::shortcut::assert_order_example_takes_the_shortcut,
     support::{Message, World, eventually_eq, repository},
 };
 
@@ -110,7 +111,11 @@ fn gives_the_expected_rows(component: &Path) {
 }
 
 fn order_example_gives_the_expected_rows(language: &str) {
-    gives_the_expected_rows(&built(language, &repository("examples/orders").join(language)));
+    let component = built(language, &repository("examples/orders").join(language));
+    gives_the_expected_rows(&component);
+    if matches!(language, "rust" | "c") {
+        assert_order_example_takes_the_shortcut(&component);
+    }
 }
 
 #[test]

@@ -3,4 +3,5 @@
 mod calls;
 mod groups;
 mod loading;
+pub mod shortcut;
 pub mod unruly;

@@ -56,9 +56,10 @@ impl<'a> Runner<'a> {
     }
 
     pub fn handle(&mut self, event: &Event) -> Result<Vec<Write>, HandleError> {
-        if let Some(Ok(writes)) = self.shortcut.as_mut().map(|shortcut| shortcut.handle(event)) {
-            return Ok(writes);
-        }
+        let surprise = match self.shortcut.as_mut().map(|shortcut| shortcut.handle(event)) {
+            Some(Ok(writes)) => return Ok(writes),
+            other => other.and_then(Result::err),
+        };
         // A failure in a used instance may be the doing of earlier events, so it does not count.
         if let Some(mut sandbox) = self.used.take()
             && let Ok(writes) = sandbox.handle(self.code, event)
@@ -73,11 +74,19 @@ impl<'a> Runner<'a> {
         let output = sandbox.take_output();
         output.emit(&self.terms.group, Some(event));
         let writes = result.map_err(|error| blame(error, &output))?;
-        self.shortcut = None;
+        if let Some(why) = surprise {
+            let (group, why) = (&self.terms.group, why.root_cause().to_string());
+            tracing::debug!(group, why, "the rest of this batch takes no shortcut");
+            self.shortcut = None;
+        }
         if self.terms.settings.isolation == Isolation::Batch {
             self.used = Some(sandbox);
         }
         Ok(writes)
+    }
+
+    pub fn takes_shortcut(&self) -> bool {
+        self.shortcut.is_some()
     }
 
     pub(super) fn subscribe(self) -> Result<Subscription, HandleError> {

@@ -10,6 +10,8 @@ mod imports;
 mod lift;
 mod lower;
 mod marking;
+#[cfg(test)]
+mod properties;
 mod rewind;
 
 use std::{

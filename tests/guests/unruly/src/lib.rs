@@ -130,6 +130,7 @@ fn misbehave(kind: &str, argument: &str) -> Result<String, String> {
 fn observe(kind: &str, argument: &str) -> Result<String, String> {
     Ok(match kind {
         "calls" => CALLS.load(Relaxed).to_string(),
+        "checksum" => format!("{:x}", checksum_of_memory()),
         "setting" => format!("{:?}", host::setting(argument)),
         "derive-id" => host::derive_id(argument),
         "sleep" => {
@@ -167,6 +168,13 @@ fn observe(kind: &str, argument: &str) -> Result<String, String> {
         ),
         _ => return Err(format!("unknown kind {kind}")),
     })
+}
+
+fn checksum_of_memory() -> u64 {
+    let addresses = (8..core::arch::wasm32::memory_size::<0>() << 16).step_by(8);
+    // SAFETY: all of a linear memory can be read.
+    let words = addresses.map(|at| unsafe { (at as *const u64).read_volatile() });
+    words.fold(0, |sum, word| sum.wrapping_mul(0x100_0000_01b3).wrapping_add(word))
 }
 
 fn recurse(depth: u64) -> u64 {

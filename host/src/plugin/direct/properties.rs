@@ -1,0 +1,214 @@
+//! A marked module does what the original does, and rewinding undoes all of it.
+
+use std::sync::{LazyLock, OnceLock};
+
+use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+use wasm_encoder::{
+    CodeSection, ConstExpr, DataCountSection, DataSection, ElementSection, Elements, ExportKind,
+    ExportSection, Function, FunctionSection, GlobalSection, GlobalType, HeapType,
+    Instruction::{self, *},
+    MemArg, MemorySection, MemoryType, RefType, TableSection, TableType, TypeSection, ValType,
+};
+use wasmtime::{Engine, Instance, Memory, Module, Store};
+
+use super::{
+    marking::{BLOCK, MARKS, add_marks},
+    rewind::Rewinder,
+};
+
+const SIZE: i32 = 64 << 10;
+const SEGMENT: [u8; 3_000] = [0xa5; _];
+/// No byte of it is zero or the segment's.
+const PATTERN: i128 = 0x1112_1314_1516_1718_2122_2324_2526_2728;
+
+static ENGINE: LazyLock<Engine> = LazyLock::new(Engine::default);
+
+type Code = Vec<Instruction<'static>>;
+
+/// Its `run` takes one parameter and has one local, which the added locals must leave alone.
+fn module(code: &[Instruction]) -> Vec<u8> {
+    let mut module = wasm_encoder::Module::new();
+    let mut types = TypeSection::new();
+    types.ty().function([ValType::I32], [ValType::I32]);
+    let (minimum, maximum, shared) = (1, None, false);
+    let table =
+        TableType { element_type: RefType::FUNCREF, table64: false, minimum, maximum, shared };
+    let memory = MemoryType { minimum, maximum, shared, memory64: false, page_size_log2: None };
+    let global = GlobalType { val_type: ValType::I32, mutable: true, shared };
+    let mut exports = ExportSection::new();
+    exports.export("memory", ExportKind::Memory, 0).export("run", ExportKind::Func, 0);
+    let mut data = DataSection::new();
+    data.passive(SEGMENT).active(0, &ConstExpr::i32_const(2_000), SEGMENT);
+
+    let mut run = Function::new([(1, ValType::I32)]);
+    run.instructions().i32_const(1_000).local_set(1);
+    for instruction in code {
+        run.instruction(instruction);
+    }
+    run.instructions().local_get(0).local_get(1).i32_add().global_get(0).i32_add().end();
+    module
+        .section(&types)
+        .section(FunctionSection::new().function(0))
+        .section(TableSection::new().table(table))
+        .section(MemorySection::new().memory(memory))
+        .section(GlobalSection::new().global(global, &ConstExpr::i32_const(7)))
+        .section(&exports)
+        .section(ElementSection::new().passive(Elements::Functions([0].as_slice().into())))
+        .section(&DataCountSection { count: 2 })
+        .section(CodeSection::new().function(&run))
+        .section(&data);
+    module.finish()
+}
+
+/// Mostly near the edge of a block or half a block, where a mark could fall short.
+fn number(blocks: i32) -> impl Strategy<Value = i32> {
+    let near_edge =
+        (0..blocks * 2, -17..17).prop_map(|(half, step)| half * BLOCK as i32 / 2 + step);
+    prop_oneof![3 => near_edge.prop_map(i32::abs), 1 => 0..blocks * BLOCK as i32]
+}
+
+fn store() -> impl Strategy<Value = Code> {
+    (number(20), number(4)).prop_flat_map(|(address, offset)| {
+        let memarg = MemArg { offset: offset as u64, align: 0, memory_index: 0 };
+        let (short, long, wide) =
+            (I32Const(PATTERN as i32), I64Const(PATTERN as i64), V128Const(PATTERN));
+        let stores = vec![
+            [short.clone(), I32Store(memarg)],
+            [short.clone(), I32Store8(memarg)],
+            [short, I32Store16(memarg)],
+            [long.clone(), I64Store(memarg)],
+            [long.clone(), I64Store8(memarg)],
+            [long.clone(), I64Store16(memarg)],
+            [long, I64Store32(memarg)],
+            [F32Const(0.1.into()), F32Store(memarg)],
+            [F64Const(0.1.into()), F64Store(memarg)],
+            [wide.clone(), V128Store(memarg)],
+            [wide.clone(), V128Store8Lane { memarg, lane: 1 }],
+            [wide.clone(), V128Store16Lane { memarg, lane: 1 }],
+            [wide.clone(), V128Store32Lane { memarg, lane: 1 }],
+            [wide, V128Store64Lane { memarg, lane: 1 }],
+        ];
+        select(stores).prop_map(move |[value, store]| vec![I32Const(address), value, store])
+    })
+}
+
+fn store_many() -> impl Strategy<Value = Code> {
+    let instructions = vec![
+        [I32Const(0x5a), MemoryFill(0)],
+        [I32Const(2_000), MemoryCopy { src_mem: 0, dst_mem: 0 }],
+        [I32Const(0), MemoryInit { mem: 0, data_index: 0 }],
+    ];
+    (number(20), number(5), select(instructions)).prop_map(|(address, length, [source, many])| {
+        vec![I32Const(address), source, I32Const(length), many]
+    })
+}
+
+fn change() -> impl Strategy<Value = Code> {
+    let memarg = MemArg { offset: 0, align: 0, memory_index: 0 };
+    prop_oneof![
+        10 => store(),
+        6 => store_many(),
+        1 => Just(vec![I32Const(SIZE - 1), I32Const(1), I32Store8(memarg)]),
+        1 => Just(vec![GlobalGet(0), I32Const(1), I32Add, GlobalSet(0)]),
+    ]
+}
+
+struct Running {
+    store: Store<()>,
+    instance: Instance,
+}
+
+impl Running {
+    fn new(module: &[u8]) -> Self {
+        let mut store = Store::new(&ENGINE, ());
+        let module = Module::from_binary(&ENGINE, module).unwrap();
+        Self { instance: Instance::new(&mut store, &module, &[]).unwrap(), store }
+    }
+
+    fn memory(&mut self, name: &str) -> Memory {
+        self.instance.get_memory(&mut self.store, name).unwrap()
+    }
+
+    fn bytes(&mut self) -> Vec<u8> {
+        self.memory("memory").data(&self.store).to_vec()
+    }
+
+    fn run(&mut self) -> i32 {
+        let run = self.instance.get_typed_func(&mut self.store, "run").unwrap();
+        run.call(&mut self.store, 50_000).unwrap()
+    }
+}
+
+fn with_marks<'a>(
+    code: &[Instruction],
+    image: &'a OnceLock<super::Image>,
+) -> (Running, Rewinder<'a>) {
+    let marked = add_marks(&module(code)).unwrap();
+    let mut running = Running::new(&marked.module);
+    let (memory, marks) = (running.memory("memory"), running.memory(MARKS));
+    let Running { store, instance } = &mut running;
+    let globals = marked.globals.iter().map(|name| instance.get_global(&mut *store, name).unwrap());
+    let globals = globals.collect();
+    let rewinder = Rewinder::new(store, memory, marks, globals, image);
+    (running, rewinder)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1_500,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    /// Few changes at a time, or one's mark would cover for another's.
+    #[test]
+    fn every_run_is_that_of_a_fresh_original(changes in vec(change(), 1..4)) {
+        let (code, image) = (changes.concat(), OnceLock::new());
+        let mut original = Running::new(&module(&code));
+        let (fresh, result, changed) = (original.bytes(), original.run(), original.bytes());
+        let (mut marked, mut rewinder) = with_marks(&code, &image);
+        for _ in 0..2 {
+            prop_assert_eq!(marked.run(), result);
+            prop_assert!(marked.bytes() == changed, "the marks changed what it does");
+            rewinder.rewind(&mut marked.store).unwrap();
+            prop_assert!(marked.bytes() == fresh, "a change was left behind");
+        }
+    }
+}
+
+#[test]
+fn grown_memory_is_not_rewound() {
+    let image = OnceLock::new();
+    let (mut marked, mut rewinder) = with_marks(&[I32Const(1), MemoryGrow(0), Drop], &image);
+    marked.run();
+    assert!(rewinder.rewind(&mut marked.store).is_err());
+}
+
+#[test]
+fn module_that_changes_a_table_or_a_segment_is_refused() {
+    let (zero, null) = (|| I32Const(0), || RefNull(HeapType::FUNC));
+    for code in [
+        vec![zero(), null(), TableSet(0)],
+        vec![null(), zero(), TableGrow(0), Drop],
+        vec![zero(), null(), zero(), TableFill(0)],
+        vec![zero(), zero(), zero(), TableCopy { src_table: 0, dst_table: 0 }],
+        vec![zero(), zero(), zero(), TableInit { elem_index: 0, table: 0 }],
+        vec![ElemDrop(0)],
+        vec![DataDrop(0)],
+    ] {
+        let refusal = add_marks(&module(&code)).err().unwrap().to_string();
+        assert_eq!(refusal, "it changes a table or a segment", "{code:?}");
+    }
+}
+
+#[test]
+fn module_cannot_name_the_marks_or_store_in_a_way_that_has_no_mark() {
+    let store = |memory_index, store: fn(MemArg) -> Instruction<'static>| {
+        let memarg = MemArg { offset: 0, align: 2, memory_index };
+        add_marks(&module(&[I32Const(0), I32Const(0), store(memarg)]))
+    };
+    assert!(store(0, I32Store).is_ok());
+    assert!(store(1, I32Store).is_err());
+    assert!(store(0, I32AtomicStore).is_err());
+}
