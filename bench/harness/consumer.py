@@ -23,7 +23,8 @@ from .options import ROOT, Options
 from .topic import Topic, new_topics
 
 ORDERS_PLUGIN = ROOT / "plugins/orders.wasm"
-POLL_SECONDS = 0.02
+# Asking more often would take a share of the cores from the contender.
+POLL_SECONDS = 0.05
 # For contenders that have no plugin, a text as long as a plugin's version.
 NO_PLUGIN = "0123456789ab"
 SPRING_BATCH_JVM = ["-XX:+UseParallelGC", "-Xms256m", "-Xmx256m"]

@@ -5,6 +5,7 @@ import secrets
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import psycopg
@@ -14,6 +15,7 @@ from .options import ROOT
 SQL = ROOT / "bench/sql"
 
 
+@cache
 def statement(name: str, *arguments: str) -> str:
     """A file of bench/sql, with the arguments in place of JDBC's question marks."""
     return (SQL / f"{name}.sql").read_text().replace("?", "{}").format(*arguments)

@@ -10,11 +10,13 @@ from ..model import backlog, check
 from ..options import Options
 
 PER_SECOND = 200
+# Not counted: they follow the harness's own TRUNCATE, after which statements are planned anew.
+LEAD_IN = 100
 
 
 def measure(options: Options) -> Table:
     require_commit_times()
-    records = generate(Shape(duplicates=0), options.records // 150)
+    records = generate(Shape(duplicates=0), LEAD_IN + options.records // 150)
     names = options.chosen("spring_record", "semel_event")
     delays: dict[str, list[float]] = {name: [] for name in names}
     with ExitStack() as stack:
@@ -30,6 +32,6 @@ def measure(options: Options) -> Table:
                 check(consumer.database, delivery)
                 consumer.database.clear()
                 if run:
-                    progress(f"{name}, run {run}", percentiles(taken))
-                    delays[name] += taken
+                    progress(f"{name}, run {run}", percentiles(taken[LEAD_IN:]))
+                    delays[name] += taken[LEAD_IN:]
     return {name: percentiles(taken) for name, taken in delays.items()}
