@@ -60,7 +60,7 @@ fn guest_finds_the_same_event_in_the_same_memory() {
     let parts = (text(), kind, bytes(), bytes(), vec(header, 0..3), vec((text(), text()), 0..3));
     for isolation in ["event", "batch"] {
         let twins = Twins::load(&RUST, &format!("isolation = '{isolation}'"));
-        check(vec((parts.clone(), any::<i64>()), 1..5), |batch| {
+        check(vec((&parts, any::<i64>()), 1..5), |batch| {
             let events =
                 batch.iter().map(|((id, kind, key, payload, headers, attributes), at)| Event {
                     id: id.clone(),
