@@ -120,7 +120,7 @@ fn write() -> impl Strategy<Value = Json> {
 
 #[test]
 fn host_gets_the_same_writes() {
-    let twins = Twins::load(&fs::read(guest("puppet")).unwrap(), "tables = ['t']");
+    let twins = Twins::load(&fs::read(guest("puppet")).unwrap(), "settings.tables = 't'");
     check(vec(vec(write(), 1..4), 1..4), |batch| {
         let scripts = batch.iter().map(|writes| json!({"writes": writes}).to_string());
         let scripts: Vec<_> = scripts.collect();
