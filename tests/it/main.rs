@@ -8,6 +8,7 @@ mod debezium;
 mod demo;
 mod dev;
 mod failures;
+mod fairness;
 mod formats;
 mod inspection;
 mod installing;

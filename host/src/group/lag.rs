@@ -42,8 +42,7 @@ impl Lag {
             if let Ok(place) = ends.binary_search_by(|(of, _)| of.cmp(partition)) {
                 reading.told_end = Some(ends[place].1);
             }
-            let end = reading.told_end.max(consumer.known_high_watermark(partition));
-            let lag = end.map(|end| lag_of(reading, end, consumer));
+            let lag = reading.end(consumer).map(|end| lag_of(reading, end, consumer));
             if may_ask && (lag != Some(0) || !reading.flowing) {
                 unsure.push(reading.lease.partition.clone());
             }

@@ -14,6 +14,7 @@ mod placement;
 mod placer;
 mod poller;
 mod reading;
+mod rota;
 mod status;
 
 use std::{sync::Arc, time::Duration};

@@ -19,6 +19,7 @@ use super::{
     lease::Lease,
     placer::{Placer, Request},
     reading::Reading,
+    rota::Rota,
 };
 use crate::{
     kafka::{Consumer, Partition, Polled},
@@ -31,9 +32,6 @@ const TICK: Duration = Duration::from_millis(100);
 /// With a full inbox the thread stops polling for this long. Then it silences its partitions,
 /// which throws away what was fetched ahead, and polls on.
 const FULL_PATIENCE: Duration = Duration::from_secs(1);
-/// After that, each partition in turn is fetched alone for this long. Otherwise the broker's first
-/// would fill the inbox every time, and the others would starve.
-const HEAD_START: Duration = Duration::from_millis(500);
 /// How long a revoke waits for an open transaction. One that commits later only makes duplicates.
 const REVOKE_PATIENCE: Duration = Duration::from_secs(3);
 const AUDIT_EVERY: Duration = Duration::from_secs(5);
@@ -48,9 +46,7 @@ pub struct Poller {
     partitions: BTreeMap<Partition, Holding>,
     /// The inbox has been full for long, so nothing is fetched.
     backed_up: bool,
-    /// The place of the partition that has the head start, and when that ends.
-    turn: usize,
-    turn_ends: Instant,
+    rota: Rota,
     errand: Option<Errand>,
     next_errand: Instant,
     next_audit: Instant,
@@ -60,6 +56,15 @@ pub struct Poller {
 enum Holding {
     Unplaced(Request),
     Leased(Reading),
+}
+
+impl Holding {
+    fn reading(&mut self) -> Option<&mut Reading> {
+        match self {
+            Self::Leased(reading) => Some(reading),
+            Self::Unplaced(_) => None,
+        }
+    }
 }
 
 /// A placement or an audit in progress.
@@ -84,8 +89,7 @@ impl Poller {
             topics: Vec::new(),
             partitions: BTreeMap::new(),
             backed_up: false,
-            turn: 0,
-            turn_ends: Instant::now(),
+            rota: Rota::new(Instant::now()),
             errand: None,
             next_errand: Instant::now(),
             next_audit: Instant::now() + AUDIT_EVERY,
@@ -97,6 +101,7 @@ impl Poller {
         while !self.inbox.is_closed() {
             self.follow_plugin()?;
             self.run_errands()?;
+            self.take_turns();
             self.tend_partitions();
             self.measure_lag();
             self.read_for(if self.errand.is_some() { TICK / 10 } else { TICK })?;
@@ -118,15 +123,17 @@ impl Poller {
 
     fn read_for(&mut self, time: Duration) -> Result<()> {
         let until = Instant::now() + time;
-        if self.backed_up && self.inbox.wait_for_room(Duration::ZERO) {
-            self.backed_up = false;
-            self.turn = (self.turn + 1) % self.partitions.len().max(1);
-            self.turn_ends = Instant::now() + HEAD_START;
+        if self.backed_up {
+            self.rota.note_full_inbox();
+            self.backed_up = !self.inbox.wait_for_room(Duration::ZERO);
         }
         while let Some(left) = until.checked_duration_since(Instant::now()) {
-            if !self.backed_up && !self.inbox.wait_for_room(FULL_PATIENCE) {
-                self.backed_up = true;
-                break;
+            if !self.backed_up && !self.inbox.wait_for_room(Duration::ZERO) {
+                self.rota.note_full_inbox();
+                self.backed_up = !self.inbox.wait_for_room(FULL_PATIENCE);
+                if self.backed_up {
+                    break;
+                }
             }
             match self.consumer.poll(left)? {
                 Some(Polled::Record(record)) => self.accept(record),
@@ -188,11 +195,19 @@ impl Poller {
         self.consumer.release(partitions)
     }
 
+    fn take_turns(&mut self) {
+        let readings = self.partitions.values_mut().filter_map(Holding::reading);
+        let shares = readings.map(|reading| {
+            let progress = reading.progress(&self.consumer);
+            (&mut reading.share, progress)
+        });
+        self.rota.advance(&mut shares.collect::<Vec<_>>(), Instant::now());
+    }
+
     /// Stores offsets, and brings each partition's flow in line with its lease and the inbox.
     fn tend_partitions(&mut self) {
         let mut leased = 0;
-        let turn = (Instant::now() < self.turn_ends).then_some(self.turn);
-        for (place, holding) in self.partitions.values_mut().enumerate() {
+        for holding in self.partitions.values_mut() {
             let Holding::Leased(reading) = holding else { continue };
             reading.store_offset(&self.consumer);
             // After a jump, the records in the inbox may be the last copies, so they go first.
@@ -200,10 +215,7 @@ impl Poller {
                 || (reading.jumped_to.is_some() && reading.stored == reading.next);
             let flow = reading.set_flow(
                 &self.consumer,
-                !is_over
-                    && !self.backed_up
-                    && turn.is_none_or(|turn| turn == place)
-                    && reading.jumped_to.is_none(),
+                !is_over && !self.backed_up && !reading.share.rests && reading.jumped_to.is_none(),
             );
             if let Err(error) = flow {
                 // A partition cannot seek in its first moments. The next tick tries again.
@@ -225,10 +237,7 @@ impl Poller {
     fn measure_lag(&mut self) {
         let is_placed = |holding: &Holding| matches!(holding, Holding::Leased(_));
         let is_known = !self.partitions.is_empty() && self.partitions.values().all(is_placed);
-        let readings = self.partitions.values_mut().filter_map(|holding| match holding {
-            Holding::Leased(reading) => Some(reading),
-            Holding::Unplaced(_) => None,
-        });
+        let readings = self.partitions.values_mut().filter_map(Holding::reading);
         let lag = self.lag.measure(&self.consumer, readings);
         *self.group.status.lag.lock().unwrap() = lag.filter(|_| is_known);
     }

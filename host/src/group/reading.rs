@@ -2,7 +2,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::lease::Lease;
+use super::{
+    lease::Lease,
+    rota::{Progress, Share},
+};
 use crate::kafka::Consumer;
 
 /// What the polling thread knows of a partition for which it holds a lease.
@@ -21,6 +24,7 @@ pub struct Reading {
     pub told_end: Option<i64>,
     /// Each offset before this one has an outcome, or no record.
     pub done: i64,
+    pub share: Share,
 }
 
 impl Reading {
@@ -35,7 +39,16 @@ impl Reading {
             jumped_to: None,
             told_end: None,
             done: offset,
+            share: Share::default(),
         }
+    }
+
+    pub fn end(&self, consumer: &Consumer) -> Option<i64> {
+        self.told_end.max(consumer.known_high_watermark(&self.lease.partition))
+    }
+
+    pub fn progress(&self, consumer: &Consumer) -> Progress {
+        Progress { read: self.next.max(self.done), end: self.end(consumer).unwrap_or(0) }
     }
 
     pub fn store_offset(&mut self, consumer: &Consumer) {
