@@ -13,14 +13,23 @@ use crate::{model::Position, patience::Caution};
 
 /// An id is remembered for at least this many more, at 6 bytes each.
 const GENERATION: usize = 100_000;
+/// Nothing is guessed of a partition until this many of its latest ids are remembered.
+const FAMILIAR: usize = 2_000;
 /// How long nothing is guessed after a first miss.
 const AFTER_MISS: Duration = Duration::from_mins(1);
 
 /// Shared by the writers of one group in one host.
 pub struct Recent {
-    /// Hashes, the newer ones first.
-    generations: Mutex<[HashSet<u32>; 2]>,
+    /// The newer one first.
+    generations: Mutex<[Generation; 2]>,
     pub missed: Caution,
+}
+
+#[derive(Default)]
+struct Generation {
+    hashes: HashSet<u32>,
+    /// How many ids each partition has brought.
+    counts: HashMap<i64, usize>,
 }
 
 impl Default for Recent {
@@ -31,23 +40,33 @@ impl Default for Recent {
 
 impl Recent {
     /// Remembers the ids, and gives those that it may have met before. That is all of them for a
-    /// partition which it does not remember: one that was just taken over, or not read for long.
+    /// partition of which it remembers few: one that was just taken over, or not read for long.
     pub fn sift<'a>(&self, ids: impl Iterator<Item = (&'a str, &'a Position)>) -> Vec<&'a str> {
         let [newer, older] = &mut *self.generations.lock().unwrap();
-        let mut remember = |hash: i64| {
-            if newer.len() == GENERATION {
-                mem::swap(newer, older);
-                newer.clear();
-            }
-            !newer.insert(hash as u32) || older.contains(&(hash as u32))
-        };
-        let mut partitions = HashMap::default();
+        if newer.hashes.len() >= GENERATION {
+            mem::swap(newer, older);
+            newer.hashes.clear();
+            newer.counts.clear();
+        }
+        // Whether each partition was familiar before this batch, and how many ids it adds.
+        let mut partitions = HashMap::<i64, (bool, usize)>::default();
         let mut may_be_known = |id: &str, Position { topic, partition, .. }: &Position| {
-            let hash = Item::hash(topic.as_bytes()) ^ i64::from(*partition);
-            let is_familiar = *partitions.entry(hash).or_insert_with(|| remember(hash));
-            remember(Item::hash(id.as_bytes())) || !is_familiar
+            let partition = Item::hash(topic.as_bytes()) ^ i64::from(*partition);
+            let (is_familiar, added) = partitions.entry(partition).or_insert_with(|| {
+                let counts = [&newer.counts, &older.counts].map(|counts| counts.get(&partition));
+                (counts.into_iter().flatten().sum::<usize>() >= FAMILIAR, 0)
+            });
+            let hash = Item::hash(id.as_bytes()) as u32;
+            let is_new = newer.hashes.insert(hash);
+            *added += usize::from(is_new);
+            !is_new || older.hashes.contains(&hash) || !*is_familiar
         };
-        ids.filter(|(id, position)| may_be_known(id, position)).map(|(id, _)| id).collect()
+        let known = ids.filter(|(id, position)| may_be_known(id, position));
+        let known = known.map(|(id, _)| id).collect();
+        for (partition, (_, added)) in partitions {
+            *newer.counts.entry(partition).or_default() += added;
+        }
+        known
     }
 }
 
@@ -61,30 +80,34 @@ mod tests {
         recent.sift(ids.iter().map(|id| (*id, &position))).into_iter().map(Into::into).collect()
     }
 
-    fn pass(recent: &Recent, numbers: std::ops::Range<usize>) {
+    fn pass(recent: &Recent, partition: i32, numbers: std::ops::Range<usize>) {
         let ids: Vec<String> = numbers.map(|number| number.to_string()).collect();
         for batch in ids.chunks(10_000) {
-            sift(recent, 0, &batch.iter().map(String::as_str).collect::<Vec<_>>());
+            sift(recent, partition, &batch.iter().map(String::as_str).collect::<Vec<_>>());
         }
     }
 
     #[test]
     fn id_is_remembered_for_one_generation_and_forgotten_after_two() {
         let recent = Recent::default();
-        sift(&recent, 0, &["a"]);
-        assert_eq!(sift(&recent, 0, &["a", "b"]), ["a"]);
-        pass(&recent, 0..GENERATION);
+        sift(&recent, 0, &["a", "b"]);
+        pass(&recent, 0, 0..GENERATION);
         assert_eq!(sift(&recent, 0, &["a", "c"]), ["a"]);
-        pass(&recent, GENERATION..2 * GENERATION + 100);
+        pass(&recent, 0, GENERATION..2 * GENERATION);
         assert_eq!(sift(&recent, 0, &["b"]), [""; 0]);
     }
 
     #[test]
-    fn nothing_is_guessed_of_a_partition_that_is_new_or_forgotten() {
+    fn nothing_is_guessed_of_a_partition_that_is_new_or_mostly_forgotten() {
         let recent = Recent::default();
-        assert_eq!(sift(&recent, 1, &["a", "b"]), ["a", "b"]);
+        assert_eq!(sift(&recent, 1, &["a"]), ["a"]);
+        assert_eq!(sift(&recent, 1, &["b"]), ["b"]);
+        pass(&recent, 1, 0..FAMILIAR);
         assert_eq!(sift(&recent, 1, &["b", "c"]), ["b"]);
-        pass(&recent, 0..2 * GENERATION + 100);
-        assert_eq!(sift(&recent, 1, &["c", "d"]), ["c", "d"]);
+        pass(&recent, 0, GENERATION..2 * GENERATION);
+        assert_eq!(sift(&recent, 1, &["d"]), [""; 0]);
+        // Now only `d` is left of it.
+        pass(&recent, 0, 2 * GENERATION..3 * GENERATION + 100);
+        assert_eq!(sift(&recent, 1, &["c", "e"]), ["c", "e"]);
     }
 }

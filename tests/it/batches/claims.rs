@@ -32,18 +32,19 @@ fn copies(rig: &Rig) -> Vec<String> {
 #[test]
 fn duplicates_of_recent_events_are_found_at_the_first_attempt() {
     let rig = rig();
-    assert_eq!(duplicates(&rig, (0..300).chain([7, 250]).chain(300..598)), [7, 250]);
-    assert_eq!(copies(&rig), ["3"]);
+    let ids = (0..2_300).chain([7, 2_250]).chain(2_300..2_598);
+    assert_eq!(duplicates(&rig, ids), [7, 2_250]);
+    assert_eq!(copies(&rig), ["13"]);
 }
 
 #[test]
 fn duplicate_of_an_old_event_costs_one_attempt_and_ends_the_guessing() {
     let rig = rig();
-    assert_eq!(duplicates(&rig, [7, 250, 450].into_iter()), [0; 0]);
-    assert_eq!(duplicates(&rig, 0..600), [7, 250, 450]);
-    // The first batch of a partition asks about every id, so it is the second that misses.
-    assert_eq!(copies(&rig), ["2"]);
-    assert_eq!(rig.db().count("semel.processed_event"), 600);
+    assert_eq!(duplicates(&rig, [7, 250, 2_250, 2_450].into_iter()), [0; 0]);
+    assert_eq!(duplicates(&rig, 0..2_600), [7, 250, 2_250, 2_450]);
+    // It asks about a partition's first 2,000 ids, so it is the twelfth batch that misses.
+    assert_eq!(copies(&rig), ["12"]);
+    assert_eq!(rig.db().count("semel.processed_event"), 2_600);
 }
 
 #[test]
