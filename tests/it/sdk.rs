@@ -8,7 +8,7 @@ use std::{
 
 use semel::{
     model::{
-        Action, Comparison, Condition, Event, Fallback, Field, Header, OnConflict, Value, Write,
+        Action, Comparison, Condition, Event, Fallback, Field, Headers, OnConflict, Value, Write,
     },
     plugin::{HandleError, Plugin, Runtime},
     settings::{GroupSettings, Isolation},
@@ -126,7 +126,7 @@ fn values_arrive_without_loss(language: &str) {
 }
 
 fn whole_envelope_is_readable(language: &str) {
-    let headers = [Header::new("trace", "first"), Header::new("trace", [0xff, 0])];
+    let headers = Headers::from_iter([("trace", Some(&b"first"[..])), ("trace", Some(&[0xff, 0]))]);
     let mut event = Event {
         key: Some(b"".into()),
         payload: None,

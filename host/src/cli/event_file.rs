@@ -10,7 +10,7 @@ use serde_json::{Deserializer, Map, Value, value::RawValue};
 
 use super::files::read_text;
 use crate::{
-    model::{Header, Micros, Position, Record},
+    model::{Headers, Micros, Position, Record},
     text::did_you_mean,
 };
 
@@ -77,7 +77,7 @@ impl EventFile {
                 topic = Some(own.as_str().context("\"$topic\" must be a string")?.into());
             }
             record.key = key.as_ref().and_then(bytes);
-            record.headers = headers.as_ref().map_or(Ok(Vec::new()), to_headers)?;
+            record.headers = headers.as_ref().map_or(Ok(Headers::default()), to_headers)?;
             record.value = match (raw, body.keys().next()) {
                 (None, _) => bytes(&body.into()),
                 (Some(raw), None) => bytes(&raw),
@@ -99,13 +99,10 @@ pub fn at(line: usize, path: &Path) -> String {
     format!("line {line} of {}", path.display())
 }
 
-fn to_headers(headers: &Value) -> Result<Vec<Header>> {
+fn to_headers(headers: &Value) -> Result<Headers> {
     let headers =
         headers.as_object().context("\"$headers\" must be an object of names and values")?;
-    Ok(headers
-        .iter()
-        .map(|(name, value)| Header { name: name.into(), value: bytes(value).map(Into::into) })
-        .collect())
+    Ok(headers.iter().map(|(name, value)| (name, bytes(value))).collect())
 }
 
 fn key_from(field: &str, body: &[u8]) -> Result<Vec<u8>> {

@@ -7,7 +7,7 @@ use super::{
     json::{self, Body, Object},
 };
 use crate::{
-    model::{Header, Record, excerpt},
+    model::{Headers, Record, excerpt},
     settings::Place,
 };
 
@@ -43,8 +43,8 @@ impl<'a> Fields<'a> {
         match place {
             Place::Header(name) => {
                 // Some records hold both `MessageId` and `message-id`, with different meanings.
-                match self.record.headers.iter().rfind(|header| header.name == *name) {
-                    Some(exact) => exact.value.as_deref().map(Found::Bytes),
+                match self.record.headers.last(|have| have == name) {
+                    Some(exact) => exact.value.map(Found::Bytes),
                     None => self.header(name),
                 }
             }
@@ -110,8 +110,8 @@ impl fmt::Display for Found<'_> {
 }
 
 /// The value of the last header that spells this name in any way.
-pub(super) fn header<'a>(headers: &'a [Header], name: &str) -> Option<&'a [u8]> {
-    headers.iter().rfind(|header| same_name(&header.name, name))?.value.as_deref()
+pub(super) fn header<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
+    headers.last(|have| same_name(have, name))?.value
 }
 
 /// `event_id`, `eventId` and `EVENT-ID` are one name. `_id` and `id` are two.

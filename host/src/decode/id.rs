@@ -46,8 +46,7 @@ impl Part {
 /// topic holds at one position.
 pub fn claim_without_id(record: &Record) -> String {
     let headers = record.headers.iter();
-    let headers =
-        headers.flat_map(|header| [Some(header.name.as_bytes()), header.value.as_deref()]);
+    let headers = headers.flat_map(|header| [Some(header.name.as_bytes()), header.value]);
     let mut hash = Xxh3::new();
     for field in [record.key.as_deref(), record.value.as_deref()].into_iter().chain(headers) {
         hash.update(&field.map_or(u64::MAX, |bytes| bytes.len() as u64).to_le_bytes());
@@ -181,9 +180,9 @@ fn missing(fields: &Fields, places: &str, found: Option<Found>) -> String {
         reason += &format!(": {found} identifies nothing");
     }
     let headers = &fields.record.headers;
-    let names = headers.iter().take(MAX_HEADERS_LISTED).map(|header| excerpt(&header.name));
+    let names = headers.iter().take(MAX_HEADERS_LISTED).map(|header| excerpt(header.name));
     let names = names.collect::<Vec<_>>().join(", ");
-    reason += &match headers.len() {
+    reason += &match headers.iter().count() {
         0 => ". The record has no headers".into(),
         1..=MAX_HEADERS_LISTED => format!(". The record's headers are {names}"),
         count => format!(". The record's {count} headers start with {names}"),

@@ -6,7 +6,7 @@ use proptest::{collection::vec, option, prelude::*, sample::select, test_runner:
 use serde_json::json;
 
 use super::{tests::*, *};
-use crate::model::Header;
+use crate::model::Headers;
 
 const SETTINGS: [&str; 5] = [
     "",
@@ -35,10 +35,7 @@ fn any_record() -> impl Strategy<Value = Record> {
     (option::of(bytes()), value, headers).prop_map(|(key, value, headers)| Record {
         key,
         value,
-        headers: headers
-            .into_iter()
-            .map(|(name, value)| Header { name: name.into(), value: value.map(Into::into) })
-            .collect(),
+        headers: Headers::from_iter(headers),
         ..Record::default()
     })
 }
@@ -56,7 +53,8 @@ fn different_ids_never_share_a_stored_form() {
         parts.push(encoded.into());
     }
     let mut seen = HashMap::from([(conflict, "conflict".into()), (unidentified, "no id".into())]);
-    let mut claim = |headers: Vec<Header>, toml: &str| {
+    let mut claim = |headers: &[(&str, &Vec<u8>)], toml: &str| {
+        let headers: Headers = headers.iter().map(|(name, value)| (name, Some(value))).collect();
         let origin = format!("{headers:?} {toml}");
         let record = Record { headers, ..record(&[], "") };
         let Ok(event) = decode(&record, &settings(toml)) else { return };
@@ -64,11 +62,11 @@ fn different_ids_never_share_a_stored_form() {
     };
     for scope in ["", "id_scope = 'topic'"] {
         for a in &parts {
-            claim(vec![Header::new("event_id", &**a)], scope);
+            claim(&[("event_id", a)], scope);
             for b in &parts {
-                let pair = || vec![Header::new("ce_id", &**a), Header::new("ce_source", &**b)];
-                claim(pair(), scope);
-                claim(pair(), &format!("id = ['header:ce_id', 'header:ce_source']\n{scope}"));
+                let pair = [("ce_id", a), ("ce_source", b)];
+                claim(&pair, scope);
+                claim(&pair, &format!("id = ['header:ce_id', 'header:ce_source']\n{scope}"));
             }
         }
     }

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::{Header, Position};
+use crate::model::{Headers, Position};
 
 const UUID: &str = "0b9f6c1e-52a7-4d38-9c41-7e2f8a6d3b05";
 const RECORD_TIME: Micros = 42;
@@ -14,7 +14,7 @@ pub(super) fn record(headers: &[(&str, &str)], body: &str) -> Record {
         timestamp: RECORD_TIME,
         key: Some(b"order-1".into()),
         value: Some(body.into()),
-        headers: headers.iter().map(|(name, value)| Header::new(name, *value)).collect(),
+        headers: headers.iter().map(|(name, value)| (name, Some(value))).collect(),
     }
 }
 
@@ -128,7 +128,7 @@ fn both_modes_of_a_cloud_event_give_the_same_event() {
         ("content-type", "application/json"),
     ];
     let binary = record(&headers, r#"{"total": 1.10}"#);
-    let expected = Event { headers: &[], ..decode(&binary, &settings("")).unwrap() };
+    let expected = Event { headers: Headers::NONE, ..decode(&binary, &settings("")).unwrap() };
     assert_eq!(expected.id, r#"["7",{"source":"/shop"}]"#);
     assert_eq!((expected.kind.as_deref(), expected.occurred_at), (Some("placed"), STATED_TIME));
     assert_eq!(expected.attributes.len(), 6);
@@ -138,7 +138,10 @@ fn both_modes_of_a_cloud_event_give_the_same_event() {
         "data": {"total": 1.10}}"#;
     for headers in [&[][..], &[("Content-Type", "Application/CloudEvents+json; charset=UTF-8")]] {
         let structured = record(headers, body);
-        assert_eq!(Event { headers: &[], ..decode(&structured, &settings("")).unwrap() }, expected);
+        assert_eq!(
+            Event { headers: Headers::NONE, ..decode(&structured, &settings("")).unwrap() },
+            expected
+        );
         assert_eq!(id(&structured, "id = ['attribute:id', 'body:/total']"), r#"["7","1.10"]"#);
     }
 }

@@ -11,7 +11,6 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use compact_str::CompactString;
 use jiff::Timestamp;
 use rdkafka::{
     ClientConfig, ClientContext, Message, TopicPartitionList, bindings as c,
@@ -22,7 +21,7 @@ use rdkafka::{
 use smallvec::SmallVec;
 
 use super::Partition;
-use crate::model::{Header, Position, Record};
+use crate::model::{Headers, Position, Record};
 
 const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 
@@ -47,24 +46,24 @@ pub fn record(message: &BorrowedMessage, topic: &mut Arc<str>) -> Record {
 }
 
 /// The crate's own reader panics on a name that is not UTF-8.
-fn headers(message: &BorrowedMessage) -> Vec<Header> {
+fn headers(message: &BorrowedMessage) -> Headers {
     let (mut list, mut name, mut value, mut size) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
-    let mut headers = Vec::new();
-    // SAFETY: the message owns the list, and the list its names and values. All are copied here.
+    let mut found = SmallVec::<[(&[u8], Option<&[u8]>); 16]>::new();
+    // SAFETY: the message owns the list, and the list its names and values. All are copied below.
     unsafe {
         if c::rd_kafka_message_headers(message.ptr(), &mut list) != OK {
-            return headers;
+            return Headers::default();
         }
-        headers.reserve_exact(c::rd_kafka_header_cnt(list));
-        while c::rd_kafka_header_get_all(list, headers.len(), &mut name, &mut value, &mut size)
-            == OK
+        while c::rd_kafka_header_get_all(list, found.len(), &mut name, &mut value, &mut size) == OK
         {
-            headers.push(Header {
-                name: CompactString::from_utf8_lossy(CStr::from_ptr(name).to_bytes()),
-                value: (!value.is_null())
-                    .then(|| SmallVec::from_slice(slice::from_raw_parts(value.cast(), size))),
-            });
+            let value = (!value.is_null()).then(|| slice::from_raw_parts(value.cast(), size));
+            found.push((CStr::from_ptr(name).to_bytes(), value));
         }
+    }
+    let lengths = found.iter().map(|(name, value)| (name.len(), value.map_or(0, <[u8]>::len)));
+    let mut headers = Headers::sized_for(lengths);
+    for (name, value) in found {
+        headers.push(&String::from_utf8_lossy(name), value);
     }
     headers
 }

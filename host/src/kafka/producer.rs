@@ -39,7 +39,7 @@ impl Producer {
 
 pub(super) fn message<'a>(topic: &'a str, record: &'a Record) -> FutureRecord<'a, [u8], [u8]> {
     let headers = record.headers.iter().fold(OwnedHeaders::new(), |headers, header| {
-        headers.insert(Header { key: &header.name, value: header.value.as_deref() })
+        headers.insert(Header { key: header.name, value: header.value })
     });
     let mut message = FutureRecord::<[u8], [u8]>::to(topic).headers(headers);
     (message.key, message.payload) = (record.key.as_deref(), record.value.as_deref());

@@ -16,7 +16,7 @@ use tracing_subscriber::{
 };
 
 use crate::{
-    model::Header,
+    model::Headers,
     settings::{BadSettings, LogFormat},
 };
 use line::{Fields, Line};
@@ -40,9 +40,9 @@ macro_rules! about {
 }
 pub(crate) use about;
 
-pub fn traceparent(headers: &[Header]) -> Option<&str> {
-    let header = headers.iter().rfind(|header| header.name.eq_ignore_ascii_case("traceparent"))?;
-    let text = str::from_utf8(header.value.as_deref()?).ok()?.trim();
+pub fn traceparent(headers: &Headers) -> Option<&str> {
+    let header = headers.last(|name| name.eq_ignore_ascii_case("traceparent"))?;
+    let text = str::from_utf8(header.value?).ok()?.trim();
     (1..=TRACEPARENT_BYTES).contains(&text.len()).then_some(text)
 }
 

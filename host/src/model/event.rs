@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use super::{Header, Micros, Position};
+use super::{Headers, Micros, Position};
 
 /// A business event, as `wit/handler.wit` describes it. It borrows from its record where it can.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -10,7 +10,7 @@ pub struct Event<'a> {
     pub topic: &'a str,
     pub key: Option<Cow<'a, [u8]>>,
     pub payload: Option<Cow<'a, [u8]>>,
-    pub headers: &'a [Header],
+    pub headers: &'a Headers,
     pub attributes: Vec<(String, String)>,
     pub occurred_at: Micros,
     /// For the log. A handler does not see it.

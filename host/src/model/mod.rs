@@ -2,14 +2,16 @@
 
 mod event;
 mod excerpt;
+mod headers;
 mod outcome;
 mod record;
 mod write;
 
 pub use event::{Event, Subscription, Undecodable};
 pub use excerpt::excerpt;
+pub use headers::{Header, Headers};
 pub use outcome::{Cause, Failure, Outcome, Repeat, RepeatCause};
-pub use record::{Header, Position, Range, Record};
+pub use record::{Position, Range, Record};
 pub use write::{Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write};
 
 /// Microseconds since the Unix epoch.

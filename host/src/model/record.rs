@@ -1,9 +1,8 @@
 use std::{fmt, sync::Arc};
 
-use compact_str::{CompactString, ToCompactString};
-use smallvec::SmallVec;
+use compact_str::ToCompactString;
 
-use super::Micros;
+use super::{Headers, Micros};
 
 /// A record as the broker holds it, before anything is read into it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,7 +12,7 @@ pub struct Record {
     pub key: Option<Vec<u8>>,
     /// None for a tombstone.
     pub value: Option<Vec<u8>>,
-    pub headers: Vec<Header>,
+    pub headers: Headers,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -32,13 +31,6 @@ pub struct Range {
     pub end: i64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Header {
-    pub name: CompactString,
-    /// Inline up to the length of a `traceparent`.
-    pub value: Option<SmallVec<[u8; 56]>>,
-}
-
 impl Record {
     /// Whether the two differ in where the topic holds them, and in nothing else but their time.
     pub fn is_copy_of(&self, other: &Self) -> bool {
@@ -50,18 +42,7 @@ impl Record {
     /// Roughly the memory that the record holds.
     pub fn size(&self) -> usize {
         let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
-        let header = |header: &Header| {
-            size_of::<Header>() + header.name.len() + len(header.value.as_deref())
-        };
-        len(self.key.as_deref())
-            + len(self.value.as_deref())
-            + self.headers.iter().map(header).sum::<usize>()
-    }
-}
-
-impl Header {
-    pub fn new(name: &str, value: impl AsRef<[u8]>) -> Self {
-        Self { name: name.into(), value: Some(SmallVec::from_slice(value.as_ref())) }
+        len(self.key.as_deref()) + len(self.value.as_deref()) + self.headers.size()
     }
 }
 

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::{
     kafka::{Obstacle, Run},
-    model::{Header, Record, excerpt},
+    model::{Record, excerpt},
     settings::OutboxSettings,
     store::{Outbox, OutboxRow, Settlement},
 };
@@ -64,9 +64,10 @@ fn record(row: OutboxRow) -> Result<Record, String> {
     }
     let event_id = row.event_id.ok_or("its event id is null. Give it one")?;
     let key = row.aggregate_id.ok_or("its aggregate id is null. Give it one")?;
-    let mut headers = vec![Header::new("event_id", event_id)];
-    headers.extend(row.event_type.map(|kind| Header::new("event_type", kind)));
-    headers.extend(row.created_at.map(|time| Header::new("event_time", time.to_string())));
+    let time = row.created_at.map(|time| time.to_string());
+    let headers =
+        [("event_id", Some(event_id)), ("event_type", row.event_type), ("event_time", time)];
+    let headers = headers.into_iter().filter(|(_, value)| value.is_some()).collect();
     Ok(Record { key: Some(key.into()), value: row.payload, headers, ..Record::default() })
 }
 

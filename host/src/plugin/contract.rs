@@ -35,10 +35,7 @@ pub struct HeaderRef<'a> {
 
 impl<'a> From<&'a model::Event<'_>> for EventRef<'a> {
     fn from(event: &'a model::Event<'_>) -> Self {
-        let header = |header: &'a model::Header| HeaderRef {
-            name: &header.name,
-            value: header.value.as_deref(),
-        };
+        let header = |model::Header { name, value }| HeaderRef { name, value };
         Self {
             id: &event.id,
             kind: event.kind.as_deref(),

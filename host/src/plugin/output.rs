@@ -106,7 +106,7 @@ impl Transcript {
     /// There is no event in `subscribe`.
     pub fn emit(&self, group: &str, event: Option<&Event>) {
         let id = event.map(|event| &*event.id);
-        let (at, headers) = event.map_or((None, &[][..]), |event| (event.position, event.headers));
+        let (at, headers) = event.map(|event| (event.position, event.headers)).unwrap_or_default();
         for line in &self.lines {
             let text = String::from_utf8_lossy(&line.text);
             let text = text.trim_end();

@@ -3,7 +3,7 @@
 use std::{fs, io::ErrorKind, net::TcpListener, sync::mpsc, thread, time::Duration};
 
 use semel::{
-    model::{Event, Header},
+    model::{Event, Headers},
     plugin::{Plugin, Runtime, THREAD_STACK},
 };
 
@@ -97,7 +97,7 @@ fn guest_just_within_its_limits_succeeds() {
 
 #[test]
 fn handler_sees_every_part_of_the_event() {
-    let headers = [Header::new("trace", [1, 2]), Header { name: "empty".into(), value: None }];
+    let headers = Headers::from_iter([("trace", Some([1, 2])), ("empty", None)]);
     let event = Event {
         id: "주문-1".into(),
         kind: Some("echo".into()),

@@ -4,7 +4,7 @@ use std::{borrow::Cow, fs, path::Path};
 
 use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::RngSeed};
 use semel::{
-    model::{Event, Header},
+    model::{Event, Headers},
     plugin::{Plugin, Runner},
 };
 use serde_json::{Value as Json, json};
@@ -55,9 +55,8 @@ fn bytes() -> impl Strategy<Value = Option<Vec<u8>>> {
 fn guest_finds_the_same_event_in_the_same_memory() {
     let text = || "(?s).{0,12}";
     let kind = select(vec!["echo", "checksum", "checksum", "calls", "derive-id", "setting"]);
-    let header = (text(), bytes())
-        .prop_map(|(name, value)| Header { name: name.into(), value: value.map(Into::into) });
-    let parts = (text(), kind, bytes(), bytes(), vec(header, 0..3), vec((text(), text()), 0..3));
+    let headers = vec((text(), bytes()), 0..3).prop_map(Headers::from_iter);
+    let parts = (text(), kind, bytes(), bytes(), headers, vec((text(), text()), 0..3));
     for isolation in ["event", "batch"] {
         let twins = Twins::load(&RUST, &format!("isolation = '{isolation}'"));
         check(vec((&parts, any::<i64>()), 1..5), |batch| {

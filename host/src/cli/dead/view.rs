@@ -60,7 +60,7 @@ pub async fn show(store: &Store, filter: &Filter, json: bool) -> Result<()> {
             record
                 .headers
                 .iter()
-                .map(|it| ("header", format!("{}: {}", it.name, as_text(it.value.as_deref())))),
+                .map(|it| ("header", format!("{}: {}", it.name, as_text(it.value)))),
         );
         fields.push(("value", as_text(record.value.as_deref())));
         say(fields
@@ -103,10 +103,8 @@ fn summary(event: &FailedEvent) -> Value {
 
 fn details(event: &FailedEvent) -> Value {
     let record = &event.record;
-    let headers = record
-        .headers
-        .iter()
-        .map(|it| json!({ "name": it.name, "value": as_json(it.value.as_deref()) }));
+    let headers =
+        record.headers.iter().map(|it| json!({ "name": it.name, "value": as_json(it.value) }));
     let mut details = summary(event);
     details["key"] = as_json(record.key.as_deref());
     details["headers"] = headers.collect();

@@ -155,7 +155,7 @@ fn read_file(path: &std::path::Path, args: &Args, plugin: &Plugin) -> Result<Vec
 /// Tells a file from one that has been edited since, whose lines a checkpoint would miscount.
 fn fingerprint(records: &[Record]) -> i64 {
     let parts = records.iter().flat_map(|record| {
-        let headers = record.headers.iter().map(|header| header.value.as_deref());
+        let headers = record.headers.iter().map(|header| header.value);
         [record.key.as_deref(), record.value.as_deref()].into_iter().chain(headers)
     });
     parts.fold(0, |hash: i64, part| {

@@ -2,7 +2,7 @@
 //!
 //! It allocates in the same order as Wasmtime, so that a handler sees the same addresses.
 
-use wasmtime::{AsContextMut, Memory, Result, TypedFunc, ensure};
+use wasmtime::{AsContextMut, Memory, Result, TypedFunc, ensure, error::Context as _};
 
 use super::rewind;
 use crate::model::Event;
@@ -22,11 +22,11 @@ impl Heap {
         self.put_bytes(store, at + 20, event.topic.as_bytes())?;
         self.put_option(store, at + 28, event.key.as_deref())?;
         self.put_option(store, at + 40, event.payload.as_deref())?;
-        self.put_list(store, at + 52, event.headers, 20, |store, at, header| {
+        self.put_list(store, at + 52, event.headers.iter(), 20, |store, at, header| {
             self.put_bytes(store, at, header.name.as_bytes())?;
-            self.put_option(store, at + 8, header.value.as_deref())
+            self.put_option(store, at + 8, header.value)
         })?;
-        self.put_list(store, at + 60, &event.attributes, 16, |store, at, (name, value)| {
+        self.put_list(store, at + 60, event.attributes.iter(), 16, |store, at, (name, value)| {
             self.put_bytes(store, at, name.as_bytes())?;
             self.put_bytes(store, at + 8, value.as_bytes())
         })?;
@@ -74,15 +74,14 @@ impl Heap {
         self.memory.data_mut(store)[at..][..bytes.len()].copy_from_slice(bytes);
     }
 
-    fn put_span(&self, store: &mut impl AsContextMut, at: usize, start: usize, length: usize) {
-        self.put(store, at, &(start as u64 | (length as u64) << 32).to_le_bytes());
-    }
-
+    /// The commonest case, so it looks the memory up just once.
     fn put_bytes(&self, store: &mut impl AsContextMut, at: usize, bytes: &[u8]) -> Result<()> {
-        let start = self.allocate(store, 1, bytes.len())?;
-        self.put(store, start, bytes);
-        self.put_span(store, at, start, bytes.len());
-        Ok(())
+        let start = self.realloc.call(&mut *store, (0, 0, 1, bytes.len().try_into()?))? as usize;
+        let place = start..start + bytes.len();
+        let memory = self.memory.data_mut(&mut *store);
+        memory.get_mut(place.clone()).context("a wrong address")?.copy_from_slice(bytes);
+        memory[at..][..8].copy_from_slice(&span(start, bytes.len()));
+        rewind::mark(self.marks.data_mut(store), place)
     }
 
     fn put_option(
@@ -99,15 +98,20 @@ impl Heap {
         &self,
         store: &mut S,
         at: usize,
-        items: &[T],
+        items: impl Iterator<Item = T> + Clone,
         item_size: usize,
-        put_item: impl Fn(&mut S, usize, &T) -> Result<()>,
+        put_item: impl Fn(&mut S, usize, T) -> Result<()>,
     ) -> Result<()> {
-        let start = self.allocate(store, 4, items.len() * item_size)?;
-        for (place, item) in items.iter().enumerate() {
+        let count = items.clone().count();
+        let start = self.allocate(store, 4, count * item_size)?;
+        for (place, item) in items.enumerate() {
             put_item(store, start + place * item_size, item)?;
         }
-        self.put_span(store, at, start, items.len());
+        self.put(store, at, &span(start, count));
         Ok(())
     }
+}
+
+fn span(start: usize, length: usize) -> [u8; 8] {
+    (start as u64 | (length as u64) << 32).to_le_bytes()
 }

@@ -10,7 +10,7 @@ pub(super) use holds::Holds;
 pub(super) use lifecycle::{Failed, any_waiting, insert, take, wake};
 pub use queries::{FailedEvent, Filter};
 
-use crate::model::Header;
+use crate::model::Headers;
 
 /// Which row an event was read from, and what its next row inherits.
 #[derive(Clone, Copy, Debug)]
@@ -22,20 +22,12 @@ pub struct Stored {
 }
 
 /// `[["name", "hex"], ["name", null]]`
-fn headers_to_json(headers: &[Header]) -> String {
-    let pairs = headers.iter().map(|header| (&header.name, header.value.as_ref().map(hex::encode)));
+fn headers_to_json(headers: &Headers) -> String {
+    let pairs = headers.iter().map(|header| (header.name, header.value.map(hex::encode)));
     serde_json::json!(pairs.collect::<Vec<_>>()).to_string()
 }
 
-fn headers_from_json(json: &str) -> anyhow::Result<Vec<Header>> {
+fn headers_from_json(json: &str) -> anyhow::Result<Headers> {
     let pairs: Vec<(String, Option<String>)> = serde_json::from_str(json)?;
-    pairs
-        .into_iter()
-        .map(|(name, value)| {
-            Ok(Header {
-                name: name.into(),
-                value: value.map(hex::decode).transpose()?.map(Into::into),
-            })
-        })
-        .collect()
+    pairs.into_iter().map(|(name, value)| Ok((name, value.map(hex::decode).transpose()?))).collect()
 }

@@ -1,0 +1,104 @@
+//! A record's headers. A group holds tens of thousands of records, so they are packed.
+
+use std::{fmt, iter};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header<'a> {
+    pub name: &'a str,
+    pub value: Option<&'a [u8]>,
+}
+
+/// In the record's order. A name may come more than once.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Headers {
+    names: String,
+    /// For each header, the lengths of its name and its value, and then the value.
+    values: Vec<u8>,
+}
+
+const LENGTHS: usize = 2 * size_of::<u32>();
+const NULL: u32 = u32::MAX;
+
+impl Headers {
+    pub const NONE: &Self = &Self { names: String::new(), values: Vec::new() };
+
+    /// With room for just these, given as the lengths of name and value.
+    pub fn sized_for(lengths: impl Iterator<Item = (usize, usize)>) -> Self {
+        let (names, values) = lengths.fold((0, 0), |(names, values), (name, value)| {
+            (names + name, values + LENGTHS + value)
+        });
+        Self { names: String::with_capacity(names), values: Vec::with_capacity(values) }
+    }
+
+    pub fn push(&mut self, name: &str, value: Option<&[u8]>) {
+        let length = |bytes: &[u8]| u32::try_from(bytes.len()).expect("a record is under 4 GiB");
+        self.names.push_str(name);
+        self.values.extend(length(name.as_bytes()).to_ne_bytes());
+        self.values.extend(value.map_or(NULL, length).to_ne_bytes());
+        self.values.extend_from_slice(value.unwrap_or_default());
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Header<'_>> + Clone {
+        fn length(bytes: &mut &[u8]) -> Option<u32> {
+            let first;
+            (first, *bytes) = bytes.split_first_chunk()?;
+            Some(u32::from_ne_bytes(*first))
+        }
+        let (mut names, mut values) = (&*self.names, &*self.values);
+        iter::from_fn(move || {
+            let name;
+            (name, names) = names.split_at(length(&mut values)? as usize);
+            let value = match length(&mut values)? {
+                NULL => None,
+                length => values.split_off(..length as usize),
+            };
+            Some(Header { name, value })
+        })
+    }
+
+    /// The last one whose name fits, which is the one that Kafka's clients give.
+    pub fn last(&self, fits: impl Fn(&str) -> bool) -> Option<Header<'_>> {
+        self.iter().filter(|header| fits(header.name)).last()
+    }
+
+    /// The memory that they hold.
+    pub fn size(&self) -> usize {
+        self.names.len() + self.values.len()
+    }
+}
+
+impl Default for &Headers {
+    fn default() -> Self {
+        Headers::NONE
+    }
+}
+
+impl<N: AsRef<str>, V: AsRef<[u8]>> FromIterator<(N, Option<V>)> for Headers {
+    fn from_iter<I: IntoIterator<Item = (N, Option<V>)>>(pairs: I) -> Self {
+        let mut headers = Self::default();
+        for (name, value) in pairs {
+            headers.push(name.as_ref(), value.as_ref().map(V::as_ref));
+        }
+        headers
+    }
+}
+
+impl fmt::Debug for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn null_empty_and_repeated_headers_come_back_as_they_went_in() {
+        let pairs: [(&str, Option<&[u8]>); 5] =
+            [("é", None), ("", Some(b"")), ("a", Some(&[0xff; 9])), ("", None), ("a", Some(b"2"))];
+        let headers = Headers::from_iter(pairs);
+        assert_eq!(headers.iter().map(|it| (it.name, it.value)).collect::<Vec<_>>(), pairs);
+        assert_eq!(headers.last(|name| name == "a").unwrap().value, Some(&b"2"[..]));
+    }
+}
