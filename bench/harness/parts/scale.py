@@ -16,7 +16,11 @@ def measure(options: Options) -> Table:
     with semel(options, "event") as host:
         table = in_turn({"usual": partial(host.drain, usual)}, options.runs)
         long = Backlog(generate(Shape(seed=2), 10 * options.records))
-        # Its guard rows stay for the last run: an index that has grown as a real one does.
+        # Its guard rows stay for the runs after it: an index that has grown as a real one does.
         table["ten_times_backlog"] = summary([progress("long", host.drain(long, keep_guard=True))])
-        table["ten_times_guard"] = summary([progress("large guard", host.drain(usual))])
+        others = (
+            Backlog(generate(Shape(seed=3 + n), options.records)) for n in range(options.runs)
+        )
+        runs = [progress("large guard", host.drain(other, keep_guard=True)) for other in others]
+        table["ten_times_guard"] = summary(runs)
     return table
