@@ -6,10 +6,11 @@
 
 use std::time::{Duration, Instant};
 
-const TURN: Duration = Duration::from_secs(1);
+/// Each change of turn throws away what was fetched ahead.
+const TURN: Duration = Duration::from_secs(2);
 /// How long nobody rests for a partition that gave nothing when it had the chance. It may be
 /// behind an open transaction, or have no leader.
-const EXCUSED_FOR: Duration = Duration::from_secs(30);
+const EXCUSED_FOR: Duration = Duration::from_mins(1);
 
 pub struct Rota {
     turn_ends: Instant,
@@ -80,8 +81,11 @@ impl Rota {
         }
         let was_full = std::mem::take(&mut self.was_full);
         let was_crowded = any(&Share::had_turn) || (was_full && !any(&Share::has_moved));
+        let rested_in_vain = !was_crowded && !was_full && any(&|share, _| share.rests);
         for (share, progress) in partitions {
-            if !was_crowded && !was_full && share.is_starved(*progress, now) {
+            if share.has_moved(*progress) {
+                share.excused_until = None;
+            } else if rested_in_vain && share.is_starved(*progress, now) {
                 share.excused_until = Some(now + EXCUSED_FOR);
             }
             share.rests = some_starve && was_crowded && (share.rests || share.had_turn(*progress));
@@ -97,9 +101,13 @@ mod tests {
 
     const TICKS_IN_TURN: u32 = 10;
 
+    fn never(_partition: usize, _turn: u32) -> bool {
+        false
+    }
+
     /// A broker that serves the first partition which it can, one record in `every` ticks.
     /// Gives how far each was read.
-    fn read(ends: &[i64], stuck: Option<usize>, every: u32, turns: u32) -> Vec<i64> {
+    fn read(ends: &[i64], is_stuck: fn(usize, u32) -> bool, every: u32, turns: u32) -> Vec<i64> {
         let start = Instant::now();
         let mut rota = Rota::new(start);
         let mut partitions: Vec<_> =
@@ -108,7 +116,7 @@ mod tests {
             let mut view: Vec<_> = partitions.iter_mut().map(|(share, at)| (share, *at)).collect();
             rota.advance(&mut view, start + TURN / TICKS_IN_TURN * tick);
             let first = partitions.iter_mut().enumerate().find(|(number, (share, at))| {
-                Some(*number) != stuck && !share.rests && at.read < at.end
+                !is_stuck(*number, tick / TICKS_IN_TURN) && !share.rests && at.read < at.end
             });
             match first {
                 _ if tick % every != 0 => rota.note_full_inbox(),
@@ -121,21 +129,26 @@ mod tests {
 
     #[test]
     fn partitions_with_a_backlog_get_equal_shares() {
-        assert_eq!(read(&[1_000; 5], None, 1, 15), [30; 5]);
+        assert_eq!(read(&[1_000; 5], never, 1, 15), [30; 5]);
     }
 
     #[test]
     fn they_do_so_too_if_a_record_takes_several_turns() {
-        assert_eq!(read(&[1_000; 3], None, 35, 42), [4; 3]);
+        assert_eq!(read(&[1_000; 3], never, 35, 42), [4; 3]);
     }
 
     #[test]
     fn short_partition_is_read_in_the_second_turn_and_nobody_waits_for_it_after() {
-        assert_eq!(read(&[1_000, 1], None, 1, 2), [19, 1]);
+        assert_eq!(read(&[1_000, 1], never, 1, 2), [19, 1]);
     }
 
     #[test]
     fn stuck_partition_costs_the_others_one_turn_in_thirty() {
-        assert_eq!(read(&[1_000, 1_000], Some(1), 1, 60), [580, 0]);
+        assert_eq!(read(&[1_000, 1_000], |partition, _| partition == 1, 1, 60), [580, 0]);
+    }
+
+    #[test]
+    fn partitions_that_were_all_stuck_get_equal_shares_from_then_on() {
+        assert_eq!(read(&[1_000; 2], |_, turn| turn < 3, 1, 7), [20; 2]);
     }
 }
