@@ -28,6 +28,7 @@ def draw(table: Table) -> Figure:
         axes.set_title(title, loc="left")
         axes.margins(x=0.15)
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        axes.locator_params(axis="x", nbins=5)
         axes.spines[["top", "right"]].set_visible(False)
     return figure
 
