@@ -2,7 +2,7 @@
 //!
 //! It allocates in the same order as Wasmtime, so that a handler sees the same addresses.
 
-use wasmtime::{AsContextMut, Memory, Result, TypedFunc, ensure, error::Context as _};
+use wasmtime::{AsContextMut, Memory, Result, TypedFunc, ensure};
 
 use super::rewind;
 use crate::model::Event;
@@ -16,7 +16,7 @@ pub struct Heap {
 impl Heap {
     pub fn lower_event(&self, mut store: impl AsContextMut, event: &Event) -> Result<u32> {
         let store = &mut store;
-        let at = self.allocate(store, 8, 80)?;
+        let (at, _) = self.allocate(store, 8, 80)?;
         self.put_bytes(store, at, event.id.as_bytes())?;
         self.put_option(store, at + 8, event.kind.as_deref().map(str::as_bytes))?;
         self.put_bytes(store, at + 20, event.topic.as_bytes())?;
@@ -36,8 +36,8 @@ impl Heap {
 
     /// Stores a `string` result where the guest has asked for it.
     pub fn return_text(&self, mut store: impl AsContextMut, at: u32, text: &str) -> Result<()> {
-        let at = self.claim(&mut store, at, 4, 8)?;
-        self.put_bytes(&mut store, at, text.as_bytes())
+        self.claim(&mut store, at as usize, 4, 8)?;
+        self.put_bytes(&mut store, at as usize, text.as_bytes())
     }
 
     pub fn return_option(
@@ -46,42 +46,44 @@ impl Heap {
         at: u32,
         text: Option<&str>,
     ) -> Result<()> {
-        let at = self.claim(&mut store, at, 4, 12)?;
-        self.put_option(&mut store, at, text.map(str::as_bytes))
+        self.claim(&mut store, at as usize, 4, 12)?;
+        self.put_option(&mut store, at as usize, text.map(str::as_bytes))
     }
 
-    fn allocate(&self, store: &mut impl AsContextMut, align: u32, size: usize) -> Result<usize> {
-        let at = self.realloc.call(&mut *store, (0, 0, align, size.try_into()?))?;
-        self.claim(store, at, align, size)
-    }
-
-    /// Checks and marks a place that the guest has named. Only such places are written.
-    fn claim(
+    /// Gives the place, and the whole memory, which is slow to look up again.
+    fn allocate<'s>(
         &self,
-        store: &mut impl AsContextMut,
-        at: u32,
+        store: &'s mut impl AsContextMut,
         align: u32,
         size: usize,
-    ) -> Result<usize> {
-        let place = at as usize..at as usize + size;
-        let fits = at.is_multiple_of(align) && place.end <= self.memory.data_size(&*store);
-        ensure!(fits, "a wrong address");
-        rewind::mark(self.marks.data_mut(store), place)?;
-        Ok(at as usize)
+    ) -> Result<(usize, &'s mut [u8])> {
+        let at = self.realloc.call(&mut *store, (0, 0, align, size.try_into()?))? as usize;
+        Ok((at, self.claim(store, at, align, size)?))
+    }
+
+    /// Marks and checks a place that the guest has named. Only such places are written.
+    fn claim<'s>(
+        &self,
+        store: &'s mut impl AsContextMut,
+        at: usize,
+        align: u32,
+        size: usize,
+    ) -> Result<&'s mut [u8]> {
+        rewind::mark(self.marks.data_mut(&mut *store), at..at + size)?;
+        let memory = self.memory.data_mut(store);
+        ensure!(at.is_multiple_of(align as usize) && at + size <= memory.len(), "a wrong address");
+        Ok(memory)
     }
 
     fn put(&self, store: &mut impl AsContextMut, at: usize, bytes: &[u8]) {
         self.memory.data_mut(store)[at..][..bytes.len()].copy_from_slice(bytes);
     }
 
-    /// The commonest case, so it looks the memory up just once.
     fn put_bytes(&self, store: &mut impl AsContextMut, at: usize, bytes: &[u8]) -> Result<()> {
-        let start = self.realloc.call(&mut *store, (0, 0, 1, bytes.len().try_into()?))? as usize;
-        let place = start..start + bytes.len();
-        let memory = self.memory.data_mut(&mut *store);
-        memory.get_mut(place.clone()).context("a wrong address")?.copy_from_slice(bytes);
+        let (start, memory) = self.allocate(store, 1, bytes.len())?;
+        memory[start..][..bytes.len()].copy_from_slice(bytes);
         memory[at..][..8].copy_from_slice(&span(start, bytes.len()));
-        rewind::mark(self.marks.data_mut(store), place)
+        Ok(())
     }
 
     fn put_option(
@@ -103,7 +105,7 @@ impl Heap {
         put_item: impl Fn(&mut S, usize, T) -> Result<()>,
     ) -> Result<()> {
         let count = items.clone().count();
-        let start = self.allocate(store, 4, count * item_size)?;
+        let (start, _) = self.allocate(store, 4, count * item_size)?;
         for (place, item) in items.enumerate() {
             put_item(store, start + place * item_size, item)?;
         }
