@@ -29,8 +29,7 @@ fn every_codec_is_read() {
 fn aborted_transactions_are_not_read() {
     let world = World::new(ITEMS, 1).with_puppet("items");
     let host = world.start();
-    let producer = world.kafka.producer(&[("transactional.id", &world.name)]);
-    producer.init_transactions(kafka::TIMEOUT).unwrap();
+    let producer = world.kafka.transactional_producer(&world.name);
     for (rows, commit) in [(0..2, true), (2..5, false), (5..6, true)] {
         producer.begin_transaction().unwrap();
         kafka::send(&producer, &world.name, puts(rows));

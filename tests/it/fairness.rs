@@ -44,8 +44,7 @@ fn no_partition_waits_until_another_is_drained() {
 #[test]
 fn partition_behind_an_open_transaction_stops_no_other() {
     let world = slowed(2);
-    let producer = world.kafka.producer(&[("transactional.id", &world.name)]);
-    producer.init_transactions(kafka::TIMEOUT).unwrap();
+    let producer = world.kafka.transactional_producer(&world.name);
     producer.begin_transaction().unwrap();
     kafka::send(&producer, &world.name, backlog(1).take(10));
     world.send(backlog(0));

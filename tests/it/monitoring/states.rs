@@ -38,8 +38,7 @@ fn lag_of_a_paused_group_grows_although_nothing_is_fetched() {
 #[test]
 fn markers_and_aborted_records_at_the_end_are_no_lag() {
     let world = world(1);
-    let producer = world.kafka.producer(&[("transactional.id", &world.name)]);
-    producer.init_transactions(kafka::TIMEOUT).unwrap();
+    let producer = world.kafka.transactional_producer(&world.name);
     producer.begin_transaction().unwrap();
     kafka::send(&producer, &world.name, puts(0..2));
     producer.commit_transaction(kafka::TIMEOUT).unwrap();

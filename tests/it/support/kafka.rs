@@ -7,7 +7,7 @@ use rdkafka::{
     client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer},
     message::{Header, OwnedHeaders},
-    producer::{FutureProducer, FutureRecord},
+    producer::{FutureProducer, FutureRecord, Producer},
 };
 
 use super::{Message, block_on, eventually, service};
@@ -49,6 +49,12 @@ impl Kafka {
 
     pub fn producer(&self, settings: &[(&str, &str)]) -> FutureProducer {
         producer(&self.brokers, settings)
+    }
+
+    pub fn transactional_producer(&self, id: &str) -> FutureProducer {
+        let producer = self.producer(&[("transactional.id", id)]);
+        producer.init_transactions(TIMEOUT).unwrap();
+        producer
     }
 
     pub fn send(&self, topic: &str, messages: impl IntoIterator<Item = Message>) {
