@@ -7,16 +7,17 @@ use std::{
 };
 
 use semel::{
-    model::{
-        Action, Comparison, Condition, Event, Fallback, Field, Headers, OnConflict, Value, Write,
-    },
+    model::{Event, Headers, Purpose, Writes},
     plugin::{HandleError, Plugin, Runtime},
     settings::{GroupSettings, Isolation},
 };
 
 use crate::{
     projects::{built, cache, for_languages},
-    support::repository,
+    support::{
+        repository,
+        writes::{Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write},
+    },
 };
 
 for_languages!(subscription_reaches_the_host: rust, python, javascript, go, c);
@@ -64,7 +65,7 @@ fn event<'a>(kind: &str, payload: &'a str) -> Event<'a> {
     }
 }
 
-fn writes(language: &str, event: &Event) -> Vec<Write> {
+fn writes(language: &str, event: &Event) -> Writes {
     probe(language).runner().handle(event).unwrap()
 }
 
@@ -77,8 +78,10 @@ fn reason(language: &str, event: &Event) -> String {
 
 /// The columns that the event's only write sets.
 fn row(language: &str, event: &Event) -> BTreeMap<String, Value> {
-    let [write] = writes(language, event).try_into().unwrap();
-    write.values.into_iter().map(|field| (field.column.into(), field.value)).collect()
+    let [write] = writes(language, event).into_inner().unwrap();
+    let fields = write.form.parts.iter().zip(write.values);
+    let set = fields.filter(|(part, _)| part.purpose == Purpose::Value);
+    set.map(|(part, value)| (part.column.to_string(), value)).collect()
 }
 
 fn text(text: &str) -> Value {
@@ -141,9 +144,9 @@ fn whole_envelope_is_readable(language: &str) {
     let expected = columns([
         ("event", text("event-1")),
         ("topic", text("one")),
-        ("key", Value::Bytes(vec![])),
+        ("key", Value::Bytes([].into())),
         ("payload", Value::Null),
-        ("header", Value::Bytes(vec![0xff, 0])),
+        ("header", Value::Bytes([0xff, 0].into())),
         ("subject", text("order-1")),
         ("time", Value::Time(-1_000_001)),
         ("setting", text("KRW")),
@@ -197,7 +200,8 @@ fn every_write_and_condition_is_recorded_as_named(language: &str) {
         write(4, vec![], Action::UpdateIf { conditions: vec![], on_absent: RetryEvent }),
         write(5, vec![], Action::UpdateIf { conditions, on_absent: SkipEvent }),
     ];
-    assert_eq!(writes(language, &event("Writes", "{}")), expected);
+    let expected = expected.map(|write| write.packed(&mut Vec::new()));
+    assert_eq!(writes(language, &event("Writes", "{}"))[..], expected);
 }
 
 fn unregistered_kind_goes_to_the_catch_all(language: &str) {
@@ -225,7 +229,7 @@ fn reused_instance_handles_small_and_large_events(language: &str) {
         let items = [format!("{round}"), "x".repeat(size), "last".into()];
         let payload = serde_json::to_string(&items).unwrap();
         let writes = runner.handle(&event("Items", &payload)).unwrap();
-        let keys = writes.iter().map(|write| &write.key[0].value);
+        let keys = writes.iter().map(|write| &write.values[0]);
         assert!(keys.eq(&items.map(|item| Value::Text(item.into()))), "round {round}");
     }
 }
@@ -314,6 +318,6 @@ fn javascript_keeps_a_number_only_where_it_has_every_digit() {
         ("1e-400", text("1e-400")),
     ] {
         let writes = writes("javascript", &event("Later", &format!(r#"{{"id": {number}}}"#)));
-        assert_eq!(writes[0].key[0].value, expected, "{number}");
+        assert_eq!(writes[0].values[0], expected, "{number}");
     }
 }

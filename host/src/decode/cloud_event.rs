@@ -10,13 +10,13 @@ use super::{
     fields::{Found, header},
     json::{self, Body, Object},
 };
-use crate::model::Headers;
+use crate::model::Header;
 
 const STRUCTURED_TYPE: &[u8] = b"application/cloudevents";
 static SPECVERSION: LazyLock<Finder> = LazyLock::new(|| Finder::new("specversion"));
 
 /// Leaves a record that is no CloudEvent as it is.
-pub(super) fn open<'a>(opened: &mut Opened<'a>, headers: &Headers, body: &Body<'a>) {
+pub(super) fn open<'a>(opened: &mut Opened<'a>, headers: &[Header], body: &Body<'a>) {
     let content_type = header(headers, "content-type").and_then(|value| Found::Bytes(value).text());
     let declared = content_type.as_ref().is_some_and(|content_type| {
         let start = content_type.as_bytes().get(..STRUCTURED_TYPE.len());
@@ -41,11 +41,11 @@ pub(super) fn open<'a>(opened: &mut Opened<'a>, headers: &Headers, body: &Body<'
     opened.attributes.sort_by(|a, b| a.0.cmp(&b.0));
 }
 
-fn binary(opened: &mut Opened, headers: &Headers, content_type: Option<Cow<str>>) {
+fn binary(opened: &mut Opened, headers: &[Header], content_type: Option<Cow<str>>) {
     if let Some(content_type) = content_type {
         opened.attributes.push(("datacontenttype".into(), content_type.into()));
     }
-    for header in headers.iter() {
+    for header in headers {
         let name = header.name.to_ascii_lowercase();
         let name = name.strip_prefix("ce_").or_else(|| name.strip_prefix("ce-"));
         // A value that is not UTF-8 is left out: a lossy one could give two events one id.

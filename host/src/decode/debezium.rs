@@ -9,11 +9,11 @@ use super::{
     fields::{header, same_name},
     json::{self, Object},
 };
-use crate::model::Headers;
+use crate::model::Header;
 
 const TYPE_NAMES: [&str; 2] = ["event_type", "type"];
 
-pub(super) fn open(opened: &mut Opened<'_>, headers: &Headers) {
+pub(super) fn open(opened: &mut Opened<'_>, headers: &[Header]) {
     opened.envelope = Envelope::Debezium;
     if let Some(Cow::Borrowed(key)) = opened.key {
         opened.key = column(without_schema(key).0);

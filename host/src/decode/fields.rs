@@ -7,12 +7,14 @@ use super::{
     json::{self, Body, Object},
 };
 use crate::{
-    model::{Headers, Record, excerpt},
+    model::{Header, Record, excerpt},
     settings::Place,
 };
 
 pub(super) struct Fields<'a> {
     pub record: &'a Record,
+    /// The record's, unpacked once for all that look through them.
+    pub headers: &'a [Header<'a>],
     pub opened: &'a Opened<'a>,
     pub body: Body<'a>,
 }
@@ -25,7 +27,7 @@ pub(super) enum Found<'a> {
 
 impl<'a> Fields<'a> {
     pub fn header(&self, name: &str) -> Option<Found<'a>> {
-        header(&self.record.headers, name).map(Found::Bytes)
+        header(self.headers, name).map(Found::Bytes)
     }
 
     pub fn attribute(&self, name: &str) -> Option<Found<'a>> {
@@ -43,7 +45,7 @@ impl<'a> Fields<'a> {
         match place {
             Place::Header(name) => {
                 // Some records hold both `MessageId` and `message-id`, with different meanings.
-                match self.record.headers.last(|have| have == name) {
+                match self.headers.iter().rfind(|header| header.name == name) {
                     Some(exact) => exact.value.map(Found::Bytes),
                     None => self.header(name),
                 }
@@ -110,18 +112,18 @@ impl fmt::Display for Found<'_> {
 }
 
 /// The value of the last header that spells this name in any way.
-pub(super) fn header<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
-    headers.last(|have| same_name(have, name))?.value
+pub(super) fn header<'a>(headers: &[Header<'a>], name: &str) -> Option<&'a [u8]> {
+    headers.iter().rfind(|header| same_name(header.name, name))?.value
 }
 
 /// `event_id`, `eventId` and `EVENT-ID` are one name. `_id` and `id` are two.
+#[inline]
 pub(super) fn same_name(a: &str, b: &str) -> bool {
     fn letters(name: &str) -> impl DoubleEndedIterator<Item = u8> {
         let letters = name.bytes().filter(|byte| !matches!(byte, b'_' | b'-'));
         letters.map(|letter| letter.to_ascii_lowercase())
     }
     let first = |name: &str| name.bytes().next().map(|byte| byte.to_ascii_lowercase());
-    let last = |name: &str| letters(name).next_back();
     // The ends tell most names apart, and most that match are spelt alike.
-    first(a) == first(b) && last(a) == last(b) && (a == b || letters(a).eq(letters(b)))
+    first(a) == first(b) && (a == b || letters(a).rev().eq(letters(b).rev()))
 }

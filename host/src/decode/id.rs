@@ -144,20 +144,20 @@ fn part(found: Found) -> Option<Part> {
 }
 
 pub(super) fn part_of_bytes(bytes: &[u8]) -> Option<Part> {
-    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control));
-    let Some(text) = text else {
-        return (bytes != Uuid::nil().as_bytes()).then(|| Part::Binary(bytes.into()));
-    };
-    let bare = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text);
-    let digits = match bare.split_at_checked("urn:uuid:".len()) {
-        Some((urn, digits)) if urn.eq_ignore_ascii_case("urn:uuid:") => digits,
+    const URN: &[u8] = b"urn:uuid:";
+    let bare = bytes.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(bytes);
+    let digits = match bare.split_at_checked(URN.len()) {
+        Some((urn, digits)) if urn.eq_ignore_ascii_case(URN) => digits,
         _ => bare,
     };
-    match Uuid::try_parse(digits) {
-        Ok(uuid) if uuid.is_nil() => None,
-        Ok(uuid) => Some(Part::Text(uuid.as_hyphenated().encode_lower(&mut [0; 36]).to_owned())),
-        Err(_) if PLACEHOLDERS.contains(&bare.trim()) => None,
-        Err(_) => Some(Part::Text(text.into())),
+    if let Ok(uuid) = Uuid::try_parse_ascii(digits) {
+        let text = || uuid.as_hyphenated().encode_lower(&mut [0; 36]).to_owned();
+        return (!uuid.is_nil()).then(text).map(Part::Text);
+    }
+    match str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control)) {
+        None => (bytes != Uuid::nil().as_bytes()).then(|| Part::Binary(bytes.into())),
+        Some(_) if PLACEHOLDERS.contains(&String::from_utf8_lossy(bare).trim()) => None,
+        Some(text) => Some(Part::Text(text.into())),
     }
 }
 
@@ -179,10 +179,10 @@ fn missing(fields: &Fields, places: &str, found: Option<Found>) -> String {
     if let Some(found) = found {
         reason += &format!(": {found} identifies nothing");
     }
-    let headers = &fields.record.headers;
+    let headers = fields.headers;
     let names = headers.iter().take(MAX_HEADERS_LISTED).map(|header| excerpt(header.name));
     let names = names.collect::<Vec<_>>().join(", ");
-    reason += &match headers.iter().count() {
+    reason += &match headers.len() {
         0 => ". The record has no headers".into(),
         1..=MAX_HEADERS_LISTED => format!(". The record's headers are {names}"),
         count => format!(". The record's {count} headers start with {names}"),

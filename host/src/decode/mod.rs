@@ -18,6 +18,7 @@ use fields::{Fields, Found};
 pub use id::{claim_for_conflict, claim_without_id, reused_id};
 use json::{Body, Object};
 pub use search::IdSearch;
+use smallvec::SmallVec;
 
 use crate::{
     model::{Event, Micros, Record, Undecodable},
@@ -55,16 +56,17 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
         attributes: Vec::new(),
         fault: None,
     };
+    let headers: SmallVec<[_; 16]> = record.headers.iter().collect();
     match settings.format {
-        Format::Auto => cloud_event::open(&mut opened, &record.headers, &body),
-        Format::DebeziumOutbox => debezium::open(&mut opened, &record.headers),
+        Format::Auto => cloud_event::open(&mut opened, &headers, &body),
+        Format::DebeziumOutbox => debezium::open(&mut opened, &headers),
         Format::Plain => {}
     }
     let body = match opened.envelope {
         Envelope::None => body.narrowed(),
         _ => Body::new(opened.payload.as_deref()),
     };
-    let fields = Fields { record, opened: &opened, body };
+    let fields = Fields { record, headers: &headers, opened: &opened, body };
 
     let id = id::find(&fields, settings).map_err(|reason| Undecodable {
         id: None,

@@ -1,6 +1,6 @@
 //! A record's headers. A group holds tens of thousands of records, so they are packed.
 
-use std::{fmt, iter};
+use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header<'a> {
@@ -11,6 +11,7 @@ pub struct Header<'a> {
 /// In the record's order. A name may come more than once.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Headers {
+    count: usize,
     names: String,
     /// For each header, the lengths of its name and its value, and then the value.
     values: Vec<u8>,
@@ -20,39 +21,41 @@ const LENGTHS: usize = 2 * size_of::<u32>();
 const NULL: u32 = u32::MAX;
 
 impl Headers {
-    pub const NONE: &Self = &Self { names: String::new(), values: Vec::new() };
+    pub const NONE: &Self = &Self { count: 0, names: String::new(), values: Vec::new() };
 
     /// With room for just these, given as the lengths of name and value.
     pub fn sized_for(lengths: impl Iterator<Item = (usize, usize)>) -> Self {
         let (names, values) = lengths.fold((0, 0), |(names, values), (name, value)| {
             (names + name, values + LENGTHS + value)
         });
-        Self { names: String::with_capacity(names), values: Vec::with_capacity(values) }
+        Self { count: 0, names: String::with_capacity(names), values: Vec::with_capacity(values) }
     }
 
     pub fn push(&mut self, name: &str, value: Option<&[u8]>) {
         let length = |bytes: &[u8]| u32::try_from(bytes.len()).expect("a record is under 4 GiB");
+        self.count += 1;
         self.names.push_str(name);
         self.values.extend(length(name.as_bytes()).to_ne_bytes());
         self.values.extend(value.map_or(NULL, length).to_ne_bytes());
         self.values.extend_from_slice(value.unwrap_or_default());
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Header<'_>> + Clone {
-        fn length(bytes: &mut &[u8]) -> Option<u32> {
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Header<'_>> {
+        fn length(bytes: &mut &[u8]) -> u32 {
             let first;
-            (first, *bytes) = bytes.split_first_chunk()?;
-            Some(u32::from_ne_bytes(*first))
+            (first, *bytes) = bytes.split_first_chunk().expect("each header has its lengths");
+            u32::from_ne_bytes(*first)
         }
         let (mut names, mut values) = (&*self.names, &*self.values);
-        iter::from_fn(move || {
+        (0..self.count).map(move |_| {
             let name;
-            (name, names) = names.split_at(length(&mut values)? as usize);
-            let value = match length(&mut values)? {
+            (name, names) = names.split_at(length(&mut values) as usize);
+            let value = match length(&mut values) {
                 NULL => None,
                 length => values.split_off(..length as usize),
             };
-            Some(Header { name, value })
+            Header { name, value }
         })
     }
 

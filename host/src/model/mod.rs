@@ -12,7 +12,7 @@ pub use excerpt::excerpt;
 pub use headers::{Header, Headers};
 pub use outcome::{Cause, Failure, Outcome, Repeat, RepeatCause};
 pub use record::{Position, Range, Record};
-pub use write::{Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write};
+pub use write::{Action, Condition, Fallback, Form, Part, Purpose, Test, Value, Write, Writes};
 
 /// Microseconds since the Unix epoch.
 pub type Micros = i64;

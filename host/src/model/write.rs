@@ -1,67 +1,76 @@
 //! What a handler records. `wit/handler.wit` says what each part means.
 //!
-//! A batch holds thousands, so short texts are kept inline.
+//! A batch holds thousands of writes, and most differ only in their values. The rest is their
+//! **form**, which they share.
+
+use std::sync::Arc;
 
 use compact_str::CompactString;
+use smallvec::SmallVec;
 
 use super::Micros;
 
+/// Those of one event. Most make just one.
+pub type Writes = SmallVec<[Write; 1]>;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
-    pub table: CompactString,
-    pub key: Vec<Field>,
-    pub values: Vec<Field>,
+    pub form: Arc<Form>,
+    /// Those of each part in turn.
+    pub values: Box<[Value]>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Form {
+    pub table: String,
     pub action: Action,
+    /// The key, the values, the initial values and the conditions, in this order.
+    pub parts: Vec<Part>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    Upsert { initial: Vec<Field>, on_conflict: OnConflict },
-    UpdateIf { conditions: Vec<Condition>, on_absent: Fallback },
+    /// The contract's `upsert` with `overwrite` or `overwrite-if`.
+    Upsert,
+    /// Its `upsert` with `keep`.
+    Insert { if_exists: Fallback },
+    /// Its `update-if`.
+    Update { if_absent: Fallback },
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum OnConflict {
-    Overwrite,
-    OverwriteIf(Vec<Condition>),
-    Keep(Fallback),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Field {
+#[derive(Debug, PartialEq)]
+pub struct Part {
     pub column: CompactString,
-    pub value: Value,
+    pub purpose: Purpose,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Value {
-    Null,
-    Boolean(bool),
-    Integer(i64),
-    Float(f64),
-    Text(CompactString),
-    Bytes(Vec<u8>),
-    Json(String),
-    Time(Micros),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Key,
+    Value,
+    /// Set only on insert.
+    Initial,
+    Condition(Condition),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Condition {
-    pub column: CompactString,
-    pub comparison: Comparison,
+    pub test: Test,
+    /// One, unless the test takes a list.
+    pub operands: u32,
     pub otherwise: Fallback,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Comparison {
-    Equals(Value),
-    NotEquals(Value),
-    LessThan(Value),
-    AtMost(Value),
-    GreaterThan(Value),
-    AtLeast(Value),
-    OneOf(Vec<Value>),
-    NoneOf(Vec<Value>),
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Test {
+    Equals,
+    NotEquals,
+    LessThan,
+    AtMost,
+    GreaterThan,
+    AtLeast,
+    OneOf,
+    NoneOf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,33 +81,71 @@ pub enum Fallback {
     RejectEvent,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Null,
+    Boolean(bool),
+    Integer(i64),
+    Float(f64),
+    Text(CompactString),
+    Bytes(Box<[u8]>),
+    Json(Box<str>),
+    Time(Micros),
+}
+
 impl Write {
-    /// The columns that are set only on insert.
-    pub fn initial(&self) -> &[Field] {
-        match &self.action {
-            Action::Upsert { initial, .. } => initial,
-            Action::UpdateIf { .. } => &[],
-        }
-    }
-
-    pub fn conditions(&self) -> &[Condition] {
-        match &self.action {
-            Action::UpdateIf { conditions, .. }
-            | Action::Upsert { on_conflict: OnConflict::OverwriteIf(conditions), .. } => conditions,
-            Action::Upsert { .. } => &[],
-        }
-    }
-
-    /// Roughly the memory that the write holds.
+    /// Roughly the memory that the write holds, if it shares its form with no other.
     pub fn size(&self) -> usize {
-        let fields = self.key.iter().chain(&self.values).chain(self.initial());
-        let fields =
-            fields.map(|field| size_of::<String>() + field.column.len() + field.value.size());
-        let conditions = self.conditions().iter().map(|condition| {
-            let operands = condition.comparison.operands().iter().map(Value::size);
-            size_of::<Condition>() + condition.column.len() + operands.sum::<usize>()
-        });
-        size_of::<Self>() + self.table.len() + fields.chain(conditions).sum::<usize>()
+        let Form { table, parts, .. } = &*self.form;
+        let names = parts.iter().map(|part| size_of::<Part>() + part.column.len());
+        let contents = names.chain(self.values.iter().map(Value::size)).sum::<usize>();
+        size_of::<Self>() + size_of::<Form>() + table.len() + contents
+    }
+}
+
+impl Form {
+    /// Each with the name of its column.
+    pub fn conditions(&self) -> impl Iterator<Item = (&str, Condition)> {
+        self.parts.iter().filter_map(|part| match part.purpose {
+            Purpose::Condition(condition) => Some((&*part.column, condition)),
+            _ => None,
+        })
+    }
+}
+
+impl Action {
+    pub fn may_insert(self) -> bool {
+        !matches!(self, Self::Update { .. })
+    }
+}
+
+impl Purpose {
+    /// How many of a write's values belong to such a part.
+    pub fn width(self) -> usize {
+        match self {
+            Self::Condition(condition) => condition.operands as usize,
+            _ => 1,
+        }
+    }
+}
+
+impl Test {
+    pub fn takes_list(self) -> bool {
+        matches!(self, Self::OneOf | Self::NoneOf)
+    }
+
+    /// As the contract spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Equals => "equals",
+            Self::NotEquals => "not-equals",
+            Self::LessThan => "less-than",
+            Self::AtMost => "at-most",
+            Self::GreaterThan => "greater-than",
+            Self::AtLeast => "at-least",
+            Self::OneOf => "one-of",
+            Self::NoneOf => "none-of",
+        }
     }
 }
 
@@ -111,19 +158,5 @@ impl Value {
                 Self::Bytes(bytes) => bytes.len(),
                 _ => 0,
             }
-    }
-}
-
-impl Comparison {
-    pub fn operands(&self) -> &[Value] {
-        match self {
-            Self::Equals(value)
-            | Self::NotEquals(value)
-            | Self::LessThan(value)
-            | Self::AtMost(value)
-            | Self::GreaterThan(value)
-            | Self::AtLeast(value) => std::slice::from_ref(value),
-            Self::OneOf(values) | Self::NoneOf(values) => values,
-        }
     }
 }

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use super::Delivery;
 use crate::{
     decode::decode,
-    model::{Cause, Event, Failure, Micros, Record, Write},
+    model::{Cause, Event, Failure, Micros, Record, Write, Writes},
     plugin::{HandleError, Plugin},
     settings::{Settings, TopicSettings},
     store::Item,
@@ -84,7 +84,7 @@ impl Handling {
 fn handle_one(
     settings: &TopicSettings,
     Delivery { record, origin }: Delivery,
-    handler: impl FnOnce(&Record, &Event) -> Result<Vec<Write>, HandleError>,
+    handler: impl FnOnce(&Record, &Event) -> Result<Writes, HandleError>,
 ) -> Result<Item> {
     let hash = |payload: Option<&[u8]>| Item::hash(payload.unwrap_or_default());
     let (event_id, payload_hash, writes) = match decode(&record, settings) {

@@ -1,9 +1,12 @@
 //! The types of `wit/handler.wit`, and their conversion to and from the model.
 
+use std::{mem, slice};
+
 use wasmtime::component::{ComponentType, Lower};
 
 pub use self::semel::handler::{db, events, host};
-use crate::model;
+use super::draft::Draft;
+use crate::model::{self, Action, Condition, Purpose, Test};
 
 wasmtime::component::bindgen!({
     path: "wit",
@@ -49,10 +52,6 @@ impl<'a> From<&'a model::Event<'_>> for EventRef<'a> {
     }
 }
 
-pub fn convert_all<From: Into<To>, To>(items: Vec<From>) -> Vec<To> {
-    items.into_iter().map(Into::into).collect()
-}
-
 impl From<events::Subscription> for model::Subscription {
     fn from(events::Subscription { group, topics, tables }: events::Subscription) -> Self {
         Self { group, topics, tables }
@@ -67,30 +66,9 @@ impl From<db::Value> for model::Value {
             db::Value::Integer(value) => Self::Integer(value),
             db::Value::Float(value) => Self::Float(value),
             db::Value::Text(value) => Self::Text(value.into()),
-            db::Value::Bytes(value) => Self::Bytes(value),
-            db::Value::Json(value) => Self::Json(value),
+            db::Value::Bytes(value) => Self::Bytes(value.into()),
+            db::Value::Json(value) => Self::Json(value.into()),
             db::Value::Time(value) => Self::Time(value),
-        }
-    }
-}
-
-impl From<db::Field> for model::Field {
-    fn from(field: db::Field) -> Self {
-        Self { column: field.column.into(), value: field.value.into() }
-    }
-}
-
-impl From<db::Comparison> for model::Comparison {
-    fn from(comparison: db::Comparison) -> Self {
-        match comparison {
-            db::Comparison::Equals(value) => Self::Equals(value.into()),
-            db::Comparison::NotEquals(value) => Self::NotEquals(value.into()),
-            db::Comparison::LessThan(value) => Self::LessThan(value.into()),
-            db::Comparison::AtMost(value) => Self::AtMost(value.into()),
-            db::Comparison::GreaterThan(value) => Self::GreaterThan(value.into()),
-            db::Comparison::AtLeast(value) => Self::AtLeast(value.into()),
-            db::Comparison::OneOf(values) => Self::OneOf(convert_all(values)),
-            db::Comparison::NoneOf(values) => Self::NoneOf(convert_all(values)),
         }
     }
 }
@@ -106,18 +84,37 @@ impl From<db::Fallback> for model::Fallback {
     }
 }
 
-impl From<db::Condition> for model::Condition {
-    fn from(db::Condition { column, comparison, otherwise }: db::Condition) -> Self {
-        Self { column: column.into(), comparison: comparison.into(), otherwise: otherwise.into() }
-    }
-}
-
-impl From<db::OnConflict> for model::OnConflict {
-    fn from(on_conflict: db::OnConflict) -> Self {
-        match on_conflict {
-            db::OnConflict::Overwrite => Self::Overwrite,
-            db::OnConflict::OverwriteIf(conditions) => Self::OverwriteIf(convert_all(conditions)),
-            db::OnConflict::Keep(fallback) => Self::Keep(fallback.into()),
+/// Takes the values out of the fields and the conditions, and borrows their names.
+pub fn draft<'a>(
+    table: &'a str,
+    action: Action,
+    fields: [&'a mut [db::Field]; 3],
+    conditions: &'a mut [db::Condition],
+) -> Draft<'a> {
+    use db::Comparison::*;
+    let take = |value: &mut db::Value| mem::replace(value, db::Value::Null).into();
+    let parts = fields.iter().map(|fields| fields.len()).sum::<usize>() + conditions.len();
+    let mut draft = Draft::new(table.as_bytes(), action, parts);
+    for (fields, purpose) in fields.into_iter().zip(Draft::FIELDS) {
+        for db::Field { column, value } in fields {
+            draft.values.push(take(value));
+            draft.name(column.as_bytes(), purpose);
         }
     }
+    for db::Condition { column, comparison, otherwise } in conditions {
+        let (test, operands) = match comparison {
+            Equals(value) => (Test::Equals, slice::from_mut(value)),
+            NotEquals(value) => (Test::NotEquals, slice::from_mut(value)),
+            LessThan(value) => (Test::LessThan, slice::from_mut(value)),
+            AtMost(value) => (Test::AtMost, slice::from_mut(value)),
+            GreaterThan(value) => (Test::GreaterThan, slice::from_mut(value)),
+            AtLeast(value) => (Test::AtLeast, slice::from_mut(value)),
+            OneOf(values) => (Test::OneOf, &mut values[..]),
+            NoneOf(values) => (Test::NoneOf, &mut values[..]),
+        };
+        draft.values.extend(operands.iter_mut().map(take));
+        let (operands, otherwise) = (operands.len() as u32, (*otherwise).into());
+        draft.name(column.as_bytes(), Purpose::Condition(Condition { test, operands, otherwise }));
+    }
+    draft
 }

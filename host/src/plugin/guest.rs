@@ -6,13 +6,14 @@ use uuid::{Uuid, uuid};
 use wasmtime::{Result, bail};
 
 use super::{
-    contract::{convert_all, db, events, host},
+    contract::{db, draft, events, host},
+    draft::{Draft, Forms},
     limits::{MemoryBudget, Stopwatch, Violation, WRITE_MIB},
     output::{Output, printable},
     wasi::{Random, System},
 };
 use crate::{
-    model::{Action, Event, Micros, Write},
+    model::{Action, Event, Micros, Writes},
     settings::GroupSettings,
 };
 
@@ -32,6 +33,7 @@ pub struct Guest {
     pub system: System,
     pub output: Output,
     pub call: Call,
+    forms: Forms,
 }
 
 /// What starts anew with each event, also in an instance that is reused.
@@ -41,20 +43,13 @@ pub struct Call {
     pub occurred_at: Micros,
     pub stopwatch: Stopwatch,
     pub random: Option<Box<Random>>,
-    pub writes: Vec<Write>,
+    pub writes: Writes,
     written_bytes: usize,
 }
 
 impl Call {
     pub fn new(event: &Event) -> Self {
-        // Most events make one write, and a first push would make room for four.
-        let writes = Vec::with_capacity(1);
-        Self {
-            event_id: event.id.clone(),
-            occurred_at: event.occurred_at,
-            writes,
-            ..Self::default()
-        }
+        Self { event_id: event.id.clone(), occurred_at: event.occurred_at, ..Self::default() }
     }
 }
 
@@ -66,16 +61,18 @@ impl Guest {
             system: System::default(),
             output: Output::default(),
             call: Call::default(),
+            forms: Forms::default(),
         }
     }
 
-    pub fn record(&mut self, write: Write) -> Result<()> {
+    pub fn record(&mut self, draft: Draft) -> Result<()> {
+        let write = draft.finish(&mut self.forms)?;
         let Terms { tables, settings, .. } = &*self.terms;
-        if !tables.iter().any(|table| *table == write.table) {
+        if !tables.iter().any(|table| *table == write.form.table) {
             bail!(Violation(format!(
                 "the handler writes `{}`, which is not granted. It may write only the tables that \
                  `subscribe` returns: [{}]",
-                printable(&write.table, 200),
+                printable(&write.form.table, 200),
                 tables.join(", ")
             )));
         }
@@ -103,37 +100,29 @@ impl db::Host for Guest {
     fn upsert(
         &mut self,
         table: String,
-        key: Vec<db::Field>,
-        values: Vec<db::Field>,
-        initial: Vec<db::Field>,
+        mut key: Vec<db::Field>,
+        mut values: Vec<db::Field>,
+        mut initial: Vec<db::Field>,
         on_conflict: db::OnConflict,
     ) -> Result<()> {
-        let action =
-            Action::Upsert { initial: convert_all(initial), on_conflict: on_conflict.into() };
-        self.record(Write {
-            table: table.into(),
-            key: convert_all(key),
-            values: convert_all(values),
-            action,
-        })
+        let (action, mut conditions) = match on_conflict {
+            db::OnConflict::Overwrite => (Action::Upsert, Vec::new()),
+            db::OnConflict::OverwriteIf(conditions) => (Action::Upsert, conditions),
+            db::OnConflict::Keep(then) => (Action::Insert { if_exists: then.into() }, Vec::new()),
+        };
+        self.record(draft(&table, action, [&mut key, &mut values, &mut initial], &mut conditions))
     }
 
     fn update_if(
         &mut self,
         table: String,
-        key: Vec<db::Field>,
-        conditions: Vec<db::Condition>,
-        values: Vec<db::Field>,
+        mut key: Vec<db::Field>,
+        mut conditions: Vec<db::Condition>,
+        mut values: Vec<db::Field>,
         on_absent: db::Fallback,
     ) -> Result<()> {
-        let action =
-            Action::UpdateIf { conditions: convert_all(conditions), on_absent: on_absent.into() };
-        self.record(Write {
-            table: table.into(),
-            key: convert_all(key),
-            values: convert_all(values),
-            action,
-        })
+        let action = Action::Update { if_absent: on_absent.into() };
+        self.record(draft(&table, action, [&mut key, &mut values, &mut []], &mut conditions))
     }
 }
 

@@ -6,6 +6,7 @@ mod compile;
 mod contract;
 mod deployment;
 mod direct;
+mod draft;
 mod folder;
 mod guest;
 mod limits;

@@ -18,7 +18,7 @@ use super::{
     runtime::Slot,
 };
 use crate::{
-    model::{Event, Subscription, Write},
+    model::{Event, Subscription, Writes},
     settings::Isolation,
 };
 
@@ -55,7 +55,7 @@ impl<'a> Runner<'a> {
         Self { code, terms, shortcut, used: None, _slot: code.runtime.wait_for_slot() }
     }
 
-    pub fn handle(&mut self, event: &Event) -> Result<Vec<Write>, HandleError> {
+    pub fn handle(&mut self, event: &Event) -> Result<Writes, HandleError> {
         let surprise = match self.shortcut.as_mut().map(|shortcut| shortcut.handle(event)) {
             Some(Ok(writes)) => return Ok(writes),
             other => other.and_then(Result::err),
@@ -132,7 +132,7 @@ impl Sandbox {
         Ok(*self.instance.insert(instance))
     }
 
-    fn handle(&mut self, code: &Code, event: &Event) -> wasmtime::Result<Vec<Write>> {
+    fn handle(&mut self, code: &Code, event: &Event) -> wasmtime::Result<Writes> {
         let instance = self.begin(code, Call::new(event))?;
         let handle =
             instance.get_typed_func::<(EventRef,), Handled>(&mut self.store, &code.handle)?;

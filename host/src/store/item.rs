@@ -3,7 +3,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Stored;
-use crate::model::{Failure, Record, Write};
+use crate::model::{Failure, Record, Writes};
 
 /// The most of a record's key that `aggregate_id` shows.
 const AGGREGATE_ID_BYTES: usize = 256;
@@ -16,7 +16,7 @@ pub struct Item {
     /// None if the record has no usable id.
     pub event_id: Option<String>,
     pub payload_hash: i64,
-    pub writes: Result<Vec<Write>, Failure>,
+    pub writes: Result<Writes, Failure>,
     /// How long decoding and the handler took.
     pub handler_time: Duration,
 }

@@ -68,7 +68,7 @@ impl Rows {
         let value = match cell {
             Json::Null => return None,
             Json::String(text) if *kind != Kind::Json => Value::Text(text.into()),
-            _ => Value::Json(sorted.to_string()),
+            _ => Value::Json(sorted.to_string().into()),
         };
         Some(match convert(&value, kind) {
             Ok(Some(canonical)) => identity(&canonical, kind).into(),

@@ -1,7 +1,9 @@
 //! Overwrites of one row that a batch writes once.
 
+use crate::support::writes::{
+    Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write,
+};
 use proptest::{collection::vec, prelude::*};
-use semel::model::{Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write};
 
 use super::{
     SCHEMA, check,
@@ -47,9 +49,9 @@ fn runs() -> impl Strategy<Value = Vec<Event>> {
                     otherwise,
                 });
                 let value = if oddity == 0 { Value::Null } else { Value::Integer(version) };
-                let mut write = overwrite(row, vec![field("v", value)], Vec::from_iter(condition));
+                let conditions = Vec::from_iter(condition);
+                let mut write = overwrite(row, vec![field("v", value)], conditions.clone());
                 if oddity % 10 == 1 {
-                    let conditions = write.conditions().to_vec();
                     write.action = Action::UpdateIf { conditions, on_absent: otherwise };
                 }
                 Event { id: 100 + place, writes: vec![write] }

@@ -1,7 +1,9 @@
 //! Random events over a few rows of `parent` and `child`.
 
+use crate::support::writes::{
+    Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write,
+};
 use proptest::{collection::vec, option, prelude::*};
-use semel::model::{Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write};
 
 #[derive(Clone, Debug)]
 pub struct Event {

@@ -11,8 +11,9 @@ use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed, TestRunner},
 };
-use semel::model::{Action, Fallback, Field, OnConflict, Outcome, Value, Write};
+use semel::model::Outcome;
 
+use crate::support::writes::{Action, Fallback, Field, OnConflict, Value, Write};
 use generate::{Event, events};
 use model::Model;
 use rig::Rig;

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use semel::model::{Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write};
+use crate::support::writes::{
+    Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write,
+};
 
 use super::{generate::Event, rig::Run};
 

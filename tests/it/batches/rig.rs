@@ -71,12 +71,13 @@ impl Rig {
     }
 
     pub fn commit(&self, events: &[Event], size: usize) -> Vec<Outcome> {
+        let mut forms = Vec::new();
         let item = |event: &Event| Item {
             record: Arc::new(Record { key: Some("key".into()), ..Record::default() }),
             origin: Origin::File,
             event_id: Some(event.id.to_string()),
             payload_hash: -2,
-            writes: Ok(event.writes.clone()),
+            writes: Ok(event.writes.iter().map(|write| write.packed(&mut forms)).collect()),
             handler_time: Default::default(),
         };
         let items: Vec<Item> = events.iter().map(item).collect();

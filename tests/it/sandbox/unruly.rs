@@ -62,7 +62,7 @@ pub fn event<'a>(id: &str, kind: &str, argument: &'a str) -> Event<'a> {
 /// What the guest noted for the event, or the reason for its dead letter.
 pub fn run(runner: &mut Runner, event: &Event) -> Result<String, String> {
     match runner.handle(event) {
-        Ok(writes) => match &writes.last().unwrap().values[0].value {
+        Ok(writes) => match writes.last().unwrap().values.last().unwrap() {
             Value::Text(note) => Ok(note.to_string()),
             other => panic!("the note is {other:?}"),
         },

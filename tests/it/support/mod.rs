@@ -6,6 +6,7 @@ pub mod kafka;
 pub mod process;
 pub mod services;
 pub mod world;
+pub mod writes;
 
 use std::{
     fmt::Debug,

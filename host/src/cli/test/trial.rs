@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::compare::{self, Wording};
 use crate::{
     cli::{event_file::Line, files::Schema},
-    model::{Outcome, Record, Repeat},
+    model::{Form, Outcome, Purpose, Record, Repeat},
     pipeline::{Delivery, Pipeline},
     plugin::Plugin,
     settings::{GroupSettings, Settings},
@@ -142,8 +142,9 @@ impl Run<'_> {
         let settled = self.pipeline.commit(&self.bench.plugin, std::slice::from_ref(item)).await?;
         let outcome = settled.outcomes[0].clone();
         for write in item.writes.iter().flatten() {
-            let fields = write.key.iter().chain(&write.values).chain(write.initial());
-            let columns = self.written.entry(write.table.to_string()).or_default();
+            let Form { table, parts, .. } = &*write.form;
+            let fields = parts.iter().filter(|it| !matches!(it.purpose, Purpose::Condition(_)));
+            let columns = self.written.entry(table.clone()).or_default();
             columns.extend(fields.map(|field| field.column.to_string()));
         }
         let tried = Tried {

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use wasmtime::{Caller, InstancePre, Linker, Module, Result, error::Context as _};
+use wasmtime::{Caller, InstancePre, Linker, Module, Result, bail, error::Context as _};
 
 use super::{
     State,
-    lift::{Lifter, fallback},
+    lift::{EMPTY, Lifter, Span, fallback},
     lower::Heap,
 };
 use crate::{
-    model::{Action, Write},
+    model::Action,
     plugin::{
         contract::host::{Host, Level},
         guest::Guest,
@@ -63,18 +63,14 @@ fn upsert(
     payload: u32,
     payload_length: u32,
 ) -> Result<()> {
-    serving(caller, |caller, heap| {
-        let (mut lifter, guest) = open(caller, heap);
-        guest.record(Write {
-            table: lifter.text((table, table_length))?.into(),
-            key: lifter.fields((key, key_length))?,
-            values: lifter.fields((values, values_length))?,
-            action: Action::Upsert {
-                initial: lifter.fields((initial, initial_length))?,
-                on_conflict: lifter.on_conflict(on_conflict, (payload, payload_length))?,
-            },
-        })
-    })
+    let (action, conditions) = match on_conflict {
+        0 => (Action::Upsert, EMPTY),
+        1 => (Action::Upsert, (payload, payload_length)),
+        2 => (Action::Insert { if_exists: fallback(payload)? }, EMPTY),
+        _ => bail!("no such on-conflict"),
+    };
+    let fields = [(key, key_length), (values, values_length), (initial, initial_length)];
+    record(caller, (table, table_length), action, fields, conditions)
 }
 
 #[expect(clippy::too_many_arguments, reason = "the ABI passes each list as two numbers")]
@@ -90,17 +86,21 @@ fn update_if(
     values_length: u32,
     on_absent: u32,
 ) -> Result<()> {
+    let action = Action::Update { if_absent: fallback(on_absent)? };
+    let fields = [(key, key_length), (values, values_length), EMPTY];
+    record(caller, (table, table_length), action, fields, (conditions, conditions_length))
+}
+
+fn record(
+    caller: Caller<State>,
+    table: Span,
+    action: Action,
+    fields: [Span; 3],
+    conditions: Span,
+) -> Result<()> {
     serving(caller, |caller, heap| {
         let (mut lifter, guest) = open(caller, heap);
-        guest.record(Write {
-            table: lifter.text((table, table_length))?.into(),
-            key: lifter.fields((key, key_length))?,
-            values: lifter.fields((values, values_length))?,
-            action: Action::UpdateIf {
-                conditions: lifter.conditions((conditions, conditions_length))?,
-                on_absent: fallback(on_absent)?,
-            },
-        })
+        guest.record(lifter.draft(table, action, fields, conditions)?)
     })
 }
 

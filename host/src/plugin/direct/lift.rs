@@ -2,13 +2,18 @@
 
 use wasmtime::{Result, bail, ensure, error::Context as _};
 
-use crate::model::{Comparison, Condition, Fallback, Field, OnConflict, Value};
+use crate::{
+    model::{Action, Condition, Fallback, Purpose, Test, Value},
+    plugin::draft::Draft,
+};
 
 /// The most that one call may pass. Lists can share their items, and so exceed any memory.
 const MAX_BYTES: usize = 1 << 20;
 
 /// Where a list or a string starts, and how many items it has.
 pub type Span = (u32, u32);
+
+pub const EMPTY: Span = (0, 0);
 
 /// Reads the arguments of one call.
 pub struct Lifter<'a> {
@@ -27,40 +32,53 @@ pub fn fallback(case: u32) -> Result<Fallback> {
     cases.get(case as usize).copied().context("no such fallback")
 }
 
+fn test(case: u8) -> Result<Test> {
+    use Test::*;
+    let cases = [Equals, NotEquals, LessThan, AtMost, GreaterThan, AtLeast, OneOf, NoneOf];
+    cases.get(usize::from(case)).copied().context("no such comparison")
+}
+
 impl<'a> Lifter<'a> {
     pub fn new(memory: &'a [u8]) -> Self {
         Self { memory, bytes_left: MAX_BYTES }
     }
 
     pub fn text(&mut self, span: Span) -> Result<&'a str> {
-        Ok(str::from_utf8(self.take(span, 1, 1)?)?)
+        Ok(str::from_utf8(self.bytes(span)?)?)
     }
 
-    pub fn fields(&mut self, span: Span) -> Result<Vec<Field>> {
-        self.list(span, 24, |this, field| {
-            let column = this.text(span_in(field))?.into();
-            Ok(Field { column, value: this.value(&field[8..])? })
-        })
-    }
-
-    pub fn conditions(&mut self, span: Span) -> Result<Vec<Condition>> {
-        self.list(span, 40, |this, condition| {
-            Ok(Condition {
-                column: this.text(span_in(condition))?.into(),
-                comparison: this.comparison(&condition[8..])?,
-                otherwise: fallback(condition[32].into())?,
-            })
-        })
-    }
-
-    /// This variant comes as arguments, of which `keep` uses the first.
-    pub fn on_conflict(&mut self, case: u32, payload: Span) -> Result<OnConflict> {
-        Ok(match case {
-            0 => OnConflict::Overwrite,
-            1 => OnConflict::OverwriteIf(self.conditions(payload)?),
-            2 => OnConflict::Keep(fallback(payload.0)?),
-            _ => bail!("no such on-conflict"),
-        })
+    /// `fields` are the lists that [`Draft::FIELDS`] names.
+    pub fn draft(
+        &mut self,
+        table: Span,
+        action: Action,
+        fields: [Span; 3],
+        conditions: Span,
+    ) -> Result<Draft<'a>> {
+        let [key, values, initial] = fields.map(|span| self.list::<24>(span));
+        let (fields, conditions) = ([key?, values?, initial?], self.list::<40>(conditions)?);
+        let parts = fields.iter().map(|fields| fields.len()).sum::<usize>() + conditions.len();
+        let mut draft = Draft::new(self.bytes(table)?, action, parts);
+        for (fields, purpose) in fields.into_iter().zip(Draft::FIELDS) {
+            for field in fields {
+                draft.values.push(self.value(&field[8..])?);
+                draft.name(self.bytes(span_in(field))?, purpose);
+            }
+        }
+        for condition in conditions {
+            let (test, payload) = (test(condition[8])?, &condition[16..32]);
+            let operands = match test.takes_list() {
+                true => self.list::<16>(span_in(payload))?,
+                false => payload.as_chunks().0,
+            };
+            for operand in operands {
+                draft.values.push(self.value(operand)?);
+            }
+            let (operands, otherwise) = (operands.len() as u32, fallback(condition[32].into())?);
+            let purpose = Purpose::Condition(Condition { test, operands, otherwise });
+            draft.name(self.bytes(span_in(condition))?, purpose);
+        }
+        Ok(draft)
     }
 
     fn value(&mut self, variant: &[u8]) -> Result<Value> {
@@ -71,40 +89,19 @@ impl<'a> Lifter<'a> {
             2 => Value::Integer(word_in(payload) as i64),
             3 => Value::Float(f64::from_bits(word_in(payload))),
             4 => Value::Text(self.text(span_in(payload))?.into()),
-            5 => Value::Bytes(self.take(span_in(payload), 1, 1)?.into()),
+            5 => Value::Bytes(self.bytes(span_in(payload))?.into()),
             6 => Value::Json(self.text(span_in(payload))?.into()),
             7 => Value::Time(word_in(payload) as i64),
             _ => bail!("no such value"),
         })
     }
 
-    fn comparison(&mut self, variant: &[u8]) -> Result<Comparison> {
-        let payload = &variant[8..];
-        Ok(match variant[0] {
-            0 => Comparison::Equals(self.value(payload)?),
-            1 => Comparison::NotEquals(self.value(payload)?),
-            2 => Comparison::LessThan(self.value(payload)?),
-            3 => Comparison::AtMost(self.value(payload)?),
-            4 => Comparison::GreaterThan(self.value(payload)?),
-            5 => Comparison::AtLeast(self.value(payload)?),
-            6 => Comparison::OneOf(self.list(span_in(payload), 16, Self::value)?),
-            7 => Comparison::NoneOf(self.list(span_in(payload), 16, Self::value)?),
-            _ => bail!("no such comparison"),
-        })
+    fn bytes(&mut self, span: Span) -> Result<&'a [u8]> {
+        self.take(span, 1, 1)
     }
 
-    fn list<T>(
-        &mut self,
-        span: Span,
-        item_size: usize,
-        lift: impl Fn(&mut Self, &[u8]) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let items = self.take(span, 8, item_size)?.chunks_exact(item_size);
-        let mut list = Vec::with_capacity(items.len());
-        for item in items {
-            list.push(lift(self, item)?);
-        }
-        Ok(list)
+    fn list<const ITEM_SIZE: usize>(&mut self, span: Span) -> Result<&'a [[u8; ITEM_SIZE]]> {
+        Ok(self.take(span, 8, ITEM_SIZE)?.as_chunks().0)
     }
 
     fn take(&mut self, (start, count): Span, align: u32, item_size: usize) -> Result<&'a [u8]> {

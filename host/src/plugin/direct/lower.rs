@@ -1,43 +1,55 @@
 //! Writes values into the guest's memory, laid out by the component model's canonical ABI.
 //!
-//! It allocates in the same order as Wasmtime, so that a handler sees the same addresses.
+//! A call into the guest costs more than an allocation. So a value is walked twice: once to list
+//! the allocations, which are then made in one call, and once to fill them. They come in the same
+//! order as Wasmtime's, so a handler sees the same addresses.
 
+use smallvec::SmallVec;
 use wasmtime::{AsContextMut, Memory, Result, TypedFunc, ensure};
 
-use super::rewind;
+use super::{
+    allocator::{self, Request},
+    rewind,
+};
 use crate::model::Event;
 
 pub struct Heap {
     pub memory: Memory,
-    pub marks: Memory,
-    pub realloc: TypedFunc<(u32, u32, u32, u32), u32>,
+    pub ledger: Memory,
+    pub allocate: TypedFunc<u32, ()>,
+}
+
+enum Walk<'a> {
+    Listing(&'a mut SmallVec<[Request; 32]>),
+    Filling { memory: &'a mut [u8], addresses: std::slice::Iter<'a, u32> },
 }
 
 impl Heap {
-    pub fn lower_event(&self, mut store: impl AsContextMut, event: &Event) -> Result<u32> {
-        let store = &mut store;
-        let (at, _) = self.allocate(store, 8, 80)?;
-        self.put_bytes(store, at, event.id.as_bytes())?;
-        self.put_option(store, at + 8, event.kind.as_deref().map(str::as_bytes))?;
-        self.put_bytes(store, at + 20, event.topic.as_bytes())?;
-        self.put_option(store, at + 28, event.key.as_deref())?;
-        self.put_option(store, at + 40, event.payload.as_deref())?;
-        self.put_list(store, at + 52, event.headers.iter(), 20, |store, at, header| {
-            self.put_bytes(store, at, header.name.as_bytes())?;
-            self.put_option(store, at + 8, header.value)
-        })?;
-        self.put_list(store, at + 60, event.attributes.iter(), 16, |store, at, (name, value)| {
-            self.put_bytes(store, at, name.as_bytes())?;
-            self.put_bytes(store, at + 8, value.as_bytes())
-        })?;
-        self.put(store, at + 72, &event.occurred_at.to_le_bytes());
-        Ok(at as u32)
+    pub fn lower_event(&self, store: impl AsContextMut, event: &Event) -> Result<u32> {
+        self.lower(store, |walk| {
+            let at = walk.allocate(8, 80);
+            walk.put_bytes(at, event.id.as_bytes());
+            walk.put_option(at + 8, event.kind.as_deref().map(str::as_bytes));
+            walk.put_bytes(at + 20, event.topic.as_bytes());
+            walk.put_option(at + 28, event.key.as_deref());
+            walk.put_option(at + 40, event.payload.as_deref());
+            walk.put_list(at + 52, event.headers.iter(), 20, |walk, at, header| {
+                walk.put_bytes(at, header.name.as_bytes());
+                walk.put_option(at + 8, header.value);
+            });
+            walk.put_list(at + 60, event.attributes.iter(), 16, |walk, at, (name, value)| {
+                walk.put_bytes(at, name.as_bytes());
+                walk.put_bytes(at + 8, value.as_bytes());
+            });
+            walk.put(at + 72, &event.occurred_at.to_le_bytes());
+            at as u32
+        })
     }
 
     /// Stores a `string` result where the guest has asked for it.
     pub fn return_text(&self, mut store: impl AsContextMut, at: u32, text: &str) -> Result<()> {
-        self.claim(&mut store, at as usize, 4, 8)?;
-        self.put_bytes(&mut store, at as usize, text.as_bytes())
+        self.claim(&mut store, &[Request { align: 4, size: 8 }], &[at])?;
+        self.lower(store, |walk| walk.put_bytes(at as usize, text.as_bytes()))
     }
 
     pub fn return_option(
@@ -46,71 +58,80 @@ impl Heap {
         at: u32,
         text: Option<&str>,
     ) -> Result<()> {
-        self.claim(&mut store, at as usize, 4, 12)?;
-        self.put_option(&mut store, at as usize, text.map(str::as_bytes))
+        self.claim(&mut store, &[Request { align: 4, size: 12 }], &[at])?;
+        self.lower(store, |walk| walk.put_option(at as usize, text.map(str::as_bytes)))
     }
 
-    /// Gives the place, and the whole memory, which is slow to look up again.
-    fn allocate<'s>(
-        &self,
-        store: &'s mut impl AsContextMut,
-        align: u32,
-        size: usize,
-    ) -> Result<(usize, &'s mut [u8])> {
-        let at = self.realloc.call(&mut *store, (0, 0, align, size.try_into()?))? as usize;
-        Ok((at, self.claim(store, at, align, size)?))
+    fn lower<T>(&self, mut store: impl AsContextMut, value: impl Fn(&mut Walk) -> T) -> Result<T> {
+        let mut requests = SmallVec::new();
+        value(&mut Walk::Listing(&mut requests));
+        let end = allocator::ask(self.ledger.data_mut(&mut store), &requests)?;
+        self.allocate.call(&mut store, end)?;
+        let addresses: SmallVec<[u32; 32]> =
+            allocator::answers(self.ledger.data(&store), end).collect();
+        self.claim(&mut store, &requests, &addresses)?;
+        let memory = self.memory.data_mut(&mut store);
+        Ok(value(&mut Walk::Filling { memory, addresses: addresses.iter() }))
     }
 
-    /// Marks and checks a place that the guest has named. Only such places are written.
-    fn claim<'s>(
-        &self,
-        store: &'s mut impl AsContextMut,
-        at: usize,
-        align: u32,
-        size: usize,
-    ) -> Result<&'s mut [u8]> {
-        rewind::mark(self.marks.data_mut(&mut *store), at..at + size)?;
-        let memory = self.memory.data_mut(store);
-        ensure!(at.is_multiple_of(align as usize) && at + size <= memory.len(), "a wrong address");
-        Ok(memory)
-    }
-
-    fn put(&self, store: &mut impl AsContextMut, at: usize, bytes: &[u8]) {
-        self.memory.data_mut(store)[at..][..bytes.len()].copy_from_slice(bytes);
-    }
-
-    fn put_bytes(&self, store: &mut impl AsContextMut, at: usize, bytes: &[u8]) -> Result<()> {
-        let (start, memory) = self.allocate(store, 1, bytes.len())?;
-        memory[start..][..bytes.len()].copy_from_slice(bytes);
-        memory[at..][..8].copy_from_slice(&span(start, bytes.len()));
-        Ok(())
-    }
-
-    fn put_option(
-        &self,
-        store: &mut impl AsContextMut,
-        at: usize,
-        bytes: Option<&[u8]>,
-    ) -> Result<()> {
-        self.put(store, at, &[bytes.is_some().into()]);
-        bytes.map_or(Ok(()), |bytes| self.put_bytes(store, at + 4, bytes))
-    }
-
-    fn put_list<S: AsContextMut, T>(
-        &self,
-        store: &mut S,
-        at: usize,
-        items: impl Iterator<Item = T> + Clone,
-        item_size: usize,
-        put_item: impl Fn(&mut S, usize, T) -> Result<()>,
-    ) -> Result<()> {
-        let count = items.clone().count();
-        let (start, _) = self.allocate(store, 4, count * item_size)?;
-        for (place, item) in items.enumerate() {
-            put_item(store, start + place * item_size, item)?;
+    /// Checks and marks places that the guest has named. Only such places are written.
+    fn claim(&self, mut store: impl AsContextMut, places: &[Request], at: &[u32]) -> Result<()> {
+        let memory_size = self.memory.data_size(&store);
+        let ledger = self.ledger.data_mut(&mut store);
+        for (&Request { align, size }, &at) in places.iter().zip(at) {
+            let bytes = at as usize..at as usize + size;
+            ensure!(at & (align - 1) == 0 && bytes.end <= memory_size, "a wrong address");
+            rewind::mark(ledger, bytes)?;
         }
-        self.put(store, at, &span(start, count));
         Ok(())
+    }
+}
+
+impl Walk<'_> {
+    #[inline]
+    fn allocate(&mut self, align: u32, size: usize) -> usize {
+        match self {
+            Self::Listing(requests) => {
+                requests.push(Request { align, size });
+                0
+            }
+            Self::Filling { addresses, .. } => *addresses.next().expect("it was listed") as usize,
+        }
+    }
+
+    #[inline]
+    fn put(&mut self, at: usize, bytes: &[u8]) {
+        if let Self::Filling { memory, .. } = self {
+            memory[at..][..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+
+    fn put_bytes(&mut self, at: usize, bytes: &[u8]) {
+        let start = self.allocate(1, bytes.len());
+        self.put(start, bytes);
+        self.put(at, &span(start, bytes.len()));
+    }
+
+    fn put_option(&mut self, at: usize, bytes: Option<&[u8]>) {
+        self.put(at, &[bytes.is_some().into()]);
+        if let Some(bytes) = bytes {
+            self.put_bytes(at + 4, bytes);
+        }
+    }
+
+    fn put_list<T>(
+        &mut self,
+        at: usize,
+        items: impl ExactSizeIterator<Item = T>,
+        item_size: usize,
+        put_item: impl Fn(&mut Self, usize, T),
+    ) {
+        let count = items.len();
+        let start = self.allocate(4, count * item_size);
+        for (place, item) in items.enumerate() {
+            put_item(self, start + place * item_size, item);
+        }
+        self.put(at, &span(start, count));
     }
 }
 

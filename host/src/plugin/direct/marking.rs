@@ -1,26 +1,31 @@
 //! Rewrites a module so that all it changes can be found and undone.
 //!
-//! Each store also sets a mark in a second memory, which the module's own code cannot name. Mutable
-//! globals are exported. A module that can change anything else is refused.
+//! Each store also sets a mark in a second memory, the **ledger**, which the module's own code cannot
+//! name. Mutable globals are exported. A module that can change anything else is refused.
 
 use wasm_encoder::{
-    BlockType, CodeSection, ExportKind, ExportSection, Function, MemArg, MemorySection, MemoryType,
-    ValType,
+    BlockType, CodeSection, ExportKind, ExportSection, Function, FunctionSection, MemArg,
+    MemorySection, MemoryType, TypeSection, ValType,
     reencode::{Error, Reencode, utils},
 };
 use wasmparser::{
-    CodeSectionReader, CustomSectionReader, ExportSectionReader, FunctionBody, MemorySectionReader,
-    Operator, Parser, Validator, WasmFeatures, types::Types,
+    CodeSectionReader, CustomSectionReader, ExportSectionReader, ExternalKind, FunctionBody,
+    FunctionSectionReader, MemorySectionReader, Operator, Parser, TypeSectionReader, Validator,
+    WasmFeatures, types::Types,
 };
 use wasmtime::{Result, ensure};
 
-pub const MARKS: &str = "semel:marks";
+use super::allocator;
+
+pub const LEDGER: &str = "semel:ledger";
+pub const LEDGER_INDEX: u32 = 1;
+/// The marks are the ledger's last page. The first is the [`allocator`]'s.
+pub const MARKS_START: usize = PAGE as usize;
 /// Mark N says that blocks N and N + 1 of memory may have changed.
 pub const BLOCK: usize = 512;
 /// One page of marks covers this much. A store past it traps.
 const MARKED_BYTES: u64 = BLOCK as u64 * PAGE;
 const PAGE: u64 = 64 << 10;
-const MARKS_INDEX: u32 = 1;
 
 /// [`effect`] knows every instruction of these that changes more than a local or a global.
 const FEATURES: WasmFeatures =
@@ -42,7 +47,7 @@ pub fn add_marks(module: &[u8]) -> Result<Marked> {
     let types = Validator::new_with_features(FEATURES).validate_all(module)?;
     let pages = types.as_ref().memory_at(0).initial;
     ensure!(pages * PAGE < MARKED_BYTES, "it starts with too much memory");
-    let mut marker = Marker { types, next_function: 0, globals: Vec::new() };
+    let mut marker = Marker { types, next_function: 0, realloc: None, globals: Vec::new() };
     let mut marked = wasm_encoder::Module::new();
     marker
         .parse_core_module(&mut marked, Parser::new(0), module)
@@ -53,6 +58,7 @@ pub fn add_marks(module: &[u8]) -> Result<Marked> {
 struct Marker {
     types: Types,
     next_function: u32,
+    realloc: Option<u32>,
     globals: Vec<String>,
 }
 
@@ -61,13 +67,33 @@ type Reencoded<T = ()> = Result<T, Error<&'static str>>;
 impl Reencode for Marker {
     type Error = &'static str;
 
+    fn parse_type_section(
+        &mut self,
+        types: &mut TypeSection,
+        section: TypeSectionReader<'_>,
+    ) -> Reencoded {
+        utils::parse_type_section(self, types, section)?;
+        types.ty().function([ValType::I32], []);
+        Ok(())
+    }
+
+    fn parse_function_section(
+        &mut self,
+        functions: &mut FunctionSection,
+        section: FunctionSectionReader<'_>,
+    ) -> Reencoded {
+        utils::parse_function_section(self, functions, section)?;
+        functions.function(self.types.as_ref().core_type_count_in_module());
+        Ok(())
+    }
+
     fn parse_memory_section(
         &mut self,
         memories: &mut MemorySection,
         section: MemorySectionReader<'_>,
     ) -> Reencoded {
         utils::parse_memory_section(self, memories, section)?;
-        let (minimum, maximum) = (1, Some(1));
+        let (minimum, maximum) = (2, Some(2));
         let (memory64, shared, page_size_log2) = (false, false, None);
         memories.memory(MemoryType { minimum, maximum, memory64, shared, page_size_log2 });
         Ok(())
@@ -78,12 +104,18 @@ impl Reencode for Marker {
         exports: &mut ExportSection,
         section: ExportSectionReader<'_>,
     ) -> Reencoded {
-        if section.clone().into_iter().flatten().any(|it| OTHER_ALLOCATORS.contains(&it.name)) {
-            return Err(Error::UserError("it has more than one allocator"));
+        for export in section.clone().into_iter().flatten() {
+            if OTHER_ALLOCATORS.contains(&export.name) {
+                return Err(Error::UserError("it has more than one allocator"));
+            }
+            if (export.name, export.kind) == ("cabi_realloc", ExternalKind::Func) {
+                self.realloc = Some(export.index);
+            }
         }
         utils::parse_export_section(self, exports, section)?;
-        exports.export(MARKS, ExportKind::Memory, MARKS_INDEX);
+        exports.export(LEDGER, ExportKind::Memory, LEDGER_INDEX);
         let types = self.types.as_ref();
+        exports.export(allocator::EXPORT, ExportKind::Func, types.function_count());
         for index in (0..types.global_count()).filter(|&index| types.global_at(index).mutable) {
             let name = format!("semel:global{index}");
             exports.export(&name, ExportKind::Global, index);
@@ -112,7 +144,10 @@ impl Reencode for Marker {
     ) -> Reencoded {
         // Imported functions are numbered first.
         self.next_function = self.types.as_ref().function_count() - section.count();
-        utils::parse_code_section(self, code, section)
+        utils::parse_code_section(self, code, section)?;
+        let realloc = self.realloc.ok_or(Error::UserError("it has no allocator"))?;
+        code.function(&allocator::function(realloc));
+        Ok(())
     }
 
     fn parse_function_body(&mut self, code: &mut CodeSection, body: FunctionBody<'_>) -> Reencoded {
@@ -224,9 +259,10 @@ impl MarkedFunction {
         self.mark(0);
         let mut code = self.code.instructions();
         code.local_get(length).i32_const(BLOCK as i32).i32_gt_u().if_(BlockType::Empty);
-        code.local_get(address).i32_const(Self::SHIFT).i32_shr_u().i32_const(1);
+        code.local_get(address).i32_const(Self::SHIFT).i32_shr_u();
+        code.i32_const(MARKS_START as i32).i32_add().i32_const(1);
         code.local_get(length).i32_const(Self::SHIFT).i32_shr_u().i32_const(1).i32_add();
-        code.memory_fill(MARKS_INDEX).end();
+        code.memory_fill(LEDGER_INDEX).end();
     }
 
     /// The sum cannot wrap, as the store would have trapped.
@@ -235,6 +271,10 @@ impl MarkedFunction {
         let mut code = self.code.instructions();
         code.local_get(address).i32_const(offset as i32).i32_add();
         code.i32_const(Self::SHIFT).i32_shr_u().i32_const(1);
-        code.i32_store8(MemArg { offset: 0, align: 0, memory_index: MARKS_INDEX });
+        code.i32_store8(MemArg {
+            offset: MARKS_START as u64,
+            align: 0,
+            memory_index: LEDGER_INDEX,
+        });
     }
 }

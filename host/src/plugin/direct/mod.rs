@@ -5,6 +5,7 @@
 //! exactly its fresh state. The shortcut judges nothing: on any surprise it gives no result, and the
 //! event runs in the component.
 
+mod allocator;
 mod extract;
 mod imports;
 mod lift;
@@ -29,7 +30,7 @@ use super::{
     limits,
 };
 use crate::{
-    model::{Event, Write},
+    model::{Event, Writes},
     settings::Isolation,
 };
 use lower::Heap;
@@ -89,13 +90,13 @@ impl Direct {
         let mut optional = |name| instance.get_func(&mut store, name);
         let (initialize, free_result) = (optional("_initialize"), optional("cabi_post_handle"));
         let mut memory = |name| instance.get_memory(&mut store, name).context("no memory");
-        let (memory, marks) = (memory("memory")?, memory(marking::MARKS)?);
+        let (memory, ledger) = (memory("memory")?, memory(marking::LEDGER)?);
         let globals = self.globals.iter().map(|name| instance.get_global(&mut store, name));
         let globals = globals.collect::<Option<_>>().context("no global")?;
-        let realloc = instance.get_typed_func(&mut store, "cabi_realloc")?;
+        let allocate = instance.get_typed_func(&mut store, allocator::EXPORT)?;
         Ok(Instance {
-            heap: Arc::new(Heap { memory, marks, realloc }),
-            rewinder: Rewinder::new(&mut store, memory, marks, globals, &self.image),
+            heap: Arc::new(Heap { memory, ledger, allocate }),
+            rewinder: Rewinder::new(&mut store, memory, ledger, globals, &self.image),
             initialize: initialize.map(|function| function.typed(&store)).transpose()?,
             handle: instance.get_typed_func(&mut store, "handle")?,
             free_result: free_result.map(|function| function.typed(&store)).transpose()?,
@@ -107,7 +108,7 @@ impl Direct {
 
 impl Shortcut<'_> {
     /// An error says nothing about the event, and leaves no instance behind.
-    pub fn handle(&mut self, event: &Event) -> Result<Vec<Write>> {
+    pub fn handle(&mut self, event: &Event) -> Result<Writes> {
         let renewed = self.used.take().and_then(|mut used| used.renew().then_some(used));
         let mut instance = match renewed {
             Some(instance) => instance,
@@ -126,7 +127,7 @@ impl Instance<'_> {
         !self.is_fresh || self.rewinder.rewind(&mut self.store).is_ok()
     }
 
-    fn handle(&mut self, event: &Event) -> Result<Vec<Write>> {
+    fn handle(&mut self, event: &Event) -> Result<Writes> {
         self.store.data_mut().guest.call = Call::new(event);
         self.store.set_epoch_deadline(1);
         if let Some(initialize) = self.initialize.as_ref().filter(|_| self.is_fresh) {

@@ -12,7 +12,7 @@ use wasm_encoder::{
 use wasmtime::{Engine, Instance, Memory, Module, Store};
 
 use super::{
-    marking::{BLOCK, MARKS, add_marks},
+    marking::{BLOCK, LEDGER, add_marks},
     rewind::Rewinder,
 };
 
@@ -30,6 +30,7 @@ fn module(code: &[Instruction]) -> Vec<u8> {
     let mut module = wasm_encoder::Module::new();
     let mut types = TypeSection::new();
     types.ty().function([ValType::I32], [ValType::I32]);
+    types.ty().function([ValType::I32; 4], [ValType::I32]);
     let (minimum, maximum, shared) = (1, None, false);
     let table =
         TableType { element_type: RefType::FUNCREF, table64: false, minimum, maximum, shared };
@@ -37,6 +38,7 @@ fn module(code: &[Instruction]) -> Vec<u8> {
     let global = GlobalType { val_type: ValType::I32, mutable: true, shared };
     let mut exports = ExportSection::new();
     exports.export("memory", ExportKind::Memory, 0).export("run", ExportKind::Func, 0);
+    exports.export("cabi_realloc", ExportKind::Func, 1);
     let mut data = DataSection::new();
     data.passive(SEGMENT).active(0, &ConstExpr::i32_const(2_000), SEGMENT);
 
@@ -46,16 +48,18 @@ fn module(code: &[Instruction]) -> Vec<u8> {
         run.instruction(instruction);
     }
     run.instructions().local_get(0).local_get(1).i32_add().global_get(0).i32_add().end();
+    let mut realloc = Function::new([]);
+    realloc.instructions().unreachable().end();
     module
         .section(&types)
-        .section(FunctionSection::new().function(0))
+        .section(FunctionSection::new().function(0).function(1))
         .section(TableSection::new().table(table))
         .section(MemorySection::new().memory(memory))
         .section(GlobalSection::new().global(global, &ConstExpr::i32_const(7)))
         .section(&exports)
         .section(ElementSection::new().passive(Elements::Functions([0].as_slice().into())))
         .section(&DataCountSection { count: 2 })
-        .section(CodeSection::new().function(&run))
+        .section(CodeSection::new().function(&run).function(&realloc))
         .section(&data);
     module.finish()
 }
@@ -145,11 +149,11 @@ fn with_marks<'a>(
 ) -> (Running, Rewinder<'a>) {
     let marked = add_marks(&module(code)).unwrap();
     let mut running = Running::new(&marked.module);
-    let (memory, marks) = (running.memory("memory"), running.memory(MARKS));
+    let (memory, ledger) = (running.memory("memory"), running.memory(LEDGER));
     let Running { store, instance } = &mut running;
     let globals = marked.globals.iter().map(|name| instance.get_global(&mut *store, name).unwrap());
     let globals = globals.collect();
-    let rewinder = Rewinder::new(store, memory, marks, globals, image);
+    let rewinder = Rewinder::new(store, memory, ledger, globals, image);
     (running, rewinder)
 }
 

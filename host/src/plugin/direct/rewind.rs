@@ -4,7 +4,7 @@ use std::{ops::Range, sync::OnceLock};
 
 use wasmtime::{AsContextMut, Global, Memory, Result, Val, ensure, error::Context as _};
 
-use super::marking::BLOCK;
+use super::marking::{BLOCK, MARKS_START};
 
 /// The memory of a fresh instance. All outside `bytes` is zero, and that is most of it.
 pub struct Image {
@@ -15,7 +15,7 @@ pub struct Image {
 
 pub struct Rewinder<'a> {
     memory: Memory,
-    marks: Memory,
+    ledger: Memory,
     globals: Vec<(Global, Val)>,
     image: &'a Image,
     marked: Vec<usize>,
@@ -26,18 +26,18 @@ impl<'a> Rewinder<'a> {
     pub fn new(
         mut store: impl AsContextMut,
         memory: Memory,
-        marks: Memory,
+        ledger: Memory,
         globals: Vec<Global>,
         image: &'a OnceLock<Image>,
     ) -> Self {
         let image = image.get_or_init(|| Image::of(memory.data(&store)));
         let globals = globals.into_iter().map(|global| (global, global.get(&mut store))).collect();
-        Self { memory, marks, globals, image, marked: Vec::new() }
+        Self { memory, ledger, globals, image, marked: Vec::new() }
     }
 
     pub fn rewind(&mut self, mut store: impl AsContextMut) -> Result<()> {
         ensure!(self.memory.data_size(&store) == self.image.size, "a memory cannot shrink");
-        let marks = &mut self.marks.data_mut(&mut store)[..self.image.size / BLOCK];
+        let marks = &mut self.ledger.data_mut(&mut store)[MARKS_START..][..self.image.size / BLOCK];
         self.marked.extend(memchr::memchr_iter(1, marks));
         self.marked.iter().for_each(|&block| marks[block] = 0);
 
@@ -52,9 +52,9 @@ impl<'a> Rewinder<'a> {
 }
 
 /// Marks bytes that the host writes.
-pub fn mark(marks: &mut [u8], bytes: Range<usize>) -> Result<()> {
+pub fn mark(ledger: &mut [u8], bytes: Range<usize>) -> Result<()> {
     let blocks = bytes.start / BLOCK..bytes.end.div_ceil(BLOCK);
-    marks.get_mut(blocks).context("too much memory is in use")?.fill(1);
+    ledger[MARKS_START..].get_mut(blocks).context("too much memory is in use")?.fill(1);
     Ok(())
 }
 

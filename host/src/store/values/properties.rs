@@ -48,10 +48,10 @@ fn any_value() -> impl Strategy<Value = Value> {
         1 => select(vec![first - 1, first, past - 1, past]).prop_map(Value::Time),
         1 => "[0-9a-fA-F]{32}".prop_map(|uuid| Value::Text(uuid.into())),
         1 => any::<u64>().prop_map(|bits| Value::Float(f64::from_bits(bits))),
-        1 => any::<Vec<u8>>().prop_map(Value::Bytes),
+        1 => any::<Box<[u8]>>().prop_map(Value::Bytes),
         1 => (any::<i64>(), 0..9).prop_map(|(micros, shift)| Value::Time(micros >> shift)),
         4 => text.prop_map(|text| Value::Text(text.into())),
-        2 => json.prop_map(Value::Json),
+        2 => json.prop_map(|json| Value::Json(json.into())),
     ]
 }
 

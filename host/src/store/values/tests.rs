@@ -90,16 +90,16 @@ fn text_columns_count_characters_and_never_truncate() {
     gives(json("\"a\""), &three, "\"a\"");
     refuses(text("abc "), &three, "4 characters");
     refuses(text("a\0"), &Kind::Label, "NUL");
-    refuses(Value::Bytes(vec![0xff]), &TEXT, "UTF-8");
+    refuses(Value::Bytes([0xff].into()), &TEXT, "UTF-8");
 }
 
 #[test]
 fn uuids_bytes_and_booleans_have_one_spelling() {
     let id = "0b9f6c1e-52a7-4d38-9c41-7e2f8a6d3b05";
     gives(text(&id.to_uppercase().replace('-', "")), &Kind::Uuid, id);
-    gives(Value::Bytes(hex::decode(id.replace('-', "")).unwrap()), &Kind::Uuid, id);
+    gives(Value::Bytes(hex::decode(id.replace('-', "")).unwrap().into()), &Kind::Uuid, id);
     refuses(text("order-1"), &Kind::Uuid, "not a UUID");
-    gives(Value::Bytes(vec![0, 0xff]), &Kind::Bytes, "\\x00ff");
+    gives(Value::Bytes([0, 0xff].into()), &Kind::Bytes, "\\x00ff");
     gives(text("\\x"), &Kind::Bytes, "\\x5c78");
     gives(text("TRUE"), &Kind::Boolean, "true");
     refuses(text("on"), &Kind::Boolean, "not a boolean");

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::{Alike, Change, Order, Plan, RowChange, by_shape, statements::Statements};
+use super::{Alike, Change, Order, Plan, Role, RowChange, by_shape, statements::Statements};
 use crate::{
-    model::{Action, Cause, Comparison, Failure, Fallback, OnConflict, Outcome},
+    model::{Action, Cause, Condition, Failure, Fallback, Outcome},
     store::{
         catalogue::Table,
         db::{Fault, Query, Session},
@@ -103,7 +103,7 @@ impl Plan<'_> {
             let statements = self.statements(shape);
             (statements.table, statements.select(&cells(statements.table), &changes))
         };
-        by_shape(self.events.iter().flatten().enumerate()).into_iter().map(select).collect()
+        by_shape(self.all_changes()).into_iter().map(select).collect()
     }
 
     pub(super) fn statements(&self, shape: usize) -> Statements<'_> {
@@ -125,7 +125,7 @@ impl Plan<'_> {
         let lone = events.iter().enumerate().filter(|(_, changes)| changes.len() == 1);
         let mut lone: Vec<_> = lone.map(|(place, changes)| (place, &changes[0])).collect();
         // An upsert that inserts would take a third round trip, and no batch is there to share it.
-        if matches!(lone[..], [(_, only)] if matches!(only.write.action, Action::Upsert { .. })) {
+        if matches!(lone[..], [(_, only)] if only.form.action.may_insert()) {
             return Ok(());
         }
         // Neighbours in the key's index then follow each other.
@@ -167,25 +167,22 @@ impl Plan<'_> {
         let mut steps = VecDeque::with_capacity(changes.len());
         for (change, found) in changes.iter().zip(found) {
             let table = self.table_of(change);
-            let (fallback, miss) = match (&change.write.action, *found) {
-                (Action::Upsert { .. }, None)
-                    if table.key_columns().any(|column| column.generated) =>
-                {
+            let (fallback, miss) = match (change.form.action, *found) {
+                (Action::Update { if_absent }, None) => (if_absent, Miss::Absent),
+                (_, None) if table.key_columns().any(|column| column.generated) => {
                     (Fallback::RejectEvent, Miss::GeneratedKey)
                 }
-                (Action::Upsert { .. }, None) => {
+                (_, None) => {
                     steps.push_back(Step { change, inserts: true, frees_unique_value: false });
                     continue;
                 }
-                (Action::UpdateIf { on_absent, .. }, None) => (*on_absent, Miss::Absent),
-                (Action::Upsert { on_conflict: OnConflict::Keep(fallback), .. }, _) => {
-                    (*fallback, Miss::Present)
-                }
+                (Action::Insert { if_exists }, _) => (if_exists, Miss::Present),
                 (_, Some(Found { failed_condition: Some(place), .. })) => {
-                    (change.write.conditions()[place].otherwise, Miss::Condition(place))
+                    let failed = change.form.conditions().nth(place).expect("the probe tested it");
+                    (failed.1.otherwise, Miss::Condition(failed))
                 }
                 (_, Some(Found { frees_unique_value, .. })) => {
-                    if !change.write.values.is_empty() {
+                    if self.shapes[change.shape].slots.iter().any(|slot| slot.role == Role::Value) {
                         steps.push_back(Step { change, inserts: false, frees_unique_value });
                     }
                     continue;
@@ -255,16 +252,16 @@ fn rough_place(key: &Cell) -> u64 {
 }
 
 #[derive(Clone, Copy)]
-enum Miss {
+enum Miss<'a> {
     Absent,
     Present,
     GeneratedKey,
-    Condition(usize),
+    Condition((&'a str, Condition)),
 }
 
-impl Miss {
+impl Miss<'_> {
     fn describe(self, change: &Change) -> String {
-        let table = &change.write.table;
+        let table = &change.form.table;
         match self {
             Self::Absent => format!("the row of `{table}` does not exist"),
             Self::Present => format!("the row of `{table}` exists already"),
@@ -272,22 +269,8 @@ impl Miss {
                 "the row of `{table}` does not exist, and the database generates its key. \
                  Name another unique key with `key = [...]` in [tables.\"{table}\"]"
             ),
-            Self::Condition(place) => {
-                let condition = &change.write.conditions()[place];
-                let comparison = match condition.comparison {
-                    Comparison::Equals(_) => "equals",
-                    Comparison::NotEquals(_) => "not-equals",
-                    Comparison::LessThan(_) => "less-than",
-                    Comparison::AtMost(_) => "at-most",
-                    Comparison::GreaterThan(_) => "greater-than",
-                    Comparison::AtLeast(_) => "at-least",
-                    Comparison::OneOf(_) => "one-of",
-                    Comparison::NoneOf(_) => "none-of",
-                };
-                format!(
-                    "the condition `{comparison}` on {table}.{} does not hold",
-                    condition.column
-                )
+            Self::Condition((column, Condition { test, .. })) => {
+                format!("the condition `{}` on {table}.{column} does not hold", test.name())
             }
         }
     }

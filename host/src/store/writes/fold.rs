@@ -4,7 +4,7 @@
 //! That is invisible if each event's conditions follow from the values of the one before, if the
 //! table would have taken each of the values in between, and if nothing watches the table.
 
-use std::{cmp::Ordering, collections::hash_map::Entry, mem::discriminant};
+use std::{cmp::Ordering, collections::hash_map::Entry};
 
 use foldhash::HashMap;
 
@@ -33,7 +33,7 @@ impl Plan<'_> {
         order: Order,
         mut seen: Option<&mut Vec<RowChange>>,
     ) -> Result<Vec<Outcome>, Halt> {
-        let events: Vec<&[Change]> = wave.iter().map(|&event| &*self.events[event]).collect();
+        let events: Vec<&[Change]> = wave.iter().map(|&event| self.changes_of(event)).collect();
         let (mut chains, next) = chains(&events);
         let superseded = events.iter().zip(&next).filter(|(_, next)| next.is_some());
         self.vet(session, superseded.map(|(changes, _)| &changes[0]).collect()).await?;
@@ -73,7 +73,7 @@ impl Plan<'_> {
         };
         later.shape == earlier.shape
             // So only the first of a chain can insert.
-            && discriminant(&later.write.action) == discriminant(&earlier.write.action)
+            && later.form.action.may_insert() == earlier.form.action.may_insert()
             && slots.iter().zip(&later.cells).all(holds)
     }
 
@@ -94,7 +94,7 @@ impl Plan<'_> {
             let source = if slot.role == Role::Value { last } else { first };
             source.cells[place].as_ref().map(Cell::borrowed)
         });
-        Change { write: first.write, shape: first.shape, cells: cells.collect(), row: first.row }
+        Change { form: first.form, shape: first.shape, cells: cells.collect(), row: first.row }
     }
 }
 

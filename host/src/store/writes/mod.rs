@@ -1,31 +1,45 @@
 //! From the writes that handlers recorded to rows in the user's tables.
 //!
-//! [`resolve`] checks and converts them, [`waves`] groups the events that cannot affect each
+//! [`layout`] checks them, [`resolve`] converts them, [`waves`] groups the events that cannot affect each
 //! other, and [`Plan::apply`] runs one such wave in a few set-based statements.
 
 mod apply;
 mod fold;
+mod layout;
 mod preview;
 mod resolve;
 mod statements;
 mod suspects;
 mod waves;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 pub use apply::Halt;
 pub use preview::RowChange;
 pub use waves::Order;
 
 use super::{catalogue::Catalogue, values::Cell};
-use crate::model::Write;
+use crate::model::{Form, Test};
 
 /// The checked writes of a run of events.
 pub struct Plan<'a> {
     catalogue: &'a Catalogue,
     shapes: Vec<Shape>,
-    /// The changes of each event, in the order in which it recorded them.
-    events: Vec<Vec<Change<'a>>>,
+    changes: Vec<Change<'a>>,
+    /// Where each event's changes are, in the order in which it recorded them.
+    events: Vec<Range<usize>>,
+}
+
+impl<'a> Plan<'a> {
+    fn changes_of(&self, event: usize) -> &[Change<'a>] {
+        &self.changes[self.events[event].clone()]
+    }
+
+    /// Each change that is to be made, with its event.
+    fn all_changes(&self) -> impl Iterator<Item = (usize, &Change<'a>)> {
+        let events = 0..self.events.len();
+        events.flat_map(|event| self.changes_of(event).iter().map(move |change| (event, change)))
+    }
 }
 
 /// What writes must share to go into one statement.
@@ -52,23 +66,11 @@ enum Role {
     Test(Test),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Test {
-    Equals,
-    NotEquals,
-    LessThan,
-    AtMost,
-    GreaterThan,
-    AtLeast,
-    OneOf,
-    NoneOf,
-}
-
 struct Change<'a> {
-    write: &'a Write,
+    form: &'a Form,
     shape: usize,
     /// One for each slot of the shape.
-    cells: Vec<Option<Cell<'a>>>,
+    cells: Box<[Option<Cell<'a>>]>,
     row: RowId,
 }
 

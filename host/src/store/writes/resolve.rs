@@ -1,22 +1,35 @@
-//! Checks writes against the catalogue and the contract's rules, and converts their values.
+//! Turns writes into changes: converts their values, and finds which name the same row.
+
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::{Change, Plan, Role, RowId, Shape, Slot, Test, statements};
+use super::{
+    Change, Plan, Role, RowId, Shape, Slot,
+    layout::{self, Source},
+    statements,
+};
 use crate::{
-    model::{Action, Comparison, Field, OnConflict, Value, Write, excerpt},
+    model::{Value, Write, excerpt},
     store::{
         catalogue::{Catalogue, Column, Table},
         db::{Dialect, Fault, Session},
         outbox::local_time,
         values::{self, Cell, Kind},
     },
-    text::did_you_mean,
 };
 
 /// The digits that survive in a float, which is where SQLite keeps a decimal.
 const SQLITE_DIGITS: usize = 15;
+
+/// What is known of the forms so far, so that each is checked once.
+#[derive(Default)]
+struct Layouts {
+    /// By the form's address: its shape's place in the plan, and the source of each slot.
+    forms: HashMap<usize, Result<(usize, Vec<Source>), String>>,
+    shapes: HashMap<Shape, usize>,
+}
 
 impl<'a> Plan<'a> {
     /// Also gives the rule that each event broke, if any. Such an event has no changes.
@@ -25,85 +38,62 @@ impl<'a> Plan<'a> {
         catalogue: &'a Catalogue,
         events: &[&'a [Write]],
     ) -> Result<(Self, Vec<Option<String>>), Fault> {
-        let mut plan =
-            Self { catalogue, shapes: Vec::new(), events: Vec::with_capacity(events.len()) };
-        let mut shapes = HashMap::default();
+        let mut plan = Self {
+            catalogue,
+            shapes: Vec::new(),
+            changes: Vec::with_capacity(events.iter().map(|writes| writes.len()).sum()),
+            events: Vec::with_capacity(events.len()),
+        };
+        let mut layouts = Layouts::default();
         let mut broken = Vec::with_capacity(events.len());
         for writes in events {
-            let mut changes = Vec::with_capacity(writes.len());
-            let resolved = writes.iter().try_for_each(|write| {
-                plan.change(write, &mut shapes).map(|change| changes.push(change))
-            });
-            plan.events.push(if resolved.is_ok() { changes } else { Vec::new() });
-            broken.push(resolved.err());
+            let first = plan.changes.len();
+            let rule = writes.iter().try_for_each(|write| plan.add(write, &mut layouts)).err();
+            if rule.is_some() {
+                plan.changes.truncate(first);
+            }
+            plan.events.push(first..plan.changes.len());
+            broken.push(rule);
         }
         plan.identify_opaque_rows(session).await?;
-        for (changes, broken) in
-            plan.events.iter_mut().zip(&mut broken).filter(|(changes, _)| changes.len() > 1)
-        {
+        for (own, broken) in plan.events.iter_mut().zip(&mut broken).filter(|it| it.0.len() > 1) {
             let mut rows = HashSet::default();
-            if let Some(again) = changes.iter().find(|change| !rows.insert(change.row)) {
+            if let Some(again) = plan.changes[own.clone()].iter().find(|it| !rows.insert(it.row)) {
                 let table = &catalogue.tables[plan.shapes[again.shape].table];
                 *broken = Some(format!(
                     "a handler names each row at most once per event; merge the two writes\n{}",
                     again.describe_row(table)
                 ));
-                changes.clear();
+                own.end = own.start;
             }
         }
         Ok((plan, broken))
     }
 
-    fn change(
-        &mut self,
-        write: &'a Write,
-        shapes: &mut HashMap<Shape, usize>,
-    ) -> Result<Change<'a>, String> {
-        let index = self.catalogue.find(&write.table).ok_or_else(|| {
-            format!(
-                "table {} was not granted. Add it to the subscription's tables",
-                excerpt(&write.table)
-            )
-        })?;
-        let table = &self.catalogue.tables[index];
-        let width =
-            write.key.len() + write.values.len() + write.initial().len() + write.conditions().len();
-        let mut row = RowBuilder {
-            dialect: self.catalogue.dialect,
-            table,
-            slots: Vec::with_capacity(width),
-            cells: Vec::with_capacity(width),
-        };
-        let locks =
-            !matches!(write.action, Action::Upsert { on_conflict: OnConflict::Keep(_), .. });
-        if table.outbox.is_some() && locks {
-            return Err(format!(
-                "`{}` is the outbox, where a handler may only insert. Use an upsert with `keep`, \
-                 which the SDKs call `insert`",
-                table.name
-            ));
-        }
-        row.key(&write.key)?;
-        row.fields(&write.values, Role::Value)?;
-        row.fields(write.initial(), Role::Initial)?;
-        row.date_outbox_row();
-        row.conditions(write)?;
-
-        let key = table
-            .key_columns()
-            .zip(&row.cells)
-            .filter_map(|(column, cell)| Some((column, cell.as_ref()?)));
-        let id = if table.has_opaque_key() { 0 } else { row_id(index, key) };
-        let shape = Shape { table: index, locks, slots: row.slots };
-        let shape = match self.shapes.last() {
-            // Comparing is quicker than hashing, and many batches have just one shape.
-            Some(last) if *last == shape => self.shapes.len() - 1,
-            _ => *shapes.entry(shape).or_insert_with_key(|shape| {
+    fn add(&mut self, write: &'a Write, layouts: &mut Layouts) -> Result<(), String> {
+        let Write { form, values } = write;
+        let layout = layouts.forms.entry(Arc::as_ptr(form).addr()).or_insert_with(|| {
+            let (shape, sources) = layout::of(form, self.catalogue)?;
+            let shape = *layouts.shapes.entry(shape).or_insert_with_key(|shape| {
                 self.shapes.push(shape.clone());
                 self.shapes.len() - 1
-            }),
+            });
+            Ok((shape, sources))
+        });
+        let &(shape, ref sources) = layout.as_ref()?;
+        let Shape { table: index, ref slots, .. } = self.shapes[shape];
+        let table = &self.catalogue.tables[index];
+        let converter = Converter { dialect: self.catalogue.dialect, table };
+        let mut cells = Vec::with_capacity(slots.len());
+        for (slot, source) in slots.iter().zip(sources) {
+            cells.push(converter.cell(*slot, source, values)?);
+        }
+        let row = match table.has_opaque_key() {
+            true => 0,
+            false => row_id(index, table.key_columns().zip(cells.iter().flatten())),
         };
-        Ok(Change { write, shape, cells: row.cells, row: id })
+        self.changes.push(Change { form, shape, cells: cells.into(), row });
+        Ok(())
     }
 
     /// Asks the database which keys are the same row, where only it knows.
@@ -111,7 +101,7 @@ impl<'a> Plan<'a> {
         for (index, table) in
             self.catalogue.tables.iter().enumerate().filter(|(_, table)| table.has_opaque_key())
         {
-            let all = self.events.iter_mut().flatten();
+            let all = self.changes.iter_mut();
             let mut changes: Vec<_> =
                 all.filter(|change| self.shapes[change.shape].table == index).collect();
             let shared: Vec<_> = changes.iter().map(|change| &**change).collect();
@@ -159,101 +149,28 @@ impl Change<'_> {
     }
 }
 
-struct RowBuilder<'a> {
+struct Converter<'a> {
     dialect: Dialect,
     table: &'a Table,
-    slots: Vec<Slot>,
-    cells: Vec<Option<Cell<'a>>>,
 }
 
-impl<'a> RowBuilder<'a> {
-    /// Keeps a statement inside what both databases take.
-    const MAX_CONDITIONS: usize = 100;
-
-    fn key(&mut self, fields: &'a [Field]) -> Result<(), String> {
-        let table = self.table;
-        let wrong_key = || {
-            let columns: Vec<&str> = table.key_columns().map(|column| &*column.name).collect();
-            format!(
-                "the key of `{}` is ({}). Give exactly these columns as `key`",
-                table.name,
-                columns.join(", ")
-            )
-        };
-        if fields.len() != table.key.len() {
-            return Err(wrong_key());
+impl<'a> Converter<'a> {
+    fn cell(
+        &self,
+        Slot { column, role }: Slot,
+        source: &Source,
+        values: &'a [Value],
+    ) -> Result<Option<Cell<'a>>, String> {
+        match source {
+            Source::One(place) => match self.convert(column, &values[*place])? {
+                None if role == Role::Key => Err(self.problem(column, "a key holds no null")),
+                cell => Ok(cell),
+            },
+            Source::List(places) => self.list(column, &values[places.clone()]).map(Some),
+            Source::Clock => Ok(self.table.outbox.as_ref().map(|outbox| {
+                Cell::Text(local_time(jiff::Timestamp::now(), &outbox.zone()).into())
+            })),
         }
-        for &column in &table.key {
-            let name = &table.columns[column].name;
-            let field = fields.iter().find(|field| field.column == *name).ok_or_else(wrong_key)?;
-            let cell = self.convert(column, &field.value)?;
-            if cell.is_none() {
-                return Err(format!("{}.{name}: a key holds no null", table.name));
-            }
-            self.push(column, Role::Key, cell);
-        }
-        Ok(())
-    }
-
-    fn fields(&mut self, fields: &'a [Field], role: Role) -> Result<(), String> {
-        let table = &self.table.name;
-        for Field { column: name, value } in fields {
-            let column = self.find(name)?;
-            if self.slots.iter().any(|slot| slot.column == column) {
-                return Err(format!(
-                    "{table}.{name}: a column is named once among `key`, `values` and `initial`"
-                ));
-            }
-            if self.table.columns[column].generated {
-                return Err(format!(
-                    "{table}.{name}: the database generates this column. Leave it out"
-                ));
-            }
-            self.push(column, role, self.convert(column, value)?);
-        }
-        Ok(())
-    }
-
-    /// A default of `now()` would give the time in UTC, which is the zone of the host's sessions.
-    fn date_outbox_row(&mut self) {
-        let Some(outbox) = &self.table.outbox else { return };
-        if let Some(column) = self.table.column(&outbox.columns.created_at)
-            && matches!(self.table.columns[column].kind, Kind::Timestamp { zoned: false, .. })
-            && !self.slots.iter().any(|slot| slot.column == column)
-        {
-            let now = local_time(jiff::Timestamp::now(), &outbox.zone());
-            self.push(column, Role::Initial, Some(Cell::Text(now.into())));
-        }
-    }
-
-    fn conditions(&mut self, write: &'a Write) -> Result<(), String> {
-        if write.conditions().len() > Self::MAX_CONDITIONS {
-            return Err(format!(
-                "a write has at most {} conditions. Use `one-of` or `none-of`",
-                Self::MAX_CONDITIONS
-            ));
-        }
-        for condition in write.conditions() {
-            let column = self.find(&condition.column)?;
-            if matches!(self.table.columns[column].scalar_kind(), Kind::Unsupported) {
-                return Err(format!(
-                    "{}.{}: semel cannot compare this column's type",
-                    self.table.name, condition.column
-                ));
-            }
-            let (test, cell) = match &condition.comparison {
-                Comparison::Equals(value) => (Test::Equals, self.convert(column, value)?),
-                Comparison::NotEquals(value) => (Test::NotEquals, self.convert(column, value)?),
-                Comparison::LessThan(value) => (Test::LessThan, self.convert(column, value)?),
-                Comparison::AtMost(value) => (Test::AtMost, self.convert(column, value)?),
-                Comparison::GreaterThan(value) => (Test::GreaterThan, self.convert(column, value)?),
-                Comparison::AtLeast(value) => (Test::AtLeast, self.convert(column, value)?),
-                Comparison::OneOf(list) => (Test::OneOf, Some(self.list(column, list)?)),
-                Comparison::NoneOf(list) => (Test::NoneOf, Some(self.list(column, list)?)),
-            };
-            self.push(column, Role::Test(test), cell);
-        }
-        Ok(())
     }
 
     fn list(&self, column: usize, list: &'a [Value]) -> Result<Cell<'a>, String> {
@@ -266,20 +183,9 @@ impl<'a> RowBuilder<'a> {
         }))
     }
 
-    fn find(&self, name: &str) -> Result<usize, String> {
-        self.table.column(name).ok_or_else(|| {
-            format!(
-                "table `{}` has no column {}.{} Add the column, or correct the handler",
-                self.table.name,
-                excerpt(name),
-                did_you_mean(name, self.table.columns.iter().map(|column| &*column.name))
-            )
-        })
-    }
-
     fn convert(&self, column: usize, value: &'a Value) -> Result<Option<Cell<'a>>, String> {
-        let Column { name, kind, .. } = &self.table.columns[column];
-        let failed = |problem: &str| format!("{}.{name}: {problem}", self.table.name);
+        let kind = &self.table.columns[column].kind;
+        let failed = |problem: &str| self.problem(column, problem);
         let cell = Cell::of(value, kind).map_err(|problem| failed(&problem))?;
         if self.dialect == Dialect::Sqlite
             && cell.as_ref().is_some_and(|cell| sqlite_would_round(&cell.text(), kind))
@@ -291,9 +197,8 @@ impl<'a> RowBuilder<'a> {
         Ok(cell)
     }
 
-    fn push(&mut self, column: usize, role: Role, cell: Option<Cell<'a>>) {
-        self.slots.push(Slot { column, role });
-        self.cells.push(cell);
+    fn problem(&self, column: usize, problem: &str) -> String {
+        format!("{}.{}: {problem}", self.table.name, self.table.columns[column].name)
     }
 }
 

@@ -305,7 +305,7 @@ fn with_cells<'c>(
     slots.fold(query, |query, (place, slot)| {
         let name = format!("c{place}");
         let cells = changes.iter().map(|change| change.cells[place].as_ref());
-        let is_list = matches!(slot.role, Role::Test(Test::OneOf | Test::NoneOf));
+        let is_list = matches!(slot.role, Role::Test(test) if test.takes_list());
         let is_binary = !is_list && dialect == Dialect::Postgres;
         let number = |cell: &Cell| match *cell {
             Cell::Integer(number) | Cell::Instant(number) => number,

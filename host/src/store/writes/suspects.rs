@@ -7,10 +7,8 @@ impl Plan<'_> {
     /// The events, in their order, that give a value which a `CHECK` refuses. Such an event need
     /// not fail, as it may be a duplicate or write nothing.
     pub async fn check_breakers(&self, session: &mut Session<'_>) -> Result<Vec<usize>, Fault> {
-        let events = self.events.iter().enumerate();
-        let changes = events.flat_map(|(event, changes)| changes.iter().map(move |it| (event, it)));
         let mut breakers = Vec::new();
-        for Alike { shape, places, changes } in by_shape(changes) {
+        for Alike { shape, places, changes } in by_shape(self.all_changes()) {
             if let Some(query) = self.statements(shape).check_breakers(&changes) {
                 for row in session.run(query).await? {
                     breakers.push(places[row.index(0)?]);

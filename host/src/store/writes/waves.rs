@@ -8,12 +8,9 @@
 use foldhash::HashMap;
 
 use super::{Change, Plan, Role, RowId, resolve::row_id};
-use crate::{
-    model::Action,
-    store::{
-        catalogue::{Reference, Table},
-        values::Kind,
-    },
+use crate::store::{
+    catalogue::{Reference, Table},
+    values::Kind,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,13 +66,14 @@ impl Plan<'_> {
         last_use.reserve(self.events.len());
         let mut last_barrier = 0;
         let mut accesses = Vec::new();
-        for (event, changes) in self.events.iter().enumerate() {
+        for event in 0..self.events.len() {
+            let changes = self.changes_of(event);
             // It changes no key and no reference, so only its own row can tell that it came early.
-            if let [change] = &**changes
+            if let [change] = changes
                 && can_fold[change.shape]
                 && let Some(last) = last_use.get_mut(&Resource::Row(change.row))
                 && last.write > last_barrier
-                && let Some([earlier]) = last.writer.map(|writer| &*self.events[writer])
+                && let Some([earlier]) = last.writer.map(|writer| self.changes_of(writer))
                 && self.follows_from(change, earlier)
             {
                 last.writer = Some(event);
@@ -124,7 +122,7 @@ impl Plan<'_> {
         let (index, table) = (self.shapes[change.shape].table, self.table_of(change));
         accesses.push((Resource::Row(change.row), Access::Write));
         accesses.push((Resource::AnyRow(index), Access::WritePart));
-        if table.numbers_rows && matches!(change.write.action, Action::Upsert { .. }) {
+        if table.numbers_rows && change.form.action.may_insert() {
             accesses.push((Resource::Sequence(index), Access::Append));
         }
         let parents =

@@ -1,0 +1,145 @@
+//! Checks the form of a write against the catalogue and the contract's rules.
+
+use std::ops::Range;
+
+use super::{Role, Shape, Slot};
+use crate::{
+    model::{Action, Form, Part, Purpose, excerpt},
+    store::{
+        catalogue::{Catalogue, Table},
+        values::Kind,
+    },
+    text::did_you_mean,
+};
+
+/// Keeps a statement inside what both databases take.
+const MAX_CONDITIONS: usize = 100;
+
+/// What fills a slot. The numbers are places among a write's values.
+pub enum Source {
+    One(usize),
+    List(Range<usize>),
+    /// The time in the outbox's zone. A default of `now()` would give it in UTC, which is the zone
+    /// of the host's sessions.
+    Clock,
+}
+
+/// Gives the shape of such writes and the source of each slot, or else the rule that they break.
+pub fn of(form: &Form, catalogue: &Catalogue) -> Result<(Shape, Vec<Source>), String> {
+    let index = catalogue.find(&form.table).ok_or_else(|| {
+        format!(
+            "table {} was not granted. Add it to the subscription's tables",
+            excerpt(&form.table)
+        )
+    })?;
+    let table = &catalogue.tables[index];
+    let locks = !matches!(form.action, Action::Insert { .. });
+    if table.outbox.is_some() && locks {
+        return Err(format!(
+            "`{}` is the outbox, where a handler may only insert. Use an upsert with `keep`, \
+             which the SDKs call `insert`",
+            table.name
+        ));
+    }
+    if form.conditions().count() > MAX_CONDITIONS {
+        return Err(format!(
+            "a write has at most {MAX_CONDITIONS} conditions. Use `one-of` or `none-of`"
+        ));
+    }
+    let mut layout = Layout { table, slots: Vec::new(), sources: Vec::new() };
+    let (key, rest) =
+        form.parts.split_at(form.parts.partition_point(|it| it.purpose == Purpose::Key));
+    layout.key(key)?;
+    let mut place = key.len();
+    for part in rest {
+        layout.part(part, place)?;
+        place += part.purpose.width();
+    }
+    layout.date_outbox_row();
+    Ok((Shape { table: index, locks, slots: layout.slots }, layout.sources))
+}
+
+struct Layout<'a> {
+    table: &'a Table,
+    slots: Vec<Slot>,
+    sources: Vec<Source>,
+}
+
+impl Layout<'_> {
+    fn key(&mut self, parts: &[Part]) -> Result<(), String> {
+        let table = self.table;
+        let wrong_key = || {
+            let columns: Vec<&str> = table.key_columns().map(|column| &*column.name).collect();
+            format!(
+                "the key of `{}` is ({}). Give exactly these columns as `key`",
+                table.name,
+                columns.join(", ")
+            )
+        };
+        if parts.len() != table.key.len() {
+            return Err(wrong_key());
+        }
+        for &column in &table.key {
+            let name = &table.columns[column].name;
+            let place = parts.iter().position(|part| part.column == *name).ok_or_else(wrong_key)?;
+            self.push(column, Role::Key, Source::One(place));
+        }
+        Ok(())
+    }
+
+    fn part(&mut self, Part { column: name, purpose }: &Part, place: usize) -> Result<(), String> {
+        let (table, column) = (self.table, self.find(name)?);
+        let broken = |rule: &str| Err(format!("{}.{name}: {rule}", table.name));
+        let role = match purpose {
+            Purpose::Condition(_) if *table.columns[column].scalar_kind() == Kind::Unsupported => {
+                return broken("semel cannot compare this column's type");
+            }
+            Purpose::Condition(condition) => Role::Test(condition.test),
+            _ if self.names(column) => {
+                return broken("a column is named once among `key`, `values` and `initial`");
+            }
+            _ if table.columns[column].generated => {
+                return broken("the database generates this column. Leave it out");
+            }
+            Purpose::Key => unreachable!("the key comes first"),
+            Purpose::Value => Role::Value,
+            Purpose::Initial => Role::Initial,
+        };
+        let source = match role {
+            Role::Test(test) if test.takes_list() => Source::List(place..place + purpose.width()),
+            _ => Source::One(place),
+        };
+        self.push(column, role, source);
+        Ok(())
+    }
+
+    fn date_outbox_row(&mut self) {
+        let Some(outbox) = &self.table.outbox else { return };
+        if let Some(column) = self.table.column(&outbox.columns.created_at)
+            && matches!(self.table.columns[column].kind, Kind::Timestamp { zoned: false, .. })
+            && !self.names(column)
+        {
+            self.push(column, Role::Initial, Source::Clock);
+        }
+    }
+
+    fn find(&self, name: &str) -> Result<usize, String> {
+        self.table.column(name).ok_or_else(|| {
+            format!(
+                "table `{}` has no column {}.{} Add the column, or correct the handler",
+                self.table.name,
+                excerpt(name),
+                did_you_mean(name, self.table.columns.iter().map(|column| &*column.name))
+            )
+        })
+    }
+
+    fn names(&self, column: usize) -> bool {
+        self.slots.iter().any(|slot| slot.column == column)
+    }
+
+    fn push(&mut self, column: usize, role: Role, source: Source) {
+        self.slots.push(Slot { column, role });
+        self.sources.push(source);
+    }
+}

@@ -1,0 +1,106 @@
+//! Writes as the contract spells them, which is easier to read than the host's packed form.
+
+use std::{slice, sync::Arc};
+
+use compact_str::CompactString;
+use semel::model::{self, Form, Part, Purpose, Test};
+pub use semel::model::{Fallback, Value};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub table: CompactString,
+    pub key: Vec<Field>,
+    pub values: Vec<Field>,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Upsert { initial: Vec<Field>, on_conflict: OnConflict },
+    UpdateIf { conditions: Vec<Condition>, on_absent: Fallback },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum OnConflict {
+    Overwrite,
+    OverwriteIf(Vec<Condition>),
+    Keep(Fallback),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Field {
+    pub column: CompactString,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Condition {
+    pub column: CompactString,
+    pub comparison: Comparison,
+    pub otherwise: Fallback,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Comparison {
+    Equals(Value),
+    NotEquals(Value),
+    LessThan(Value),
+    AtMost(Value),
+    GreaterThan(Value),
+    AtLeast(Value),
+    OneOf(Vec<Value>),
+    NoneOf(Vec<Value>),
+}
+
+impl Write {
+    /// With one of the `known` forms, if that is its own.
+    pub fn packed(&self, known: &mut Vec<Arc<Form>>) -> model::Write {
+        let (action, initial, conditions): (_, &[Field], &[Condition]) = match &self.action {
+            Action::Upsert { initial, on_conflict } => match on_conflict {
+                OnConflict::Overwrite => (model::Action::Upsert, initial, &[]),
+                OnConflict::OverwriteIf(conditions) => (model::Action::Upsert, initial, conditions),
+                &OnConflict::Keep(if_exists) => (model::Action::Insert { if_exists }, initial, &[]),
+            },
+            Action::UpdateIf { conditions, on_absent } => {
+                (model::Action::Update { if_absent: *on_absent }, &[], conditions)
+            }
+        };
+        let (mut parts, mut values) = (Vec::new(), Vec::new());
+        let lists = [
+            (&*self.key, Purpose::Key),
+            (&self.values, Purpose::Value),
+            (initial, Purpose::Initial),
+        ];
+        for (fields, purpose) in lists {
+            parts.extend(fields.iter().map(|it| Part { column: it.column.clone(), purpose }));
+            values.extend(fields.iter().map(|it| it.value.clone()));
+        }
+        for &Condition { ref column, ref comparison, otherwise } in conditions {
+            let (test, operands) = comparison.split();
+            let condition = model::Condition { test, operands: operands.len() as u32, otherwise };
+            parts.push(Part { column: column.clone(), purpose: Purpose::Condition(condition) });
+            values.extend_from_slice(operands);
+        }
+        let form = Arc::new(Form { table: self.table.to_string(), action, parts });
+        if !known.contains(&form) {
+            known.push(form.clone());
+        }
+        let form = known.iter().find(|it| **it == form).unwrap().clone();
+        model::Write { form, values: values.into() }
+    }
+}
+
+impl Comparison {
+    fn split(&self) -> (Test, &[Value]) {
+        match self {
+            Self::Equals(value) => (Test::Equals, slice::from_ref(value)),
+            Self::NotEquals(value) => (Test::NotEquals, slice::from_ref(value)),
+            Self::LessThan(value) => (Test::LessThan, slice::from_ref(value)),
+            Self::AtMost(value) => (Test::AtMost, slice::from_ref(value)),
+            Self::GreaterThan(value) => (Test::GreaterThan, slice::from_ref(value)),
+            Self::AtLeast(value) => (Test::AtLeast, slice::from_ref(value)),
+            Self::OneOf(values) => (Test::OneOf, values),
+            Self::NoneOf(values) => (Test::NoneOf, values),
+        }
+    }
+}
