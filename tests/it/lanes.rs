@@ -4,9 +4,6 @@ use serde_json::json;
 
 use crate::support::{Host, Message, World, events::ITEMS, eventually_eq};
 
-const WAITING: &str =
-    "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-
 /// A host whose two lanes have each written the row with its partition's number.
 fn started(world: &World) -> Host {
     let host = world.start();
@@ -27,7 +24,7 @@ fn partition_that_waits_for_a_row_does_not_hold_up_the_other_lane() {
     let mut lock = world.db.session();
     lock.rows("BEGIN; SELECT FROM items WHERE id = 0 FOR UPDATE");
     world.send([Message::put("blocked", 0, 1).partition(0)]);
-    eventually_eq("the first lane to wait", || world.db.count(WAITING), 1);
+    eventually_eq("the first lane to wait", || world.db.blocked(), 1);
 
     world.send([Message::put("free", 1, 1).partition(1)]);
     eventually_eq("the offsets", || world.committed(&world.name), [1, 2]);
@@ -70,7 +67,7 @@ fn lanes_that_deadlock_over_shared_rows_lose_nothing() {
     lock.rows("BEGIN; SELECT FROM items WHERE id = 2 FOR UPDATE");
     world
         .send([writing("a", &[0, 2, 1], 7).partition(0), writing("b", &[1, 2, 0], 8).partition(1)]);
-    eventually_eq("both lanes to wait", || world.db.count(WAITING), 2);
+    eventually_eq("both lanes to wait", || world.db.blocked(), 2);
     drop(lock);
 
     world.expect_outcomes(&host, [4, 0, 0, 0, 0]);

@@ -10,6 +10,7 @@ mod dev;
 mod failures;
 mod fairness;
 mod formats;
+mod gathering;
 mod inspection;
 mod installing;
 mod lanes;

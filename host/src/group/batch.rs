@@ -16,17 +16,48 @@ pub struct Entry {
 }
 
 /// Deliveries that still need an outcome, and the handler's writes for the first of them.
+#[derive(Default)]
 pub struct Batch {
     entries: Vec<Entry>,
     items: Vec<Item>,
     /// How many of both have their outcome.
     done: usize,
+    handled_bytes: usize,
     handled_by: Option<Arc<Plugin>>,
 }
 
 impl Batch {
     pub fn new(entries: Vec<Entry>) -> Self {
-        Self { entries, items: Vec::new(), done: 0, handled_by: None }
+        Self { entries, ..Self::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Roughly the memory that its records and writes hold.
+    pub fn size(&self) -> usize {
+        let unhandled = self.entries[self.items.len()..].iter();
+        self.handled_bytes + unhandled.map(|entry| entry.delivery.record.size()).sum::<usize>()
+    }
+
+    /// Keeps the later one's writes if they continue those that are there. Neither has been begun.
+    pub fn append(&mut self, mut later: Self) {
+        if self.entries.is_empty() {
+            *self = later;
+            return;
+        }
+        if self.items.len() == self.entries.len()
+            && later.handled_by.is_some_and(|plugin| self.is_work_of(&plugin))
+        {
+            self.items.append(&mut later.items);
+            self.handled_bytes += later.handled_bytes;
+        }
+        self.entries.append(&mut later.entries);
+    }
+
+    fn is_work_of(&self, plugin: &Arc<Plugin>) -> bool {
+        self.handled_by.as_ref().is_some_and(|last| Arc::ptr_eq(last, plugin))
     }
 
     pub fn is_done(&self) -> bool {
@@ -39,9 +70,13 @@ impl Batch {
     }
 
     /// Makes sure that [`Self::items`] is this plugin's work, and holds no record of an ended lease.
-    pub async fn handle(&mut self, handling: &Handling, plugin: Arc<Plugin>) -> Result<()> {
-        let same_plugin = self.handled_by.as_ref().is_some_and(|last| Arc::ptr_eq(last, &plugin));
-        if same_plugin && !self.items().is_empty() && !self.has_ended_lease() {
+    pub async fn handle(
+        &mut self,
+        handling: &Handling,
+        plugin: Arc<Plugin>,
+        max_bytes: usize,
+    ) -> Result<()> {
+        if self.is_work_of(&plugin) && !self.items().is_empty() && !self.has_ended_lease() {
             return Ok(());
         }
         self.entries.drain(..self.done);
@@ -52,8 +87,8 @@ impl Batch {
         };
         self.leases().filter(unwanted).for_each(Lease::end);
         self.entries.retain(|entry| !entry.lease.as_deref().is_some_and(Lease::has_ended));
-        self.items =
-            handling.handle(&plugin, self.entries.iter().map(|entry| &entry.delivery)).await?;
+        let deliveries = self.entries.iter().map(|entry| &entry.delivery);
+        (self.items, self.handled_bytes) = handling.handle(&plugin, deliveries, max_bytes).await?;
         self.handled_by = Some(plugin);
         Ok(())
     }

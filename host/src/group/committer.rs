@@ -4,10 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep_until},
-};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -16,8 +13,14 @@ use super::{
     gate::{Gate, LOOK_EVERY},
     inbox::Inbox,
     lease::Lease,
+    tray::Tray,
 };
-use crate::{patience::backoff, pipeline::Pipeline, plugin::Plugin, store::CommitError};
+use crate::{
+    patience::backoff,
+    pipeline::{BATCH_BYTES, Pipeline},
+    plugin::Plugin,
+    store::CommitError,
+};
 
 pub struct Committer {
     gate: Arc<Gate>,
@@ -41,12 +44,12 @@ impl Committer {
         Self { gate, pipeline, inbox, lane, stop, next_retries: Instant::now(), has_retries: false }
     }
 
-    pub async fn run(mut self, mut batches: mpsc::Receiver<Batch>) {
+    pub async fn run(mut self, tray: Arc<Tray>) {
         loop {
             tokio::select! {
                 biased;
                 () = self.stop.cancelled() => return,
-                Some(batch) = batches.recv() => self.settle(batch).await,
+                batch = tray.take() => self.settle(batch).await,
                 () = sleep_until(self.next_retries), if self.looks() => {}
             }
             if self.looks() && self.next_retries <= Instant::now() {
@@ -110,7 +113,7 @@ impl Committer {
     /// Commits one transaction. False if the group is paused.
     async fn step(&mut self, batch: &mut Batch) -> Result<bool> {
         let Some(plugin) = self.gate.pass().await? else { return Ok(false) };
-        batch.handle(&self.pipeline.handling, plugin.clone()).await?;
+        batch.handle(&self.pipeline.handling, plugin.clone(), BATCH_BYTES).await?;
         // A revoke waits for this, so that it can hand on the offsets of this transaction.
         self.inbox.begin_commit();
         let result = if batch.is_done() || batch.has_ended_lease() {

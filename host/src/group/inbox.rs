@@ -9,6 +9,8 @@ use tokio::sync::Notify;
 use super::batch::Entry;
 use crate::settings::GroupSettings;
 
+/// The most entries that the handler takes at once. A larger batch needs no larger inbox.
+pub const PIECE: usize = 2_000;
 const BYTES_PER_LANE: usize = 8 << 20;
 
 /// What the polling thread shares with the stages after it: the records that it has read, in a
@@ -38,7 +40,7 @@ impl Inbox {
             changed: Condvar::new(),
             filled: (0..lanes).map(|_| Notify::new()).collect(),
             // Kafka gives long runs of one partition, so the lanes share their room.
-            capacity: lanes * batch_size,
+            capacity: lanes * batch_size.min(PIECE),
         }
     }
 

@@ -16,13 +16,14 @@ mod poller;
 mod reading;
 mod rota;
 mod status;
+mod tray;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::{oneshot, watch},
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
@@ -41,8 +42,9 @@ use crate::{
 use batch::Batch;
 use committer::Committer;
 use gate::Gate;
-use inbox::Inbox;
+use inbox::{Inbox, PIECE};
 use poller::Poller;
+use tray::Tray;
 
 /// How long a stopping group waits for its transaction, and then for Kafka to take its offsets.
 const STOP_GRACE: Duration = Duration::from_secs(10);
@@ -92,14 +94,18 @@ impl Group {
         let gate = Arc::new(Gate::new(self.clone()));
         let mut stages = JoinSet::new();
         for lane in inbox.lanes() {
-            let (batches, handled) = mpsc::channel(1);
-            let handling =
-                self.clone().handle_ahead(first.handling.clone(), inbox.clone(), lane, batches);
+            let tray = Arc::new(Tray::default());
+            let handling = self.clone().handle_ahead(
+                first.handling.clone(),
+                inbox.clone(),
+                lane,
+                tray.clone(),
+            );
             let committer =
                 Committer::new(gate.clone(), first.sibling(), inbox.clone(), lane, stop.clone());
             let handling = stop.clone().run_until_cancelled_owned(handling).map(drop);
             stages.spawn(handling.instrument(span.clone()));
-            stages.spawn(committer.run(handled).instrument(span.clone()));
+            stages.spawn(committer.run(tray).instrument(span.clone()));
         }
         let overdue = async {
             stop.cancelled().await;
@@ -120,26 +126,27 @@ impl Group {
         result
     }
 
-    /// Handles the next batch while the one before commits. A batch is whatever has arrived by
-    /// then, so it grows with the load and never waits for a timer.
+    /// Handles the next batch while the one before commits. A batch is whatever has been handled
+    /// by then, so it grows with the load and never waits for a timer.
     async fn handle_ahead(
         self: Arc<Self>,
         handling: Handling,
         inbox: Arc<Inbox>,
         lane: usize,
-        batches: mpsc::Sender<Batch>,
+        tray: Arc<Tray>,
     ) {
         let mut rest = Vec::new();
-        while let Ok(slot) = batches.reserve().await {
+        loop {
+            let room = tray.room(self.plugin().settings.batch_size).await;
             if rest.is_empty() {
-                rest = inbox.take(lane, self.plugin().settings.batch_size).await;
+                rest = inbox.take(lane, room.entries.min(PIECE)).await;
             }
-            let mut batch = Batch::new(std::mem::take(&mut rest));
-            // On an error the committer handles the batch again, and waits until that works.
-            if batch.handle(&handling, self.plugin()).await.is_ok() {
-                rest = batch.split_off_unhandled();
+            let mut piece = Batch::new(std::mem::take(&mut rest));
+            // On an error the committer handles the piece again, and waits until that works.
+            if piece.handle(&handling, self.plugin(), room.bytes).await.is_ok() {
+                rest = piece.split_off_unhandled();
             }
-            slot.send(batch);
+            tray.add(piece);
         }
     }
 }

@@ -18,12 +18,12 @@ use crate::{
     store::Item,
 };
 
-/// A batch ends after this long, so that a slow handler still commits, reloads and stops promptly.
+/// Handling stops after this long, so that a slow handler still commits, reloads and stops promptly.
 const BATCH_TIME: Duration = Duration::from_millis(250);
 /// A batch ends once its records and writes hold this much.
-const BATCH_BYTES: usize = 16 << 20;
+pub const BATCH_BYTES: usize = 16 << 20;
 
-/// Where in a batch an event first came, by its id's hash and its time.
+/// Where among the items an event first came, by its id's hash and its time.
 type Firsts = HashMap<(i64, Micros), usize>;
 
 #[derive(Clone)]
@@ -36,19 +36,26 @@ impl Handling {
         Self { topics: Arc::new(settings.topics.clone()) }
     }
 
-    /// Handles the first delivery, and as many after it as make one batch. An error is the host's
-    /// own trouble, and no event's fault.
+    /// Handles the first delivery, and as many after it as the limits allow. Also gives the
+    /// bytes that the items hold. An error is the host's own trouble, and no event's fault.
     pub async fn handle<'a>(
         &self,
         plugin: &Arc<Plugin>,
         deliveries: impl Iterator<Item = &'a Delivery>,
-    ) -> Result<Vec<Item>> {
+        max_bytes: usize,
+    ) -> Result<(Vec<Item>, usize)> {
         let deliveries: Vec<_> = deliveries.take(plugin.settings.batch_size).cloned().collect();
         let (this, plugin) = (self.clone(), plugin.clone());
-        tokio::task::spawn_blocking(move || this.handle_blocking(&plugin, deliveries)).await?
+        tokio::task::spawn_blocking(move || this.handle_blocking(&plugin, deliveries, max_bytes))
+            .await?
     }
 
-    fn handle_blocking(&self, plugin: &Plugin, deliveries: Vec<Delivery>) -> Result<Vec<Item>> {
+    fn handle_blocking(
+        &self,
+        plugin: &Plugin,
+        deliveries: Vec<Delivery>,
+        max_bytes: usize,
+    ) -> Result<(Vec<Item>, usize)> {
         let mut runner = plugin.runner();
         let started = Instant::now();
         let (mut items, mut bytes) = (Vec::with_capacity(deliveries.len()), 0);
@@ -73,11 +80,11 @@ impl Handling {
             bytes +=
                 item.record.size() + item.writes.iter().flatten().map(Write::size).sum::<usize>();
             items.push(item);
-            if bytes >= BATCH_BYTES || elapsed >= BATCH_TIME {
+            if bytes >= max_bytes || elapsed >= BATCH_TIME {
                 break;
             }
         }
-        Ok(items)
+        Ok((items, bytes))
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 pub use breaker::Breaker;
-pub use handle::Handling;
+pub use handle::{BATCH_BYTES, Handling};
 
 use crate::{
     model::Record,
@@ -69,7 +69,7 @@ impl Pipeline {
         mut observe: impl FnMut(&[Item], Settled) -> Result<()>,
     ) -> Result<()> {
         while !deliveries.is_empty() {
-            let items = self.handling.handle(plugin, deliveries.iter()).await?;
+            let (items, _) = self.handling.handle(plugin, deliveries.iter(), BATCH_BYTES).await?;
             deliveries = &deliveries[items.len()..];
             let mut rest = &items[..];
             while !rest.is_empty() {

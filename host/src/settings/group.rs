@@ -72,7 +72,7 @@ impl Default for GroupSettings {
             memory_limit_mib: 256,
             write_limit: 10_000,
             start: Start::Earliest,
-            batch_size: 4_000,
+            batch_size: 8_000,
             lanes: 2,
             hold_key: false,
             id_conflict: IdConflict::Duplicate,

@@ -149,6 +149,17 @@ fn sound_event_that_is_beyond_the_shortcut_succeeds_and_ends_it_for_the_batch() 
     }
 }
 
+#[test]
+fn event_with_thousands_of_headers_arrives_whole_either_way() {
+    let twins = Twins::load(&RUST, "");
+    for (count, takes_shortcut) in [(4_000, true), (4_100, false)] {
+        let headers = Headers::from_iter((0..count).map(|n| (n.to_string(), Some([n as u8]))));
+        let runner =
+            twins.assert_alike([Event { headers: &headers, ..event("a", "checksum", "") }]);
+        assert_eq!(runner.takes_shortcut(), takes_shortcut, "{count}");
+    }
+}
+
 /// For a build of the order example.
 pub fn assert_order_example_takes_the_shortcut(component: &Path) {
     let lines = fs::read_to_string(repository("examples/orders/events.jsonl")).unwrap();

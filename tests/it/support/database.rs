@@ -51,6 +51,13 @@ impl Database {
         );
     }
 
+    /// How many sessions wait for a lock of any kind.
+    pub fn blocked(&self) -> usize {
+        self.count(
+            "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'",
+        )
+    }
+
     /// The process ids of the sessions that wait for a lock on this table.
     pub fn waiting_for(&self, table: &str) -> Vec<String> {
         self.rows(&format!(

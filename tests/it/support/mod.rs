@@ -22,7 +22,7 @@ use semel::{
 };
 use tokio::runtime::Runtime;
 
-pub use database::Database;
+pub use database::{Database, Session};
 pub use events::Message;
 pub use kafka::Kafka;
 pub use process::{Host, Ran, semel};

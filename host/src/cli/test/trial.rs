@@ -11,7 +11,7 @@ use super::compare::{self, Wording};
 use crate::{
     cli::{event_file::Line, files::Schema},
     model::{Form, Outcome, Purpose, Record, Repeat},
-    pipeline::{Delivery, Pipeline},
+    pipeline::{BATCH_BYTES, Delivery, Pipeline},
     plugin::Plugin,
     settings::{GroupSettings, Settings},
     store::{Filter, Item, Origin, Rows, Scratch, Target, Writer},
@@ -123,7 +123,8 @@ impl Run<'_> {
         let (mut items, mut handled, mut progress) = (Vec::new(), 0, false);
         while handled < deliveries.len() {
             let rest = deliveries[handled..].iter();
-            let batch = self.pipeline.handling.handle(&self.bench.plugin, rest).await?;
+            let (batch, _) =
+                self.pipeline.handling.handle(&self.bench.plugin, rest, BATCH_BYTES).await?;
             handled += batch.len();
             items.extend(batch);
             for pair in items.chunks_exact(copies) {
