@@ -62,10 +62,14 @@ pub fn event<'a>(id: &str, kind: &str, argument: &'a str) -> Event<'a> {
 /// What the guest noted for the event, or the reason for its dead letter.
 pub fn run(runner: &mut Runner, event: &Event) -> Result<String, String> {
     match runner.handle(event) {
-        Ok(writes) => match writes.last().unwrap().values.last().unwrap() {
-            Value::Text(note) => Ok(note.to_string()),
-            other => panic!("the note is {other:?}"),
-        },
+        Ok(writes) => {
+            let write = writes.last().unwrap();
+            let place = write.form.parts.iter().position(|part| part.column == "note");
+            match &write.values[place.unwrap()] {
+                Value::Text(note) => Ok(note.to_string()),
+                other => panic!("the note is {other:?}"),
+            }
+        }
         Err(HandleError::Event(reason)) => Err(reason),
         Err(HandleError::Host(error)) => panic!("the host failed: {error:#}"),
     }
