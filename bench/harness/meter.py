@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from .database import ask_server
+
 # Figures by name, and rows of them by contender or case.
 Row = dict[str, float]
 Table = dict[str, Row]
@@ -44,6 +46,10 @@ def postgres_cpu_seconds() -> float:
                 return own + backends
 
 
+def wal_bytes() -> int:
+    return int(ask_server("SELECT pg_current_wal_insert_lsn() - '0/0'"))
+
+
 def memory_mib(process: psutil.Process, field: str) -> float:
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
@@ -57,6 +63,7 @@ class Meter:
         if consumer:
             # Starts the peak afresh from what is resident now.
             Path(f"/proc/{consumer.pid}/clear_refs").write_text("5")
+        self.wal_before = wal_bytes()
         self.cpu_before = self._cpu()
         self.started = time.monotonic()
 
@@ -71,6 +78,7 @@ class Meter:
         row = {"events_per_second": events / (time.monotonic() - self.started)}
         for name, seconds in self._cpu().items():
             row[name] = (seconds - self.cpu_before[name]) / events * 1e6
+        row["wal_bytes"] = (wal_bytes() - self.wal_before) / events
         if self.consumer:
             row["peak_mib"] = memory_mib(self.consumer, "VmHWM")
         return {**row, "records": events}

@@ -1,10 +1,12 @@
 """Whether the rate and the memory hold with ten times the backlog, or ten times the guard."""
 
+from collections.abc import Callable
 from functools import partial
 
+from ..ceiling import Ceiling
 from ..consumer import semel
 from ..events import Shape, generate
-from ..meter import Table, in_turn
+from ..meter import Row, Table, in_turn
 from ..model import Backlog, backlog
 from ..options import Options
 
@@ -15,10 +17,13 @@ def measure(options: Options) -> Table:
     usual = backlog(Shape(), options.records)
     long = Backlog(generate(Shape(seed=2), 10 * options.records))
     with semel(options, "event") as host:
-        runners = {
+        ceiling = Ceiling(host.database, usual, options.ceiling)
+        runners: dict[str, Callable[[], Row]] = {
+            "ceiling": ceiling.drain,
             "usual": partial(host.drain, usual),
-            # Its guard rows stay for the next run: an index that has grown as a real one does.
+            # Its guard rows stay for the next two: an index that has grown as a real one does.
             "ten_times_backlog": partial(host.drain, long, keep_guard=True),
-            "ten_times_guard": partial(host.drain, usual),
+            "ten_times_guard": partial(host.drain, usual, keep_guard=True),
+            "ceiling_ten_times_guard": ceiling.drain,
         }
         return in_turn(runners, options.runs)
