@@ -1,5 +1,6 @@
 //! The one integration binary. `tests/run` starts the services that it needs.
 
+mod alone;
 mod authoring;
 mod batches;
 mod chaos;

@@ -167,6 +167,26 @@ fn lock_that_is_held_past_the_poll_interval() {
 }
 
 #[test]
+fn statement_that_takes_too_long() {
+    let world = world();
+    let set_trigger = |body: &str| {
+        world.db.execute(&format!(
+            "CREATE OR REPLACE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS
+             $$ BEGIN {body} RETURN NULL; END $$;"
+        ));
+    };
+    set_trigger("");
+    world.db.execute("CREATE TRIGGER dawdle BEFORE INSERT ON items EXECUTE FUNCTION dawdle()");
+    rides_out(
+        &world,
+        &world.start(),
+        || set_trigger("PERFORM pg_sleep(60);"),
+        "57014). If it is only slow, raise `database_timeout`",
+        || set_trigger(""),
+    );
+}
+
+#[test]
 fn host_that_starts_while_its_table_is_locked_says_so_and_runs_once_it_is_free() {
     let world = world();
     let mut lock = world.db.session();

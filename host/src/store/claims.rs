@@ -45,6 +45,8 @@ pub struct Claimant<'a> {
     pub run_id: Option<&'a str>,
     /// Lets many ids be claimed at half the cost.
     pub recent: Option<&'a Recent>,
+    /// The opening has already been granted the id of the only item.
+    pub has_claimed: bool,
 }
 
 /// Splits claims into those that were granted, and the places of those that came second.
@@ -69,6 +71,9 @@ pub async fn claim<'a>(
     fail::fail_point!("guard_off", |_| Ok((std::mem::take(&mut firsts), Vec::new())));
     let sources = firsts.iter().map(|claim| (&*claim.id, &items[claim.place].record.position));
     let known = claimant.recent.map(|recent| (recent, recent.sift(sources)));
+    if claimant.has_claimed {
+        return Ok((firsts, Vec::new()));
+    }
     let rows;
     if let Some((recent, known)) = known
         && firsts.len() >= FEWEST_TO_COPY
@@ -82,7 +87,9 @@ pub async fn claim<'a>(
             result => result?,
         }
     } else {
-        let inserted = session.run(claimant.insert_unless_taken(items, &firsts)).await?;
+        let inserted = session
+            .run(insert_unless_taken(claimant.target, claimant.run_id, items, &firsts))
+            .await?;
         let granted = ids_in(&inserted)?;
         let lost: Vec<_> = firsts.extract_if(.., |claim| !granted.contains(&*claim.id)).collect();
         rows = find_holders(session, group, lost.iter().map(|claim| &*claim.id).collect()).await?;
@@ -124,24 +131,29 @@ fn ids_in(rows: &[Row]) -> Result<HashSet<&str>, Fault> {
     rows.iter().map(|row| row.get(0)).collect()
 }
 
-impl<'a> Claimant<'a> {
-    /// Gives the ids that were free.
-    fn insert_unless_taken(self, items: &'a [Item], claims: &'a [Claim]) -> Query<'a> {
-        let items = || claims.iter().map(|claim| &items[claim.place]);
-        Query::host(format!(
-            "INSERT INTO semel.claim ({COLUMNS}) SELECT $1, $2, $3, id, hash, aggregate, source, place FROM v WHERE true
-             ON CONFLICT DO NOTHING RETURNING event_id"
-        ))
-        .bind(self.target.group)
-        .bind(self.run_id)
-        .bind(self.target.version)
-        .column("id", claims.iter().map(|claim| &*claim.id))
-        .column("hash", items().map(|item| item.payload_hash))
-        .column("aggregate", items().map(Item::aggregate_id))
-        .column("source", items().map(Item::source_type))
-        .column("place", items().map(|item| item.record.position.to_string()))
-    }
+/// Gives the ids that were free.
+pub fn insert_unless_taken<'a>(
+    target: &Target<'a>,
+    run_id: Option<&'a str>,
+    items: &'a [Item],
+    claims: &'a [Claim],
+) -> Query<'a> {
+    let items = || claims.iter().map(|claim| &items[claim.place]);
+    Query::host(format!(
+        "INSERT INTO semel.claim ({COLUMNS}) SELECT $1, $2, $3, id, hash, aggregate, source, place FROM v WHERE true
+         ON CONFLICT DO NOTHING RETURNING event_id"
+    ))
+    .bind(target.group)
+    .bind(run_id)
+    .bind(target.version)
+    .column("id", claims.iter().map(|claim| &*claim.id))
+    .column("hash", items().map(|item| item.payload_hash))
+    .column("aggregate", items().map(Item::aggregate_id))
+    .column("source", items().map(Item::source_type))
+    .column("place", items().map(|item| item.record.position.to_string()))
+}
 
+impl Claimant<'_> {
     fn copy_data(self, items: &[Item], claims: &[Claim]) -> CopyData {
         let (mut data, mut position) = (CopyData::new(), String::new());
         for Claim { place, id } in claims {

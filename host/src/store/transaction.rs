@@ -11,6 +11,7 @@ use super::{
     claims::{self, Claim, Claimant},
     db::{Blame, Fault, Session},
     failed::{self, Failed, Holds},
+    opening::Opening,
     recent::Recent,
     writes::{Halt, Order, Plan, RowChange},
 };
@@ -60,8 +61,7 @@ pub struct Transaction<'a> {
     /// Why the database refused the writes of the only item, on an earlier attempt.
     pub refusal: Option<&'a Fault>,
     pub recent: Option<&'a Recent>,
-    /// The group had waiting events when the transaction began.
-    pub some_wait: bool,
+    pub opening: &'a Opening,
 }
 
 pub struct Settled {
@@ -114,7 +114,7 @@ impl<'a> Transaction<'a> {
             self.items.iter().zip(&outcomes).filter(|(_, outcome)| **outcome == Outcome::Applied);
         let applied: Vec<&Item> = applied.map(|(item, _)| item).collect();
         let may_wake =
-            self.some_wait || outcomes.iter().any(|it| matches!(it, Outcome::Waiting(_)));
+            self.opening.some_wait || outcomes.iter().any(|it| matches!(it, Outcome::Waiting(_)));
         let woke = may_wake && failed::wake(session, group, &applied).await?;
         let forced = entries.iter().filter(|entry| entry.forced).map(|entry| entry.place).collect();
         let settled = Settled { outcomes, woke, forced, changes };
@@ -134,7 +134,12 @@ impl<'a> Transaction<'a> {
     ) -> Result<Vec<Entry<'a>>, Abort> {
         let (group, items) = (self.target.group, self.items);
         let run_id = self.replay.map(|replay| &*replay.id);
-        let claimant = Claimant { target: self.target, run_id, recent: self.recent };
+        let claimant = Claimant {
+            target: self.target,
+            run_id,
+            recent: self.recent,
+            has_claimed: self.opening.has_claimed,
+        };
         let taken = failed::take(session, group, items).await?;
         let is_ours =
             |place: &usize| items[*place].stored().is_none_or(|row| taken.contains(&row.id));

@@ -195,15 +195,17 @@ impl Writer {
         let mut session = pool.session().await?;
         let result = async {
             session.begin().await?;
-            let Opening { fingerprint, some_wait } =
-                Opening::run(&mut session, target, items).await?;
-            let catalogue = self.prepare(&mut session, target, &fingerprint, items.len()).await?;
+            // Writers that take turns lock their tables before they claim.
+            let may_claim = !turns.deadlocked.lasts();
+            let opening = &Opening::run(&mut session, target, items, may_claim).await?;
+            let catalogue =
+                self.prepare(&mut session, target, &opening.fingerprint, items.len()).await?;
             let (catalogue, replay) = (&*self.catalogue.insert(catalogue), self.replay.as_ref());
             // A replay is likely to bring old ids.
             let recent = (replay.is_none() && session.dialect() == Dialect::Postgres)
                 .then_some(&*self.recent);
             let mut settled =
-                Transaction { target, catalogue, items, order, replay, refusal, recent, some_wait }
+                Transaction { target, catalogue, items, order, replay, refusal, recent, opening }
                     .run(&mut session)
                     .await?;
             let blamed = settled.outcomes.iter().filter(|outcome| outcome.blames_plugin()).count();

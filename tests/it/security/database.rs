@@ -6,8 +6,8 @@ use std::{
 
 use super::{PASSWORD, WRONG_PASSWORD, assert_no_password, assert_refused, certificates, tour};
 use crate::support::{
-    Database, Kafka, Message, Ran, World, documented_sql, events::ITEMS, repository, semel,
-    services::Server,
+    Database, Host, Kafka, Message, Ran, World, documented_sql, events::ITEMS, eventually,
+    repository, semel, services::Server,
 };
 
 /// `password_user` can log in over TLS only.
@@ -137,6 +137,27 @@ fn every_command_works_through_pgbouncer_in_transaction_mode() {
     let mut trial = world.command(&["test", "--database", &url, "--schema"]);
     assert!(Ran::of(trial.args([schema, plugin, events])).ok().contains("shipped"));
     assert_eq!(world.db.count("pg_namespace"), schemas, "`semel test` committed its schemas");
+}
+
+#[test]
+fn wait_for_a_lock_ends_behind_pgbouncer_too() {
+    let world = World::new(ITEMS, 1).with_puppet("items");
+    world.configure(&format!("database_timeout = '4s'\ndatabase_password = {PASSWORD:?}"));
+    let (_pooler, server) = pgbouncer();
+    let (url, mut lock) = (format!("{server}/{}", world.db.name), world.db.session());
+    lock.rows("BEGIN; LOCK items");
+    let host = Host::spawn(&mut world.command(&["run", "--database", &url]));
+    // Outside a transaction, as it reads the table's definition.
+    host.wait_for_log("holds a lock");
+
+    lock.rows("COMMIT; BEGIN; INSERT INTO items VALUES (1, 0)");
+    world.send([Message::put(1, 1, 1)]);
+    eventually("the batch to give up its wait", || {
+        host.log().lines().any(|it| it.contains("the group waits") && it.contains("holds a lock"))
+    });
+    lock.rows("COMMIT");
+    world.drain();
+    assert_eq!(world.db.rows("TABLE items"), ["1|1"]);
 }
 
 #[test]

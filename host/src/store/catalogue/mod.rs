@@ -203,6 +203,10 @@ impl Table {
         self.key.iter().map(|&column| &self.columns[column])
     }
 
+    pub fn generates_key(&self) -> bool {
+        self.key_columns().any(|column| column.generated)
+    }
+
     pub fn has_opaque_key(&self) -> bool {
         self.key_columns().any(|column| column.opaque_equality)
     }

@@ -3,6 +3,7 @@ use std::time::Duration;
 use sqlx::{postgres::PgDatabaseError, sqlite::SqliteError};
 
 const CHECK_PASSWORD: &str = ". Check the user and password in `database` and `database_password`";
+const RAISE_TIMEOUT: &str = ". If it is only slow, raise `database_timeout`";
 
 /// A failed call to the database.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,9 +42,7 @@ impl Fault {
     }
 
     pub fn silence(limit: Duration) -> Self {
-        Self::outage(format!(
-            "the database did not answer within {limit:?}. If it is only slow, raise `database_timeout`"
-        ))
+        Self::outage(format!("the database did not answer within {limit:?}{RAISE_TIMEOUT}"))
     }
 
     /// A running host waits for a privilege to come back. One that never had it should not.
@@ -79,6 +78,7 @@ impl Fault {
             "55P03" => {
                 (Blame::Outage, ". Another session holds a lock; pg_stat_activity shows which")
             }
+            "57014" => (Blame::Outage, RAISE_TIMEOUT),
             _ => (Blame::Outage, ""),
         };
         let detail = error.detail().map(|detail| format!("\n{detail}")).unwrap_or_default();

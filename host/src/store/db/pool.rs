@@ -137,14 +137,10 @@ impl Pool {
         Ok(Session::new(self, connection, permit))
     }
 
-    pub(super) fn lock_wait(&self) -> Duration {
-        self.timeout / 2
-    }
-
     async fn connect(&self) -> sqlx::Result<Connection> {
         Ok(match &self.target {
             Target::Postgres(options) => {
-                Connection::Postgres(Link::open(options, self.lock_wait()).await?)
+                Connection::Postgres(Link::open(options, self.timeout).await?)
             }
             Target::Sqlite(options) => Connection::Sqlite(options.connect().await?),
         })

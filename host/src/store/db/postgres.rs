@@ -37,8 +37,8 @@ const IS_DIRECT: &str = "SELECT bool_and(source = 'client') FROM pg_settings
 pub struct Link {
     pub(super) connection: PgConnection,
     is_direct: bool,
-    /// A backend that waits for a lock does not notice that its client has left.
-    lock_timeout: String,
+    /// What each transaction must set. A direct connection has set it once for all.
+    local_settings: String,
 }
 
 pub fn options(settings: &Settings) -> Result<PgConnectOptions> {
@@ -82,14 +82,34 @@ pub fn options(settings: &Settings) -> Result<PgConnectOptions> {
 }
 
 impl Link {
-    pub async fn open(options: &PgConnectOptions, lock_wait: Duration) -> sqlx::Result<Self> {
+    /// `timeout` is the longest that one statement may take.
+    pub async fn open(options: &PgConnectOptions, timeout: Duration) -> sqlx::Result<Self> {
         let mut connection = options.connect().await?;
         let is_direct = raw_sql(IS_DIRECT).fetch_one(&mut connection).await?.try_get(0)?;
-        let lock_timeout = format!("lock_timeout = {}", lock_wait.as_millis());
+        // A frozen host must lose its locks, and a blocked one must come back to say why it waits.
+        let settings = [
+            format!("statement_timeout = {}", timeout.as_millis()),
+            format!("idle_in_transaction_session_timeout = {}", timeout.as_millis()),
+            format!("lock_timeout = {}", timeout.as_millis() / 2),
+            "jit = off".into(),
+            "array_nulls = on".into(),
+        ];
+        let set = |scope| settings.each_ref().map(|it| format!("SET {scope} {it}; ")).concat();
+        let mut local_settings = String::new();
         if is_direct {
-            raw_sql(AssertSqlSafe(format!("SET {lock_timeout}"))).execute(&mut connection).await?;
+            raw_sql(AssertSqlSafe(set("SESSION"))).execute(&mut connection).await?;
+        } else {
+            local_settings = set("LOCAL");
         }
-        Ok(Self { connection, is_direct, lock_timeout })
+        Ok(Self { connection, is_direct, local_settings })
+    }
+
+    /// Generic plans expect few rows in `v`, and so use the indexes.
+    pub(super) fn begin_sql(&self) -> String {
+        format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; {}SET LOCAL plan_cache_mode = force_generic_plan",
+            self.local_settings
+        )
     }
 
     /// A pooler may change the server between any two transactions. There a statement gets no name,
@@ -129,8 +149,8 @@ impl Link {
     /// Asks the server, as a script may have begun a transaction that must never be committed.
     async fn begin_unless_begun(&mut self) -> sqlx::Result<bool> {
         let begin = raw_sql(AssertSqlSafe(format!(
-            "BEGIN; SET LOCAL {}; SELECT transaction_timestamp() = statement_timestamp()",
-            self.lock_timeout
+            "BEGIN; {}SELECT transaction_timestamp() = statement_timestamp()",
+            self.local_settings
         )));
         begin.fetch_all(&mut self.connection).await?[0].try_get(0)
     }

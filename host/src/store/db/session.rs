@@ -50,21 +50,12 @@ impl<'a> Session<'a> {
 
     pub async fn begin(&mut self) -> Result<(), Fault> {
         self.in_transaction = true;
-        let limit = self.pool.timeout.as_millis();
-        // A frozen host must lose its locks, and a blocked one must come back to say why it waits.
-        // Generic plans expect few rows in `v`, and so use the indexes.
-        let sql = match self.dialect() {
-            _ if self.is_rehearsing() => "SAVEPOINT batch",
-            Dialect::Postgres => &format!(
-                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {limit}; \
-                 SET LOCAL idle_in_transaction_session_timeout = {limit}; SET LOCAL lock_timeout = {}; \
-                 SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off; \
-                 SET LOCAL array_nulls = on",
-                self.pool.lock_wait().as_millis()
-            ),
-            Dialect::Sqlite => "BEGIN IMMEDIATE",
+        let sql = match &self.connection {
+            _ if self.is_rehearsing() => "SAVEPOINT batch".into(),
+            Some(Connection::Postgres(link)) => link.begin_sql(),
+            _ => "BEGIN IMMEDIATE".into(),
         };
-        self.script(sql).await
+        self.script(&sql).await
     }
 
     /// Opens the transaction of a pool that is about to rehearse, and hands the connection back.
@@ -129,7 +120,7 @@ impl<'a> Session<'a> {
         queries: [Query<'_>; N],
     ) -> Result<[Vec<Row>; N], Fault> {
         let mut answers = [const { Vec::new() }; N];
-        let queries = queries.into_iter().enumerate();
+        let queries = queries.into_iter().enumerate().filter(|(_, query)| query.rows() != Some(0));
         if self.dialect() == Dialect::Sqlite {
             for (number, query) in queries {
                 answers[number] = self.run(query).await?;

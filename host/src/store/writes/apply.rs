@@ -50,7 +50,7 @@ impl Plan<'_> {
         mut seen: Option<&mut Vec<RowChange>>,
     ) -> Result<Vec<Option<Outcome>>, Halt> {
         if seen.is_none() {
-            self.update_unseen(session, &mut left).await?;
+            self.write_unseen(session, &mut left).await?;
         }
         let changes: Vec<&Change> = left.iter().copied().flatten().collect();
         let found = self.probe(session, &changes).await?;
@@ -116,26 +116,34 @@ impl Plan<'_> {
     }
 
     /// Most events make one write, to a row that is there and fit for it. One statement tests and
-    /// updates those, and leaves them no changes.
-    async fn update_unseen(
+    /// writes those, and leaves them no changes.
+    async fn write_unseen(
         &self,
         session: &mut Session<'_>,
         events: &mut [&[Change<'_>]],
     ) -> Result<(), Fault> {
         let lone = events.iter().enumerate().filter(|(_, changes)| changes.len() == 1);
         let mut lone: Vec<_> = lone.map(|(place, changes)| (place, &changes[0])).collect();
-        // An upsert that inserts would take a third round trip, and no batch is there to share it.
-        if matches!(lone[..], [(_, only)] if only.form.action.may_insert()) {
-            return Ok(());
-        }
         // Neighbours in the key's index then follow each other.
         lone.sort_by_cached_key(|(_, change)| change.cells[0].as_ref().map(rough_place));
         for Alike { shape, places, changes } in by_shape(lone.into_iter()) {
             let statements = self.statements(shape);
-            if statements.can_update_unseen() {
-                for index in session.one(statements.update_where_fit(&changes)).await?.indexes(0)? {
-                    events[places[index]] = &[];
+            if !statements.can_update_unseen() {
+                continue;
+            }
+            let query = match changes[..] {
+                // With no other event in the wave, the order of inserts cannot matter.
+                [only]
+                    if events.len() == 1
+                        && only.form.action == Action::Upsert
+                        && !statements.table.generates_key() =>
+                {
+                    statements.upsert_where_fit(only)
                 }
+                _ => statements.update_where_fit(&changes),
+            };
+            for index in session.one(query).await?.indexes(0)? {
+                events[places[index]] = &[];
             }
         }
         Ok(())
@@ -169,9 +177,7 @@ impl Plan<'_> {
             let table = self.table_of(change);
             let (fallback, miss) = match (change.form.action, *found) {
                 (Action::Update { if_absent }, None) => (if_absent, Miss::Absent),
-                (_, None) if table.key_columns().any(|column| column.generated) => {
-                    (Fallback::RejectEvent, Miss::GeneratedKey)
-                }
+                (_, None) if table.generates_key() => (Fallback::RejectEvent, Miss::GeneratedKey),
                 (_, None) => {
                     steps.push_back(Step { change, inserts: true, frees_unique_value: false });
                     continue;

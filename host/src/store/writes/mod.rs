@@ -58,6 +58,13 @@ struct Slot {
     role: Role,
 }
 
+impl Slot {
+    /// Whether an insert puts its cell into the row.
+    fn is_stored(&self) -> bool {
+        !matches!(self.role, Role::Test(_))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Role {
     Key,

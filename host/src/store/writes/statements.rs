@@ -66,17 +66,7 @@ impl Statements<'_> {
     }
 
     pub fn insert<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
-        let stored = |slot: &Slot| !matches!(slot.role, Role::Test(_));
-        let names = join(self.slots(stored).map(|(_, column, _)| quote(&column.name)), ", ");
-        let values = join(
-            self.slots(stored).map(|(cell, column, _)| cast(self.dialect, column, &cell)),
-            ", ",
-        );
-        self.over(
-            format!("INSERT INTO {} ({names}) SELECT {values} FROM v", self.table.sql),
-            changes,
-            stored,
-        )
+        self.over(self.insert_sql(), changes, Slot::is_stored)
     }
 
     pub fn update<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
@@ -104,15 +94,23 @@ impl Statements<'_> {
     /// Updates the rows that exist and meet their conditions, and gives an array of their places in
     /// `changes`.
     pub fn update_where_fit<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
-        let tests: String = self.tests().map(|test| format!(" AND {test}")).collect();
-        // As one opaque condition, the tests cannot turn into joins or sway the plan.
-        let sql = format!(
-            ", done AS ({} AND CASE WHEN true{tests} THEN true END RETURNING v.n) \
-             SELECT ARRAY(SELECT n FROM done)",
-            self.update_sql()
-        );
+        let sql = format!("{} SELECT ARRAY(SELECT n FROM done)", self.done_where_fit());
         self.over(sql, changes, |slot| slot.role != Role::Initial)
             .column("n", 0..changes.len() as i64)
+    }
+
+    /// [`Self::update_where_fit`] for one upsert, which also inserts its row if there is none.
+    pub fn upsert_where_fit<'c>(&self, change: &'c Change) -> Query<'c> {
+        // Both parts see the table as it was before either, so at most one of them writes.
+        let sql = format!(
+            "{}, added AS ({} WHERE NOT EXISTS (SELECT FROM {} t WHERE {} OFFSET 0) RETURNING 0) \
+             SELECT ARRAY(TABLE done UNION ALL TABLE added)",
+            self.done_where_fit(),
+            self.insert_sql(),
+            self.table.sql,
+            self.key_matches()
+        );
+        self.over(sql, &[change], |_| true).column("n", [0_i64])
     }
 
     /// Whether [`Self::first_unfit`] refuses just the values that a write would be refused for.
@@ -144,23 +142,22 @@ impl Statements<'_> {
 
     /// Gives the place of each change whose own values break a `CHECK`. None if none could.
     pub fn check_breakers<'c>(&self, changes: &[&'c Change]) -> Option<Query<'c>> {
-        let given = |slot: &Slot| !matches!(slot.role, Role::Test(_));
         let is_given = |name| self.given(name).is_some_and(|(column, _)| !column.needs_a_write);
         let checks = self.table.checks.iter();
         let checks = checks.filter(|it| !it.columns.is_empty() && it.columns.iter().all(is_given));
         let broken = join(checks.map(|check| format!("NOT ({})", check.sql)), " OR ");
         (!broken.is_empty()).then(|| {
-            let row = self.as_declared(given);
+            let row = self.as_declared(Slot::is_stored);
             let sql = format!(
                 "SELECT n FROM v WHERE EXISTS (SELECT FROM (SELECT {row}) t WHERE {broken})"
             );
-            self.over(sql, changes, given).column("n", 0..changes.len() as i64)
+            self.over(sql, changes, Slot::is_stored).column("n", 0..changes.len() as i64)
         })
     }
 
     /// The column of this name, if the changes give it a value.
     fn given(&self, name: &String) -> Option<(&Column, Role)> {
-        let mut given = self.slots(|slot| !matches!(slot.role, Role::Test(_)));
+        let mut given = self.slots(Slot::is_stored);
         given.find(|(_, column, _)| column.name == *name).map(|(_, column, role)| (column, role))
     }
 
@@ -178,6 +175,21 @@ impl Statements<'_> {
             let mut values = self.slots(|slot| slot.role == Role::Value);
             values.any(|(_, column, _)| check.columns.contains(&column.name))
         })
+    }
+
+    fn insert_sql(&self) -> String {
+        let stored = || self.slots(Slot::is_stored);
+        let names = join(stored().map(|(_, column, _)| quote(&column.name)), ", ");
+        let values =
+            join(stored().map(|(cell, column, _)| cast(self.dialect, column, &cell)), ", ");
+        format!("INSERT INTO {} ({names}) SELECT {values} FROM v", self.table.sql)
+    }
+
+    /// As one opaque condition, the tests cannot turn into joins or sway the plan.
+    fn done_where_fit(&self) -> String {
+        let tests: String = self.tests().map(|test| format!(" AND {test}")).collect();
+        let update = self.update_sql();
+        format!(", done AS ({update} AND CASE WHEN true{tests} THEN true END RETURNING v.n)")
     }
 
     fn update_sql(&self) -> String {

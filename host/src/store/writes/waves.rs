@@ -136,9 +136,7 @@ impl Plan<'_> {
         let (child, parent) = (self.table_of(change), &self.catalogue.tables[index]);
         let given = |name: &String| {
             let mut slots = self.shapes[change.shape].slots.iter().zip(&change.cells);
-            slots.find(|(slot, _)| {
-                !matches!(slot.role, Role::Test(_)) && child.columns[slot.column].name == *name
-            })
+            slots.find(|(slot, _)| slot.is_stored() && child.columns[slot.column].name == *name)
         };
         let may_be_set = |name: &String| {
             given(name).is_some()
