@@ -1,11 +1,12 @@
 """Produce to commit, at a rate that either contender keeps up with."""
 
+import statistics
 from contextlib import ExitStack
 
 from ..consumer import start
 from ..delay import percentiles, require_commit_times, trickle
 from ..events import Shape, generate
-from ..meter import Table, progress
+from ..meter import Row, Table, progress
 from ..model import backlog, check
 from ..options import Options
 
@@ -14,11 +15,24 @@ PER_SECOND = 200
 LEAD_IN = 100
 
 
+def summary(runs: list[list[float]]) -> Row:
+    """Medians of the runs, as one stall of the disk decides a percentile of all their events."""
+    rows = [percentiles(delays) for delays in runs]
+    pooled = percentiles([delay for delays in runs for delay in delays])
+    return {
+        **{name: statistics.median(row[name] for row in rows) for name in ["p50_ms", "p99_ms"]},
+        "lowest_p99_ms": min(row["p99_ms"] for row in rows),
+        "highest_p99_ms": max(row["p99_ms"] for row in rows),
+        "pooled_p99_ms": pooled["p99_ms"],
+        "records": pooled["records"],
+    }
+
+
 def measure(options: Options) -> Table:
     require_commit_times()
     records = generate(Shape(duplicates=0), LEAD_IN + options.records // 150)
     names = options.chosen("spring_record", "semel_event")
-    delays: dict[str, list[float]] = {name: [] for name in names}
+    delays: dict[str, list[list[float]]] = {name: [] for name in names}
     with ExitStack() as stack:
         consumers = {name: stack.enter_context(start(options, name)) for name in names}
         for consumer in consumers.values():
@@ -33,5 +47,5 @@ def measure(options: Options) -> Table:
                 consumer.database.clear()
                 if run:
                     progress(f"{name}, run {run}", percentiles(taken[LEAD_IN:]))
-                    delays[name] += taken[LEAD_IN:]
-    return {name: percentiles(taken) for name, taken in delays.items()}
+                    delays[name].append(taken[LEAD_IN:])
+    return {name: summary(runs) for name, runs in delays.items()}

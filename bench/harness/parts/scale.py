@@ -14,16 +14,17 @@ from ..options import Options
 def measure(options: Options) -> Table:
     if not options.chosen("semel_event"):
         return {}
+    with_ceiling = "postgres_ceiling" in options.contenders
     usual = backlog(Shape(), options.records)
     long = Backlog(generate(Shape(seed=2), 10 * options.records))
     with semel(options, "event") as host:
-        ceiling = Ceiling(host.database, usual, options.ceiling)
         runners: dict[str, Callable[[], Row]] = {
-            "ceiling": ceiling.drain,
             "usual": partial(host.drain, usual),
-            # Its guard rows stay for the next two: an index that has grown as a real one does.
+            # Its guard rows stay for the rest: an index that has grown as a real one does.
             "ten_times_backlog": partial(host.drain, long, keep_guard=True),
-            "ten_times_guard": partial(host.drain, usual, keep_guard=True),
-            "ceiling_ten_times_guard": ceiling.drain,
+            "ten_times_guard": partial(host.drain, usual, keep_guard=with_ceiling),
         }
+        if with_ceiling:
+            ceiling = Ceiling(host.database, usual, options.ceiling).drain
+            runners = {"ceiling": ceiling, **runners, "ceiling_ten_times_guard": ceiling}
         return in_turn(runners, options.runs)
