@@ -1,6 +1,7 @@
 """postgres_ceiling: the cheapest statements that do the work, with all input encoded beforehand."""
 
 import json
+import statistics
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,8 @@ from .topic import new_name
 CONNECTIONS = [2, 3, 6]
 # Up to spring_batch's poll. With no bound, the best batch is the backlog, each order written once.
 BATCH_SIZES = [2_000, 10_000]
+# For each candidate. With one, a fast moment of the machine can choose a slow candidate.
+TRIALS = 3
 
 
 @dataclass
@@ -111,11 +114,12 @@ class Ceiling:
 
     def drain(self) -> Row:
         """The first call, the warm-up, tries every candidate. Later ones run the fastest."""
-        if len(self.candidates) == 1:
-            return self._drain(*self.candidates[0])
-        rows = {each: progress("  candidate", self._drain(*each)) for each in self.candidates}
-        self.candidates = [max(rows, key=lambda each: rows[each]["events_per_second"])]
-        return rows[self.candidates[0]]
+        if len(self.candidates) > 1:
+            rates: dict[tuple[int, int], list[float]] = {each: [] for each in self.candidates}
+            for each in self.candidates * TRIALS:
+                rates[each].append(progress("  candidate", self._drain(*each))["events_per_second"])
+            self.candidates = [max(rates, key=lambda each: statistics.median(rates[each]))]
+        return self._drain(*self.candidates[0])
 
     def _drain(self, count: int, size: int) -> Row:
         def work(number: int) -> None:

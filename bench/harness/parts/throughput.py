@@ -29,4 +29,8 @@ def measure(options: Options) -> Table:
                 size = options.records // 10 if name == "spring_record" else options.records
                 consumer = stack.enter_context(start(options, name))
                 runners[name] = partial(consumer.drain, backlog(Shape(), size))
-        return in_turn(runners, options.runs)
+        table = in_turn(runners, options.runs)
+    if best := table.get("postgres_ceiling"):
+        # Spares a later part the search.
+        options.ceiling = [int(best["connections"]), int(best["batch_size"])]
+    return table
