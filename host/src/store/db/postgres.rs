@@ -37,7 +37,7 @@ const IS_DIRECT: &str = "SELECT bool_and(source = 'client') FROM pg_settings
 pub struct Link {
     pub(super) connection: PgConnection,
     is_direct: bool,
-    /// What each transaction must set. A direct connection has set it once for all.
+    /// Each transaction sets these anew, as a pooler keeps none and a trigger may change them.
     local_settings: String,
 }
 
@@ -95,13 +95,11 @@ impl Link {
             "array_nulls = on".into(),
         ];
         let set = |scope| settings.each_ref().map(|it| format!("SET {scope} {it}; ")).concat();
-        let mut local_settings = String::new();
         if is_direct {
+            // For its statements outside a transaction.
             raw_sql(AssertSqlSafe(set("SESSION"))).execute(&mut connection).await?;
-        } else {
-            local_settings = set("LOCAL");
         }
-        Ok(Self { connection, is_direct, local_settings })
+        Ok(Self { connection, is_direct, local_settings: set("LOCAL") })
     }
 
     /// Generic plans expect few rows in `v`, and so use the indexes.
