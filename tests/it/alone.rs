@@ -33,6 +33,20 @@ fn its_duplicate_changes_nothing() {
 }
 
 #[test]
+fn a_few_events_are_claimed_by_the_first_statement_too() {
+    let world = world();
+    world.set("id_conflict = 'dead'");
+    let events = [("b", 1), ("a", 2), ("b", 1), ("a", 4), ("c", 3)];
+    world.send(events.map(|(id, n)| Message::put(id, 7, n)));
+    let host = world.start();
+    world.drain();
+    let claims = "SELECT event_id, cmin FROM semel.claim WHERE outcome = 'applied' ORDER BY 1";
+    assert_eq!(world.db.rows(claims), ["a|0", "b|0", "c|0"]);
+    assert_eq!(world.db.rows("SELECT n FROM items"), ["3"]);
+    world.expect_outcomes(&host, [3, 1, 0, 0, 1]);
+}
+
+#[test]
 fn its_upsert_holds_whatever_another_transaction_does_to_the_row_meanwhile() {
     let world = world();
     let (host, mut other) = (world.start(), world.db.session());

@@ -8,7 +8,7 @@ use crate::{
 /// A host whose one lane is stuck in a transaction until the session ends.
 fn stuck() -> (World, Host, Session) {
     let world = new_world(EFFECT, 1);
-    world.set("lanes = 1").set("batch_size = 5000");
+    world.set("lanes = 1").set("batch_size = 5000").configure("log = 'debug'");
     install(&world, 1);
     let host = world.start();
     let mut lock = world.db.session();
@@ -27,7 +27,7 @@ fn logging(id: usize) -> Message {
     message(id, "flood-log", "1")
 }
 
-/// An event is counted a moment before its piece, of at most 2,000, joins the batch.
+/// An event is counted a moment before it joins the batch.
 fn handled(host: &Host) -> usize {
     host.log().matches("flood 0").count()
 }
@@ -43,11 +43,12 @@ fn batches(world: &World) -> Vec<usize> {
 fn batch_grows_to_its_size_and_each_event_is_handled_once() {
     let (world, host, lock) = stuck();
     world.send((1..=7_000).map(logging));
-    eventually_eq("a full batch", || handled(&host), 5_000);
+    host.wait_for_log("the next batch is full");
+    assert_eq!(handled(&host), 5_000);
     drop(lock);
 
     let sizes = batches(&world);
-    assert!(sizes[0] == 1 && (3_000..=5_000).contains(&sizes[1]), "{sizes:?}");
+    assert_eq!(sizes[..2], [1, 5_000]);
     assert_eq!((sizes.iter().sum(), handled(&host)), (7_001, 7_000));
 }
 
@@ -55,12 +56,11 @@ fn batch_grows_to_its_size_and_each_event_is_handled_once() {
 fn batch_of_large_records_ends_at_16_mib() {
     let (world, host, lock) = stuck();
     world.send((1..=100).map(|id| logging(id).header("padding", vec![b'x'; 256 << 10])));
-    eventually_eq("a full batch", || handled(&host), 64);
+    host.wait_for_log("the next batch is full");
     drop(lock);
 
     let sizes = batches(&world);
-    assert!(sizes.iter().all(|&size| size <= 64), "{sizes:?}");
-    assert_eq!(sizes.iter().sum::<usize>(), 101);
+    assert_eq!((&sizes[..2], sizes.iter().sum()), (&[1, 64][..], 101));
 }
 
 #[test]

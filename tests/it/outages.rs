@@ -51,9 +51,7 @@ fn rides_out(world: &World, host: &Host, begin: impl FnOnce(), reason: &str, end
     let (members, offsets) = (world.kafka.members(&world.name), world.committed(&world.name));
     begin();
     send_batch(world, 1);
-    eventually(&format!("the group to wait for {reason:?}"), || {
-        host.log().lines().any(|line| line.contains("the group waits") && line.contains(reason))
-    });
+    host.wait_until_group_waits_for(reason);
     assert_eq!(world.committed(&world.name), offsets);
     end();
 

@@ -36,6 +36,7 @@ impl Tray {
                     return Room { entries: batch_size - batch.len(), bytes: BATCH_BYTES - bytes };
                 }
             }
+            tracing::debug!("the next batch is full, and waits for the database");
             self.emptied.notified().await;
         }
     }

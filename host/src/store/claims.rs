@@ -36,7 +36,7 @@ impl<'a> Claim<'a> {
 
 const COLUMNS: &str = "consumer_group, run_id, plugin_version, event_id, payload_hash, aggregate_id, source_type, source_position";
 /// Below this many claims, the round trips of a copy cost more than it saves.
-const FEWEST_TO_COPY: usize = 100;
+pub const FEWEST_TO_COPY: usize = 100;
 
 /// Who claims.
 #[derive(Clone, Copy)]
@@ -45,19 +45,15 @@ pub struct Claimant<'a> {
     pub run_id: Option<&'a str>,
     /// Lets many ids be claimed at half the cost.
     pub recent: Option<&'a Recent>,
-    /// The opening has already been granted the id of the only item.
-    pub has_claimed: bool,
+    /// What [`insert_unless_taken`] gave, if it has been run for these claims already.
+    pub inserted: Option<&'a [Row]>,
 }
 
-/// Splits claims into those that were granted, and the places of those that came second.
-pub async fn claim<'a>(
-    session: &mut Session<'_>,
-    claimant: Claimant<'_>,
-    items: &[Item],
-    claims: Vec<Claim<'a>>,
-) -> Result<(Vec<Claim<'a>>, Vec<(usize, Repeat)>), Abort> {
-    let group = claimant.target.group;
-    // Hosts that claim in the same order do not deadlock. Of equal ids the earliest stays first.
+/// The earliest claim of each id, in the order of the ids, and then the others. Hosts that claim in
+/// the same order do not deadlock.
+pub fn firsts_and_late<'a>(
+    claims: impl IntoIterator<Item = Claim<'a>>,
+) -> (Vec<Claim<'a>>, Vec<Claim<'a>>) {
     let prefixed = claims.into_iter().map(|claim| (sort_prefix(&claim.id), claim));
     let mut claims: Vec<_> = prefixed.collect();
     claims.sort_unstable_by(|(a, one), (b, other)| {
@@ -68,12 +64,21 @@ pub async fn claim<'a>(
         let is_repeat = firsts.last().is_some_and(|first| first.id == claim.id);
         if is_repeat { &mut late } else { &mut firsts }.push(claim);
     }
+    (firsts, late)
+}
+
+/// Splits claims into those that were granted, and the places of those that came second.
+pub async fn claim<'a>(
+    session: &mut Session<'_>,
+    claimant: Claimant<'_>,
+    items: &[Item],
+    claims: Vec<Claim<'a>>,
+) -> Result<(Vec<Claim<'a>>, Vec<(usize, Repeat)>), Abort> {
+    let group = claimant.target.group;
+    let (mut firsts, mut late) = firsts_and_late(claims);
     fail::fail_point!("guard_off", |_| Ok((std::mem::take(&mut firsts), Vec::new())));
     let sources = firsts.iter().map(|claim| (&*claim.id, &items[claim.place].record.position));
     let known = claimant.recent.map(|recent| (recent, recent.sift(sources)));
-    if claimant.has_claimed {
-        return Ok((firsts, Vec::new()));
-    }
     let rows;
     if let Some((recent, known)) = known
         && firsts.len() >= FEWEST_TO_COPY
@@ -87,10 +92,14 @@ pub async fn claim<'a>(
             result => result?,
         }
     } else {
-        let inserted = session
-            .run(insert_unless_taken(claimant.target, claimant.run_id, items, &firsts))
-            .await?;
-        let granted = ids_in(&inserted)?;
+        let inserted = match claimant.inserted {
+            Some(rows) => rows,
+            None => {
+                let Claimant { target, run_id, .. } = claimant;
+                &session.run(insert_unless_taken(target, run_id, items, &firsts)).await?
+            }
+        };
+        let granted = ids_in(inserted)?;
         let lost: Vec<_> = firsts.extract_if(.., |claim| !granted.contains(&*claim.id)).collect();
         rows = find_holders(session, group, lost.iter().map(|claim| &*claim.id).collect()).await?;
         late.extend(lost);

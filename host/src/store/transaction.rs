@@ -134,12 +134,8 @@ impl<'a> Transaction<'a> {
     ) -> Result<Vec<Entry<'a>>, Abort> {
         let (group, items) = (self.target.group, self.items);
         let run_id = self.replay.map(|replay| &*replay.id);
-        let claimant = Claimant {
-            target: self.target,
-            run_id,
-            recent: self.recent,
-            has_claimed: self.opening.has_claimed,
-        };
+        let inserted = self.opening.inserted.as_deref();
+        let claimant = Claimant { target: self.target, run_id, recent: self.recent, inserted };
         let taken = failed::take(session, group, items).await?;
         let is_ours =
             |place: &usize| items[*place].stored().is_none_or(|row| taken.contains(&row.id));
@@ -159,6 +155,7 @@ impl<'a> Transaction<'a> {
                 _ => {}
             }
         }
+        let claimant = Claimant { inserted: None, ..claimant };
         let (conflicts, _) = claims::claim(session, claimant, items, conflicts).await?;
         let mut again = Vec::new();
         if let Some(replay) = self.replay.filter(|replay| replay.force) {

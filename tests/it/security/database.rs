@@ -6,8 +6,8 @@ use std::{
 
 use super::{PASSWORD, WRONG_PASSWORD, assert_no_password, assert_refused, certificates, tour};
 use crate::support::{
-    Database, Host, Kafka, Message, Ran, World, documented_sql, events::ITEMS, eventually,
-    repository, semel, services::Server,
+    Database, Host, Kafka, Message, Ran, World, documented_sql, events::ITEMS, repository, semel,
+    services::Server,
 };
 
 /// `password_user` can log in over TLS only.
@@ -152,9 +152,7 @@ fn wait_for_a_lock_ends_behind_pgbouncer_too() {
 
     lock.rows("COMMIT; BEGIN; INSERT INTO items VALUES (1, 0)");
     world.send([Message::put(1, 1, 1)]);
-    eventually("the batch to give up its wait", || {
-        host.log().lines().any(|it| it.contains("the group waits") && it.contains("holds a lock"))
-    });
+    host.wait_until_group_waits_for("holds a lock");
     lock.rows("COMMIT");
     world.drain();
     assert_eq!(world.db.rows("TABLE items"), ["1|1"]);

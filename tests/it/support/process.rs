@@ -89,6 +89,13 @@ impl Host {
         eventually(&format!("{part:?} in the log"), || self.log().contains(part));
     }
 
+    #[track_caller]
+    pub fn wait_until_group_waits_for(&self, reason: &str) {
+        eventually(&format!("the group to wait for {reason:?}"), || {
+            self.log().lines().any(|line| line.contains("the group waits") && line.contains(reason))
+        });
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
