@@ -32,8 +32,9 @@ pub(super) const DEFAULTS: [(&str, &str); 10] = [
     ("isolation.level", "read_committed"),
     ("enable.auto.offset.store", "false"),
     ("auto.commit.interval.ms", "1000"),
-    // A small prefetch queue that is refilled at once.
-    ("queued.max.messages.kbytes", "4096"),
+    // A small prefetch queue that is refilled at once. It bounds a fetch too, and one that has
+    // room for few partitions often leaves a lane without work.
+    ("queued.max.messages.kbytes", "8192"),
     ("queued.min.messages", "5000"),
     ("fetch.queue.backoff.ms", "10"),
     ("fetch.wait.max.ms", "200"),
