@@ -8,6 +8,7 @@ mod consumption;
 mod debezium;
 mod demo;
 mod dev;
+mod failover;
 mod failures;
 mod fairness;
 mod formats;

@@ -34,7 +34,8 @@ impl Kafka {
     }
 
     pub fn create_topic(&self, name: &str, partitions: i32) {
-        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        // As many replicas as the cluster's default.
+        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
         block_on(self.admin.create_topics([&topic], &AdminOptions::new()))
             .unwrap()
             .remove(0)
