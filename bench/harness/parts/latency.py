@@ -3,9 +3,9 @@
 import statistics
 from contextlib import ExitStack
 
-from ..consumer import start
+from ..consumer import Consumer, start
 from ..delay import percentiles, require_commit_times, trickle
-from ..events import Shape, generate
+from ..events import Record, Shape, generate
 from ..meter import Row, Table, progress
 from ..model import backlog, check
 from ..options import Options
@@ -13,6 +13,10 @@ from ..options import Options
 PER_SECOND = 200
 # Not counted: they follow the harness's own TRUNCATE, after which statements are planned anew.
 LEAD_IN = 100
+# Small fetches take other paths through a JVM than a backlog does. With the default backlog the
+# warm-up has 12,600 of them, which is what Spring's delay needs to stop falling.
+WARM_UP_RUNS = 6
+WARM_UP_PER_SECOND = 600
 
 
 def summary(runs: list[list[float]]) -> Row:
@@ -28,24 +32,27 @@ def summary(runs: list[list[float]]) -> Row:
     }
 
 
+def run(consumer: Consumer, records: list[Record], per_second: int) -> list[float]:
+    consumer.database.settle()
+    delivery, delays = trickle(consumer, consumer.topics[0], records, per_second)
+    check(consumer.database, delivery)
+    consumer.database.clear()
+    return delays[LEAD_IN:]
+
+
 def measure(options: Options) -> Table:
     require_commit_times()
     records = generate(Shape(duplicates=0), LEAD_IN + options.records // 150)
+    warm_up = generate(Shape(duplicates=0), WARM_UP_RUNS * len(records))
     names = options.chosen("spring_record", "semel_event")
     delays: dict[str, list[list[float]]] = {name: [] for name in names}
     with ExitStack() as stack:
         consumers = {name: stack.enter_context(start(options, name)) for name in names}
         for consumer in consumers.values():
             consumer.drain(backlog(Shape(), options.records // 10))
-        # Small fetches take other paths through the JIT than a backlog does: a short round for it.
-        for run in range(options.runs + 1):
+            run(consumer, warm_up, WARM_UP_PER_SECOND)
+        for number in range(1, options.runs + 1):
             for name, consumer in consumers.items():
-                consumer.database.settle()
-                sample = records if run else records[: len(records) // 2]
-                delivery, taken = trickle(consumer, consumer.topics[0], sample, PER_SECOND)
-                check(consumer.database, delivery)
-                consumer.database.clear()
-                if run:
-                    progress(f"{name}, run {run}", percentiles(taken[LEAD_IN:]))
-                    delays[name].append(taken[LEAD_IN:])
+                delays[name].append(run(consumer, records, PER_SECOND))
+                progress(f"{name}, run {number}", percentiles(delays[name][-1]))
     return {name: summary(runs) for name, runs in delays.items()}
