@@ -142,7 +142,8 @@ fn hosts_that_start_together_migrate_once() {
         host.wait_for_log("is running on");
         assert!(!host.log().contains("SQLSTATE"), "{}", host.log());
     }
-    assert_eq!(db.rows("SELECT version FROM semel.migration ORDER BY 1"), ["1", "2"]);
+    let files = crate::support::repository("migrations/postgres").read_dir().unwrap().count();
+    assert_eq!(db.count("semel.migration"), files);
     assert_eq!(db.count("pg_tables WHERE schemaname = 'public'"), 0);
 }
 
