@@ -113,7 +113,9 @@ fn time(fields: &Fields, settings: &TopicSettings) -> Result<Micros, String> {
         None => fields.usual("event_time", "time"),
     };
     let Some(found) = found else { return Ok(fields.record.timestamp) };
-    time::parse(&found.text().unwrap_or_default(), settings).map_err(|fault| {
+    // An array is no text, and is read as the JSON that it is.
+    let text = found.text().unwrap_or_else(|| String::from_utf8_lossy(found.bytes()));
+    time::parse(&text, settings).map_err(|fault| {
         format!(
             "The event's time {found} {fault} in {}, or `time = \"record\"` to use the record's \
              timestamp.",

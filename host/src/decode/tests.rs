@@ -214,6 +214,10 @@ fn time_is_the_same_however_it_is_spelled() {
         ("2026-01-31T18:30:00+09:00[Asia/Seoul]", ""),
         ("2026-01-31T18:30:00", "time_zone = '+09:00'"),
         ("2026-01-31T09:30:00", "time_zone = 'UTC'"),
+        ("2026-01-31T09:30:00.000000999999Z", ""),
+        ("[2026,1,31,18,30]", "time_zone = '+09:00'"),
+        ("[2026, 1, 31, 9, 30, 0, 999]", "time_zone = 'UTC'"),
+        ("[2026,1,31]", "time_zone = '-09:30'"),
         ("1769851800", ""),
         ("1769851800.000000001", ""),
         ("1.7698518E9", ""),
@@ -236,6 +240,9 @@ fn ambiguous_time_is_refused_with_the_setting_that_settles_it() {
     for (time, toml, fix) in [
         ("2026-01-31T09:30:00", "", "`time_zone`"),
         ("2026-11-01T01:30:00", "time_zone = 'EST5EDT,M3.2.0,M11.1.0'", "clocks changed"),
+        ("[2026,1,31,9,30]", "", "`time_zone`"),
+        ("[2026,3,8,2,30]", "time_zone = 'EST5EDT,M3.2.0,M11.1.0'", "clocks changed"),
+        ("[2026,2,30]", "time_zone = 'UTC'", "nor an array"),
         ("20260131", "", "`time_unit`"),
         ("1769851800000", "time_unit = 'seconds'", "years 1 to 9999"),
         ("01/02/2026", "", "RFC 3339"),
@@ -248,11 +255,12 @@ fn ambiguous_time_is_refused_with_the_setting_that_settles_it() {
 
 #[test]
 fn kind_and_time_come_from_the_body_or_a_named_place() {
-    let body = r#"{"eventId": 1, "eventType": "a", "eventTime": 1769851800, "at": 1769851801}"#;
+    let body =
+        r#"{"eventId": 1, "eventType": "a", "eventTime": 1769851800, "at": [2026,1,31,9,30,1]}"#;
     let record = record(&[("message-type", "\"b\"")], body);
     let read = |toml| decode(&record, &settings(toml)).map(|e| (e.kind.unwrap(), e.occurred_at));
     assert_eq!(read(""), Ok(("a".into(), STATED_TIME)));
-    let named = "kind = 'header:message-type'\ntime = 'body:/at'";
+    let named = "kind = 'header:message-type'\ntime = 'body:/at'\ntime_zone = 'UTC'";
     assert_eq!(read(named), Ok(("b".into(), STATED_TIME + 1_000_000)));
 }
 

@@ -1,7 +1,5 @@
 //! The time that a producer states, cut to the microsecond.
 
-use std::borrow::Cow;
-
 use jiff::{
     civil::{self, Time},
     fmt::temporal::Pieces,
@@ -9,13 +7,14 @@ use jiff::{
 };
 
 use crate::{
-    model::{Micros, YEARS_1_TO_9999},
+    model::{Micros, YEARS_1_TO_9999, iso8601},
     settings::{TimeUnit, TopicSettings},
 };
 
 // Each of these ends with the setting to change.
-const UNREADABLE: &str = "is neither RFC 3339, such as 2026-01-31T09:30:00Z, nor a number since \
-                          1970. Set `time` to a place that holds one";
+const UNREADABLE: &str = "is neither RFC 3339, such as 2026-01-31T09:30:00Z, nor an array such as \
+                          [2026,1,31,9,30], nor a number since 1970. Set `time` to a place that \
+                          holds one";
 const NO_OFFSET: &str = "has no offset. Set `time_zone`, to \"UTC\" for example,";
 const CLOCK_CHANGE: &str = "came twice or never in the topic's time zone, as its clocks changed. \
                             Have the producer add the offset, or set `time_zone` to an offset";
@@ -48,7 +47,7 @@ fn number(text: &str, unit: Option<TimeUnit>) -> Result<i128, &'static str> {
 }
 
 fn date_and_time(text: &str, settings: &TopicSettings) -> Result<i128, &'static str> {
-    let text = if text.contains(' ') { with_offset_attached(text) } else { text.into() };
+    let text = iso8601::date_and_time(text);
     let pieces = Pieces::parse(&*text).map_err(|_| UNREADABLE)?;
     let local = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
     let offset: Offset = match pieces.to_numeric_offset() {
@@ -64,16 +63,4 @@ fn date_and_time(text: &str, settings: &TopicSettings) -> Result<i128, &'static 
     };
     let since_epoch = local.duration_since(civil::datetime(1970, 1, 1, 0, 0, 0, 0));
     Ok(since_epoch.as_nanos().div_euclid(1_000) - i128::from(offset.seconds()) * 1_000_000)
-}
-
-/// Respells `… UTC` and `… +0900` as Ruby prints them, and `… +0900 KST` as Go does.
-fn with_offset_attached(text: &str) -> Cow<'_, str> {
-    if let Some(at) = text.find(" +").or_else(|| text.find(" -")) {
-        let offset = text[at + 1..].split(' ').next().unwrap_or_default();
-        return format!("{}{offset}", &text[..at]).into();
-    }
-    match [" UTC", " GMT", " Z"].iter().find_map(|zone| text.strip_suffix(zone)) {
-        Some(local) => format!("{local}Z").into(),
-        None => text.into(),
-    }
 }

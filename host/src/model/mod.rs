@@ -3,6 +3,8 @@
 mod event;
 mod excerpt;
 mod headers;
+pub mod iso8601;
+mod message;
 mod outcome;
 mod record;
 mod write;
@@ -10,6 +12,8 @@ mod write;
 pub use event::{Event, Subscription, Undecodable};
 pub use excerpt::excerpt;
 pub use headers::{Header, Headers};
+pub(crate) use message::message;
+pub use message::{Message, guess};
 pub use outcome::{Cause, Failure, Outcome, Repeat, RepeatCause};
 pub use record::{Position, Range, Record};
 pub use write::{Action, Condition, Fallback, Form, Part, Purpose, Test, Value, Write, Writes};
