@@ -20,8 +20,12 @@ macro_rules! migration {
 }
 
 /// Version N is the Nth. A released one is never edited.
-const MIGRATIONS: &[Migration] =
-    &[migration!("0001_guard.sql"), migration!("0002_outbox.sql"), migration!("0003_retries.sql")];
+const MIGRATIONS: &[Migration] = &[
+    migration!("0001_guard.sql"),
+    migration!("0002_outbox.sql"),
+    migration!("0003_retries.sql"),
+    migration!("0004_positions.sql"),
+];
 
 /// "semel" in ASCII.
 const LOCK: i64 = 0x73_65_6d_65_6c;
