@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use sha2::{Digest, Sha256};
-use wasmtime::component::{Component, ComponentExportIndex, InstancePre};
+use wasmtime::component::{ComponentExportIndex, InstancePre};
 
 use super::{Runtime, contract::HandlerPre, direct::Direct, guest::Guest};
 
@@ -52,8 +52,8 @@ pub fn compile(
         "{file} is a core WebAssembly module, not a component. Build it with `semel build`, or \
          for the target wasm32-wasip2"
     );
-    let (engine, threads) = (runtime.linker().engine(), compiler_threads(priority)?);
-    let component = threads.install(|| Component::from_binary(engine, bytes)).map_err(|error| {
+    let (cache, threads) = (runtime.cache(), compiler_threads(priority)?);
+    let component = threads.install(|| cache.component(bytes)).map_err(|error| {
         anyhow!("{file} is half-written or invalid: {error:#}. {COPY_AGAIN}, or rebuild it")
     })?;
 
@@ -78,7 +78,7 @@ pub fn compile(
     };
     // The generated bindings check the exports' types.
     HandlerPre::new(linked.clone()).map_err(|error| other_world(format!("{error:#}")))?;
-    let direct = threads.install(|| Direct::compile(engine, bytes));
+    let direct = threads.install(|| Direct::compile(cache, bytes));
     let direct = direct.inspect_err(|why| tracing::debug!("{file} has no shortcut: {why:#}"));
     let (runtime, direct) = (runtime.clone(), direct.ok().map(Arc::new));
     Ok(Code { runtime, version: version_of(bytes), linked, subscribe, handle, direct })

@@ -2,6 +2,7 @@
 //!
 //! Every call here blocks: make it from a plain or a `spawn_blocking` thread.
 
+mod cache;
 mod compile;
 mod contract;
 mod deployment;

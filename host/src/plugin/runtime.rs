@@ -9,11 +9,11 @@ use std::{
 
 use anyhow::Context;
 use wasmtime::{
-    Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig,
+    Config, Enabled, Engine, PoolingAllocationConfig,
     component::{HasSelf, Linker},
 };
 
-use super::{contract::Handler, guest::Guest, limits, wasi};
+use super::{cache::Cache, contract::Handler, guest::Guest, limits, wasi};
 
 const MIB: usize = 1 << 20;
 const GUEST_STACK: usize = MIB;
@@ -35,6 +35,7 @@ pub struct Runtime(Arc<Shared>);
 
 struct Shared {
     linker: Linker<Guest>,
+    cache: Cache,
     free_slots: Mutex<u32>,
     slot_freed: Condvar,
 }
@@ -45,7 +46,7 @@ pub(super) struct Slot<'a>(&'a Shared);
 impl Runtime {
     /// `cache` is the folder that keeps compiled code between runs.
     pub fn new(cache: Option<&Path>) -> anyhow::Result<Self> {
-        let engine = new_engine(cache.and_then(open_cache))?;
+        let engine = new_engine()?;
         let mut linker = Linker::new(&engine);
         Handler::add_to_linker::<_, HasSelf<Guest>>(&mut linker, |guest| guest)?;
         wasi::add_to_linker(&mut linker)?;
@@ -60,12 +61,18 @@ impl Runtime {
             })
             .context("cannot start the thread that times handlers")?;
 
-        let shared = Shared { linker, free_slots: Mutex::new(SLOTS), slot_freed: Condvar::new() };
+        let cache = Cache::new(engine, cache);
+        let shared =
+            Shared { linker, cache, free_slots: Mutex::new(SLOTS), slot_freed: Condvar::new() };
         Ok(Self(Arc::new(shared)))
     }
 
     pub(super) fn linker(&self) -> &Linker<Guest> {
         &self.0.linker
+    }
+
+    pub(super) fn cache(&self) -> &Cache {
+        &self.0.cache
     }
 
     pub(super) fn wait_for_slot(&self) -> Slot<'_> {
@@ -83,31 +90,9 @@ impl Drop for Slot<'_> {
     }
 }
 
-fn open_cache(folder: &Path) -> Option<Cache> {
-    let open = || -> anyhow::Result<Cache> {
-        let mut config = CacheConfig::new();
-        config.with_directory(std::path::absolute(folder)?);
-        Ok(Cache::new(config)?)
-    };
-    let warn = |error: &anyhow::Error| {
-        tracing::warn!(
-            "cannot write to the compile cache {}, so new plugins are compiled at every start: \
-             {error:#}",
-            folder.display()
-        );
-    };
-    let cache = open().inspect_err(warn).ok()?;
-    // A read-only cache, baked into an image, is still worth reading.
-    if let Err(error) = tempfile::tempfile_in(folder) {
-        warn(&error.into());
-    }
-    Some(cache)
-}
-
-fn new_engine(cache: Option<Cache>) -> wasmtime::Result<Engine> {
+fn new_engine() -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config
-        .cache(cache)
         .epoch_interruption(true)
         .max_wasm_stack(GUEST_STACK)
         .cranelift_nan_canonicalization(true)

@@ -127,9 +127,7 @@ fn second_start_takes_the_code_from_the_cache_and_a_damaged_entry_is_compiled_ag
     };
     let cache = tempfile::tempdir().unwrap();
     start(cache.path()).unwrap().unwrap();
-    let children = |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let compiler = children(&cache.path().join("modules")).next().unwrap();
-    let entry = children(&compiler).find(|path| path.extension().is_none()).unwrap();
+    let entry = fs::read_dir(cache.path()).unwrap().next().unwrap().unwrap().path();
 
     // A compile writes a new file over the entry.
     let inode = || fs::metadata(&entry).unwrap().ino();

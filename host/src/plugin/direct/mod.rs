@@ -21,11 +21,10 @@ use std::{
     time::Duration,
 };
 
-use wasmtime::{
-    Engine, InstancePre, Module, Result, Store, TypedFunc, ensure, error::Context as _,
-};
+use wasmtime::{InstancePre, Result, Store, TypedFunc, ensure, error::Context as _};
 
 use super::{
+    cache::Cache,
     guest::{Call, Guest, Terms},
     limits,
 };
@@ -71,9 +70,9 @@ struct Instance<'a> {
 
 impl Direct {
     /// The error says why this component has no shortcut.
-    pub fn compile(engine: &Engine, component: &[u8]) -> Result<Self> {
+    pub fn compile(cache: &Cache, component: &[u8]) -> Result<Self> {
         let marked = marking::add_marks(extract::main_module(component)?)?;
-        let linked = imports::link(&Module::from_binary(engine, &marked.module)?)?;
+        let linked = imports::link(&cache.module(&marked.module)?)?;
         Ok(Self { linked, globals: marked.globals, image: OnceLock::new() })
     }
 
