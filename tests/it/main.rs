@@ -20,6 +20,7 @@ mod languages;
 mod monitoring;
 mod offsets;
 mod once;
+mod other_files;
 mod outages;
 mod projects;
 mod recipes;

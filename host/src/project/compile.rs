@@ -10,17 +10,21 @@ use anyhow::{Context, Result, ensure};
 use super::{
     Language,
     contract::{Contract, componentize},
+    files,
+    generated::Generated,
+    sdk,
     tool::{self, Tool},
 };
 
 const DEFAULT_RUST_TARGET: &str = "wasm32-wasip2";
 
 pub fn component(project: &Path, language: Language) -> Result<Vec<u8>> {
+    let sdk_changed = sdk::provide(project, language)?;
     let scratch = tempfile::tempdir()?;
     let mut output = scratch.path().join("handler.wasm");
     match language {
         Language::Rust => output = rust(project)?,
-        Language::Python => python(project, &output)?,
+        Language::Python => python(project, &output, sdk_changed)?,
         Language::Javascript => javascript(project, &output)?,
         Language::Go => go(project, &output)?,
         Language::C => c(project, &output)?,
@@ -80,7 +84,7 @@ fn rust(project: &Path) -> Result<PathBuf> {
         .context("cargo built no .wasm file. Set `crate-type = [\"cdylib\"]` under [lib].")
 }
 
-fn python(project: &Path, output: &Path) -> Result<()> {
+fn python(project: &Path, output: &Path, sdk_changed: bool) -> Result<()> {
     let componentize_py = || {
         Tool::new("componentize-py", tool::INSTALL_COMPONENTIZE_PY, project).args([
             "--quiet",
@@ -91,8 +95,13 @@ fn python(project: &Path, output: &Path) -> Result<()> {
         ])
     };
     // The build makes its own bindings. These are for editors and type checkers.
-    if !project.join(".semel/bindings").exists() {
-        componentize_py().args(["bindings", ".semel/bindings"]).run()?;
+    let folder = project.join(".semel/bindings");
+    if sdk_changed || !folder.exists() {
+        let scratch = output.with_file_name("bindings");
+        componentize_py().args(["bindings"]).args([&scratch]).run()?;
+        let (bindings, mut generated) = (files::read(&scratch)?, Generated::open(folder));
+        generated.adopt(&bindings);
+        generated.renew(&bindings)?;
     }
     componentize_py()
         .args(["componentize", "semel_main", "-p", ".semel/sdk/python", "-p", ".", "--output"])
@@ -138,15 +147,13 @@ fn c(project: &Path, output: &Path) -> Result<()> {
         anyhow::anyhow!(tool::missing("clang with WASI's C library", tool::INSTALL_CLANG))
     })?;
 
-    let mut sources = vec![Path::new(SDK).join("handler_component_type.o")];
-    for folder in [".", SDK] {
-        for file in fs::read_dir(project.join(folder))? {
-            let path = Path::new(folder).join(file?.file_name());
-            if path.extension().is_some_and(|extension| extension == "c") {
-                sources.push(path);
-            }
-        }
+    let mut sources: Vec<_> =
+        sdk::sources(Language::C)?.keys().map(|file| Path::new(SDK).join(file)).collect();
+    for file in fs::read_dir(project)? {
+        sources.push(Path::new(".").join(file?.file_name()));
     }
+    sources.retain(|path| path.extension().is_some_and(|extension| extension == "c"));
+    sources.push(Path::new(SDK).join("handler_component_type.o"));
     sources.sort();
     // With the stack first, an overflow traps instead of running into the handler's data.
     let link = "-Wl,--strip-debug,--stack-first,-z,stack-size=1048576";

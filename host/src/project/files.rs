@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -28,6 +28,23 @@ pub fn embedded(root: &Dir) -> Files {
         }
     }
     files
+}
+
+/// The files under a folder on disk.
+pub fn read(root: &Path) -> io::Result<Files> {
+    let (mut files, mut folders) = (Files::new(), vec![PathBuf::new()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(root.join(&folder))? {
+            let entry = entry?;
+            let path = folder.join(entry.file_name());
+            if entry.file_type()?.is_dir() {
+                folders.push(path);
+            } else {
+                files.insert(path, fs::read(entry.path())?);
+            }
+        }
+    }
+    Ok(files)
 }
 
 pub fn write(folder: &Path, files: &Files) -> Result<()> {

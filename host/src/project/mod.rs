@@ -3,12 +3,13 @@
 mod compile;
 mod contract;
 mod files;
+mod generated;
 mod sdk;
 mod tool;
 
 use std::{
     fmt, fs,
-    io::Write,
+    io::{Read, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -16,6 +17,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use include_dir::{Dir, include_dir};
+
+pub use generated::create_ignored;
 
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/host/src/project/templates");
 
@@ -129,12 +132,26 @@ impl Project {
     /// Builds the component and puts it at `destination` in one step, so that a running host
     /// never sees half of it. Returns its size.
     pub fn build(&self, destination: &Path) -> Result<usize> {
-        sdk::provide(&self.folder, self.language)?;
+        ensure!(
+            may_replace(destination),
+            "{} is no WebAssembly file, so it is not replaced. Move it away, or name another \
+             folder with --plugins",
+            destination.display()
+        );
         let component = compile::component(&self.folder, self.language)?;
         replace(destination, &component)
             .with_context(|| format!("cannot write {}", destination.display()))?;
         Ok(component.len())
     }
+}
+
+/// Whether the place is free, or holds what may be an earlier build or the start of one.
+fn may_replace(destination: &Path) -> bool {
+    const MAGIC: &[u8] = b"\0asm";
+    let mut start = Vec::new();
+    let read = |file: fs::File| file.take(MAGIC.len() as u64).read_to_end(&mut start);
+    !destination.exists()
+        || (fs::File::open(destination).and_then(read).is_ok() && MAGIC.starts_with(&start))
 }
 
 fn replace(destination: &Path, contents: &[u8]) -> Result<()> {

@@ -9,7 +9,10 @@ use super::{
     Language,
     contract::{self, Contract},
     files::{self, Files},
+    generated::{Generated, create_ignored},
 };
+
+const CONTRACT: &str = "wit/handler.wit";
 
 // `cargo package` leaves out any folder that holds a Cargo.toml, so this one is reached by links.
 static RUST: Dir = include_dir!("$CARGO_MANIFEST_DIR/host/src/project/rust-sdk");
@@ -18,28 +21,25 @@ static JAVASCRIPT: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdk/javascript");
 static GO: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdk/go");
 static C: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdk/c");
 
-/// Brings the folder up to date. If it is so already, it is not touched and compilers see no change.
-pub fn provide(project: &Path, language: Language) -> Result<()> {
+/// Brings the generated files up to date, and says whether any had to be written.
+pub fn provide(project: &Path, language: Language) -> Result<bool> {
     let folder = project.join(".semel");
-    let mut files = Files::from([
-        (".gitignore".into(), b"# Written by `semel build`, which undoes any edit.\n*\n".into()),
-        ("wit/handler.wit".into(), contract::WIT.into()),
-    ]);
     let root = Path::new("sdk").join(language.to_string());
-    files.extend(sources(language)?.into_iter().map(|(path, bytes)| (root.join(path), bytes)));
+    let mut files: Files =
+        sources(language)?.into_iter().map(|(path, bytes)| (root.join(path), bytes)).collect();
+    files.insert(CONTRACT.into(), contract::WIT.into());
 
-    if files.iter().all(|(path, bytes)| fs::read(folder.join(path)).is_ok_and(|old| old == *bytes))
-    {
-        return Ok(());
+    create_ignored(&folder).with_context(|| format!("cannot write to {}", folder.display()))?;
+    let mut generated = Generated::open(folder.clone());
+    let old_contract = fs::read_to_string(folder.join(CONTRACT));
+    if old_contract.is_ok_and(|text| text.contains("package semel:handler@")) {
+        generated.adopt(&files);
     }
-    if folder.exists() {
-        fs::remove_dir_all(&folder)
-            .with_context(|| format!("cannot renew {}", folder.display()))?;
-    }
-    files::write(&folder, &files)
+    generated.renew(&files)
 }
 
-fn sources(language: Language) -> Result<Files> {
+/// The files of a language's SDK, by their paths within it.
+pub fn sources(language: Language) -> Result<Files> {
     let (sdk, bindings) = match language {
         Language::Rust => (&RUST, Files::new()),
         Language::Python => (&PYTHON, Files::new()),

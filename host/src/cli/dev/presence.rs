@@ -10,10 +10,16 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{Secret, Settings};
+use crate::{
+    project::create_ignored,
+    settings::{Secret, Settings},
+};
 
 const FOLDER: &str = ".semel";
 const FILE: &str = "dev.json";
+const DATABASE_FILES: [&str; 3] = ["dev.db", "dev.db-wal", "dev.db-shm"];
+/// An empty file, which shows that the database beside it was made by `semel dev`.
+const DATABASE_MARK: &str = "dev.db.disposable";
 
 #[derive(Deserialize, Serialize)]
 pub struct Presence {
@@ -60,28 +66,53 @@ impl Claim {
     pub fn take() -> Result<Self> {
         let folder = env::current_dir()?.join(FOLDER);
         let open = || {
-            fs::create_dir_all(&folder)?;
-            fs::write(folder.join(".gitignore"), "*\n")?;
-            File::options().create(true).append(true).open(folder.join(FILE))
+            create_ignored(&folder)?;
+            File::options().create(true).read(true).append(true).open(folder.join(FILE))
         };
         let file = open().with_context(|| format!("cannot write to {}", folder.display()))?;
         ensure!(
             file.try_lock().is_ok(),
             "`semel dev` is already running in this folder. Stop it, or use another folder"
         );
-        file.set_len(0)?;
-        Ok(Self { folder, file })
+        let claim = Self { folder, file };
+        if claim.file.metadata()?.len() > 0 {
+            let last: Presence = serde_json::from_reader(&claim.file)
+                .ok()
+                .with_context(|| claim.in_the_way(FILE))?;
+            // Version 0.1.0 made the database without a mark.
+            if last.database.is_some() {
+                claim.mark_database()?;
+            }
+        }
+        claim.file.set_len(0)?;
+        Ok(claim)
     }
 
     /// The URL of an empty database. The broker starts empty, so the last run's guard would not fit.
     pub fn new_database(&self) -> Result<String> {
-        for old in ["dev.db", "dev.db-wal", "dev.db-shm"].map(|name| self.folder.join(name)) {
+        let is_disposable = self.folder.join(DATABASE_MARK).exists();
+        for name in DATABASE_FILES {
+            let old = self.folder.join(name);
             if old.exists() {
+                ensure!(is_disposable, self.in_the_way(name));
                 fs::remove_file(&old)
                     .with_context(|| format!("cannot remove {}", old.display()))?;
             }
         }
-        Ok(format!("sqlite:{}", self.folder.join("dev.db").display()))
+        self.mark_database()?;
+        Ok(format!("sqlite:{}", self.folder.join(DATABASE_FILES[0]).display()))
+    }
+
+    fn mark_database(&self) -> Result<()> {
+        let mark = File::options().create(true).append(true).open(self.folder.join(DATABASE_MARK));
+        mark.map(drop).with_context(|| format!("cannot write to {}", self.folder.display()))
+    }
+
+    fn in_the_way(&self, name: &str) -> String {
+        format!(
+            "`semel dev` needs the name {}, and did not make the file that is there. Move it away",
+            self.folder.join(name).display()
+        )
     }
 
     pub fn announce(&self, presence: &Presence) -> Result<()> {
