@@ -22,6 +22,7 @@ mod offsets;
 mod once;
 mod other_files;
 mod outages;
+mod primary;
 mod projects;
 mod recipes;
 mod reference;

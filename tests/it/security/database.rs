@@ -10,18 +10,20 @@ use crate::support::{
     services::Server,
 };
 
-/// `password_user` can log in over TLS only.
+/// `password_user` can log in over TLS only, and `semel test server` by the server's certificate.
 fn server_with_tls(certificates: &Path) -> Server {
     let server = Server::postgres();
     server.control("stop");
     let data = server.folder().join("server/data");
-    for file in ["server.crt", "server.key"] {
+    for file in ["server.crt", "server.key", "ca.crt"] {
         fs::copy(certificates.join(file), data.join(file)).unwrap();
         chown(data.join(file), Some(data.metadata().unwrap().uid()), None).unwrap();
     }
-    let access = "host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256";
+    let access = "host all postgres 127.0.0.1/32 trust
+        hostssl all \"semel test server\" 127.0.0.1/32 cert
+        hostssl all all 127.0.0.1/32 scram-sha-256";
     fs::write(data.join("pg_hba.conf"), access).unwrap();
-    fs::write(data.join("postgresql.auto.conf"), "ssl = on").unwrap();
+    fs::write(data.join("postgresql.auto.conf"), "ssl = on\nssl_ca_file = 'ca.crt'").unwrap();
     server.started()
 }
 
@@ -59,18 +61,84 @@ fn verify_full_takes_the_right_server_and_names_what_is_wrong_with_another() {
     assert_refused(&mut with(&url.replace("127.0.0.1", "localhost")), &["another host name"]);
     assert_refused(&mut with(&format!("{unverified}?sslmode=disable")), &["no encryption"]);
 
-    let bundle = ["other-ca.crt", "ca.crt"].map(|name| fs::read(file(name)).unwrap()).concat();
-    fs::write(world.path("bundle.crt"), bundle).unwrap();
     let url = format!("{unverified}?sslmode=verify-full");
     assert_refused(&mut with(&url), &["is not trusted", "SSL_CERT_FILE"]);
-    Ran::of(world.command(&["status", "--database", &url]).env("SSL_CERT_FILE", "bundle.crt")).ok();
+    Ran::of(world.command(&["status", "--database", &url]).env("SSL_CERT_FILE", file("ca.crt")))
+        .ok();
+}
+
+/// `SSL_CERT_FILE` makes the server's authority one of the system's, as a public one would be.
+#[test]
+fn sslrootcert_is_the_only_trust() {
+    let certificates = certificates();
+    let (folder, server) = (certificates.path(), server_with_tls(certificates.path()));
+    let db = server.database();
+    let bundle = ["other-ca.crt", "ca.crt"].map(|name| fs::read(folder.join(name)).unwrap());
+    fs::write(folder.join("bundle.crt"), bundle.concat()).unwrap();
+    let migrate = |query: &str, variables: &[(&str, &str)]| {
+        let mut command = semel(folder);
+        command.args(["migrate", "--database", &format!("{}?{query}", db.url)]);
+        command.env("SSL_CERT_FILE", "ca.crt").env("HOME", folder).envs(variables.to_vec());
+        command
+    };
+
+    let other = ("PGSSLROOTCERT", "other-ca.crt");
+    for (query, variables) in [
+        ("sslmode=verify-ca&sslrootcert=other-ca.crt", &[][..]),
+        ("sslmode=verify-full&sslrootcert=other-ca.crt", &[]),
+        ("sslmode=verify-full", &[other]),
+        ("sslmode=require", &[other]),
+        ("", &[other, ("PGSSLMODE", "verify-ca")]),
+        ("sslrootcert=system", &[("SSL_CERT_FILE", "other-ca.crt"), ("PGSSLROOTCERT", "ca.crt")]),
+    ] {
+        assert_refused(&mut migrate(query, variables), &["is not trusted"]);
+    }
+    assert_refused(&mut migrate("sslrootcert=system&host=localhost", &[]), &["another host name"]);
+    for (query, variables) in [
+        ("sslmode=verify-full&sslrootcert=bundle.crt", &[("SSL_CERT_FILE", "other-ca.crt")][..]),
+        ("sslmode=verify-ca&sslrootcert=ca.crt&host=localhost", &[other]),
+        ("sslrootcert=system", &[other]),
+        ("", &[("PGSSLROOTCERT", "system")]),
+    ] {
+        Ran::of(&mut migrate(query, variables)).ok();
+    }
+
+    fs::create_dir(folder.join(".postgresql")).unwrap();
+    fs::copy(folder.join("other-ca.crt"), folder.join(".postgresql/root.crt")).unwrap();
+    assert_refused(&mut migrate("sslmode=verify-ca", &[]), &["is not trusted"]);
+
+    db.execute("CREATE ROLE \"semel test server\" SUPERUSER LOGIN");
+    let by_certificate = "sslmode=verify-full&sslrootcert=ca.crt&user=semel%20test%20server";
+    assert_refused(&mut migrate(by_certificate, &[]), &["valid client certificate"]);
+    Ran::of(&mut migrate(&format!("{by_certificate}&sslcert=server.crt&sslkey=server.key"), &[]))
+        .ok();
+}
+
+#[test]
+fn variable_that_cannot_be_read_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, value) in [
+        ("PGSSLMODE", "verify_full"),
+        ("PGTARGETSESSIONATTRS", "readwrite"),
+        ("PGCONNECT_TIMEOUT", "5s"),
+        ("PGHOSTADDR", "localhost"),
+    ] {
+        let mut migrate = semel(folder.path());
+        migrate.args(["migrate", "--database", "postgres://127.0.0.1:1/shop"]).env(name, value);
+        Ran::of(&mut migrate).fails(2, &[name]);
+    }
 }
 
 #[test]
 fn server_without_tls_is_refused_when_tls_is_asked_for() {
     let (db, folder) = (Database::new(), tempfile::tempdir().unwrap());
-    let url = format!("{}?sslmode=verify-full", db.url);
-    assert_refused(semel(folder.path()).args(["migrate", "--database", &url]), &["offers no TLS"]);
+    for query in ["sslmode=verify-full", "sslrootcert=system"] {
+        let url = format!("{}?{query}", db.url);
+        assert_refused(
+            semel(folder.path()).args(["migrate", "--database", &url]),
+            &["offers no TLS"],
+        );
+    }
 }
 
 #[test]
@@ -81,6 +149,9 @@ fn url_that_would_not_be_as_safe_as_it_looks_is_refused() {
         ("@127.0.0.1:1/shop?sslmode=verify", "verify-ca or verify-full"),
         ("@127.0.0.1:1/shop?sslmode=require&sslrootcert=ca.crt", "Set sslmode=verify-full"),
         ("@127.0.0.1:1/shop?sslmode=verify-full&sslrootcert=gone.crt", "`sslrootcert`"),
+        ("@127.0.0.1:1/shop?sslmode=verify-ca&sslrootcert=ca.key", "file of certificates"),
+        ("@127.0.0.1:1/shop?sslmode=verify-ca&sslrootcert=system", "Set sslmode=verify-full"),
+        ("@127.0.0.1:1/shop?target_session_attrs=standby", "read-write, primary or any"),
         ("/horse@127.0.0.1:1/shop", "percent-encoded"),
         ("?horse=1@127.0.0.1:1/shop", "percent-encoded"),
     ] {

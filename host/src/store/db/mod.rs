@@ -1,12 +1,15 @@
 //! Talking to either database: connections, statements over sets of rows, and errors.
 
+mod address;
 mod copy;
 mod fault;
 mod migrate;
 mod pool;
 mod postgres;
 mod query;
+mod servers;
 mod session;
+mod tls;
 mod wire;
 
 pub use copy::CopyData;

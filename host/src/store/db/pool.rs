@@ -8,15 +8,11 @@ use std::{path::Path, sync::Mutex, time::Duration};
 use anyhow::{Result, bail, ensure};
 use sqlx::{
     ConnectOptions, SqliteConnection,
-    postgres::PgConnectOptions,
     sqlite::{SqliteConnectOptions, SqliteJournalMode},
 };
 use tokio::sync::Semaphore;
 
-use super::{
-    Fault, Session,
-    postgres::{self, Link},
-};
+use super::{Fault, Session, postgres::Link, servers::Servers};
 use crate::settings::Settings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +48,7 @@ pub struct Pool {
 }
 
 enum Target {
-    Postgres(Box<PgConnectOptions>),
+    Postgres(Box<Servers>),
     Sqlite(Box<SqliteConnectOptions>),
 }
 
@@ -66,8 +62,8 @@ impl Pool {
         let url = settings.database.expose();
         let (target, connections, host_prefix) = match url.split_once(':') {
             Some(("postgres" | "postgresql", _)) => {
-                let options = postgres::options(settings)?;
-                (Target::Postgres(Box::new(options)), settings.database_connections, "semel.")
+                let servers = Servers::new(settings)?;
+                (Target::Postgres(Box::new(servers)), settings.database_connections, "semel.")
             }
             Some(("sqlite", path)) => {
                 let path = path.strip_prefix("//").unwrap_or(path);
@@ -114,12 +110,7 @@ impl Pool {
     /// Names the database for a message, without its password.
     pub fn describe(&self) -> String {
         match &self.target {
-            Target::Postgres(options) => {
-                let socket = options.get_socket().map(|path| path.display().to_string());
-                let host = socket.as_deref().unwrap_or(options.get_host());
-                let name = options.get_database().unwrap_or(options.get_username());
-                format!("PostgreSQL at {host}:{}/{name}", options.get_port())
-            }
+            Target::Postgres(servers) => servers.describe(),
             Target::Sqlite(options) => format!("SQLite at {}", options.get_filename().display()),
         }
     }
@@ -130,19 +121,18 @@ impl Pool {
         let connection = match idle {
             Some(connection) => connection,
             None if self.rehearsing => return Err(Fault::outage("the connection was lost")),
-            None => tokio::time::timeout(self.timeout, self.connect())
-                .await
-                .map_err(|_| Fault::silence(self.timeout))??,
+            None => self.connect().await?,
         };
         Ok(Session::new(self, connection, permit))
     }
 
-    async fn connect(&self) -> sqlx::Result<Connection> {
+    async fn connect(&self) -> Result<Connection, Fault> {
         Ok(match &self.target {
-            Target::Postgres(options) => {
-                Connection::Postgres(Link::open(options, self.timeout).await?)
+            Target::Postgres(servers) => Connection::Postgres(servers.connect().await?),
+            Target::Sqlite(options) => {
+                let opened = tokio::time::timeout(self.timeout, options.connect()).await;
+                Connection::Sqlite(opened.map_err(|_| Fault::silence(self.timeout))??)
             }
-            Target::Sqlite(options) => Connection::Sqlite(options.connect().await?),
         })
     }
 }
