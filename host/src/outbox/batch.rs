@@ -13,8 +13,8 @@ use crate::{
 pub struct Aggregate {
     pub kind: String,
     pub run: Run,
-    /// The id of each record's row, and whether that was in doubt.
-    rows: Vec<(i64, bool)>,
+    /// The id and the event id of each record's row, and whether that was in doubt.
+    rows: Vec<(i64, String, bool)>,
     /// The row after those, if no record can be made of it, and why.
     unfit: Option<(i64, String)>,
 }
@@ -39,6 +39,7 @@ pub fn sort(rows: Vec<OutboxRow>, settings: &OutboxSettings) -> Vec<Aggregate> {
             continue;
         }
         let (id, in_doubt) = (row.id, row.in_doubt);
+        let event_id = row.event_id.clone().unwrap_or_default();
         let topic = topic.map_err(|problem| {
             let kind = excerpt(&row.aggregate_type);
             format!("{problem}. Correct the aggregate type {kind}, or `topic` in [outbox]")
@@ -46,7 +47,7 @@ pub fn sort(rows: Vec<OutboxRow>, settings: &OutboxSettings) -> Vec<Aggregate> {
         match topic.and_then(|_| record(row)) {
             Ok(record) => {
                 aggregate.run.records.push(record);
-                aggregate.rows.push((id, in_doubt));
+                aggregate.rows.push((id, event_id, in_doubt));
             }
             Err(reason) => aggregate.unfit = Some((id, reason)),
         }
@@ -73,7 +74,7 @@ fn record(row: OutboxRow) -> Result<Record, String> {
 
 impl Aggregate {
     pub fn ids(&self) -> impl Iterator<Item = i64> {
-        self.rows.iter().map(|(id, _)| *id)
+        self.rows.iter().map(|(id, ..)| *id)
     }
 
     /// Adds what became of the rows, after the run was sent.
@@ -85,9 +86,9 @@ impl Aggregate {
             Some(_) => None,
         };
         settlement.is_partial |= refusal.is_some() || acknowledged < self.rows.len();
-        for (place, (id, in_doubt)) in self.rows.into_iter().enumerate() {
+        for (place, (id, event_id, in_doubt)) in self.rows.into_iter().enumerate() {
             if place < acknowledged {
-                settlement.published.push(id);
+                settlement.published.push((id, event_id));
                 settlement.republished += u64::from(in_doubt);
             } else if place < attempted && refusal.is_none() {
                 // After a refused record, Kafka has taken nothing.

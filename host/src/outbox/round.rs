@@ -21,9 +21,11 @@ use crate::{
 /// How long rows are left alone after their topic was found missing.
 const RECHECK_TOPICS: Duration = Duration::from_secs(2);
 /// The database prepares every row that is asked for, also those past the batch's bytes. So each
-/// read asks for a multiple of what the last one gave.
+/// read asks for a multiple of what the last one gave, and for a fraction after one that failed,
+/// as large rows may have made it too slow.
 const LEAST_ROWS: usize = 64;
 const GROWTH: usize = 4;
+const SHRINKAGE: usize = 16;
 
 const DATABASE: &str = "waiting for the database";
 
@@ -32,7 +34,8 @@ pub struct Rounds<'a> {
     settings: &'a OutboxSettings,
     publisher: Publisher,
     status: &'a RelayStatus,
-    last_rows: usize,
+    /// How many rows the next read asks for.
+    limit: usize,
     /// The aggregate types whose topics take no records, and why.
     held: BTreeMap<String, String>,
     held_at: Instant,
@@ -56,7 +59,7 @@ impl<'a> Rounds<'a> {
         status: &'a RelayStatus,
     ) -> Self {
         let (held, held_at, delays) = (BTreeMap::new(), Instant::now(), Box::new(backoff()));
-        Self { outbox, settings, publisher, status, last_rows: 0, held, held_at, delays }
+        Self { outbox, settings, publisher, status, limit: LEAST_ROWS, held, held_at, delays }
     }
 
     /// Returns on `stop`, and when the lease is lost or should be given up.
@@ -131,14 +134,15 @@ impl<'a> Rounds<'a> {
     }
 
     /// `sent` are the rows that are being marked.
-    async fn round(&mut self, term: &Term, sent: &[i64]) -> Result<Round> {
+    async fn round(&mut self, term: &Term, sent: &[(i64, String)]) -> Result<Round> {
         if self.held_at.elapsed() > RECHECK_TOPICS {
             self.held.clear();
         }
-        let limit = (GROWTH * self.last_rows).max(LEAST_ROWS).min(self.settings.batch_size);
+        let limit = self.limit.min(self.settings.batch_size);
+        self.limit = limit.div_ceil(SHRINKAGE);
         let held: Vec<&str> = self.held.keys().map(String::as_str).collect();
         let rows = self.outbox.pending(limit, &held, sent).await.context(DATABASE)?;
-        self.last_rows = rows.len();
+        self.limit = (GROWTH * rows.len()).max(LEAST_ROWS).min(GROWTH * limit);
         if rows.is_empty() {
             return Ok(Round::Idle);
         }
@@ -163,10 +167,10 @@ impl<'a> Rounds<'a> {
     async fn publish(
         &mut self,
         term: &Term,
-        sent: &[i64],
+        sent: &[(i64, String)],
         mut aggregates: Vec<Aggregate>,
     ) -> Result<Round> {
-        let mut ids = sent.to_vec();
+        let mut ids: Vec<i64> = sent.iter().map(|(id, _)| *id).collect();
         ids.extend(aggregates.iter().flat_map(Aggregate::ids));
         if !self.outbox.take_off(term, &ids).await.context(DATABASE)? {
             return Ok(Round::Deposed);

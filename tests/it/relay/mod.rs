@@ -3,6 +3,7 @@
 mod emitting;
 mod faults;
 pub mod rig;
+mod stalls;
 
 use std::{collections::BTreeSet, process::Command};
 

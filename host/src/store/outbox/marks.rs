@@ -6,10 +6,21 @@ use jiff::Timestamp;
 use super::{Outbox, Term, json_list};
 use crate::store::db::{Dialect, Fault, Session};
 
+/// Tells the row `t` from every other. Its id alone would not do: after a failover or a restore that
+/// lost the row, the database may give the same id to another.
+pub(super) const IDENTITY: &str =
+    "CAST(t.<id> AS text) || ' ' || coalesce(CAST(t.<event_id> AS text), '')";
+
+/// What [`IDENTITY`] gives for a row with this id and event id.
+pub(super) fn identity((id, event_id): &(i64, String)) -> String {
+    format!("{id} {event_id}")
+}
+
 /// What became of a batch. A row that is not named here never reached the producer.
 #[derive(Default)]
 pub struct Settlement {
-    pub published: Vec<i64>,
+    /// Each with its event id.
+    pub published: Vec<(i64, String)>,
     /// How many of those had been in doubt.
     pub republished: u64,
     /// Sent, and never acknowledged.
@@ -86,19 +97,31 @@ impl Outbox {
         Ok(true)
     }
 
-    async fn publish(&self, session: &mut Session<'_>, ids: &[i64]) -> Result<usize, Fault> {
+    async fn publish(
+        &self,
+        session: &mut Session<'_>,
+        rows: &[(i64, String)],
+    ) -> Result<usize, Fault> {
         let column = &self.settings.columns.published_at;
-        let open = format!("<id> {} AND {IS_OPEN}", self.dialect().among_ids());
-        let update = self.sql(&format!(
-            "UPDATE <table> SET <status> = 'PUBLISHED', <published_at> = (SELECT {}) WHERE {open}",
+        // `IS TRUE` keeps the planner from making a join of it, so it builds a hash table.
+        let open = format!(
+            "<id> {} AND {IS_OPEN} AND ({IDENTITY} IN (SELECT sent FROM v)) IS TRUE",
+            self.dialect().among_ids()
+        );
+        let over_rows = |sql: String| {
+            let query = self.sql(&sql).column("id", rows.iter().map(|(id, _)| *id));
+            query.column("sent", rows.iter().map(identity))
+        };
+        let update = over_rows(format!(
+            "UPDATE <table> AS t SET <status> = 'PUBLISHED', <published_at> = (SELECT {}) WHERE {open}",
             self.cast(column, "$1")
         ));
-        let update = update.bind(self.spell_time(column, Timestamp::now()));
-        let published = session.change(update.column("id", ids.iter().copied())).await?;
-        if published < ids.len() {
+        let published =
+            session.change(update.bind(self.spell_time(column, Timestamp::now()))).await?;
+        if published < rows.len() {
             // These would be sent again without end.
-            let left = self.sql(&format!("SELECT 1 FROM <table> WHERE {open} LIMIT 1"));
-            if !session.run(left.column("id", ids.iter().copied())).await?.is_empty() {
+            let left = over_rows(format!("SELECT 1 FROM <table> t WHERE {open} LIMIT 1"));
+            if !session.run(left).await?.is_empty() {
                 return Err(Fault::outage(
                     "the update leaves them as they are. Look for a trigger or a policy on the outbox",
                 ));

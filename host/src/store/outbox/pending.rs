@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{Outbox, json_list};
+use super::{
+    Outbox, json_list,
+    marks::{IDENTITY, identity},
+};
 use crate::store::{
     db::{Dialect, Fault, Row},
     values::Kind,
@@ -32,14 +35,14 @@ impl Outbox {
         &self,
         limit: usize,
         except: &[&str],
-        sent: &[i64],
+        sent: &[(i64, String)],
     ) -> Result<Vec<OutboxRow>, Fault> {
         let payload = match (self.dialect(), self.kind(&self.settings.columns.payload)) {
             (Dialect::Sqlite, _) => "CAST(t.<payload> AS blob)",
             (_, Kind::Bytes) => "t.<payload>",
             _ => "convert_to(t.<payload>::text, 'UTF8')",
         };
-        let [types, sent_ids] = ["$2", "$3"].map(|list| match self.dialect() {
+        let [types, sent_rows] = ["$2", "$3"].map(|list| match self.dialect() {
             Dialect::Postgres => format!("json_array_elements_text({list}::json)"),
             Dialect::Sqlite => format!("json_each({list})"),
         });
@@ -57,7 +60,7 @@ impl Outbox {
                             CAST(t.<created_at> AS text) AS created_at,
                             {payload} AS payload, t.<status> = 'PROCESSING' AS in_doubt
                      FROM <table> t WHERE t.<status> IN (<pending>, 'PROCESSING')
-                     AND t.<id> NOT IN (SELECT CAST(value AS bigint) FROM {sent_ids})
+                     AND {IDENTITY} NOT IN (SELECT value FROM {sent_rows})
                      AND coalesce(CAST(t.<aggregate_type> AS text), '') NOT IN (SELECT value FROM {types})
                      AND NOT EXISTS (
                          SELECT 1 FROM <table> f WHERE f.<status> = 'FAILED'
@@ -70,7 +73,8 @@ impl Outbox {
              ) sized WHERE coalesce(total, 0) - size < {bytes} ORDER BY sized.id",
             bytes = Self::BATCH_BYTES
         ));
-        let select = select.bind(limit as i64).bind(json_list(except)).bind(json_list(sent));
+        let sent: Vec<String> = sent.iter().map(identity).collect();
+        let select = select.bind(limit as i64).bind(json_list(except)).bind(json_list(&sent));
         let mut session = self.session().await?;
         if self.dialect() == Dialect::Sqlite {
             return session.run(select).await?.iter().map(|row| self.row(row)).collect();
