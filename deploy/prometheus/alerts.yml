@@ -1,5 +1,6 @@
 # Add this file to `rule_files`. The first rule expects the scrape job to be called "semel".
 # Metrics of one host are summed. Database-wide ones, which every host repeats, take `max`.
+# `increase` alone misses what happened before a counter's first scrape, so no rule rests on it alone.
 groups:
   - name: semel
     rules:
@@ -54,19 +55,34 @@ groups:
           summary: "{{ $labels.group }} has dead letters. See `semel dead list`."
 
       - alert: SemelIdConflicts
-        expr: sum by (job, group) (increase(semel_id_conflicts_total[15m])) > 0
+        # The counter has risen, or it began in the last 15 minutes with its group or with its host.
+        expr: >-
+          sum by (job, group) (
+            increase(semel_id_conflicts_total[15m]) > 0
+            or (semel_id_conflicts_total > 0 unless last_over_time(semel_id_conflicts_total[1h] offset 15m))
+            or (semel_id_conflicts_total > 0 and on (job, instance) time() - semel_start_time_seconds < 900)
+          )
         labels: { severity: warning }
         annotations:
           summary: "A producer for {{ $labels.group }} reuses ids for other payloads. The log names them."
 
       - alert: SemelOffsetsJumped
-        expr: max by (job, group) (increase(semel_incidents_total[1h])) > 0
+        # Version 0.1.0 exports only the count, which is compared with that of an hour ago.
+        expr: >-
+          time() - max by (job, group) (semel_last_incident_time_seconds) < 3600
+          or (
+            max by (job, group) (semel_incidents_total) > 0
+            unless max by (job, group) (semel_incidents_total) == max by (job, group) (semel_incidents_total offset 1h)
+            unless max by (job, group) (semel_last_incident_time_seconds)
+          )
         labels: { severity: warning }
         annotations:
           summary: "The offsets of {{ $labels.group }} jumped, and events may be lost. See `semel status`."
 
       - alert: SemelEffectsAppliedAgain
-        expr: max by (job, group) (increase(semel_replay_applied_again_total[15m])) > 0
+        expr: >-
+          max by (job, group) (increase(semel_replay_applied_again_total[15m])) > 0
+          or time() - max by (job, group) (semel_last_applied_again_time_seconds) < 900
         labels: { severity: info }
         annotations:
           summary: "A forced replay applies processed events of {{ $labels.group }} again."

@@ -133,12 +133,23 @@ fn duplicates_are_told_apart_by_who_made_the_claim() {
     watched.expect_duplicates([3, 2, 2, 1]);
     watched.expect(&[("id_conflicts_total", 1), ("incidents_total", 1)]);
     watched.expect_outcomes("replay_events_total", [2, 3, 0, 0, 0]);
-    watched.expect(&[("replay_applied_again_total", 0)]);
+    watched.expect(&[("replay_applied_again_total", 0), ("last_applied_again_time_seconds", 0)]);
 
     replay(&["--force", "--dry-run"]);
     replay(&["--force", "--file", "events.jsonl"]);
     watched.expect_outcomes("replay_events_total", [3, 3, 0, 0, 0]);
     watched.expect(&[("replay_applied_again_total", 1)]);
+    let time = |column, table| {
+        world
+            .db
+            .rows(&format!("SELECT floor(extract(epoch FROM max({column}))) FROM semel.{table}"))[0]
+            .parse()
+            .unwrap()
+    };
+    watched.expect(&[
+        ("last_incident_time_seconds", time("noticed_at", "incident")),
+        ("last_applied_again_time_seconds", time("finished_at", "replay")),
+    ]);
     watched.expect_outcomes("events_total", [0, 8, 0, 0, 1]);
 }
 

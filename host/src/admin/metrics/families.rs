@@ -2,6 +2,7 @@
 
 use std::{fmt::Result, sync::Arc};
 
+use jiff::Timestamp;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, NoLabelSet},
@@ -22,6 +23,7 @@ pub struct Scrape {
     pub report: HostReport,
     pub survey: Arc<Survey>,
     pub ready: bool,
+    pub started: Timestamp,
 }
 
 impl Collector for Scrape {
@@ -29,6 +31,7 @@ impl Collector for Scrape {
         let (out, report) = (&mut Families(encoder), &self.report);
         let version = vec![("version", env!("CARGO_PKG_VERSION"))];
         out.add("build_info", "The version of semel.", [(version, gauge(1))])?;
+        out.one("start_time_seconds", "When this host started.", time(Some(self.started)))?;
         out.one("ready", "Whether /readyz says so.", gauge(self.ready.into()))?;
         if report.has_plugins {
             let refused = gauge(report.refused.len() as u64);
@@ -121,6 +124,16 @@ fn totals(out: &mut Families, groups: &[GroupTotals]) -> Result {
         "incidents",
         "Database-wide: jumps in the group's offsets.",
         per(each(), |it| counter(it.incidents)),
+    )?;
+    out.add(
+        "last_incident_time_seconds",
+        "Database-wide: when the last incident was recorded, or 0.",
+        per(each(), |it| time(it.last_incident)),
+    )?;
+    out.add(
+        "last_applied_again_time_seconds",
+        "Database-wide: when a forced replay last applied processed events again, or 0.",
+        per(each(), |it| time(it.last_applied_again)),
     )?;
     out.add(
         "replay_events",
@@ -219,6 +232,11 @@ fn counter(value: u64) -> ConstCounter {
 
 fn gauge(value: u64) -> ConstGauge<u64> {
     ConstGauge::new(value)
+}
+
+/// Seconds since 1970, or 0 for never.
+fn time(time: Option<Timestamp>) -> ConstGauge<i64> {
+    ConstGauge::new(time.map_or(0, Timestamp::as_second))
 }
 
 impl EncodeMetric for Histogram {

@@ -24,12 +24,13 @@ pub fn router(
     readiness: Arc<Readiness>,
 ) -> Router {
     let surveyor = Surveyor::start(store, reports.clone(), settings);
+    let started = jiff::Timestamp::now();
     let scrape = async move || {
         let ready = readiness.check().is_ok();
         let survey = if ready { surveyor.survey().await } else { Arc::default() };
         let report = reports.borrow().clone();
         let mut registry = Registry::with_prefix("semel");
-        registry.register_collector(Box::new(Scrape { report, survey, ready }));
+        registry.register_collector(Box::new(Scrape { report, survey, ready, started }));
         let mut text = String::new();
         encode(&mut text, &registry).expect("a string takes any text");
         ([(CONTENT_TYPE, TEXT_FORMAT)], text)
