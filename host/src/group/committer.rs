@@ -4,15 +4,15 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Group,
-    batch::{Batch, Entry},
+    batch::Batch,
     gate::{Gate, LOOK_EVERY},
     inbox::Inbox,
     lease::Lease,
+    retries::Retries,
     tray::Tray,
 };
 use crate::{
@@ -28,9 +28,7 @@ pub struct Committer {
     inbox: Arc<Inbox>,
     lane: usize,
     stop: CancellationToken,
-    next_retries: Instant,
-    /// This lane has made stored events due, or has some left to run.
-    has_retries: bool,
+    retries: Retries,
 }
 
 impl Committer {
@@ -41,7 +39,7 @@ impl Committer {
         lane: usize,
         stop: CancellationToken,
     ) -> Self {
-        Self { gate, pipeline, inbox, lane, stop, next_retries: Instant::now(), has_retries: false }
+        Self { retries: Retries::new(gate.clone(), lane), gate, pipeline, inbox, lane, stop }
     }
 
     pub async fn run(mut self, tray: Arc<Tray>) {
@@ -50,45 +48,13 @@ impl Committer {
                 biased;
                 () = self.stop.cancelled() => return,
                 batch = tray.take() => self.settle(batch).await,
-                () = sleep_until(self.next_retries), if self.looks() => {}
+                () = self.retries.wait() => {}
             }
-            if self.looks() && self.next_retries <= Instant::now() {
-                self.next_retries = Instant::now() + LOOK_EVERY;
-                match self.due_events().await {
-                    Ok(batch) => self.settle(batch).await,
-                    Err(error) => self.gate.complain(self.lane, &error),
-                }
+            match self.retries.take_due().await {
+                Ok(batch) => self.settle(batch).await,
+                Err(error) => self.gate.complain(self.lane, &error),
             }
         }
-    }
-
-    /// It is enough that one lane of an idle group asks the database.
-    fn looks(&self) -> bool {
-        self.lane == 0 || self.has_retries || self.gate.is_troubled(self.lane)
-    }
-
-    fn retry_now(&mut self) {
-        (self.has_retries, self.next_retries) = (true, Instant::now());
-    }
-
-    async fn due_events(&mut self) -> Result<Batch> {
-        let Group { name, store, .. } = &*self.gate.group;
-        let mut due = Vec::new();
-        if let Some(plugin) = self.gate.pass().await? {
-            due = store
-                .due_events(name, plugin.settings.hold_key, plugin.settings.batch_size)
-                .await?;
-        }
-        if due.is_empty() {
-            self.has_retries = false;
-            self.gate.recovered(self.lane);
-        } else {
-            // There may be more than one page.
-            self.retry_now();
-        }
-        Ok(Batch::new(
-            due.iter().map(|event| Entry { delivery: event.into(), lease: None }).collect(),
-        ))
     }
 
     /// Returns when every delivery has an outcome or has lost its lease, or the group stops.
@@ -134,7 +100,7 @@ impl Committer {
                 self.gate.group.status.record(batch.items(), &settled.outcomes, started.elapsed());
                 batch.settle(settled.outcomes.len());
                 if self.gate.observe(plugin, &settled.outcomes).await || settled.woke {
-                    self.retry_now();
+                    self.retries.hurry();
                 }
             }
             // The partitions are then taken up again where the database says.

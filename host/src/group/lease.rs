@@ -12,11 +12,20 @@ pub struct Lease {
     /// Every record before this offset has an outcome in the database.
     settled: AtomicI64,
     ended: AtomicBool,
+    /// The next record waits for the database, so nothing more is fetched.
+    blocked: AtomicBool,
 }
 
 impl Lease {
     pub fn new(partition: Partition, topic_id: Option<String>, began: i64, offset: i64) -> Self {
-        Self { partition, topic_id, began, settled: offset.into(), ended: false.into() }
+        Self {
+            partition,
+            topic_id,
+            began,
+            settled: offset.into(),
+            ended: false.into(),
+            blocked: false.into(),
+        }
     }
 
     pub fn settled(&self) -> i64 {
@@ -29,6 +38,14 @@ impl Lease {
 
     pub fn end(&self) {
         self.ended.store(true, SeqCst);
+    }
+
+    pub fn set_blocked(&self, blocked: bool) {
+        self.blocked.store(blocked, SeqCst);
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.blocked.load(SeqCst)
     }
 
     pub fn has_ended(&self) -> bool {

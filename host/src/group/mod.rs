@@ -14,6 +14,7 @@ mod placement;
 mod placer;
 mod poller;
 mod reading;
+mod retries;
 mod rota;
 mod status;
 mod tray;

@@ -197,7 +197,7 @@ impl Poller {
 
     fn take_turns(&mut self) {
         let readings = self.partitions.values_mut().filter_map(Holding::reading);
-        let shares = readings.map(|reading| {
+        let shares = readings.filter(|reading| !reading.lease.is_blocked()).map(|reading| {
             let progress = reading.progress(&self.consumer);
             (&mut reading.share, progress)
         });
@@ -213,10 +213,9 @@ impl Poller {
             // After a jump, the records in the inbox may be the last copies, so they go first.
             let is_over = reading.lease.has_ended()
                 || (reading.jumped_to.is_some() && reading.stored == reading.next);
-            let flow = reading.set_flow(
-                &self.consumer,
-                !is_over && !self.backed_up && !reading.share.rests && reading.jumped_to.is_none(),
-            );
+            let waits = self.backed_up || reading.share.rests || reading.lease.is_blocked();
+            let flow =
+                reading.set_flow(&self.consumer, !is_over && !waits && reading.jumped_to.is_none());
             if let Err(error) = flow {
                 // A partition cannot seek in its first moments. The next tick tries again.
                 tracing::debug!("cannot steer {}: {error:#}", reading.lease.partition);

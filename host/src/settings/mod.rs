@@ -48,6 +48,8 @@ pub struct Settings {
     /// How long a command waits for the database, and for the broker, before it gives up.
     #[serde(deserialize_with = "duration")]
     pub startup_timeout: Duration,
+    /// Whether the host may take its faster ways, each of which gives the plain way's result.
+    pub shortcuts: bool,
     /// Passed to librdkafka.
     pub kafka: BTreeMap<String, Secret>,
     pub retention: Retention,
@@ -107,6 +109,7 @@ impl Default for Settings {
             database_connections: 10,
             database_timeout: Duration::from_secs(30),
             startup_timeout: Duration::from_secs(10),
+            shortcuts: true,
             kafka: BTreeMap::new(),
             retention: Retention::default(),
             topics: BTreeMap::new(),
