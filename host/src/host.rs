@@ -199,8 +199,12 @@ async fn load_plugins(
     store: Store,
 ) -> Result<watch::Receiver<Deployment>> {
     let tokio = Handle::current();
-    let check =
-        move |plugin: &Plugin| tokio.block_on(store.check_tables(&plugin.subscription.tables));
+    let check = move |plugin: &Plugin| {
+        for reason in tokio.block_on(store.check_tables(&plugin.subscription.tables))? {
+            tracing::info!(group = plugin.subscription.group, "{reason}");
+        }
+        Ok(())
+    };
     let load = move || {
         let runtime = Runtime::new(settings.cache.as_deref())?;
         let (folder, groups) = (settings.plugins.clone(), settings.groups.clone());

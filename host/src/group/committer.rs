@@ -105,7 +105,9 @@ impl Committer {
             }
             // The partitions are then taken up again where the database says.
             Err(CommitError::Rewound) => batch.leases().for_each(Lease::end),
-            Err(CommitError::Unavailable(fault)) => return Err(fault.into()),
+            Err(CommitError::Unavailable(fault) | CommitError::Blocked { fault, .. }) => {
+                return Err(fault.into());
+            }
         }
         Ok(())
     }

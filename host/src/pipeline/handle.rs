@@ -29,11 +29,12 @@ type Firsts = HashMap<(i64, Micros), usize>;
 #[derive(Clone)]
 pub struct Handling {
     topics: Arc<BTreeMap<String, TopicSettings>>,
+    shortcuts: bool,
 }
 
 impl Handling {
     pub fn new(settings: &Settings) -> Self {
-        Self { topics: Arc::new(settings.topics.clone()) }
+        Self { topics: Arc::new(settings.topics.clone()), shortcuts: settings.shortcuts }
     }
 
     /// Handles the first delivery, and as many after it as the limits allow. Also gives the
@@ -57,6 +58,9 @@ impl Handling {
         max_bytes: usize,
     ) -> Result<(Vec<Item>, usize)> {
         let mut runner = plugin.runner();
+        if !self.shortcuts {
+            runner.forgo_shortcut();
+        }
         let started = Instant::now();
         let (mut items, mut bytes) = (Vec::with_capacity(deliveries.len()), 0);
         let mut elapsed = Duration::ZERO;
@@ -68,7 +72,7 @@ impl Handling {
                 match items.get(*firsts.entry(id).or_insert(items.len())) {
                     // Handlers are deterministic, so a copy of a record makes the same writes.
                     Some(Item { record: first, writes: Ok(writes), .. })
-                        if record.is_copy_of(first) =>
+                        if self.shortcuts && record.is_copy_of(first) =>
                     {
                         Ok(writes.clone())
                     }

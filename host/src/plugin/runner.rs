@@ -85,6 +85,11 @@ impl<'a> Runner<'a> {
         Ok(writes)
     }
 
+    /// Makes each event run in a component instance.
+    pub fn forgo_shortcut(&mut self) {
+        self.shortcut = None;
+    }
+
     pub fn takes_shortcut(&self) -> bool {
         self.shortcut.is_some()
     }

@@ -74,6 +74,8 @@ pub struct TableSettings {
     pub key: Option<Vec<String>>,
     /// The table's triggers and policies look at no row but their own, so its writes may be batched.
     pub independent_triggers: bool,
+    /// The same for the functions that its defaults, checks, generated columns and indexes call.
+    pub independent_functions: bool,
 }
 
 /// `[retention]`: how long rows are kept. With nothing set, they are kept for ever.

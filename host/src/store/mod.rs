@@ -3,6 +3,7 @@
 //! PostgreSQL and SQLite run the same transaction. They differ in their catalogues, in some SQL,
 //! and in that SQLite takes one event at a time.
 
+mod bisection;
 mod catalogue;
 mod claims;
 mod control;
@@ -138,10 +139,11 @@ impl Store {
         self.pool.describe()
     }
 
-    /// Says why these tables cannot be written, if so.
-    pub async fn check_tables(&self, names: &[String]) -> Result<()> {
-        Catalogue::read(&mut self.pool.session().await?, names, &self.tables).await?;
-        Ok(())
+    /// Says why these tables cannot be written, if so, and else why some of them are slow to write.
+    pub async fn check_tables(&self, names: &[String]) -> Result<Vec<String>> {
+        let catalogue =
+            Catalogue::read(&mut self.pool.session().await?, names, &self.tables).await?;
+        Ok(catalogue.slow_tables(&self.tables))
     }
 
     /// Runs the user's own SQL, such as a schema file.

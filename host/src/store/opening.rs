@@ -3,7 +3,7 @@
 
 use super::{
     Item, Origin, Target,
-    catalogue::Fingerprint,
+    catalogue::{Catalogue, Fingerprint},
     claims::{self, Claim, FEWEST_TO_COPY},
     db::{Row, Session},
     failed, positions,
@@ -11,8 +11,6 @@ use super::{
 };
 
 pub struct Opening {
-    /// Of the tables that the plugin may write.
-    pub fingerprint: Fingerprint,
     /// The group has waiting events.
     pub some_wait: bool,
     /// The ids that were free and are now claimed. None if no claim was tried.
@@ -23,22 +21,23 @@ impl Opening {
     /// Moves positions past the live items. If one lies before its items, the database has lost
     /// events that it once committed.
     ///
-    /// A few live items, as a light load brings, also try their claims here if they `may_claim`.
+    /// Checks that the catalogue still describes the tables. A few live items, as a light load
+    /// brings, also try their claims here.
     pub async fn run(
         session: &mut Session<'_>,
         target: &Target<'_>,
+        catalogue: &Catalogue,
         items: &[Item],
-        may_claim: bool,
     ) -> Result<Self, Abort> {
         let is_live = |item: &Item| matches!(item.origin, Origin::Live { .. });
-        let claims_now = may_claim && items.len() < FEWEST_TO_COPY && items.iter().all(is_live);
+        let claims_now = items.len() < FEWEST_TO_COPY && items.iter().all(is_live);
         let places = if claims_now { 0..items.len() } else { 0..0 };
         let (firsts, _) = claims::firsts_and_late(places.map(|place| Claim::of(items, place)));
         let (advance, partitions) = positions::advance(target.group, items);
         let [moved, fingerprint, waiting, inserted] = session
             .run_together([
                 advance,
-                Fingerprint::query(session.dialect(), target.tables),
+                catalogue.fingerprint_query(target.tables),
                 failed::any_waiting(target.group),
                 claims::insert_unless_taken(target, None, items, &firsts),
             ])
@@ -46,10 +45,9 @@ impl Opening {
         if moved.len() < partitions {
             return Err(Abort::Rewound);
         }
-        Ok(Self {
-            fingerprint: Fingerprint::of(&fingerprint)?,
-            some_wait: !waiting.is_empty(),
-            inserted: claims_now.then_some(inserted),
-        })
+        if Fingerprint::of(&fingerprint)? != catalogue.fingerprint {
+            return Err(Abort::TableChanged);
+        }
+        Ok(Self { some_wait: !waiting.is_empty(), inserted: claims_now.then_some(inserted) })
     }
 }

@@ -26,8 +26,16 @@ const CONFLICT: &str =
 
 /// Why the transaction must be rolled back.
 pub enum Abort {
-    /// The database refused one of the events' writes.
-    Refused(Fault),
+    /// The database refused one of the events' writes: those of the item at this place, if known.
+    Refused(Fault, Option<usize>),
+    /// The same, for a cause that is not their data, such as a lock or a missing privilege.
+    Blocked(Fault, Option<usize>),
+    /// The converted values would take too much memory. Those of the first `fit` items would not.
+    TooLarge {
+        fit: usize,
+    },
+    /// The definition of a table is no longer the one in the catalogue.
+    TableChanged,
     NeedsSerialOrder,
     /// An id that was taken for new is not. See [`Recent`].
     MissedDuplicate,
@@ -39,15 +47,20 @@ pub enum Abort {
 /// What fails in the host's own tables is never an event's fault.
 impl From<Fault> for Abort {
     fn from(fault: Fault) -> Self {
-        Self::Unavailable(fault)
+        match fault.blame {
+            // It may be on one partition's position, or on one event's claim.
+            Blame::Lock => Self::Blocked(fault, None),
+            _ => Self::Unavailable(fault),
+        }
     }
 }
 
 impl Abort {
-    pub fn of_write(fault: Fault) -> Self {
+    pub fn of_write(fault: Fault, place: Option<usize>) -> Self {
         match fault.blame {
-            Blame::Data | Blame::DataOrRace => Self::Refused(fault),
-            Blame::Deadlock | Blame::Setup | Blame::Outage => Self::Unavailable(fault),
+            Blame::Data | Blame::DataOrRace => Self::Refused(fault, place),
+            Blame::Lock | Blame::Outage => Self::Blocked(fault, place),
+            Blame::Deadlock | Blame::Setup => Self::Unavailable(fault),
         }
     }
 }
@@ -192,8 +205,11 @@ impl<'a> Transaction<'a> {
             _ => &[],
         });
         let writes: Vec<_> = writes.collect();
-        let (plan, broken) =
-            Plan::resolve(session, self.catalogue, &writes).await.map_err(Abort::of_write)?;
+        let resolved = Plan::resolve(session, self.catalogue, &writes).await;
+        let (plan, broken) = resolved.map_err(|fault| Abort::of_write(fault, None))?;
+        if let Some(left_out) = entries.get(broken.len()) {
+            return Err(Abort::TooLarge { fit: left_out.place });
+        }
         for (entry, rule) in entries.iter_mut().zip(broken) {
             entry.failure =
                 entry.failure.take().or(rule.map(|rule| Failure::new(Cause::Write, rule)));
@@ -214,11 +230,12 @@ impl<'a> Transaction<'a> {
                 outcomes[*place] = outcome;
                 false
             });
+            let alone = (wave.len() == 1).then(|| entries[wave[0]].place);
             let decided =
                 plan.apply(session, &wave, self.order, changes.as_mut()).await.map_err(|halt| {
                     match halt {
                         Halt::NeedsSerialOrder => Abort::NeedsSerialOrder,
-                        Halt::Fault(fault) => Abort::of_write(fault),
+                        Halt::Fault(fault) => Abort::of_write(fault, alone),
                     }
                 })?;
             for (event, outcome) in wave.into_iter().zip(decided) {

@@ -1,11 +1,12 @@
-//! A batch in, outcomes out. When the database refuses a batch, this narrows down to the one
-//! event that is at fault.
+//! A batch in, outcomes out. When the database refuses a batch or makes it wait, this narrows down
+//! to the one event that is at fault.
 
 use std::sync::Arc;
 
 use super::{
     Item, Replay, Store,
-    catalogue::{Catalogue, CatalogueError, Fingerprint},
+    bisection::Bisection,
+    catalogue::{Catalogue, CatalogueError},
     db::{Blame, Dialect, Fault, Session},
     doubts::Doubts,
     opening::Opening,
@@ -20,6 +21,9 @@ use crate::settings::GroupSettings;
 const MAX_RACES: usize = 20;
 /// A cached plan may date from when a table was empty, and then scan it for every row.
 const REPLAN_AFTER_EVENTS: usize = 1_000;
+/// The most events in a transaction whose tables run the user's code. They are written one at a
+/// time, while other hosts wait for their turn.
+const MOST_IN_ONE_TURN: usize = 1_000;
 
 /// Whose events these are.
 pub struct Target<'a> {
@@ -35,6 +39,10 @@ pub struct Target<'a> {
 pub enum CommitError {
     #[error(transparent)]
     Unavailable(Fault),
+    /// The first `among` items could not be written, through no fault of their data, and others
+    /// may well be. The next call tries fewer, until one stands alone.
+    #[error("{fault}")]
+    Blocked { fault: Fault, among: usize },
     #[error(
         "the database is not where this process left it: it was restored, or another one does the same work"
     )]
@@ -42,7 +50,7 @@ pub enum CommitError {
 }
 
 impl CommitError {
-    /// The other transaction has won, so trying again at once is enough.
+    /// Whether PostgreSQL broke a deadlock by aborting this transaction. It can be retried at once.
     pub fn is_deadlock(&self) -> bool {
         matches!(self, Self::Unavailable(fault) if fault.blame == Blame::Deadlock)
     }
@@ -52,12 +60,7 @@ impl CommitError {
 pub struct Writer {
     store: Store,
     catalogue: Option<Catalogue>,
-    /// How many items to try at once. It halves on a failure and doubles on a success.
-    stride: usize,
-    /// One of this many next items is known to fail.
-    suspects: usize,
-    /// Places among the next items that are likely to fail, and so are tried alone.
-    breakers: Vec<usize>,
+    bisection: Bisection,
     turns: Arc<Turns>,
     recent: Arc<Recent>,
     events_since_replan: usize,
@@ -66,6 +69,8 @@ pub struct Writer {
     doubts: Doubts,
     /// The run that the items belong to, and how far it has come.
     pub replay: Option<Replay>,
+    /// It always waits only briefly for a lock, as its events are known to be blocked.
+    pub waits_briefly: bool,
 }
 
 impl Writer {
@@ -73,15 +78,14 @@ impl Writer {
         Self {
             store,
             catalogue: None,
-            stride: usize::MAX,
-            suspects: 0,
-            breakers: Vec::new(),
+            bisection: Bisection::default(),
             turns: Arc::default(),
             recent: Arc::default(),
             events_since_replan: 0,
             in_trouble: false,
             doubts: Doubts::default(),
             replay: None,
+            waits_briefly: false,
         }
     }
 
@@ -103,51 +107,57 @@ impl Writer {
         let mut order = Order::Waves;
         let (mut refusal, mut races) = (None, Vec::new());
         loop {
-            let count = self.run_length().min(items.len());
-            let run_order = if count == 1 { Order::Serial } else { order };
-            match self.attempt(target, &items[..count], run_order, refusal.as_ref()).await {
+            let mut catalogue = self.catalogue(target).await.map_err(CommitError::Unavailable)?;
+            let count = self.run_length(&catalogue).min(items.len());
+            let (run, run_order) =
+                (&items[..count], if count == 1 { Order::Serial } else { order });
+            let result =
+                self.attempt(target, &mut catalogue, run, run_order, refusal.as_ref()).await;
+            self.catalogue = Some(catalogue);
+            match result {
                 Ok(Some(settled)) => {
-                    if self.suspects == 0 && count == self.stride {
-                        self.stride *= 2;
-                    }
-                    self.suspects =
-                        if refusal.is_some() { 0 } else { self.suspects.saturating_sub(count) };
-                    self.breakers.retain(|&place| place >= count);
-                    self.breakers.iter_mut().for_each(|place| *place -= count);
+                    self.bisection.note_commit(count, refusal.is_some());
                     self.replay.iter_mut().for_each(|replay| replay.tally.add(&settled));
                     return Ok(settled);
                 }
-                Ok(None) => (self.stride, self.suspects) = (count / 2, 0),
+                Ok(None) => self.bisection.restart(count / 2),
+                Err(Abort::TooLarge { fit }) => self.bisection.restart(fit),
+                // What was refused under the old definition may be welcome under the new.
+                Err(Abort::TableChanged) => (self.catalogue, refusal) = (None, None),
                 Err(Abort::NeedsSerialOrder) => order = Order::Serial,
                 Err(Abort::MissedDuplicate) => self.recent.missed.note_mishap(),
-                Err(Abort::Refused(_)) if count > 1 => {
-                    if self.suspects == 0 && self.breakers.is_empty() {
-                        self.breakers = self.find_breakers(&items[..count]).await;
-                        if !self.breakers.is_empty() {
-                            continue;
-                        }
+                Err(Abort::Refused(_, place)) if count > 1 => {
+                    let mut likely = Vec::from_iter(place);
+                    if likely.is_empty() && !self.bisection.has_begun() {
+                        likely = self.find_breakers(run).await;
                     }
-                    if self.suspects == 0 {
-                        self.stride = count / 2;
-                    }
-                    self.suspects = count;
+                    self.bisection.note_failure(count, likely);
                 }
                 // After a lost race the row is there to be found, so the same error does not come twice.
-                Err(Abort::Refused(fault))
+                Err(Abort::Refused(fault, _))
                     if fault.blame == Blame::DataOrRace
                         && races.last() != Some(&fault)
                         && races.len() < MAX_RACES =>
                 {
                     races.push(fault);
                 }
-                Err(Abort::Refused(fault)) if refusal.is_none() => refusal = Some(fault),
-                Err(Abort::Refused(fault) | Abort::Unavailable(fault)) => {
+                Err(Abort::Refused(fault, _)) if refusal.is_none() => refusal = Some(fault),
+                Err(Abort::Blocked(fault, place)) => {
+                    match count {
+                        1 => self.bisection.restart(1),
+                        _ => self.bisection.note_failure(count, Vec::from_iter(place)),
+                    }
+                    // The table may be gone, which the catalogue says more plainly.
+                    self.catalogue.take_if(|_| fault.blame != Blame::Lock);
+                    return Err(CommitError::Blocked { fault, among: count });
+                }
+                Err(Abort::Refused(fault, _) | Abort::Unavailable(fault)) => {
                     if fault.blame == Blame::Deadlock {
                         self.turns.deadlocked.note_mishap();
                     }
                     // The batch may have been too much for the time allowed.
-                    (self.stride, self.catalogue) =
-                        (self.stride.min(items.len()).div_ceil(2), None);
+                    self.bisection.restart(count.div_ceil(2));
+                    self.catalogue = None;
                     return Err(CommitError::Unavailable(fault));
                 }
                 Err(Abort::Rewound) => return Err(CommitError::Rewound),
@@ -155,19 +165,36 @@ impl Writer {
         }
     }
 
-    fn run_length(&self) -> usize {
-        let length = match self.store.pool.dialect() {
+    /// The tables as they were last seen. Each transaction checks that they still are.
+    async fn catalogue(&mut self, target: &Target<'_>) -> Result<Catalogue, Fault> {
+        let known = self.catalogue.take();
+        if let Some(catalogue) = known.filter(|it| it.is_fresh_for(target.tables)) {
+            return Ok(catalogue);
+        }
+        let mut session = self.store.pool.session().await?;
+        match Catalogue::read(&mut session, target.tables, &self.store.tables).await {
+            Ok(catalogue) => Ok(catalogue),
+            Err(CatalogueError::Unfit(reason)) => Err(Fault::outage(reason)),
+            Err(CatalogueError::Fault(fault)) => Err(fault),
+        }
+    }
+
+    fn run_length(&self, catalogue: &Catalogue) -> usize {
+        match catalogue.dialect {
             Dialect::Sqlite => 1,
-            Dialect::Postgres if self.suspects > 0 => (self.suspects / 2).max(1),
-            Dialect::Postgres => self.stride,
-        };
-        self.breakers.first().map_or(length, |&place| length.min(place.max(1)))
+            Dialect::Postgres if catalogue.runs_code() => {
+                self.bisection.run_length().min(MOST_IN_ONE_TURN)
+            }
+            Dialect::Postgres => self.bisection.run_length(),
+        }
     }
 
     /// Empty if the database cannot tell. Halving then finds the event, or meets the outage.
     async fn find_breakers(&self, items: &[Item]) -> Vec<usize> {
-        let has_checks = |it: &&Catalogue| it.tables.iter().any(|table| !table.checks.is_empty());
-        let Some(catalogue) = self.catalogue.as_ref().filter(has_checks) else { return Vec::new() };
+        let can_tell = |it: &&Catalogue| {
+            !it.runs_code() && it.tables.iter().any(|table| !table.checks().is_empty())
+        };
+        let Some(catalogue) = self.catalogue.as_ref().filter(can_tell) else { return Vec::new() };
         let Ok(mut session) = self.store.pool.session().await else { return Vec::new() };
         let writes: Vec<_> =
             items.iter().map(|item| item.writes.as_deref().unwrap_or(&[])).collect();
@@ -185,25 +212,22 @@ impl Writer {
     async fn attempt(
         &mut self,
         target: &Target<'_>,
+        catalogue: &mut Catalogue,
         items: &[Item],
         order: Order,
         refusal: Option<&Fault>,
     ) -> Result<Option<Settled>, Abort> {
         let (pool, turns) = (self.store.pool.clone(), self.turns.clone());
-        let _turn = turns.wait(self.catalogue.as_ref(), items).await;
+        let _turn = turns.wait(catalogue, items).await;
         let _bed = if self.in_trouble { pool.sick_bay.acquire().await.ok() } else { None };
         let mut session = pool.session().await?;
+        let is_brief = self.waits_briefly || turns.lock_timed_out_within(pool.timeout);
         let result = async {
-            session.begin().await?;
-            // Writers that take turns lock their tables before they claim.
-            let may_claim = !turns.deadlocked.lasts();
-            let opening = &Opening::run(&mut session, target, items, may_claim).await?;
-            let catalogue =
-                self.prepare(&mut session, target, &opening.fingerprint, items.len()).await?;
-            let (catalogue, replay) = (&*self.catalogue.insert(catalogue), self.replay.as_ref());
+            let opening = &self.open(&mut session, target, catalogue, items, is_brief).await?;
+            let replay = self.replay.as_ref();
             // A replay is likely to bring old ids.
-            let recent = (replay.is_none() && session.dialect() == Dialect::Postgres)
-                .then_some(&*self.recent);
+            let may_guess = replay.is_none() && catalogue.dialect == Dialect::Postgres;
+            let recent = (may_guess && self.store.tables.shortcuts).then_some(&*self.recent);
             let mut settled =
                 Transaction { target, catalogue, items, order, replay, refusal, recent, opening }
                     .run(&mut session)
@@ -218,44 +242,54 @@ impl Writer {
             if let Err(fault) = session.commit().await {
                 if fault.blame == Blame::Outage {
                     self.doubts.raise(items, settled.outcomes);
+                    return Err(fault.into());
                 }
-                return Err(Abort::of_write(fault));
+                return Err(Abort::of_write(fault, None));
             }
             self.doubts.settle(items);
             Ok(Some(settled))
         }
         .await;
-        self.in_trouble = matches!(result, Err(Abort::Unavailable(_)));
+        self.in_trouble = matches!(result, Err(Abort::Unavailable(_) | Abort::Blocked(..)));
+        if let Err(Abort::Blocked(fault, _)) = &result
+            && fault.blame == Blame::Lock
+            && !is_brief
+        {
+            turns.note_lock_timeout();
+        }
         if !matches!(result, Ok(Some(_))) {
             session.rollback().await;
         }
         result
     }
 
-    async fn prepare(
+    /// Begins the transaction, and makes sure that the catalogue holds until its end.
+    async fn open(
         &mut self,
         session: &mut Session<'_>,
         target: &Target<'_>,
-        fingerprint: &Fingerprint,
-        events: usize,
-    ) -> Result<Catalogue, Fault> {
-        let catalogue = match self.catalogue.take() {
-            Some(catalogue) if catalogue.is_current(target.tables, fingerprint) => catalogue,
-            _ => Catalogue::read(session, target.tables, &self.store.tables).await.map_err(
-                |error| match error {
-                    CatalogueError::Unfit(reason) => Fault::outage(reason),
-                    CatalogueError::Fault(fault) => fault,
-                },
-            )?,
-        };
-        if session.dialect() == Dialect::Postgres {
-            self.events_since_replan += events;
+        catalogue: &mut Catalogue,
+        items: &[Item],
+        is_brief: bool,
+    ) -> Result<Opening, Abort> {
+        let written = catalogue.written_by(items.iter().flat_map(|it| it.writes.iter().flatten()));
+        let timeout = is_brief.then_some(self.store.pool.timeout);
+        match self.turns.begin(session, catalogue, &written, timeout).await {
+            Ok(Ok(())) => {}
+            Ok(Err(fault)) if fault.blame == Blame::Lock => {
+                return Err(Abort::Blocked(fault, None));
+            }
+            Ok(Err(fault)) | Err(fault) => return Err(Abort::Unavailable(fault)),
+        }
+        let opening = Opening::run(session, target, catalogue, items).await?;
+        catalogue.read_checks(session, &written).await?;
+        if catalogue.dialect == Dialect::Postgres {
+            self.events_since_replan += items.len();
             if self.events_since_replan >= REPLAN_AFTER_EVENTS {
                 self.events_since_replan = 0;
                 session.script("DISCARD PLANS").await?;
             }
-            self.turns.lock(session, &catalogue).await?;
         }
-        Ok(catalogue)
+        Ok(opening)
     }
 }

@@ -1,6 +1,8 @@
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{CatalogueError, Check, Column, Reference, Table, host_table};
+use super::{
+    CatalogueError, Check, Column, Dependencies, Reference, Table, calls::Calls, host_table,
+};
 use crate::store::{
     db::{Fault, Query, Session, quote},
     values::Kind,
@@ -12,11 +14,11 @@ struct Description {
     schema: String,
     sql: String,
     is_table: bool,
-    runs_code: bool,
+    may_lock: bool,
+    has_triggers: bool,
     defers_checks: bool,
     is_published: bool,
-    has_partitions: bool,
-    checks: Vec<Check>,
+    has_checks: bool,
     columns: Vec<Attribute>,
     keys: Vec<Key>,
     references: Vec<ForeignKey>,
@@ -35,7 +37,6 @@ struct Attribute {
     computed: bool,
     always_numbered: bool,
     has_default: bool,
-    numbered: bool,
     exclusive: bool,
     not_null: bool,
     needs_a_write: bool,
@@ -55,11 +56,8 @@ struct ForeignKey {
 }
 
 pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>, CatalogueError> {
-    let rows = session.run(Query::new(include_str!("table.sql")).bind(quoted_name(name))).await?;
-    let Some(row) = rows.first() else { return Ok(None) };
-    let table: Description = serde_json::from_str(row.get(0)?).map_err(|error| {
-        Fault::outage(format!("cannot read the description of `{name}`: {error}"))
-    })?;
+    let table = select_json::<Description>(session, include_str!("table.sql"), quoted_name(name));
+    let Some(table) = table.await?.pop() else { return Ok(None) };
     if matches!(&*table.schema, "semel" | "pg_catalog" | "information_schema")
         || table.sql.starts_with(session.host_prefix())
     {
@@ -70,6 +68,11 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
             "`{name}` is no table. Name the table behind it"
         )));
     }
+    let calls = select_json::<Calls>(session, include_str!("calls.sql"), quoted_name(name));
+    let Some(calls) = calls.await?.pop() else { return Ok(None) };
+    let unknown_call = calls.unknown();
+    let runs_code = table.has_triggers || unknown_call.is_some();
+    let has_partitions = !calls.partitions.is_empty();
     // A computed column may depend on any other.
     let all_exclusive = table.columns.iter().any(|column| column.computed && column.exclusive);
     let computes = table.columns.iter().any(|column| column.computed);
@@ -79,15 +82,29 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
     };
     Ok(Some(Table {
         name: name.to_owned(),
+        lock_sql: match table.may_lock {
+            true => format!("LOCK {} IN ROW EXCLUSIVE MODE", table.sql),
+            // LOCK needs a privilege on the whole table. Parsing a write takes the same lock.
+            false => {
+                format!("PREPARE semel_lock AS DELETE FROM {}; DEALLOCATE semel_lock", table.sql)
+            }
+        },
         sql: table.sql,
         key: Vec::new(),
         outbox: None,
-        checks: table.checks,
-        is_unwatched: !(table.runs_code || table.is_published || table.has_partitions || computes),
-        runs_code: table.runs_code,
-        // A trigger may write to a table that does.
-        defers_checks: table.defers_checks || table.runs_code,
-        numbers_rows: table.columns.iter().any(|column| column.numbered),
+        checks: (!table.has_checks).then(Vec::new),
+        is_unwatched: !(runs_code || table.is_published || has_partitions || computes),
+        runs_code,
+        has_triggers: table.has_triggers,
+        unknown_call,
+        // A trigger or a function may write to a table that does.
+        defers_checks: table.defers_checks || runs_code,
+        numbering: None,
+        counters: calls.counters(),
+        dependencies: Dependencies {
+            partitions: calls.partitions.into_iter().collect(),
+            domains: calls.domains.into_iter().collect(),
+        },
         columns: table
             .columns
             .into_iter()
@@ -99,16 +116,27 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
     }))
 }
 
-/// Changes with each DDL statement on one of the tables, as that rewrites a catalogue row.
-pub fn fingerprint(names: &[String]) -> Query<'static> {
-    Query::new(
-        "SELECT concat(t.oid, (SELECT xmin FROM pg_class WHERE oid = t.oid),
-             ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0),
-             ARRAY(SELECT xmin FROM pg_index WHERE indrelid = t.oid),
-             ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = t.oid))
-         FROM v, LATERAL (SELECT to_regclass(v.name)::oid OFFSET 0) AS t (oid)",
-    )
-    .column("name", names.iter().map(|name| quoted_name(name)))
+/// `table` is qualified and quoted.
+pub async fn checks(session: &mut Session<'_>, table: &str) -> Result<Vec<Check>, Fault> {
+    // Only PostgreSQL 18 and later have `conenforced`.
+    let sql = "SELECT json_build_object('sql', pg_get_expr(conbin, conrelid), 'columns', ARRAY(
+            SELECT attname FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey) AND attnum > 0
+        ))::text
+        FROM pg_constraint c WHERE conrelid = to_regclass($1) AND contype = 'c'
+        AND to_jsonb(c) ->> 'conenforced' IS DISTINCT FROM 'false'";
+    select_json(session, sql, table.into()).await
+}
+
+/// Runs a query about one table, each row of which is a JSON object.
+async fn select_json<T: DeserializeOwned>(
+    session: &mut Session<'_>,
+    sql: &'static str,
+    table: String,
+) -> Result<Vec<T>, Fault> {
+    let rows = session.run(Query::new(sql).bind(&*table)).await?;
+    let unreadable =
+        |error| Fault::outage(format!("cannot read the description of {table}: {error}"));
+    rows.iter().map(|row| serde_json::from_str(row.get(0)?).map_err(unreadable)).collect()
 }
 
 pub fn table_names() -> Query<'static> {

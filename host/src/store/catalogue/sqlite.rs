@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{CatalogueError, Column, Table, host_table};
+use super::{CatalogueError, Column, Dependencies, Table, host_table};
 use crate::store::{
     db::{Query, Session, quote},
     values::Kind,
@@ -62,18 +62,19 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
         key: Vec::new(),
         outbox: None,
         references: Vec::new(),
-        checks: Vec::new(),
+        lock_sql: String::new(),
+        checks: Some(Vec::new()),
         is_unwatched: false,
         runs_code: true,
+        has_triggers: true,
+        unknown_call: None,
         defers_checks: false,
-        numbers_rows: false,
+        numbering: None,
+        counters: Vec::new(),
+        dependencies: Dependencies::default(),
         uniques: uniques.into_values().collect(),
         primary_key: (!primary_key.is_empty()).then_some(primary_key),
     }))
-}
-
-pub fn fingerprint() -> Query<'static> {
-    Query::new("SELECT CAST(schema_version AS text) FROM pragma_schema_version")
 }
 
 pub fn table_names() -> Query<'static> {

@@ -1,6 +1,7 @@
 -- Describes the table named $1 as one JSON object. Gives no row if there is none.
+-- It must not call pg_get_expr or read pg_publication_tables, as both wait for tables' locks.
 WITH RECURSIVE target AS (
-    SELECT c.oid, c.relname, c.relkind, c.relispartition, n.nspname
+    SELECT c.oid, c.relname, c.relkind, c.relchecks, c.relnamespace, n.nspname
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.oid = to_regclass($1)
 ), family AS (
@@ -37,8 +38,13 @@ SELECT json_build_object(
     'schema', target.nspname,
     'sql', format('%I.%I', target.nspname, target.relname),
     'is_table', target.relkind IN ('r', 'p'),
-    'runs_code', target.relispartition OR EXISTS (
-        SELECT FROM pg_class WHERE oid IN (SELECT oid FROM family) AND (relhasrules OR relrowsecurity)
+    'may_lock', has_table_privilege(target.oid, 'INSERT, UPDATE'),
+    'has_triggers', EXISTS (
+        -- Its rows have a second name, in its parent.
+        SELECT FROM pg_inherits WHERE inhrelid = target.oid
+    ) OR EXISTS (
+        SELECT FROM pg_class WHERE oid IN (SELECT oid FROM family)
+        AND (relhasrules OR relrowsecurity OR relkind = 'f')
     ) OR EXISTS (
         -- 4 is INSERT and 16 is UPDATE.
         SELECT FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM family)
@@ -48,15 +54,18 @@ SELECT json_build_object(
         SELECT FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM family) AND tgdeferrable
     ),
     'is_published', EXISTS (
-        SELECT FROM pg_publication_tables WHERE schemaname = target.nspname AND tablename = target.relname
+        SELECT FROM pg_publication WHERE puballtables
+        UNION ALL
+        SELECT FROM pg_publication_rel WHERE prrelid = target.oid
+        UNION ALL
+        -- The publication of a whole schema, whose own catalogue came with PostgreSQL 15.
+        SELECT FROM pg_depend WHERE classid = to_regclass('pg_catalog.pg_publication_namespace')
+        AND refclassid = 'pg_namespace'::regclass AND refobjid = target.relnamespace
+        UNION ALL
+        -- Other plugins decode every table.
+        SELECT FROM pg_replication_slots WHERE database = current_database() AND plugin <> 'pgoutput'
     ),
-    'has_partitions', (SELECT count(*) > 1 FROM family),
-    'checks', ARRAY(
-        SELECT json_build_object('sql', pg_get_expr(conbin, conrelid), 'columns', ARRAY(
-            SELECT attname FROM attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)
-        ))
-        FROM pg_constraint WHERE conrelid = target.oid AND contype = 'c'
-    ),
+    'has_checks', target.relchecks > 0,
     'columns', ARRAY(
         SELECT json_build_object(
             'name', a.attname,
@@ -77,10 +86,6 @@ SELECT json_build_object(
             'computed', a.attgenerated <> '',
             'always_numbered', a.attidentity = 'a',
             'has_default', a.atthasdef OR a.attidentity <> '' OR base.depth > 0,
-            'numbered', a.attidentity <> '' OR EXISTS (
-                SELECT FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum
-                AND pg_get_expr(adbin, adrelid) LIKE '%nextval(%'
-            ),
             'exclusive', EXISTS (
                 SELECT FROM exclusive_index WHERE a.attname = ANY (key_columns || expression_columns)
             ),

@@ -5,6 +5,23 @@ use sqlx::{postgres::PgDatabaseError, sqlite::SqliteError};
 const CHECK_PASSWORD: &str = ". Check the user and password in `database` and `database_password`";
 const RAISE_TIMEOUT: &str = ". If it is only slow, raise `database_timeout`";
 
+/// The server's routines that raise an error about the row in hand, whatever its code: PL/pgSQL's
+/// `RAISE` and `ASSERT`, and the `WITH CHECK` of a policy or a view.
+const REFUSE_A_ROW: [&str; 3] = ["exec_stmt_raise", "exec_stmt_assert", "ExecWithCheckOptions"];
+/// The routines whose 54000 is a limit of the server and not of a value: on multixacts, on
+/// transaction ids, on commands in a transaction, and on the size of a table.
+const SERVER_LIMITS: [&str; 6] = [
+    "GetNewMultiXactId",
+    "GetNewTransactionId",
+    "CommandCounterIncrement",
+    "mdextend",
+    "mdzeroextend",
+    "ExtendBufferedRelShared",
+];
+/// Codes and classes that tell of the server's state, even if a trigger passes them on: connection,
+/// read-only, rollback, resources, lock, shutdown or cancel, system, and corruption.
+const SERVER_STATES: [&str; 9] = ["08", "25006", "40", "53", "55P03", "57", "58", "XX001", "XX002"];
+
 /// A failed call to the database.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -14,7 +31,7 @@ pub struct Fault {
     is_denial: bool,
 }
 
-/// Whose fault an error is. It is decided by code alone, as messages come in any language.
+/// Whose fault an error is. It is decided by code and routine, as messages come in any language.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blame {
     /// The data that was written.
@@ -22,6 +39,8 @@ pub enum Blame {
     /// The data, unless another transaction inserted the same row a moment before.
     DataOrRace,
     Deadlock,
+    /// Another session held a lock for longer than the statement could wait.
+    Lock,
     /// The address or the credentials: at start, waiting would not help.
     Setup,
     /// Anything else. It is waited out.
@@ -57,9 +76,7 @@ impl Fault {
         let code = error.code();
         let (blame, advice) = match code {
             "23505" => (Blame::DataOrRace, ""),
-            // A trigger's RAISE, and a value too large for an index or too deep for the parser.
-            "P0001" | "P0002" | "P0003" | "P0004" | "54000" | "54001" => (Blame::Data, ""),
-            _ if code.starts_with("22") || code.starts_with("23") => (Blame::Data, ""),
+            _ if is_about_data(code, error.routine().unwrap_or_default()) => (Blame::Data, ""),
             "40P01" => (Blame::Deadlock, ""),
             _ if code.starts_with("28") => (Blame::Setup, CHECK_PASSWORD),
             // PgBouncer has one code for all its errors, and speaks only English.
@@ -76,7 +93,7 @@ impl Fault {
             }
             "53100" => (Blame::Outage, ". The database's disk is full"),
             "55P03" => {
-                (Blame::Outage, ". Another session holds a lock; pg_stat_activity shows which")
+                (Blame::Lock, ". Another session holds a lock; pg_stat_activity shows which")
             }
             "57014" => (Blame::Outage, RAISE_TIMEOUT),
             _ => (Blame::Outage, ""),
@@ -120,6 +137,19 @@ impl Fault {
     }
 }
 
+/// Whether the error with this SQLSTATE, from this routine of the server, is the fault of a row.
+fn is_about_data(code: &str, routine: &str) -> bool {
+    let is_among = |starts: &[&str]| starts.iter().any(|start| code.starts_with(start));
+    match code {
+        _ if is_among(&SERVER_STATES) => false,
+        _ if REFUSE_A_ROW.contains(&routine) => true,
+        // A value too large for an index, or too deep for the parser.
+        "54000" | "54001" => !SERVER_LIMITS.contains(&routine),
+        // Data and constraints, and a trigger that finds no case, no row or too many.
+        _ => is_among(&["20", "21", "22", "23", "P0"]),
+    }
+}
+
 impl From<sqlx::Error> for Fault {
     fn from(error: sqlx::Error) -> Self {
         let reported = error.as_database_error();
@@ -132,5 +162,17 @@ impl From<sqlx::Error> for Fault {
         } else {
             Self::outage(error.to_string())
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_about_data;
+
+    #[test]
+    fn limit_is_the_rows_fault_unless_it_is_the_servers_own() {
+        assert!(is_about_data("54000", "index_form_tuple_context"));
+        assert!(!is_about_data("54000", "GetNewMultiXactId"));
+        assert!(!is_about_data("54000", "GetNewTransactionId"));
     }
 }

@@ -49,13 +49,18 @@ impl<'a> Session<'a> {
     }
 
     pub async fn begin(&mut self) -> Result<(), Fault> {
+        self.begin_with("").await
+    }
+
+    /// Begins, and runs the transaction's `first` statements in the same round trip.
+    pub async fn begin_with(&mut self, first: &str) -> Result<(), Fault> {
         self.in_transaction = true;
         let sql = match &self.connection {
             _ if self.is_rehearsing() => "SAVEPOINT batch".into(),
             Some(Connection::Postgres(link)) => link.begin_sql(),
             _ => "BEGIN IMMEDIATE".into(),
         };
-        self.script(&sql).await
+        self.script(&format!("{sql}; {first}")).await
     }
 
     /// Opens the transaction of a pool that is about to rehearse, and hands the connection back.

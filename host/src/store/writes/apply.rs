@@ -220,8 +220,8 @@ impl Plan<'_> {
         let table = self.table_of(first.change);
         let rows_interact = table.runs_code
             || table.references.iter().any(|reference| reference.parent == table.sql);
-        let inserts_here =
-            |step: &Step| step.inserts && std::ptr::eq(self.table_of(step.change), table);
+        let numbering = |step: &Step| self.table_of(step.change).numbering.filter(|_| step.inserts);
+        let draws_too = |step: &Step| numbering(step) == table.numbering;
         // One statement visits its rows in any order, and for a freed value the order matters.
         if first.frees_unique_value {
             queues[0].pop_front();
@@ -241,7 +241,7 @@ impl Plan<'_> {
                 }
             }
             // A later event must not draw its number first.
-            if table.numbers_rows && first.inserts && queue.iter().any(inserts_here) {
+            if numbering(&first).is_some() && queue.iter().any(draws_too) {
                 break;
             }
         }

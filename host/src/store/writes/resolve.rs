@@ -22,6 +22,9 @@ use crate::{
 
 /// The digits that survive in a float, which is where SQLite keeps a decimal.
 const SQLITE_DIGITS: usize = 15;
+/// A plan takes no more events once their converted values hold this much text. Conversion can
+/// multiply a value's size, so the limit on a batch's records does not bound it.
+const PLAN_BYTES: usize = 32 << 20;
 
 /// What is known of the forms so far, so that each is checked once.
 #[derive(Default)]
@@ -33,6 +36,8 @@ struct Layouts {
 
 impl<'a> Plan<'a> {
     /// Also gives the rule that each event broke, if any. Such an event has no changes.
+    ///
+    /// It takes the first event, and as many after it as [`PLAN_BYTES`] allows.
     pub async fn resolve(
         session: &mut Session<'_>,
         catalogue: &'a Catalogue,
@@ -46,12 +51,17 @@ impl<'a> Plan<'a> {
         };
         let mut layouts = Layouts::default();
         let mut broken = Vec::with_capacity(events.len());
+        let mut bytes = 0;
         for writes in events {
+            if bytes >= PLAN_BYTES {
+                break;
+            }
             let first = plan.changes.len();
             let rule = writes.iter().try_for_each(|write| plan.add(write, &mut layouts)).err();
             if rule.is_some() {
                 plan.changes.truncate(first);
             }
+            bytes += plan.changes[first..].iter().map(Change::text_bytes).sum::<usize>();
             plan.events.push(first..plan.changes.len());
             broken.push(rule);
         }
@@ -132,6 +142,11 @@ pub(super) fn row_id<'c>(
 }
 
 impl Change<'_> {
+    fn text_bytes(&self) -> usize {
+        let length = |cell: &Cell| if let Cell::Text(text) = cell { text.len() } else { 0 };
+        self.cells.iter().flatten().map(length).sum()
+    }
+
     /// For the second line of a reason. The first holds no values, so that reasons group well.
     pub(super) fn describe_row(&self, table: &Table) -> String {
         format!("The row of `{}` has {}.", table.name, self.describe_key(table))

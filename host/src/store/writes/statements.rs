@@ -143,7 +143,7 @@ impl Statements<'_> {
     /// Gives the place of each change whose own values break a `CHECK`. None if none could.
     pub fn check_breakers<'c>(&self, changes: &[&'c Change]) -> Option<Query<'c>> {
         let is_given = |name| self.given(name).is_some_and(|(column, _)| !column.needs_a_write);
-        let checks = self.table.checks.iter();
+        let checks = self.table.checks().iter();
         let checks = checks.filter(|it| !it.columns.is_empty() && it.columns.iter().all(is_given));
         let broken = join(checks.map(|check| format!("NOT ({})", check.sql)), " OR ");
         (!broken.is_empty()).then(|| {
@@ -171,7 +171,7 @@ impl Statements<'_> {
     }
 
     fn checks_on_values(&self) -> impl Iterator<Item = &Check> {
-        self.table.checks.iter().filter(|check| {
+        self.table.checks().iter().filter(|check| {
             let mut values = self.slots(|slot| slot.role == Role::Value);
             values.any(|(_, column, _)| check.columns.contains(&column.name))
         })

@@ -2,8 +2,9 @@
 //! two events share a wave, or change places, only if neither can affect the other, or they make
 //! a chain (see [`super::fold`]).
 //!
-//! The catalogue says what can: the same row, a foreign key, a trigger, a sequence. A second
-//! unique key can too, but only once an update frees a value, which [`Plan::apply`] watches for.
+//! The catalogue says what can: the same row, a foreign key, a sequence, and any code of the
+//! user's. A second unique key can too, but only once an update frees a value, which
+//! [`Plan::apply`] watches for.
 
 use foldhash::HashMap;
 
@@ -122,8 +123,10 @@ impl Plan<'_> {
         let (index, table) = (self.shapes[change.shape].table, self.table_of(change));
         accesses.push((Resource::Row(change.row), Access::Write));
         accesses.push((Resource::AnyRow(index), Access::WritePart));
-        if table.numbers_rows && change.form.action.may_insert() {
-            accesses.push((Resource::Sequence(index), Access::Append));
+        if let Some(numbering) = table.numbering
+            && change.form.action.may_insert()
+        {
+            accesses.push((Resource::Sequence(numbering), Access::Append));
         }
         let parents =
             table.references.iter().filter_map(|reference| self.parent_row(change, reference));
