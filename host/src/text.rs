@@ -24,6 +24,14 @@ pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -
     nearest.map(|(_, name)| format!(" Did you mean `{name}`?")).unwrap_or_default()
 }
 
+/// The text as one word of a shell command.
+pub fn shell_word(text: &str) -> Cow<'_, str> {
+    match text.chars().all(|it| it.is_ascii_alphanumeric() || "_-./".contains(it)) {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', "'\\''")).into(),
+    }
+}
+
 /// Sorts as the text's first eight bytes do, and spares a sort most visits to the text.
 pub fn sort_prefix(text: &str) -> u64 {
     let (mut prefix, length) = ([0; 8], text.len().min(8));

@@ -22,6 +22,8 @@ impl FailedNow {
 }
 
 pub struct DeadLetter {
+    /// What `semel dead` calls it.
+    pub number: i64,
     pub claim_id: String,
     pub cause: String,
     /// Only its start.
@@ -83,12 +85,13 @@ impl Store {
     /// The newest first.
     pub async fn dead_letters(&self, group: &str, limit: usize) -> Result<Vec<DeadLetter>, Fault> {
         let select = Query::host(format!(
-            "SELECT claim_id, cause, substr(reason, 1, 400), failed_at FROM semel.failed_event
+            "SELECT claim_id, cause, substr(reason, 1, 400), failed_at, id FROM semel.failed_event
              WHERE consumer_group = $1 AND {}",
             newest("dead", limit)
         ));
         let read = |row: &Row| {
             Ok(DeadLetter {
+                number: row.get(4)?,
                 claim_id: row.get(0)?,
                 cause: row.get(1)?,
                 reason: row.get(2)?,

@@ -1,5 +1,6 @@
 //! What an operator can find out: `semel trace`, `semel status` and the page.
 
+mod advice;
 mod browser;
 mod page;
 mod scale;

@@ -13,7 +13,7 @@ use crate::support::{
 const MARKUP: &str = "<img src=x onerror=alert()><em>";
 
 /// A host, and the address that it listens on.
-fn serve(world: &World, flags: &[&str]) -> (Host, String) {
+pub(super) fn serve(world: &World, flags: &[&str]) -> (Host, String) {
     let host =
         Host::spawn(&mut world.command(&[&["run", "--listen", "127.0.0.1:0"], flags].concat()));
     host.wait_for_log("is running on");
@@ -24,14 +24,14 @@ fn serve(world: &World, flags: &[&str]) -> (Host, String) {
 }
 
 /// The whole response, to a request that names the server so.
-fn request(address: &str, line: &str, name: &str) -> String {
+pub(super) fn request(address: &str, line: &str, name: &str) -> String {
     let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
     write!(stream, "{line} HTTP/1.1\r\nHost: {name}\r\nConnection: close\r\n\r\n").unwrap();
     stream.read_to_string(&mut response).unwrap();
     response
 }
 
-fn overview(address: &str) -> Value {
+pub(super) fn overview(address: &str) -> Value {
     let response = request(address, "GET /api/overview", address);
     serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap_or_default()
 }

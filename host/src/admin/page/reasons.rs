@@ -25,6 +25,7 @@ pub struct Reason {
 
 #[derive(Clone, Serialize)]
 struct Example {
+    number: i64,
     claim_id: String,
     failed_at: Timestamp,
 }
@@ -37,9 +38,9 @@ pub async fn read(store: &Store, groups: &[GroupStatus]) -> Result<Vec<Reason>, 
     {
         let mut alike = BTreeMap::new();
         for letter in store.dead_letters(group, READ_PER_GROUP).await? {
-            let DeadLetter { claim_id, cause, reason, failed_at } = letter;
+            let DeadLetter { number, claim_id, cause, reason, failed_at } = letter;
             let key = (cause, without_values(&reason));
-            alike.entry(key).or_insert((0, Example { claim_id, failed_at })).0 += 1;
+            alike.entry(key).or_insert((0, Example { number, claim_id, failed_at })).0 += 1;
         }
         let reason = |((cause, reason), (count, newest))| Reason {
             group: group.clone(),

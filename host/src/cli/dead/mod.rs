@@ -1,6 +1,7 @@
 //! `semel dead`: looking at dead letters, and dealing with them.
 
 mod act;
+mod advice;
 mod view;
 
 use anyhow::Result;

@@ -1,6 +1,9 @@
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::advice;
 use crate::{
     cli::output::{say, say_json, table},
     store::{FailedEvent, Filter, Store},
@@ -14,12 +17,15 @@ const REASON_WIDTH: usize = 120;
 
 pub async fn list(store: &Store, filter: &Filter, limit: usize, json: bool) -> Result<()> {
     let (mut summaries, mut rows, mut after) = (Vec::new(), Vec::new(), 0);
+    let (mut first, mut plugins) = (None, BTreeSet::new());
     while rows.len() < limit {
         let page = store.failed_events(filter, after, PAGE.min(limit - rows.len())).await?;
         let Some(last) = page.last() else { break };
         after = last.stored.id;
         summaries.extend(page.iter().map(summary));
         rows.extend(page.iter().map(row));
+        plugins.extend(page.iter().map(advice::plugin_of));
+        first = first.or(page.into_iter().next());
     }
     if json {
         return say_json(&summaries);
@@ -30,7 +36,13 @@ pub async fn list(store: &Store, filter: &Filter, limit: usize, json: bool) -> R
         say(table(&["number", "group", "event", "first failed", "reason"], rows))?;
     }
     let more = if shown < total { " Raise --limit to see more." } else { "" };
-    say(format!("{shown} of {total} {} events.{more}", filter.status.unwrap_or_default()))
+    say(format!("{shown} of {total} {} events.{more}", filter.status.unwrap_or_default()))?;
+    let Some(first) = first else { return Ok(()) };
+    let mut next = vec![advice::to_show(&first)];
+    next.extend(advice::to_resume(store, plugins).await?);
+    next.extend(advice::to_settle(&first));
+    next.push(advice::FOR_ALL.into());
+    say(format!("\n{}", next.join("\n")))
 }
 
 pub async fn show(store: &Store, filter: &Filter, json: bool) -> Result<()> {
@@ -63,6 +75,9 @@ pub async fn show(store: &Store, filter: &Filter, json: bool) -> Result<()> {
                 .map(|it| ("header", format!("{}: {}", it.name, as_text(it.value)))),
         );
         fields.push(("value", as_text(record.value.as_deref())));
+        let resume = advice::to_resume(store, [advice::plugin_of(event)].into()).await?;
+        let next = resume.into_iter().chain(advice::to_settle(event));
+        fields.extend(next.map(|line| ("next", line)));
         say(fields
             .iter()
             .map(|(name, value)| format!("{name:14}{}\n", one_line(value)))

@@ -52,7 +52,7 @@ export interface Reason {
   cause: string;
   reason: string;
   count: number;
-  newest: { claim_id: string; failed_at: string };
+  newest: { number: number; claim_id: string; failed_at: string };
 }
 
 export interface Sample {

@@ -55,6 +55,15 @@ export function message(text) {
   return text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? el("code", part) : part));
 }
 
+/**
+ * A command of semel's, with each word quoted as a shell needs it.
+ * @param {string[]} words
+ */
+export function command(...words) {
+  const quoted = words.map((word) => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`));
+  return el("code.command", ["semel", ...quoted].join(" "));
+}
+
 /** @type {Record<string, string>} */
 const TONES = {
   running: "good", applied: "good", PUBLISHED: "good", publishing: "good",

@@ -1,6 +1,6 @@
 /** @import { GroupStatus, Overview, Sample } from "./api.d.ts" */
 import { attr, el, show } from "./dom.js";
-import { ago, counted, message, number, state } from "./format.js";
+import { ago, command, counted, message, number, state } from "./format.js";
 import { series, sparkline, sum } from "./plots.js";
 
 const COLUMNS = ["Rate", "Lag", "Applied", "Duplicate", "Skipped", "Waiting", "Dead"];
@@ -77,6 +77,11 @@ function rows(group, samples, now) {
   const remark = reason
     ? el(`p.remark.${group.state}`, message(reason))
     : error && el("p.note", "Last error ", ago(error.at, now), " · ", message(error.message));
+  const next = group.state === "paused" && el(
+    "p.note.next",
+    ["Fix the cause, and deploy a new plugin or run ", command("resume", group.group), ". "],
+    ["Then run ", command("dead", "retry", "--group", group.group, "--all"), "."],
+  );
   return el(
     "tbody",
     el(
@@ -85,6 +90,6 @@ function rows(group, samples, now) {
       el("td", state(group.state)),
       cells.map((cell, place) => attr(el("td.number", cell), { "data-name": COLUMNS[place] })),
     ),
-    remark && el("tr", attr(el("td.wide", remark), { colspan: COLUMNS.length + 2 })),
+    remark && el("tr", attr(el("td.wide", remark, next), { colspan: COLUMNS.length + 2 })),
   );
 }

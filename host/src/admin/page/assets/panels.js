@@ -1,6 +1,6 @@
 /** @import { Overview, Reason } from "./api.d.ts" */
 import { attr, el, facts, show } from "./dom.js";
-import { ago, counted, duration, message, number, state } from "./format.js";
+import { ago, command, counted, duration, message, number, state } from "./format.js";
 import { sum } from "./plots.js";
 
 /** @param {Overview} overview */
@@ -37,7 +37,7 @@ function showDeadLetters({ dead_letters: reasons, status, now, database_error })
           "p.note",
           `${group} · ${cause} · `,
           ago(newest.failed_at, now),
-          " · ",
+          ` · #${newest.number} · `,
           attr(el("a", "trace the newest"), { href: `?${new URLSearchParams({ id: newest.claim_id })}` }),
         ),
       ),
@@ -47,7 +47,19 @@ function showDeadLetters({ dead_letters: reasons, status, now, database_error })
     "dead",
     title("Dead letters by reason", reasons.length > 0 && "Values are hidden"),
     reasons.length ? el("ul.reasons", reasons.map(item)) : el("p.empty", none),
-    listed < stored && el("p.empty", "These are the commonest among the newest. ", el("code", "semel dead list"), " has all."),
+    listed < stored && el("p.empty", "These are the commonest among the newest. ", command("dead", "list"), " has all."),
+    reasons.length > 0 && nextSteps(reasons),
+  );
+}
+
+/** @param {Reason[]} reasons */
+function nextSteps(reasons) {
+  const [{ group, newest }] = reasons;
+  const scope = reasons.every((reason) => reason.group === group) ? ["--group", group] : [];
+  return el(
+    "p.empty.next",
+    ["Fix the cause, then run ", command("dead", "retry", ...scope, "--all"), ". "],
+    ["To drop one for good, give its number: ", command("dead", "discard", `#${newest.number}`), "."],
   );
 }
 

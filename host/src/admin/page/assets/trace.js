@@ -1,6 +1,6 @@
 /** @import { OutboxEntry, Trace, Traced } from "./api.d.ts" */
 import { attr, el, facts, show } from "./dom.js";
-import { message, state, utc } from "./format.js";
+import { command, message, state, utc } from "./format.js";
 
 /**
  * @param {string} id
@@ -35,7 +35,9 @@ function fate(event, asked) {
   const { failure, replay } = event;
   const hasFailed = !["applied", "skipped"].includes(event.outcome);
   const started = replay?.started_at ? `, started ${utc(replay.started_at)}` : "";
-  const command = failure && `semel dead show '#${failure.number}'${event.outcome === "waiting" ? " --waiting" : ""}`;
+  const isWaiting = event.outcome === "waiting";
+  const dead = (/** @type {string} */ verb) =>
+    failure && command("dead", verb, `#${failure.number}`, ...(isWaiting ? ["--waiting"] : []));
   return el(
     "li",
     el("p.heading", el("span.name", event.group), state(event.outcome)),
@@ -49,7 +51,9 @@ function fate(event, asked) {
       ["Plugin version", event.plugin_version && el("code", event.plugin_version)],
       ["Attempts", failure && String(failure.attempts)],
       ["Next try", failure?.retry_at && utc(failure.retry_at)],
-      ["In full", command && el("code", command)],
+      ["In full", dead("show")],
+      ["Once the cause is fixed", !isWaiting && dead("retry")],
+      ["To drop it", dead("discard")],
     ]),
   );
 }
