@@ -25,6 +25,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0002_outbox.sql"),
     migration!("0003_retries.sql"),
     migration!("0004_positions.sql"),
+    migration!("0005_public_reasons.sql"),
 ];
 
 /// "semel" in ASCII.
