@@ -9,7 +9,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates curl libssl3 tzdata zlib1g \
     && rm -r /var/lib/apt/lists \
     && useradd --uid 10001 --create-home semel \
-    && install -d -o semel /semel/plugins /var/cache/semel
+    && install -d -o semel -g semel /semel /semel/plugins /var/cache/semel
 COPY --from=build /installed/bin/semel /usr/local/bin/
 USER 10001
 # Mount plugins/ here, and semel.toml if you have one.
