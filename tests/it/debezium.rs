@@ -10,8 +10,9 @@ use crate::{
 fn insert(world: &World, events: &[&str]) {
     for event in events {
         world.db.execute(&format!(
-            "INSERT INTO outbox_event (event_id, aggregate_type, aggregate_id, event_type, payload)
-             SELECT (e->>'event_id')::uuid, '{}', e->>'order_id', e->>'event_type', e - 'event_id' - 'event_type'
+            "INSERT INTO outbox_event (event_id, aggregate_type, aggregate_id, event_type, payload, created_at)
+             SELECT (e->>'event_id')::uuid, '{}', e->>'order_id', e->>'event_type',
+                 e - 'event_id' - 'event_type' - 'event_time', (e->>'event_time')::timestamptz AT TIME ZONE 'UTC'
              FROM CAST('{event}' AS jsonb) e",
             world.name
         ));
@@ -69,4 +70,10 @@ fn connector_that_is_killed_sends_again_and_each_event_has_one_effect() {
         ["shipped|59.90", "shipped|1250.00", "cancelled|18.35", "paid|45000.00"]
     );
     assert_eq!(world.db.count("payments"), 4);
+    // Each event has its row's time, and not that at which the connector came to read it.
+    assert_eq!(
+        world.db.count("orders WHERE placed_at IN ('2026-03-02 09:00Z', '2026-03-02 09:05Z')"),
+        2
+    );
+    assert_eq!(world.db.count("orders WHERE updated_at >= '2026-04-01'"), 0);
 }

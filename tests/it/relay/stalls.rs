@@ -1,7 +1,7 @@
 //! What must neither stop the relay for good, nor make it pass a row over.
 
 use super::rig::{
-    add, assert_in_order, fill, first_arrivals, records, relay, wait_until_published, world,
+    INSERT, add, assert_in_order, fill, first_arrivals, records, relay, wait_until_published, world,
 };
 
 #[test]
@@ -15,10 +15,11 @@ fn new_row_with_the_id_of_a_lost_one_is_not_marked_for_it() {
     host.wait_for_log("cannot mark rows that were sent");
 
     // As after a failover to a standby that had neither the row nor its id.
-    world.db.execute("TRUNCATE outbox_event RESTART IDENTITY");
-    add(&world, "Order", "order", 2, 0);
-    add(&world, "Order", "order", 3, 0);
-    world.db.execute("ALTER TABLE outbox_event DROP CONSTRAINT hinder");
+    world.db.execute(&format!(
+        "TRUNCATE outbox_event RESTART IDENTITY; ALTER TABLE outbox_event DROP CONSTRAINT hinder;
+         {INSERT} SELECT gen_random_uuid(), 'Order', 'order', 'Changed', jsonb_build_object('n', n)
+         FROM generate_series(2, 3) n"
+    ));
     wait_until_published(&world);
     assert_eq!(first_arrivals(&records(&world, &world.name))["order"], [1, 2, 3]);
 }
