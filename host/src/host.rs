@@ -16,7 +16,9 @@ use crate::{
     admin::{HostReport, REPORT_EVERY, Readiness, Server},
     group::{Group, Status},
     kafka::Cluster,
+    open_files::{self, OpenFiles},
     outbox::Relay,
+    patience::Complaint,
     plugin::{self, Deployment, Plugin, Runtime},
     retention,
     settings::{BadSettings, Settings},
@@ -32,6 +34,9 @@ pub struct Host {
     cluster: Cluster,
     deployment: watch::Receiver<Deployment>,
     groups: BTreeMap<String, Running>,
+    open_files: OpenFiles,
+    /// Raised while a group is not started for lack of open files.
+    file_shortage: Complaint,
     relay: Option<Relay>,
     tasks: JoinSet<()>,
     report: watch::Sender<HostReport>,
@@ -58,6 +63,7 @@ impl Host {
     }
 
     async fn start_with(settings: Settings, has_plugins: bool) -> Result<Self> {
+        open_files::raise_limit();
         let settings = Arc::new(settings);
         let (cluster, store) = (Cluster::new(&settings)?, Store::unopened(&settings)?);
         let report = watch::Sender::new(HostReport { has_plugins, ..HostReport::default() });
@@ -75,13 +81,17 @@ impl Host {
             false => watch::channel(Deployment::default()).1,
         };
         let (reached, patience) = (cluster.clone(), settings.startup_timeout);
-        spawn_blocking(move || reached.reach(patience)).await??;
+        let brokers = spawn_blocking(move || reached.reach(patience)).await??;
+        let open_files = OpenFiles::new(&settings, brokers);
+        open_files.check(deployment.borrow().plugins.len()).map_err(BadSettings)?;
         Ok(Self {
             settings,
             store,
             cluster,
             deployment,
             groups: BTreeMap::new(),
+            open_files,
+            file_shortage: Complaint::default(),
             relay,
             tasks: JoinSet::new(),
             report,
@@ -128,8 +138,8 @@ impl Host {
             );
         }
         while !stop.is_cancelled() {
-            let deployment = self.deployment.borrow_and_update().clone();
-            self.follow(&deployment, &stop);
+            let mut deployment = self.deployment.borrow_and_update().clone();
+            self.follow(&mut deployment, &stop);
             let mut report = HostReport::new(
                 self.groups
                     .values()
@@ -158,7 +168,9 @@ impl Host {
         }
     }
 
-    fn follow(&mut self, deployment: &Deployment, stop: &CancellationToken) {
+    /// Starts and stops groups. A file whose group would pass the limit on open files is added to
+    /// the refused ones.
+    fn follow(&mut self, deployment: &mut Deployment, stop: &CancellationToken) {
         for (_, gone) in
             self.groups.extract_if(.., |name, _| !deployment.plugins.contains_key(name))
         {
@@ -169,6 +181,13 @@ impl Host {
                 if running.plugin.send_replace(plugin.clone()).version != plugin.version {
                     running.status.count_reload();
                 }
+                continue;
+            }
+            if self.open_files.check(self.groups.len() + 1).is_err()
+                && let Err(shortage) = self.open_files.check(deployment.plugins.len())
+            {
+                self.file_shortage.raise(format!("not every group is started: {shortage}"));
+                deployment.refused.insert(plugin.file.clone(), shortage.to_string());
                 continue;
             }
             let running = Running {

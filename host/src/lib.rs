@@ -8,6 +8,7 @@ pub mod host;
 pub mod kafka;
 mod logging;
 pub mod model;
+mod open_files;
 pub mod outbox;
 mod patience;
 pub mod pipeline;

@@ -12,14 +12,18 @@ use super::{Cluster, Listener, explain, native};
 use crate::patience::Complaint;
 
 impl Cluster {
-    /// Blocks until a broker answers, or says why none did. A refusal is not waited out.
-    pub fn reach(&self, patience: Duration) -> Result<()> {
+    /// Blocks until a broker answers, and gives the number of brokers, or says why none did.
+    /// A refusal is not waited out.
+    pub fn reach(&self, patience: Duration) -> Result<usize> {
         let brokers = self.config.get("bootstrap.servers").unwrap_or_default();
         let client: BaseConsumer<Listener> =
             self.config.create_with_context(Listener::default()).map_err(explain)?;
         let (deadline, complaint) = (Instant::now() + patience, Complaint::default());
         let (mut cause, mut wait) = ("no answer".to_owned(), Duration::from_secs(1));
-        while client.fetch_metadata(None, wait).is_err() {
+        loop {
+            if let Ok(metadata) = client.fetch_metadata(None, wait) {
+                return Ok(metadata.brokers().len());
+            }
             while let Some(polled) = client.poll(Duration::from_millis(10)) {
                 let Some(code) = polled.err().and_then(|error| error.rdkafka_error_code()) else {
                     continue;
@@ -39,7 +43,6 @@ impl Cluster {
             complaint.raise(format!("waiting for Kafka at {brokers}"));
             wait = wait.max((wait * 2).min(patience / 10));
         }
-        Ok(())
     }
 
     fn refusal(&self, code: Code, cause: &str) -> Option<String> {
