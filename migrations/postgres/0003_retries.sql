@@ -40,3 +40,5 @@ CREATE TABLE semel.replay_event (
     record_headers    text NOT NULL,
     PRIMARY KEY (run_id, id)
 );
+CREATE INDEX replay_event_by_key ON semel.replay_event (run_id, key_hash);
+CREATE INDEX replay_event_by_row ON semel.replay_event (run_id, row_hash);

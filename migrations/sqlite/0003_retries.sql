@@ -31,3 +31,5 @@ CREATE TABLE semel_replay_event (
     record_headers    text NOT NULL,
     PRIMARY KEY (run_id, id)
 );
+CREATE INDEX semel_replay_event_by_key ON semel_replay_event (run_id, key_hash);
+CREATE INDEX semel_replay_event_by_row ON semel_replay_event (run_id, row_hash);

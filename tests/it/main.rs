@@ -30,6 +30,7 @@ mod relay;
 mod reload;
 mod replay;
 mod retention;
+mod retries;
 mod sandbox;
 mod sdk;
 mod security;

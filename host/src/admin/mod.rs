@@ -75,6 +75,9 @@ pub struct GroupReport {
     pub duplicates: BTreeMap<String, u64>,
     /// Deliveries whose id was used before with another payload.
     pub conflicts: u64,
+    /// Applied deliveries for which the handler recorded no write.
+    #[serde(default)]
+    pub without_writes: u64,
     /// The last outage or dead letter. It stays after the group has recovered.
     pub last_error: Option<LastError>,
     // The rest is for this host's metrics only.

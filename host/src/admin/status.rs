@@ -47,6 +47,7 @@ pub struct GroupStatus {
     pub outcomes: BTreeMap<String, u64>,
     pub duplicates: BTreeMap<String, u64>,
     pub conflicts: u64,
+    pub without_writes: u64,
     pub last_error: Option<LastError>,
     /// None only where the database was not asked.
     pub failed: Option<FailedNow>,
@@ -157,6 +158,7 @@ impl GroupStatus {
             outcomes: add(|report| &report.outcomes),
             duplicates: add(|report| &report.duplicates),
             conflicts: reports.iter().map(|report| report.conflicts).sum(),
+            without_writes: reports.iter().map(|report| report.without_writes).sum(),
             last_error: errors.max_by_key(|error| error.at),
             failed: None,
         }

@@ -76,12 +76,16 @@ fn print_remarks(group: &GroupStatus) -> Result<()> {
     let causes: Vec<_> = causes.map(|(cause, count)| format!("{count} by {cause}")).collect();
     let reused = (group.conflicts > 0)
         .then(|| format!("{} came with a used id and another payload", group.conflicts));
+    let unwritten = (group.without_writes > 0).then(|| {
+        format!("the handler recorded no write for {} of the applied", group.without_writes)
+    });
     let error = group.last_error.as_ref().map(|it| format!("{:.0}  {}", it.at, it.message));
     let remarks = fields(&[
         (group.state.name(), group.reason.clone().unwrap_or_default()),
         ("stored now", stored.into_iter().flatten().collect::<Vec<_>>().join(", ")),
         ("duplicates", causes.join(", ")),
         ("conflicts", reused.unwrap_or_default()),
+        ("no writes", unwritten.unwrap_or_default()),
         ("last error", error.unwrap_or_default()),
     ]);
     if remarks.is_empty() { Ok(()) } else { say(format!("{}\n{remarks}", one_line(&group.group))) }

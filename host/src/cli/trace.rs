@@ -58,6 +58,9 @@ fn print(trace: &Trace) -> Result<()> {
 fn print_event(Traced { fate, conflict }: &Traced) -> Result<()> {
     let mut lines = vec![("event", fate.event_id.clone())];
     lines.extend(conflict.then(|| ("conflict", "it reuses the id with another payload".into())));
+    lines.extend(
+        fate.without_writes.then(|| ("writes", "none: the handler recorded no write".into())),
+    );
     let has_failed = !matches!(&*fate.outcome, "applied" | "skipped");
     lines.push((if has_failed { "failed" } else { "when" }, format!("{:.3}", fate.at)));
     let from = [fate.source.as_deref(), fate.position.as_deref()].into_iter().flatten();

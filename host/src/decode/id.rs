@@ -197,7 +197,8 @@ fn missing(fields: &Fields, places: &str, found: Option<Found>) -> String {
     }
     format!(
         "{reason}. Say where the id is in {}: `id = \"header:NAME\"`, `\"body:/json/pointer\"` or \
-         `\"key\"`, or `format = \"debezium-outbox\"`.",
+         `\"key\"`, or `format = \"debezium-outbox\"`. Use the key only if no two events share \
+         a key: all but the first would be dropped as duplicates.",
         fields.section()
     )
 }

@@ -98,10 +98,8 @@ impl Committer {
                 fail::fail_point!("after_commit_before_offset", |_| std::process::abort());
                 self.gate.recovered(self.lane);
                 self.gate.group.status.record(batch.items(), &settled.outcomes, started.elapsed());
+                self.retries.observe(plugin, batch.items(), &settled).await;
                 batch.settle(settled.outcomes.len());
-                if self.gate.observe(plugin, &settled.outcomes).await || settled.woke {
-                    self.retries.hurry();
-                }
             }
             // The partitions are then taken up again where the database says.
             Err(CommitError::Rewound) => batch.leases().for_each(Lease::end),

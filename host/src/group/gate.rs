@@ -1,4 +1,5 @@
-//! What a group's lanes share: whether the group is paused, and whether it waits for the database.
+//! What a group's lanes share: whether the group is paused, whether it waits for the database, and
+//! which waiting events it runs next.
 
 use std::{
     collections::BTreeSet,
@@ -9,14 +10,21 @@ use std::{
 use anyhow::Result;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::Group;
-use crate::{model::Outcome, pipeline::Breaker, plugin::Plugin, text::one_line};
+use super::{Group, retries::Schedule};
+use crate::{
+    model::Outcome,
+    pipeline::{Breaker, Kinds},
+    plugin::Plugin,
+    store::Item,
+    text::one_line,
+};
 
 /// How often to look for what other hosts and commands have changed: a pause, events that are due.
 pub const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Gate {
     pub group: Arc<Group>,
+    pub schedule: Arc<Mutex<Schedule>>,
     watch: Mutex<Watch>,
     troubled_lanes: sync::Mutex<BTreeSet<usize>>,
 }
@@ -24,21 +32,28 @@ pub struct Gate {
 #[derive(Default)]
 struct Watch {
     breaker: Breaker,
+    kinds: Kinds,
     /// The version that the breaker watches, and until when it is known not to be paused.
     cleared: Option<(String, Instant)>,
 }
 
 impl Gate {
     pub fn new(group: Arc<Group>) -> Self {
-        Self { group, watch: Mutex::default(), troubled_lanes: sync::Mutex::default() }
+        Self {
+            group,
+            schedule: Arc::default(),
+            watch: Mutex::default(),
+            troubled_lanes: sync::Mutex::default(),
+        }
     }
 
     /// Says whether the group is now to be paused.
-    pub async fn observe(&self, plugin: &Plugin, outcomes: &[Outcome]) -> bool {
-        let Watch { breaker, cleared } = &mut *self.watch.lock().await;
+    pub async fn observe(&self, plugin: &Plugin, items: &[Item], outcomes: &[Outcome]) -> bool {
+        let Watch { breaker, kinds, cleared } = &mut *self.watch.lock().await;
+        kinds.observe(items, &self.group.settings);
         // Another lane may have gone on to a new version, or found the group paused.
         if cleared.as_ref().is_some_and(|(version, _)| *version == plugin.version) {
-            breaker.observe(outcomes, plugin.settings.pause_window);
+            breaker.observe(items, outcomes, plugin.settings.pause_window);
         }
         breaker.verdict(plugin.settings.pause_window).is_some()
     }
@@ -58,6 +73,7 @@ impl Gate {
             }
             _ => {}
         }
+        watch.kinds.warn();
         let paused = store.pause_reason(name, &plugin.version).await?;
         if paused.is_some()
             || watch.cleared.as_ref().is_none_or(|(version, _)| *version != plugin.version)

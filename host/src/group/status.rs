@@ -37,6 +37,7 @@ struct Counts {
     retries: [u64; Outcome::NAMES.len()],
     duplicates: [u64; RepeatCause::NAMES.len()],
     conflicts: u64,
+    without_writes: u64,
     reloads: u64,
     timings: Timings,
     last_dead: Option<LastError>,
@@ -98,6 +99,7 @@ impl Status {
             outcomes: named(&Outcome::NAMES, &counts.outcomes),
             duplicates: named(&RepeatCause::NAMES, &counts.duplicates),
             conflicts: counts.conflicts,
+            without_writes: counts.without_writes,
             last_error: errors.into_iter().flatten().max_by_key(|error| error.at),
             hindrance,
             retries: counts.retries,
@@ -128,6 +130,7 @@ impl Counts {
                     self.duplicates[repeat.cause as usize] += 1;
                     self.conflicts += u64::from(repeat.conflicts);
                 }
+                Outcome::Applied => self.without_writes += u64::from(item.is_without_writes()),
                 Outcome::Dead(failure) if failure.cause == Cause::Conflict => self.conflicts += 1,
                 _ => {}
             }

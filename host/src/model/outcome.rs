@@ -44,8 +44,8 @@ pub enum Cause {
     Write,
     /// The id was used before, with another payload.
     Conflict,
-    /// A write's fallback was `retry-event`.
-    Early,
+    /// The fallback of the write at this place among the event's was `retry-event`.
+    Early { write: usize },
     /// The event queues behind a dead letter with its key.
     Held,
 }
@@ -102,7 +102,7 @@ impl Cause {
             Self::Handler => "handler",
             Self::Write => "write",
             Self::Conflict => "conflict",
-            Self::Early => "early",
+            Self::Early { .. } => "early",
             Self::Held => "held",
         }
     }

@@ -2,6 +2,7 @@
 
 mod breaker;
 mod handle;
+mod kinds;
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use anyhow::Result;
 
 pub use breaker::Breaker;
 pub use handle::{BATCH_BYTES, Handling};
+pub use kinds::Kinds;
 
 use crate::{
     model::Record,

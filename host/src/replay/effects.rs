@@ -15,6 +15,11 @@ pub struct Effects {
     pub changes: Vec<RowChange>,
     /// The first events that failed.
     pub failures: Vec<Failed>,
+    /// How many events a forced replay stored as waiting, and then applied itself.
+    pub applied_after_waiting: usize,
+    /// The first events that were postponed, which are failures only if the run gives them up.
+    #[serde(skip)]
+    pub(super) postponed: Vec<Failed>,
 }
 
 #[derive(Default, Serialize)]
@@ -35,17 +40,25 @@ pub struct Failed {
 }
 
 impl Effects {
+    pub(super) fn give_up_postponed(&mut self) {
+        self.failures.append(&mut self.postponed);
+        self.failures.truncate(EXAMPLES);
+    }
+
     pub(super) fn add(&mut self, items: &[Item], settled: Settled) {
-        let failures = items.iter().zip(&settled.outcomes).filter_map(|(item, outcome)| {
-            let reason = outcome.failure()?.reason.clone();
-            Some(Failed {
-                event_id: item.event_id.clone(),
-                position: item.record.position.to_string(),
-                outcome: outcome.name(),
-                reason,
-            })
-        });
-        self.failures.extend(failures.take(EXAMPLES - self.failures.len()));
+        for (place, (item, outcome)) in items.iter().zip(&settled.outcomes).enumerate() {
+            let Some(failure) = outcome.failure() else { continue };
+            let examples =
+                if settled.is_postponed(place) { &mut self.postponed } else { &mut self.failures };
+            if examples.len() < EXAMPLES {
+                examples.push(Failed {
+                    event_id: item.event_id.clone(),
+                    position: item.record.position.to_string(),
+                    outcome: outcome.name(),
+                    reason: failure.reason.clone(),
+                });
+            }
+        }
         for change in settled.changes {
             let table = self.tables.entry(change.table.clone()).or_default();
             *(if change.inserted { &mut table.inserts } else { &mut table.updates }) += 1;

@@ -4,6 +4,9 @@ use anyhow::Result;
 
 use crate::{kafka::Reader, model::Record, pipeline::Delivery, store::Origin};
 
+/// A file's batch ends once it holds this much, as one from Kafka does.
+const BATCH_BYTES: usize = 8 << 20;
+
 /// What a replay has still to run.
 pub enum Source {
     Kafka(Box<Reader>),
@@ -24,7 +27,16 @@ impl Source {
             Self::Kafka(reader) => {
                 (tokio::task::block_in_place(|| reader.next(most))?, Origin::Replay)
             }
-            Self::File(records) => (records.take(most).collect(), Origin::File),
+            Self::File(records) => {
+                let mut bytes = 0;
+                let fit = records.as_slice().iter().take(most).take_while(|record| {
+                    let has_room = bytes < BATCH_BYTES;
+                    bytes += record.size();
+                    has_room
+                });
+                let count = fit.count();
+                (records.take(count).collect(), Origin::File)
+            }
         };
         Ok(records
             .into_iter()

@@ -34,7 +34,7 @@ impl<'a> Claim<'a> {
     }
 }
 
-const COLUMNS: &str = "consumer_group, run_id, plugin_version, event_id, payload_hash, aggregate_id, source_type, source_position";
+const COLUMNS: &str = "consumer_group, run_id, plugin_version, event_id, payload_hash, aggregate_id, source_type, source_position, without_writes";
 /// Below this many claims, the round trips of a copy cost more than it saves.
 pub const FEWEST_TO_COPY: usize = 100;
 
@@ -149,7 +149,7 @@ pub fn insert_unless_taken<'a>(
 ) -> Query<'a> {
     let items = || claims.iter().map(|claim| &items[claim.place]);
     Query::host(format!(
-        "INSERT INTO semel.claim ({COLUMNS}) SELECT $1, $2, $3, id, hash, aggregate, source, place FROM v WHERE true
+        "INSERT INTO semel.claim ({COLUMNS}) SELECT $1, $2, $3, id, hash, aggregate, source, place, blank = 1 FROM v WHERE true
          ON CONFLICT DO NOTHING RETURNING event_id"
     ))
     .bind(target.group)
@@ -160,6 +160,12 @@ pub fn insert_unless_taken<'a>(
     .column("aggregate", items().map(Item::aggregate_id))
     .column("source", items().map(Item::source_type))
     .column("place", items().map(|item| item.record.position.to_string()))
+    .column("blank", items().map(blank))
+}
+
+/// One for an event without writes. Otherwise null, which takes no room in the guard row.
+fn blank(item: &Item) -> Option<i64> {
+    item.is_without_writes().then_some(1)
 }
 
 impl Claimant<'_> {
@@ -178,6 +184,7 @@ impl Claimant<'_> {
                 item.aggregate_id().as_deref().map(str::as_bytes),
                 Some(item.source_type().as_bytes()),
                 Some(position.as_bytes()),
+                item.is_without_writes().then_some(&[1][..]),
             ]);
         }
         data
@@ -218,23 +225,70 @@ impl<'a> Holder<'a> {
     }
 }
 
+/// For waiting or dead events that run again under the id they have: records this run in their
+/// claims, which still say `failed`. Takes those claims out of the list and gives them.
+pub async fn renew<'a>(
+    session: &mut Session<'_>,
+    target: &Target<'_>,
+    items: &[Item],
+    claims: &mut Vec<Claim<'a>>,
+) -> Result<Vec<Claim<'a>>, Fault> {
+    if claims.is_empty() {
+        return Ok(Vec::new());
+    }
+    let items = || claims.iter().map(|claim| &items[claim.place]);
+    // An upsert, for the same reason as in `mark`.
+    let upsert = Query::host(
+        "INSERT INTO semel.claim AS c (consumer_group, plugin_version, outcome, source_type, event_id, payload_hash, without_writes)
+         SELECT $1, $2, 'failed', 'retry', id, hash, blank = 1 FROM v WHERE true
+         ON CONFLICT (consumer_group, event_id) DO UPDATE SET processed_at = excluded.processed_at,
+             plugin_version = excluded.plugin_version, source_type = excluded.source_type,
+             payload_hash = excluded.payload_hash, without_writes = excluded.without_writes
+         WHERE c.outcome = 'failed' RETURNING event_id",
+    )
+    .bind(target.group)
+    .bind(target.version)
+    .column("id", claims.iter().map(|claim| &*claim.id))
+    .column("hash", items().map(|item| item.payload_hash))
+    .column("blank", items().map(blank));
+    let rows = session.run(upsert).await?;
+    let renewed = ids_in(&rows)?;
+    Ok(claims.extract_if(.., |claim| renewed.contains(&*claim.id)).collect())
+}
+
 /// For a forced replay: grants the claims of processed events once more, but only once in a run.
 pub async fn claim_again<'a>(
     session: &mut Session<'_>,
-    &Target { group, version, .. }: &Target<'_>,
+    group: &str,
     run_id: &str,
     mut claims: Vec<Claim<'a>>,
 ) -> Result<Vec<Claim<'a>>, Fault> {
     let update = Query::host(format!(
-        "UPDATE semel.claim SET run_id = $2, plugin_version = $3 WHERE consumer_group = $1 AND event_id {}
-         AND outcome IN ('applied', 'skipped') AND run_id IS DISTINCT FROM $2 RETURNING event_id",
+        "UPDATE semel.claim SET rerun_id = $2 WHERE consumer_group = $1 AND event_id {}
+         AND outcome IN ('applied', 'skipped') AND run_id IS DISTINCT FROM $2 AND rerun_id IS DISTINCT FROM $2
+         RETURNING event_id",
         session.dialect().among_ids()
     ));
-    let update = update.bind(group).bind(run_id).bind(version);
+    let update = update.bind(group).bind(run_id);
     let rows = session.run(update.column("id", claims.iter().map(|claim| &*claim.id))).await?;
     let mut free = ids_in(&rows)?;
     claims.retain(|claim| free.remove(&*claim.id));
     Ok(claims)
+}
+
+/// Records in the guard rows of these processed events that a forced replay has written for them.
+pub async fn stamp(
+    session: &mut Session<'_>,
+    &Target { group, version, .. }: &Target<'_>,
+    run_id: &str,
+    ids: Vec<&str>,
+) -> Result<(), Fault> {
+    let update = Query::host(format!(
+        "UPDATE semel.claim SET run_id = $2, plugin_version = $3, outcome = 'applied', without_writes = NULL
+         WHERE consumer_group = $1 AND event_id {}",
+        session.dialect().among_ids()
+    ));
+    session.run(update.bind(group).bind(run_id).bind(version).column("id", ids)).await.map(drop)
 }
 
 /// Corrects the outcome of claims that were made as if their events would apply.
@@ -254,7 +308,7 @@ pub async fn mark(
     session.run(update).await.map(drop)
 }
 
-/// Frees the ids of waiting or dead events, which this transaction is about to claim again.
+/// Frees the ids of waiting or dead events, which this transaction is about to claim anew.
 pub async fn release(session: &mut Session<'_>, group: &str, ids: &[&str]) -> Result<(), Fault> {
     let listed = session.dialect().among_ids();
     let delete = Query::host(format!(

@@ -27,6 +27,8 @@ pub enum Origin {
     Live { follows: i64 },
     /// A waiting or dead event, run again.
     Stored(Stored),
+    /// A processed event that came too early in a forced replay, by its number in that run.
+    Postponed(i64),
     /// A replay read it from Kafka.
     Replay,
     /// It has no place in a partition.
@@ -39,14 +41,19 @@ impl Item {
         xxh3_64(bytes) as i64
     }
 
-    pub(super) fn stored(&self) -> Option<Stored> {
+    /// Whether the handler took the event and recorded no write.
+    pub fn is_without_writes(&self) -> bool {
+        self.writes.as_ref().is_ok_and(Writes::is_empty)
+    }
+
+    pub fn stored(&self) -> Option<Stored> {
         match self.origin {
             Origin::Stored(stored) => Some(stored),
             _ => None,
         }
     }
 
-    pub(super) fn key_hash(&self) -> Option<i64> {
+    pub fn key_hash(&self) -> Option<i64> {
         self.record.key.as_deref().map(Self::hash)
     }
 
@@ -67,7 +74,7 @@ impl Item {
         match self.origin {
             Origin::Live { .. } => "kafka",
             Origin::Stored(_) => "retry",
-            Origin::Replay => "replay",
+            Origin::Replay | Origin::Postponed(_) => "replay",
             Origin::File => "file",
         }
     }

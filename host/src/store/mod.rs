@@ -9,11 +9,13 @@ mod claims;
 mod control;
 mod db;
 mod doubts;
+mod entries;
 mod failed;
 mod item;
 mod opening;
 mod outbox;
 mod positions;
+mod postponed;
 mod prune;
 mod recent;
 mod replay;
@@ -35,7 +37,7 @@ use tokio::time::Instant;
 
 pub use control::Incident;
 pub use db::Fault;
-pub use failed::{FailedEvent, Filter, Stored};
+pub use failed::{Due, FailedEvent, Filter, Queue, Stored};
 pub use item::{Item, Origin};
 pub use outbox::{
     FailedRow, Outbox, OutboxCounts, OutboxEntry, OutboxRow, OutboxStatus, Settlement, Term,

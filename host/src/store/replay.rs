@@ -7,8 +7,12 @@ use jiff::Timestamp;
 use super::{
     Item, Origin, Settled, Store,
     db::{Fault, Query, Row, Session},
+    postponed,
 };
 use crate::model::{Outcome, Range};
+
+/// The place of `waiting` in [`Outcome::NAMES`].
+const WAITING: usize = 3;
 
 #[derive(Clone, Debug)]
 pub struct Replay {
@@ -28,19 +32,39 @@ pub struct Tally {
     pub applied_again: i64,
     /// Of the waiting and the dead, those that had been processed before. They are not stored.
     pub failed_again: i64,
+    /// Processed events that came too early, and have no outcome until they have run again.
+    pub postponed: i64,
 }
 
 impl Tally {
     pub fn records(&self) -> i64 {
-        self.outcomes.iter().sum()
+        self.outcomes.iter().sum::<i64>() + self.postponed
     }
 
     pub fn add(&mut self, settled: &Settled) {
         settled.outcomes.iter().for_each(|outcome| self.outcomes[outcome.index()] += 1);
+        self.postponed -= settled.resumed as i64;
         for outcome in settled.forced.iter().map(|&place| &settled.outcomes[place]) {
-            self.applied_again += i64::from(*outcome == Outcome::Applied);
-            self.failed_again += i64::from(outcome.failure().is_some());
+            match outcome {
+                Outcome::Applied => self.applied_again += 1,
+                Outcome::Dead(_) => self.failed_again += 1,
+                Outcome::Waiting(_) => {
+                    self.outcomes[WAITING] -= 1;
+                    self.postponed += 1;
+                }
+                Outcome::Duplicate(_) | Outcome::Skipped => {}
+            }
         }
+    }
+
+    /// Counts the postponed events as failed, once nothing is left that could make them apply.
+    pub fn give_up_postponed(&mut self) {
+        self.outcomes[WAITING] += self.postponed;
+        self.failed_again += std::mem::take(&mut self.postponed);
+    }
+
+    pub fn waiting(&self) -> i64 {
+        self.outcomes[WAITING]
     }
 }
 
@@ -49,13 +73,23 @@ impl Replay {
         Self { id: uuid::Uuid::new_v4().to_string(), force, dry, tally: Tally::default() }
     }
 
-    /// False if the run is not where this process left it.
+    /// Keeps the events that are postponed, and moves the counts and the ranges on. False if the
+    /// run is not where this process left it.
     pub(super) async fn checkpoint(
         &self,
         session: &mut Session<'_>,
         items: &[Item],
         settled: &Settled,
     ) -> Result<bool, Fault> {
+        let early = settled.forced.iter().filter(|&&place| settled.is_postponed(place));
+        let numbered = early.map(|&place| {
+            let id = match items[place].origin {
+                Origin::Postponed(id) => id,
+                _ => self.tally.records() + place as i64 + 1,
+            };
+            (id, &items[place], &settled.outcomes[place])
+        });
+        postponed::insert(session, &self.id, &numbered.collect::<Vec<_>>()).await?;
         if self.dry {
             return Ok(true);
         }
@@ -64,12 +98,13 @@ impl Replay {
         let count = Query::host(
             "UPDATE semel.replay SET records = $3, applied_again = $4, failed_again = $5,
                  applied = $6, duplicate = $7, skipped = $8, waiting = $9, dead = $10
-             WHERE id = $1 AND records = $2 RETURNING 1",
+             WHERE id = $1 AND records = $2 AND applied + duplicate + skipped + waiting + dead = $11 RETURNING 1",
         );
         let numbers =
             [self.tally.records(), tally.records(), tally.applied_again, tally.failed_again];
         let count =
             numbers.into_iter().chain(tally.outcomes).fold(count.bind(&*self.id), Query::bind);
+        let count = count.bind(self.tally.records() - self.tally.postponed);
         if session.run(count).await?.is_empty() {
             return Ok(false);
         }
@@ -100,7 +135,7 @@ impl Store {
         request: &str,
     ) -> Result<Option<(String, Tally, Vec<Range>)>, Fault> {
         let last = Query::host(
-            "SELECT id, finished_at IS NULL, applied_again, failed_again, applied, duplicate, skipped, waiting, dead
+            "SELECT id, finished_at IS NULL, applied_again, failed_again, applied, duplicate, skipped, waiting, dead, records
              FROM semel.replay WHERE consumer_group = $1 AND request = $2 ORDER BY started_at DESC LIMIT 1",
         );
         let Some(run) = self.run(last.bind(group).bind(request)).await?.pop() else {
@@ -114,6 +149,7 @@ impl Store {
         for (count, column) in tally.outcomes.iter_mut().zip(4..) {
             *count = run.get(column)?;
         }
+        tally.postponed = run.get::<i64>(9)? - tally.records();
         let left = Query::host(
             "SELECT topic, record_partition, next_offset, end_offset FROM semel.replay_range WHERE run_id = $1 ORDER BY 1, 2",
         );
@@ -143,6 +179,12 @@ impl Store {
     ) -> Result<(), Fault> {
         let mut session = self.pool.session().await?;
         session.begin().await?;
+        // An earlier run with this request can never go on after this.
+        let forget = Query::host(
+            "DELETE FROM semel.replay_event
+             WHERE run_id IN (SELECT id FROM semel.replay WHERE consumer_group = $1 AND request = $2)",
+        );
+        session.run(forget.bind(group).bind(request)).await?;
         let run = Query::host(
             "INSERT INTO semel.replay (id, consumer_group, request) VALUES ($1, $2, $3)",
         );
@@ -160,9 +202,19 @@ impl Store {
         session.commit().await
     }
 
-    pub async fn finish_replay(&self, id: &str) -> Result<(), Fault> {
-        let finish = Query::host("UPDATE semel.replay SET finished_at = $2 WHERE id = $1");
-        self.run(finish.bind(id).bind(Timestamp::now())).await.map(drop)
+    /// Ends the run with these counts, and drops the events that it has given up.
+    pub async fn finish_replay(&self, Replay { id, tally, .. }: &Replay) -> Result<(), Fault> {
+        let mut session = self.pool.session().await?;
+        session.begin().await?;
+        let finish = Query::host(
+            "UPDATE semel.replay SET finished_at = $2, waiting = $3, failed_again = $4 WHERE id = $1",
+        );
+        let finish = finish.bind(&**id).bind(Timestamp::now());
+        session.run(finish.bind(tally.waiting()).bind(tally.failed_again)).await?;
+        session
+            .run(Query::host("DELETE FROM semel.replay_event WHERE run_id = $1").bind(&**id))
+            .await?;
+        session.commit().await
     }
 
     /// For each id, what became of it: applied, skipped, waiting, dead, discarded, or None.

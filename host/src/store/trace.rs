@@ -25,8 +25,10 @@ pub struct Fate {
     pub source: Option<String>,
     /// `topic/partition/offset`
     pub position: Option<String>,
-    /// Of the plugin that last ran it.
+    /// Of the plugin that gave it this outcome, or that last wrote for it in a forced replay.
     pub plugin_version: Option<String>,
+    /// It is applied, and its handler recorded no write.
+    pub without_writes: bool,
     pub replay: Option<ReplayRun>,
     pub failure: Option<StoredFailure>,
 }
@@ -35,7 +37,7 @@ pub struct Fate {
 pub struct ReplayRun {
     pub id: String,
     pub started_at: Option<Timestamp>,
-    /// The event had been processed before, and this replay ran it again.
+    /// The event had been processed before, and this replay wrote for it again.
     pub forced: bool,
 }
 
@@ -89,7 +91,8 @@ impl Store {
         };
         let select = Query::host(format!(
             "SELECT c.event_id, coalesce(f.status, c.outcome), c.processed_at, c.source_type, c.source_position,
-                    c.plugin_version, c.run_id, r.started_at, f.id, f.cause, f.reason, f.attempts, f.failed_at, f.retry_at
+                    c.plugin_version, c.run_id, r.started_at, f.id, f.cause, f.reason, f.attempts, f.failed_at, f.retry_at,
+                    c.outcome = 'applied' AND c.without_writes IS NOT NULL
              FROM ({}) c LEFT JOIN semel.replay r ON r.id = c.run_id
              LEFT JOIN {failed}
              ORDER BY c.processed_at, c.event_id",
@@ -140,6 +143,7 @@ fn fate(group: &str, row: &Row) -> Result<Fate, Fault> {
         source: row.get(3)?,
         position: row.get(4)?,
         plugin_version: row.get(5)?,
+        without_writes: row.get(14)?,
         replay: row.get::<Option<String>>(6)?.map(|id| ReplayRun { id, started_at, forced }),
         failure: row.get::<Option<i64>>(8)?.map(failure).transpose()?,
     })

@@ -1,28 +1,21 @@
 //! The one transaction that gives a run of items their outcomes: positions, claims, writes and
 //! failed events commit together or not at all.
 
-use std::borrow::Cow;
-
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::{
-    Item, Replay, Target,
+    Item, Origin, Queue, Replay, Target,
     catalogue::Catalogue,
-    claims::{self, Claim, Claimant},
+    claims,
     db::{Blame, Fault, Session},
+    entries::{Entry, Grant},
     failed::{self, Failed, Holds},
     opening::Opening,
     recent::Recent,
     writes::{Halt, Order, Plan, RowChange},
 };
-use crate::{
-    decode,
-    model::{Cause, Failure, Outcome, Repeat, RepeatCause},
-    settings::IdConflict,
-};
-
-const CONFLICT: &str =
-    "the id was used before, with another payload. Have the producer give each event its own id";
+use crate::model::{Cause, Failure, Outcome, Repeat, RepeatCause};
 
 /// Why the transaction must be rolled back.
 pub enum Abort {
@@ -83,54 +76,38 @@ pub struct Settled {
     pub woke: bool,
     /// The places of the items that had been processed before, and that a forced replay ran again.
     pub forced: Vec<usize>,
+    /// How many of the items a forced replay had postponed.
+    pub resumed: usize,
     /// What the writes did to rows. Only a dry run collects it.
     pub changes: Vec<RowChange>,
 }
 
-/// An item that got its claim.
-struct Entry<'a> {
-    place: usize,
-    item: &'a Item,
-    claim_id: Cow<'a, str>,
-    /// Known before any write is tried.
-    failure: Option<Failure>,
-    /// The claim is an earlier delivery's, which a forced replay has borrowed.
-    forced: bool,
+impl Settled {
+    /// Whether the item at this place is processed, and came too early when it was run again.
+    pub fn is_postponed(&self, place: usize) -> bool {
+        matches!(self.outcomes[place], Outcome::Waiting(_))
+            && self.forced.binary_search(&place).is_ok()
+    }
 }
 
 impl<'a> Transaction<'a> {
     /// Does all between the opening and the commit.
     pub async fn run(&self, session: &mut Session<'_>) -> Result<Settled, Abort> {
-        let group = self.target.group;
         // This stays the outcome of a stored event that another host has taken.
         let taken = Repeat { cause: RepeatCause::Redelivery, conflicts: false };
         let mut outcomes = vec![Outcome::Duplicate(taken); self.items.len()];
-        let mut entries = self.claim(session, &mut outcomes).await?;
+        let locked = failed::lock(session, self.items.iter().filter_map(Item::stored)).await?;
+        let mut entries = self.claim(session, &locked, &mut outcomes).await?;
         let changes = self.write(session, &mut entries, &mut outcomes).await?;
+        self.record(session, &entries, &outcomes, &locked).await?;
+        let woke = self.wake(session, &outcomes).await?;
 
-        let (mut marks, mut failed) = (Vec::new(), Vec::new());
-        for Entry { place, item, claim_id, forced, .. } in &entries {
-            let outcome = &outcomes[*place];
-            if *forced {
-                // What was processed stays so, whatever comes of running it again.
-                marks.extend((*outcome == Outcome::Applied).then_some((&**claim_id, "applied")));
-            } else if let Some(failure) = outcome.failure() {
-                marks.push((&**claim_id, "failed"));
-                failed.push(Failed { item, claim_id, outcome, failure });
-            } else if *outcome == Outcome::Skipped {
-                marks.push((&**claim_id, "skipped"));
-            }
-        }
-        claims::mark(session, group, &marks).await?;
-        failed::insert(session, self.target, &failed).await?;
-        let applied =
-            self.items.iter().zip(&outcomes).filter(|(_, outcome)| **outcome == Outcome::Applied);
-        let applied: Vec<&Item> = applied.map(|(item, _)| item).collect();
-        let may_wake =
-            self.opening.some_wait || outcomes.iter().any(|it| matches!(it, Outcome::Waiting(_)));
-        let woke = may_wake && failed::wake(session, group, &applied).await?;
-        let forced = entries.iter().filter(|entry| entry.forced).map(|entry| entry.place).collect();
-        let settled = Settled { outcomes, woke, forced, changes };
+        let forced = entries.iter().filter(|entry| entry.grant == Grant::Forced);
+        let forced: Vec<_> = forced.map(|entry| entry.place).collect();
+        let was_postponed =
+            |place: &&usize| matches!(self.items[**place].origin, Origin::Postponed(_));
+        let resumed = forced.iter().filter(was_postponed).count();
+        let settled = Settled { outcomes, woke, forced, resumed, changes };
         match self.replay {
             Some(replay) if !replay.checkpoint(session, self.items, &settled).await? => {
                 Err(Abort::Rewound)
@@ -139,59 +116,63 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// Gives the items that are no duplicates, in their order.
-    async fn claim(
+    /// Brings the claims and the failed events in line with the outcomes.
+    async fn record(
         &self,
         session: &mut Session<'_>,
-        outcomes: &mut [Outcome],
-    ) -> Result<Vec<Entry<'a>>, Abort> {
-        let (group, items) = (self.target.group, self.items);
-        let run_id = self.replay.map(|replay| &*replay.id);
-        let inserted = self.opening.inserted.as_deref();
-        let claimant = Claimant { target: self.target, run_id, recent: self.recent, inserted };
-        let taken = failed::take(session, group, items).await?;
-        let is_ours =
-            |place: &usize| items[*place].stored().is_none_or(|row| taken.contains(&row.id));
-        let wanted = (0..items.len()).filter(is_ours).map(|place| Claim::of(items, place));
-        let (granted, mut late) = claims::claim(session, claimant, items, wanted.collect()).await?;
+        entries: &[Entry<'a>],
+        outcomes: &[Outcome],
+        locked: &HashMap<i64, String>,
+    ) -> Result<(), Fault> {
+        let (mut marks, mut stamps, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+        for Entry { place, item, claim_id, grant, has_written, .. } in entries {
+            let (outcome, claim_id) = (&outcomes[*place], &**claim_id);
+            match (grant, outcome.failure()) {
+                // What was processed stays so. Unless it wrote, its guard row still tells which
+                // version made the tables what they are.
+                (Grant::Forced, _) => stamps.extend(has_written.then_some(claim_id)),
+                (_, Some(failure)) => {
+                    marks.extend((*grant == Grant::New).then_some((claim_id, "failed")));
+                    failed.push(Failed { item, claim_id, outcome, failure });
+                }
+                (Grant::New, None) if *outcome == Outcome::Applied => {}
+                (_, None) => marks.push((claim_id, outcome.name())),
+            }
+        }
+        claims::mark(session, self.target.group, &marks).await?;
+        if let Some(replay) = self.replay {
+            claims::stamp(session, self.target, &replay.id, stamps).await?;
+        }
+        if !locked.is_empty() {
+            let stay: HashSet<_> =
+                failed.iter().filter_map(|it| Some(it.item.stored()?.id)).collect();
+            failed::delete(
+                session,
+                locked.keys().copied().filter(|id| !stay.contains(id)).collect(),
+            )
+            .await?;
+        }
+        failed::store(session, self.target, &failed).await
+    }
 
-        let (mut repeats, mut conflicts) = (Vec::new(), Vec::new());
-        late.sort_unstable_by_key(|(place, _)| *place);
-        for (place, repeat) in late {
-            outcomes[place] = Outcome::Duplicate(repeat);
-            match (repeat.conflicts, &items[place].event_id) {
-                (false, _) => repeats.push(place),
-                (_, Some(id)) if self.target.settings.id_conflict == IdConflict::Dead => {
-                    let id = decode::claim_for_conflict(id, items[place].payload_hash).into();
-                    conflicts.push(Claim { place, id });
+    /// Says whether any waiting event was woken.
+    async fn wake(&self, session: &mut Session<'_>, outcomes: &[Outcome]) -> Result<bool, Fault> {
+        if !self.opening.some_wait && !outcomes.iter().any(|it| matches!(it, Outcome::Waiting(_))) {
+            return Ok(false);
+        }
+        let mut queues = HashSet::default();
+        for (item, outcome) in self.items.iter().zip(outcomes) {
+            match outcome {
+                Outcome::Applied => queues.extend(Queue::woken_by(item)),
+                Outcome::Dead(_) | Outcome::Waiting(Failure { cause: Cause::Held, .. }) => {}
+                // It has let go of its key.
+                _ if item.stored().is_some_and(|stored| stored.holds_key()) => {
+                    queues.extend(item.key_hash().map(Queue::Key));
                 }
                 _ => {}
             }
         }
-        let claimant = Claimant { inserted: None, ..claimant };
-        let (conflicts, _) = claims::claim(session, claimant, items, conflicts).await?;
-        let mut again = Vec::new();
-        if let Some(replay) = self.replay.filter(|replay| replay.force) {
-            let repeats = repeats.into_iter().map(|place| Claim::of(items, place));
-            again =
-                claims::claim_again(session, self.target, &replay.id, repeats.collect()).await?;
-        }
-
-        let entry = |Claim { place, id }| {
-            let refused =
-                || self.refusal.map(|fault| Failure::new(Cause::Write, fault.to_string()));
-            let failure = items[place].writes.as_ref().err().cloned().or_else(refused);
-            Entry { place, item: &items[place], claim_id: id, failure, forced: false }
-        };
-        let conflict = |claim| Entry {
-            failure: Some(Failure::new(Cause::Conflict, CONFLICT)),
-            ..entry(claim)
-        };
-        let mut entries: Vec<_> = granted.into_iter().map(entry).collect();
-        entries.extend(conflicts.into_iter().map(conflict));
-        entries.extend(again.into_iter().map(|claim| Entry { forced: true, ..entry(claim) }));
-        entries.sort_unstable_by_key(|entry| entry.place);
-        Ok(entries)
+        failed::wake(session, self.target.group, &queues).await
     }
 
     async fn write(
@@ -221,13 +202,11 @@ impl<'a> Transaction<'a> {
         let chains = changes.is_none() && !self.target.settings.hold_key;
         for mut wave in plan.waves(self.order, chains, |event| holds.lane(entries[event].item)) {
             wave.retain(|&event| {
-                let Entry { place, item, failure, .. } = &mut entries[event];
-                let Some(outcome) = holds.outcome(item).or(failure.take().map(Outcome::Dead))
-                else {
-                    return true;
-                };
-                holds.note(item, &outcome);
-                outcomes[*place] = outcome;
+                let entry = &mut entries[event];
+                let failure = entry.failure.take().map(Outcome::Dead);
+                let Some(outcome) = holds.outcome(entry).or(failure) else { return true };
+                holds.note(entry, &outcome);
+                outcomes[entry.place] = outcome;
                 false
             });
             let alone = (wave.len() == 1).then(|| entries[wave[0]].place);
@@ -239,9 +218,11 @@ impl<'a> Transaction<'a> {
                     }
                 })?;
             for (event, outcome) in wave.into_iter().zip(decided) {
-                let Entry { place, item, .. } = entries[event];
-                outcomes[place] = self.unless_expired(item, outcome);
-                holds.note(item, &outcomes[place]);
+                let entry = &mut entries[event];
+                entry.has_written = outcome.is_none() && !entry.item.is_without_writes();
+                let outcome = self.unless_expired(entry.item, outcome.unwrap_or(Outcome::Applied));
+                holds.note(entry, &outcome);
+                outcomes[entry.place] = outcome;
             }
         }
         Ok(changes.unwrap_or_default())

@@ -65,6 +65,11 @@ fn deliveries(out: &mut Families, groups: &[GroupReport]) -> Result {
         per(each(), |it| counter(it.conflicts)),
     )?;
     out.add(
+        "events_without_writes",
+        "Applied deliveries for which the handler recorded no write.",
+        per(each(), |it| counter(it.without_writes)),
+    )?;
+    out.add(
         "retries",
         "Runs of waiting events.",
         by(each(), "outcome", &Outcome::NAMES, |it, at| counter(it.retries[at])),

@@ -121,13 +121,13 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
         result.with_context(|| {
             format!("run {} is interrupted, and the same command makes it go on", job.replay.id)
         })?;
-        store.finish_replay(&job.replay.id).await?;
+        store.finish_replay(&job.replay).await?;
     }
     summary::print(&job.replay, &job.effects, args.json)?;
     let failed = job.replay.tally.failed_again;
     ensure!(
         args.dry_run || failed == 0,
-        "{failed} processed events failed when run again. They stay processed, and are no dead letters"
+        "{failed} processed events failed when run again, or still came too early. They stay processed, and are no dead letters"
     );
     Ok(())
 }

@@ -23,6 +23,7 @@ pub fn print(
             "outcomes": BTreeMap::from_iter(outcomes),
             "applied_again": tally.applied_again,
             "failed_again": tally.failed_again,
+            "applied_after_waiting": effects.applied_after_waiting,
             "tables": effects.tables,
             "changes": effects.changes,
             "failures": effects.failures,
@@ -36,6 +37,9 @@ pub fn print(
         String::new()
     };
     say(format!("{title}. {} records: {}.{again}", tally.records(), counts.join(", ")))?;
+    if effects.applied_after_waiting > 0 {
+        say(format!("{} of the waiting have applied since.", effects.applied_after_waiting))?;
+    }
     if !effects.failures.is_empty() {
         let rows = effects.failures.iter().map(|failed| {
             let reason = failed.reason.lines().next().unwrap_or_default();

@@ -1,16 +1,25 @@
 use foldhash::HashMap;
 
-use super::lifecycle::blockers;
 use crate::{
     model::{Cause, Failure, Outcome},
     store::{
         Item, Target,
-        db::{Fault, Session},
+        db::{Fault, Query, Session},
+        entries::{Entry, Grant},
     },
 };
 
 /// With `hold_key`: for each key, the place in line of its oldest dead or held event.
 pub struct Holds(Option<HashMap<i64, i64>>);
+
+/// A subquery for the id of the oldest dead or held event with this key in the group `$1`. Only the
+/// index on such events gives its order, so the planner cannot choose to walk the table by id.
+pub(super) fn oldest_holding(hash: &str, condition: &str) -> String {
+    format!(
+        "SELECT id FROM semel.failed_event WHERE consumer_group = $1 AND (status = 'dead' OR cause = 'held')
+         AND key_hash BETWEEN {hash} AND {hash} AND {condition} ORDER BY key_hash, id LIMIT 1"
+    )
+}
 
 impl Holds {
     /// The place of a record that is not stored yet: behind every one that is.
@@ -24,7 +33,22 @@ impl Holds {
         if !target.settings.hold_key {
             return Ok(Self(None));
         }
-        Ok(Self(Some(blockers(session, target.group, items).await?)))
+        // The stored items of this batch hold their keys again only if they fail again.
+        let is_other = "id NOT IN (SELECT own FROM v WHERE own IS NOT NULL)";
+        let oldest = oldest_holding("keys.hash", is_other);
+        let select = Query::host(format!(
+            "SELECT hash, ({oldest}) FROM (SELECT DISTINCT hash FROM v WHERE hash IS NOT NULL) keys"
+        ))
+        .bind(target.group)
+        .column("hash", items.iter().map(Item::key_hash))
+        .column("own", items.iter().map(|item| item.stored().map(|stored| stored.id)));
+        let mut blockers = HashMap::default();
+        for row in session.run(select).await? {
+            if let Some(id) = row.get(1)? {
+                blockers.insert(row.get(0)?, id);
+            }
+        }
+        Ok(Self(Some(blockers)))
     }
 
     pub fn lane(&self, item: &Item) -> Option<i64> {
@@ -35,18 +59,23 @@ impl Holds {
         item.stored().map_or(Self::LAST, |stored| stored.id)
     }
 
-    pub fn outcome(&self, item: &Item) -> Option<Outcome> {
-        let blocker = *self.0.as_ref()?.get(&item.key_hash()?)?;
+    /// An event that is processed already neither waits for its key nor holds it.
+    fn key(entry: &Entry) -> Option<i64> {
+        entry.item.key_hash().filter(|_| entry.grant != Grant::Forced)
+    }
+
+    pub fn outcome(&self, entry: &Entry) -> Option<Outcome> {
+        let (blocker, item) = (*self.0.as_ref()?.get(&Self::key(entry)?)?, entry.item);
         let reason = "an earlier event with its key is dead. Retry or discard that one";
         (blocker <= Self::place(item)).then(|| Outcome::Waiting(Failure::new(Cause::Held, reason)))
     }
 
-    pub fn note(&mut self, item: &Item, outcome: &Outcome) {
+    pub fn note(&mut self, entry: &Entry, outcome: &Outcome) {
         if let (Some(blockers), Outcome::Dead(_)) = (&mut self.0, outcome)
-            && let Some(key) = item.key_hash()
+            && let Some(key) = Self::key(entry)
         {
             let oldest = blockers.entry(key).or_insert(Self::LAST);
-            *oldest = Self::place(item).min(*oldest);
+            *oldest = Self::place(entry.item).min(*oldest);
         }
     }
 }

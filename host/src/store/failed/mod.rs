@@ -1,18 +1,22 @@
 //! Waiting and dead events, kept with their raw records.
 
+mod due;
 mod holds;
 mod lifecycle;
 mod queries;
+mod queues;
+pub(super) mod records;
 
 use jiff::Timestamp;
 
+pub use due::Due;
 pub(super) use holds::Holds;
-pub(super) use lifecycle::{Failed, any_waiting, insert, take, wake};
+pub(super) use lifecycle::{Failed, delete, lock, store};
 pub use queries::{FailedEvent, Filter};
+pub use queues::Queue;
+pub(super) use queues::{any_waiting, awaited_row, wake};
 
-use crate::model::Headers;
-
-/// Which row an event was read from, and what its next row inherits.
+/// Which row an event was read from, and what that row says of its earlier runs.
 #[derive(Clone, Copy, Debug)]
 pub struct Stored {
     pub id: i64,
@@ -21,13 +25,9 @@ pub struct Stored {
     pub expires_at: Option<Timestamp>,
 }
 
-/// `[["name", "hex"], ["name", null]]`
-fn headers_to_json(headers: &Headers) -> String {
-    let pairs = headers.iter().map(|header| (header.name, header.value.map(hex::encode)));
-    serde_json::json!(pairs.collect::<Vec<_>>()).to_string()
-}
-
-fn headers_from_json(json: &str) -> anyhow::Result<Headers> {
-    let pairs: Vec<(String, Option<String>)> = serde_json::from_str(json)?;
-    pairs.into_iter().map(|(name, value)| Ok((name, value.map(hex::decode).transpose()?))).collect()
+impl Stored {
+    /// Whether the event is dead or held. With `hold_key`, later events of its key wait behind it.
+    pub fn holds_key(&self) -> bool {
+        self.expires_at.is_none()
+    }
 }

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Stored, headers_from_json};
+use super::{
+    Queue, Stored, delete, lock,
+    records::{self, OTHERS},
+    wake,
+};
 use crate::{
-    model::{Position, Record},
+    model::Record,
     store::{
-        Store, claims,
+        Item, Store, claims,
         db::{Fault, Moment, Query, Row},
     },
 };
-
-/// The most that one page of events holds, besides its first record.
-const PAGE_BYTES: i64 = 8 << 20;
 
 #[derive(Clone, Debug)]
 pub struct FailedEvent {
@@ -27,6 +28,11 @@ pub struct FailedEvent {
     pub plugin_version: String,
     pub aggregate_id: Option<String>,
     pub record: Arc<Record>,
+}
+
+impl FailedEvent {
+    /// The most ids that SQLite takes in one statement, and so in one page.
+    pub const MOST_BY_ID: usize = 1_000;
 }
 
 /// Picks failed events. What is None picks all.
@@ -77,23 +83,27 @@ impl Filter {
 }
 
 impl Store {
-    /// The oldest waiting events whose time has come.
-    pub async fn due_events(
+    /// One page of the events with these ids that still wait, oldest first. Give at most
+    /// [`FailedEvent::MOST_BY_ID`].
+    pub async fn waiting_events(&self, ids: &[i64]) -> Result<Vec<FailedEvent>, Fault> {
+        let rows = format!("id {} AND status <> 'dead'", self.pool.dialect().among_ids());
+        let select = Query::host(page(&rows)).column("id", ids.iter().copied());
+        self.read_by_index(select).await?.iter().map(failed_event).collect()
+    }
+
+    /// One page of the waiting events that this replay has stored, after the id `after`.
+    pub async fn waiting_from_replay(
         &self,
-        group: &str,
-        hold_key: bool,
+        (group, run_id): (&str, &str),
+        after: i64,
         limit: usize,
     ) -> Result<Vec<FailedEvent>, Fault> {
-        let released = if hold_key {
-            "NOT EXISTS (SELECT 1 FROM semel.failed_event d
-                WHERE d.consumer_group = $1 AND d.key_hash = f.key_hash AND d.status = 'dead' AND d.id < f.id)"
-        } else {
-            "true"
-        };
-        let due = format!(
-            "consumer_group = $1 AND status = 'waiting' AND (retry_at <= $2 OR cause = 'held' AND {released})"
+        let rows = format!(
+            "consumer_group = $1 AND status = 'waiting' AND id > $3
+             AND (SELECT run_id FROM semel.claim c WHERE c.consumer_group = $1 AND c.event_id = claim_id) = $2
+             ORDER BY id LIMIT {limit}"
         );
-        self.read_events(Query::host(page(&due, limit)).bind(group).bind(Timestamp::now())).await
+        self.read_events(Query::host(page(&rows)).bind(group).bind(run_id).bind(after)).await
     }
 
     /// One page of events, oldest first. The next starts after the id of the last.
@@ -103,7 +113,7 @@ impl Store {
         after: i64,
         limit: usize,
     ) -> Result<Vec<FailedEvent>, Fault> {
-        let sql = page(&format!("{} AND id > $9", filter.condition()), limit);
+        let sql = page(&format!("{} AND id > $9 ORDER BY id LIMIT {limit}", filter.condition()));
         self.read_events(filter.query(sql).bind(after)).await
     }
 
@@ -134,15 +144,14 @@ impl Store {
     pub async fn discard(&self, group: &str, events: &[FailedEvent]) -> Result<usize, Fault> {
         let mut session = self.pool.session().await?;
         session.begin().await?;
-        let rows =
-            super::lifecycle::remove(&mut session, events.iter().map(|event| event.stored)).await?;
-        let discarded = rows
-            .iter()
-            .map(|row| Ok((row.get(1)?, "discarded")))
-            .collect::<Result<Vec<_>, Fault>>()?;
+        let locked = lock(&mut session, events.iter().map(|event| event.stored)).await?;
+        delete(&mut session, locked.keys().copied().collect()).await?;
+        let discarded: Vec<_> = locked.values().map(|claim| (&**claim, "discarded")).collect();
         claims::mark(&mut session, group, &discarded).await?;
+        let keys = events.iter().filter_map(|event| event.record.key.as_deref());
+        wake(&mut session, group, &keys.map(|key| Queue::Key(Item::hash(key))).collect()).await?;
         session.commit().await?;
-        Ok(rows.len())
+        Ok(locked.len())
     }
 
     async fn read_events(&self, query: Query<'_>) -> Result<Vec<FailedEvent>, Fault> {
@@ -150,46 +159,29 @@ impl Store {
     }
 }
 
-fn page(condition: &str, limit: usize) -> String {
-    format!(
-        "SELECT id, attempts, failed_at, expires_at, consumer_group, event_id, status, cause, reason, plugin_version,
-                aggregate_id, topic, record_partition, record_offset, record_time, record_key, record_value, record_headers
-         FROM (SELECT *, sum(record_size) OVER (ORDER BY id) - record_size AS bytes_before
-               FROM (SELECT * FROM semel.failed_event f WHERE {condition} ORDER BY id LIMIT {limit}) oldest) sized
-         WHERE bytes_before < {PAGE_BYTES} ORDER BY id"
+fn page(rows: &str) -> String {
+    records::page(
+        "id, attempts, failed_at, expires_at, consumer_group, event_id, status, cause, reason, plugin_version, aggregate_id",
+        &format!("SELECT * FROM semel.failed_event WHERE {rows}"),
     )
 }
 
 fn failed_event(row: &Row) -> Result<FailedEvent, Fault> {
     let stored = Stored {
-        id: row.get(0)?,
-        attempts: row.get(1)?,
-        failed_at: row.get::<Moment>(2)?.0,
-        expires_at: row.get::<Option<Moment>>(3)?.map(|moment| moment.0),
+        id: row.get(OTHERS)?,
+        attempts: row.get(OTHERS + 1)?,
+        failed_at: row.get::<Moment>(OTHERS + 2)?.0,
+        expires_at: row.get::<Option<Moment>>(OTHERS + 3)?.map(|moment| moment.0),
     };
-    let position = Position {
-        topic: row.get::<&str>(11)?.into(),
-        partition: row.get::<i64>(12)? as i32,
-        offset: row.get(13)?,
-    };
-    let headers = headers_from_json(row.get(17)?).map_err(|error| {
-        Fault::outage(format!("`record_headers` of failed event {} is damaged: {error}", stored.id))
-    })?;
     Ok(FailedEvent {
         stored,
-        group: row.get(4)?,
-        event_id: row.get(5)?,
-        status: row.get(6)?,
-        cause: row.get(7)?,
-        reason: row.get(8)?,
-        plugin_version: row.get(9)?,
-        aggregate_id: row.get(10)?,
-        record: Arc::new(Record {
-            position,
-            timestamp: row.get(14)?,
-            key: row.get(15)?,
-            value: row.get(16)?,
-            headers,
-        }),
+        group: row.get(OTHERS + 4)?,
+        event_id: row.get(OTHERS + 5)?,
+        status: row.get(OTHERS + 6)?,
+        cause: row.get(OTHERS + 7)?,
+        reason: row.get(OTHERS + 8)?,
+        plugin_version: row.get(OTHERS + 9)?,
+        aggregate_id: row.get(OTHERS + 10)?,
+        record: Arc::new(records::read(row)?),
     })
 }

@@ -173,7 +173,7 @@ impl Plan<'_> {
         found: &[Option<Found>],
     ) -> Result<VecDeque<Step<'p>>, Outcome> {
         let mut steps = VecDeque::with_capacity(changes.len());
-        for (change, found) in changes.iter().zip(found) {
+        for (write, (change, found)) in changes.iter().zip(found).enumerate() {
             let table = self.table_of(change);
             let (fallback, miss) = match (change.form.action, *found) {
                 (Action::Update { if_absent }, None) => (if_absent, Miss::Absent),
@@ -199,7 +199,7 @@ impl Plan<'_> {
                 Fallback::Ignore => {}
                 Fallback::SkipEvent => return Err(Outcome::Skipped),
                 Fallback::RetryEvent => {
-                    return Err(Outcome::Waiting(Failure::new(Cause::Early, reason())));
+                    return Err(Outcome::Waiting(Failure::new(Cause::Early { write }, reason())));
                 }
                 Fallback::RejectEvent => {
                     return Err(Outcome::Dead(Failure::new(Cause::Write, reason())));

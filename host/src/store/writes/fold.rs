@@ -25,20 +25,20 @@ struct Chain {
 }
 
 impl Plan<'_> {
-    /// Gives the outcome of each event of the wave.
+    /// Gives the outcome of each event of the wave that wrote nothing. The others are applied.
     pub async fn apply(
         &self,
         session: &mut Session<'_>,
         wave: &[usize],
         order: Order,
         mut seen: Option<&mut Vec<RowChange>>,
-    ) -> Result<Vec<Outcome>, Halt> {
+    ) -> Result<Vec<Option<Outcome>>, Halt> {
         let events: Vec<&[Change]> = wave.iter().map(|&event| self.changes_of(event)).collect();
         let (mut chains, next) = chains(&events);
         let superseded = events.iter().zip(&next).filter(|(_, next)| next.is_some());
         self.vet(session, superseded.map(|(changes, _)| &changes[0]).collect()).await?;
 
-        let mut outcomes = vec![Outcome::Applied; wave.len()];
+        let mut outcomes = vec![None; wave.len()];
         while !chains.is_empty() {
             let fold = |&Chain { first, last }: &Chain| {
                 (first != last).then(|| [self.fold(&events[first][0], &events[last][0])])
@@ -52,7 +52,7 @@ impl Plan<'_> {
                 self.write_apart(session, heads.collect(), order, seen.as_deref_mut()).await?;
             // Where the first event wrote nothing, the second takes its place.
             let rest = chains.iter().zip(unwritten).filter_map(|(chain, outcome)| {
-                outcomes[chain.first] = outcome?;
+                outcomes[chain.first] = Some(outcome?);
                 Some(Chain { first: next[chain.first]?, ..*chain })
             });
             chains = rest.collect();

@@ -1,0 +1,367 @@
+//! Which waiting events a group runs next, and when.
+//!
+//! Work comes in **rounds**. A round runs the first few events of each [`Queue`] that was woken or
+//! has an event whose delay has passed, so a long queue gets no more of it than a short one. The
+//! rest of a long queue is left to a **pass**, which goes through it in later rounds, in turn with
+//! other passes. Runs after which an event still waits are paid from a [`Budget`]. The others are
+//! free, as each event has only one.
+//!
+//! None of this has to survive the process: every event keeps its mark and its delay in the database.
+
+use std::{collections::VecDeque, time::Duration};
+
+use foldhash::HashSet;
+use tokio::time::Instant;
+
+use super::{LOOK_EVERY, budget::Budget};
+use crate::{
+    model::{Cause, Failure, Outcome},
+    store::{Due, FailedEvent, Fault, Item, Queue, Store},
+};
+
+/// The percent of its time that a group may spend in vain on woken queues, and on delays.
+const WOKEN_PERCENT: u32 = 2;
+const TIMED_PERCENT: u32 = 1;
+/// However little budget is left, a woken queue's first events are run after this long.
+const LONGEST_WOKEN_REST: Duration = Duration::from_millis(500);
+/// How many events of each queue a round runs.
+const FIRST_EVENTS: usize = 8;
+/// The most woken queues in a round.
+const MOST_WOKEN: usize = 500;
+/// How many due events a round takes from each source. It doubles while most of them apply. A short
+/// round holds up live events only briefly.
+const FEWEST_DUE: usize = 15;
+const MOST_DUE: usize = 480;
+/// How many events a pass runs in a round that it pays for.
+const PAID_RUNS: usize = 50;
+/// How many runs of a pass are free once an event of its queue has stopped waiting.
+const FREE_RUNS: usize = FailedEvent::MOST_BY_ID;
+/// Past this many, a long queue gets its pass when it is next woken or due.
+const MOST_PASSES: usize = 1_000;
+
+pub struct Schedule {
+    woken: Track,
+    timed: Track,
+    round: Option<Round>,
+    /// A queue has been woken since the last look for marks.
+    has_woken: bool,
+    due_limit: usize,
+    /// Where the walk over the record keys goes on.
+    next_key: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trigger {
+    Woken,
+    Timed,
+}
+
+/// The rounds of one trigger. Each has its own budget, so that neither can starve the other.
+struct Track {
+    budget: Budget,
+    passes: VecDeque<Pass>,
+    /// When to look for work, if the budget allows it.
+    next_look: Instant,
+    /// When to look even if it does not.
+    latest_look: Option<Instant>,
+}
+
+struct Pass {
+    queue: Queue,
+    /// The last id that was run.
+    after: i64,
+    /// The queue was woken after this pass began, so another follows it.
+    repeats: bool,
+    free_runs: usize,
+}
+
+struct Round {
+    trigger: Trigger,
+    /// The ids that are still to be run, in order.
+    left: VecDeque<i64>,
+    work: Work,
+    runs: usize,
+    took: Duration,
+    /// The events that have stopped waiting.
+    finished: HashSet<i64>,
+    /// The events that were held and still are, as is all that follows them in their key's queue.
+    held: HashSet<i64>,
+}
+
+enum Work {
+    /// The first events of these queues, of which those in `due` were woken or due.
+    Firsts { queues: Vec<(Queue, Vec<i64>)>, due: HashSet<Queue>, has_more: bool },
+    /// The next events of the track's first pass. `is_last` if its queue has no others.
+    Pass { ids: Vec<i64>, is_last: bool },
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self {
+            woken: Track::new(WOKEN_PERCENT),
+            timed: Track::new(TIMED_PERCENT),
+            round: None,
+            has_woken: false,
+            due_limit: FEWEST_DUE,
+            next_key: i64::MIN,
+        }
+    }
+}
+
+impl Schedule {
+    pub fn note_woken(&mut self) {
+        self.has_woken = true;
+        self.woken.next_look = self.woken.next_look.min(Instant::now());
+    }
+
+    /// Whether there is work that should not be left for the next regular look.
+    pub fn is_busy(&self) -> bool {
+        self.has_woken || self.round.is_some() || self.woken.next_look <= Instant::now()
+    }
+
+    /// When to call [`Self::next_page`].
+    pub fn ready_at(&self) -> Instant {
+        let now = Instant::now();
+        if self.round.is_some() {
+            now
+        } else {
+            self.woken.ready_at(now).min(self.timed.ready_at(now))
+        }
+    }
+
+    /// The events to run now, if any. Report on them with [`Self::observe`] and [`Self::end_page`].
+    pub async fn next_page(
+        &mut self,
+        store: &Store,
+        group: &str,
+        hold_key: bool,
+    ) -> Result<Vec<FailedEvent>, Fault> {
+        match &self.round {
+            None => self.round = self.plan_firsts(store, group, hold_key).await?,
+            Some(round) if round.left.is_empty() => {
+                self.round = self.plan_pass(store, group).await?
+            }
+            Some(_) => {}
+        }
+        let Some(round) = &mut self.round else { return Ok(Vec::new()) };
+        let ids: Vec<_> = round.left.iter().take(FailedEvent::MOST_BY_ID).copied().collect();
+        let page = store.waiting_events(&ids).await?;
+        // A page may end early for its size. What it passes over has stopped waiting.
+        let last = page.last().map(|event| event.stored.id).or(ids.last().copied());
+        round.left.retain(|id| Some(*id) > last);
+        Ok(page)
+    }
+
+    pub fn observe(&mut self, items: &[Item], outcomes: &[Outcome]) {
+        let Some(round) = &mut self.round else { return };
+        for (item, outcome) in items.iter().zip(outcomes) {
+            let Some(stored) = item.stored() else { continue };
+            round.runs += 1;
+            match outcome {
+                Outcome::Waiting(Failure { cause: Cause::Held, .. }) if stored.holds_key() => {
+                    round.held.insert(stored.id);
+                }
+                // A held event that turns out early has made way for those behind it.
+                Outcome::Waiting(_) if !stored.holds_key() => {}
+                _ => round.finished.extend([stored.id]),
+            }
+        }
+    }
+
+    /// The last page has been run, which `took` this long with its planning.
+    pub fn end_page(&mut self, took: Duration) {
+        self.round.iter_mut().for_each(|round| round.took += took);
+        let Some(round) = self.round.take_if(|round| round.left.is_empty()) else { return };
+        let (now, finished) = (Instant::now(), round.finished.len());
+        let (trigger, is_firsts) = (round.trigger, matches!(round.work, Work::Firsts { .. }));
+        if trigger == Trigger::Timed && is_firsts {
+            let mostly_applied = 2 * finished > round.runs;
+            self.due_limit =
+                if mostly_applied { MOST_DUE.min(2 * self.due_limit) } else { FEWEST_DUE };
+        }
+        let track = self.track(trigger);
+        let may_pass = track.budget.rest(now).is_zero();
+        let is_free = !is_firsts && track.passes.front().is_some_and(|pass| pass.free_runs > 0);
+        if !is_free {
+            let in_vain = 1.0 - finished as f64 / round.runs.max(1) as f64;
+            track.budget.spend(round.took.mul_f64(in_vain), now);
+        }
+        let has_more = track.advance(&round);
+        let has_free_pass = track.passes.front().is_some_and(|pass| pass.free_runs > 0);
+        track.next_look = now;
+        track.latest_look = match trigger {
+            _ if has_free_pass => Some(now),
+            Trigger::Woken if has_more || finished > 0 => Some(now),
+            Trigger::Woken => Some(now + LONGEST_WOKEN_REST),
+            Trigger::Timed => (2 * finished > round.runs).then_some(now),
+        };
+        // A pass goes on only straight after its queue's first events, so that it does not overtake
+        // them when their cause has come.
+        let next =
+            track.passes.front().filter(|_| has_free_pass || may_pass).map(|pass| pass.queue);
+        if let Work::Firsts { queues, .. } = &round.work
+            && queues.iter().any(|(queue, _)| Some(*queue) == next)
+        {
+            self.round = Some(round);
+        }
+    }
+
+    fn track(&mut self, trigger: Trigger) -> &mut Track {
+        match trigger {
+            Trigger::Woken => &mut self.woken,
+            Trigger::Timed => &mut self.timed,
+        }
+    }
+
+    /// A round of the track that has been ready for longer. None if that has nothing to do.
+    async fn plan_firsts(
+        &mut self,
+        store: &Store,
+        group: &str,
+        hold_key: bool,
+    ) -> Result<Option<Round>, Fault> {
+        let now = Instant::now();
+        let ready = [(Trigger::Woken, &self.woken), (Trigger::Timed, &self.timed)]
+            .into_iter()
+            .filter(|(_, track)| track.ready_at(now) <= now);
+        let Some((trigger, _)) = ready.min_by_key(|(_, track)| track.next_look) else {
+            return Ok(None);
+        };
+        self.track(trigger).next_look = now + LOOK_EVERY;
+        let has_woken = trigger == Trigger::Woken && std::mem::take(&mut self.has_woken);
+        if !has_woken && !store.has_waiting(group).await? {
+            for track in [&mut self.woken, &mut self.timed] {
+                (track.next_look, track.passes) = (now + LOOK_EVERY, VecDeque::new());
+            }
+            return Ok(None);
+        }
+        let (mut ids, mut due, mut has_more) = (Vec::new(), HashSet::default(), false);
+        if trigger == Trigger::Woken {
+            for Due { id, key, row } in store.woken(group, MOST_WOKEN).await? {
+                ids.push(id);
+                due.extend(key.map(Queue::Key).into_iter().chain(row.map(Queue::Row)));
+            }
+            has_more = ids.len() == MOST_WOKEN;
+        } else {
+            let (walked, next_key) =
+                store.walk_keys(group, hold_key, self.next_key, self.due_limit).await?;
+            self.next_key = next_key;
+            for event in store.overdue(group, self.due_limit).await?.into_iter().chain(walked) {
+                match event.key {
+                    Some(key) => due.extend([Queue::Key(key)]),
+                    None => ids.push(event.id),
+                }
+            }
+        }
+        let track = self.track(trigger);
+        let may_pass = |pass: &&Pass| pass.free_runs > 0 || track.budget.rest(now).is_zero();
+        let passed = track.passes.front().filter(may_pass).map(|pass| pass.queue);
+        let all: Vec<_> =
+            due.iter().copied().chain(passed.filter(|it| !due.contains(it))).collect();
+        if all.is_empty() && ids.is_empty() {
+            // A pass that waits for the budget goes on at a later look.
+            return Ok(None);
+        }
+        let queues = Vec::from_iter(store.queued_ids(group, &all, 0, FIRST_EVENTS).await?);
+        track.passes.retain(|pass| {
+            Some(pass.queue) != passed || queues.iter().any(|it| it.0 == pass.queue)
+        });
+        ids.extend(queues.iter().flat_map(|(_, ids)| ids));
+        Ok(Some(Round::new(trigger, ids, Work::Firsts { queues, due, has_more })))
+    }
+
+    /// The round that follows one of first events, for the first pass of the same track.
+    async fn plan_pass(&mut self, store: &Store, group: &str) -> Result<Option<Round>, Fault> {
+        let Some(Round { trigger, .. }) = self.round.take() else { return Ok(None) };
+        let Some(pass) = self.track(trigger).passes.front() else { return Ok(None) };
+        let limit = pass.free_runs.max(PAID_RUNS);
+        let mut found = store.queued_ids(group, &[pass.queue], pass.after, limit).await?;
+        let ids = found.remove(&pass.queue).unwrap_or_default();
+        Ok(Some(Round::new(trigger, ids.clone(), Work::Pass { is_last: ids.len() < limit, ids })))
+    }
+}
+
+impl Round {
+    fn new(trigger: Trigger, mut ids: Vec<i64>, work: Work) -> Self {
+        ids.sort_unstable();
+        ids.dedup();
+        let (finished, held) = Default::default();
+        Self { trigger, left: ids.into(), work, runs: 0, took: Duration::ZERO, finished, held }
+    }
+
+    fn has_finished_any(&self, ids: &[i64]) -> bool {
+        ids.iter().any(|id| self.finished.contains(id))
+    }
+
+    fn ends_held(&self, ids: &[i64]) -> bool {
+        ids.last().is_some_and(|id| self.held.contains(id))
+    }
+}
+
+impl Track {
+    fn new(percent: u32) -> Self {
+        let now = Instant::now();
+        Self {
+            budget: Budget::new(percent),
+            passes: VecDeque::new(),
+            next_look: now,
+            latest_look: None,
+        }
+    }
+
+    fn ready_at(&self, now: Instant) -> Instant {
+        let rested = now + self.budget.rest(now);
+        self.next_look.max(self.latest_look.map_or(rested, |latest| latest.min(rested)))
+    }
+
+    /// Starts, moves and ends passes after a round. Says whether it left woken queues out.
+    fn advance(&mut self, round: &Round) -> bool {
+        let has_more = match &round.work {
+            Work::Firsts { queues, due, has_more } => {
+                for (queue, ids) in queues {
+                    self.follow_firsts(*queue, ids, due.contains(queue), round);
+                }
+                *has_more
+            }
+            Work::Pass { ids, is_last } => {
+                self.follow_pass(ids, *is_last, round);
+                false
+            }
+        };
+        // Passes whose events apply go first. The sort is stable, so the rest keep their turns.
+        self.passes.make_contiguous().sort_by_key(|pass| pass.free_runs == 0);
+        has_more
+    }
+
+    fn follow_firsts(&mut self, queue: Queue, ids: &[i64], was_due: bool, round: &Round) {
+        let place = self.passes.iter().position(|pass| pass.queue == queue);
+        let (Some(&after), false) = (ids.get(FIRST_EVENTS - 1), round.ends_held(ids)) else {
+            self.passes.retain(|pass| pass.queue != queue);
+            return;
+        };
+        let free_runs = if round.has_finished_any(ids) { FREE_RUNS } else { 0 };
+        let new = Pass { queue, after, repeats: false, free_runs };
+        match place {
+            Some(place) if free_runs > 0 => self.passes[place] = new,
+            Some(place) => self.passes[place].repeats |= was_due && round.trigger == Trigger::Woken,
+            None if self.passes.len() < MOST_PASSES => self.passes.push_back(new),
+            None => {}
+        }
+    }
+
+    fn follow_pass(&mut self, ids: &[i64], is_last: bool, round: &Round) {
+        let Some(mut pass) = self.passes.pop_front() else { return };
+        if round.has_finished_any(ids) {
+            // That may be what an older event of the queue was waiting for.
+            (pass.free_runs, pass.repeats) = (FREE_RUNS, true);
+        } else {
+            pass.free_runs = pass.free_runs.saturating_sub(ids.len());
+        }
+        match ids.last() {
+            Some(&after) if !is_last && !round.ends_held(ids) => pass.after = after,
+            _ if pass.repeats => (pass.after, pass.repeats) = (0, false),
+            _ => return,
+        }
+        self.passes.push_back(pass);
+    }
+}
