@@ -49,7 +49,7 @@ def text(tables: dict[str, Table]) -> str:
         blocks.append([[part, *columns], *rows])
     targets = [
         [
-            f"{each['figure']}: {each['of']} to {each['to']}",
+            f"{each['figure']}: {each['of']}" + (f" to {each['to']}" if "to" in each else ""),
             f"{each['ratio']:.2f}",
             f">= {each['at_least']:.2f}" if "at_least" in each else f"<= {each['at_most']:.2f}",
             "met" if each["met"] else "MISSED",

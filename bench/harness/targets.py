@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from .meter import Table
 from .parts.hard import CASES
+from .parts.waiting import CASES as LOADS
 
 RATE = "events_per_second"
 
@@ -12,7 +13,8 @@ class Target(NamedTuple):
     part: str
     figure: str
     of: str
-    to: str
+    # None where the figure itself has the bound.
+    to: str | None
     at_least: float | None = None
     at_most: float | None = None
 
@@ -30,6 +32,16 @@ TARGETS = [
     Target("throughput", "peak_mib", "semel_batch", "spring_batch", at_most=1 / 3),
     Target("latency", "p99_ms", "semel_event", "spring_record", at_most=1),
     *(Target("hard", RATE, f"{case}/semel_event", f"{case}/spring_record", 3) for case in CASES),
+    *(
+        target
+        for load in LOADS
+        for target in [
+            Target("waiting", "p50_ms", load, f"{load}/none", at_most=2),
+            Target("waiting", "p99_ms", load, f"{load}/none", at_most=2),
+            Target("waiting", "slowest_woken_ms", load, None, at_most=2_000),
+            Target("waiting", "idle_cpu_percent", load, None, at_most=5),
+        ]
+    ),
     Target("scale", RATE, "ten_times_backlog", "usual", at_least=0.75),
     Target("scale", RATE, "ten_times_guard", "usual", at_least=0.75),
     Target("scale", "peak_mib", "ten_times_backlog", "usual", at_most=1.25),
@@ -42,8 +54,9 @@ def ratios(tables: dict[str, Table]) -> list[dict[str, Any]]:
     found = []
     for target in TARGETS:
         table = tables.get(target.part, {})
-        if target.of in table and target.to in table:
-            ratio = table[target.of][target.figure] / table[target.to][target.figure]
+        if target.of in table and (target.to is None or target.to in table):
+            unit = table[target.to][target.figure] if target.to else 1
+            ratio = table[target.of][target.figure] / unit
             met = (target.at_least or ratio) <= ratio <= (target.at_most or ratio)
             stated = {name: value for name, value in target._asdict().items() if value is not None}
             found.append({**stated, "ratio": ratio, "met": met})
