@@ -1,5 +1,8 @@
 //! Every column type and kind of table on PostgreSQL: a value arrives exactly, or its event is dead.
 
+mod nearest;
+mod other_types;
+
 use serde_json::{Value, json};
 
 use crate::support::{Message, World};
@@ -11,6 +14,9 @@ const TYPES: &str = "
     CREATE DOMAIN price AS numeric(6, 2) CHECK (VALUE >= 0);
     CREATE DOMAIN code AS varchar(3);
     CREATE DOMAIN codes AS code[];
+    CREATE EXTENSION ltree SCHEMA extra;
+    CREATE TYPE extra.fee AS (amount price, due date, note text);
+    CREATE DOMAIN term AS interval(0);
 ";
 
 /// A column type, one value as SQL spells it and in two ways that a handler might, a greater
@@ -35,8 +41,8 @@ fn cases() -> Vec<(&'static str, &'static str, Value)> {
         ),
         ("numeric(9, 2)", "19.90", json!([19.9, "19.900", 20, "1.005"])),
         ("numeric(2, -3)", "12000", json!([12000, "12e3", 13000, 12500])),
-        ("real", "0.1", json!([0.1, "0.10", 0.2, 0.123_456_789])),
-        ("double precision", "0", json!([0, -0.0, 5e-324, 9_007_199_254_740_993_i64])),
+        ("real", "0.1", json!([0.1, "0.10", 0.2, 1e39])),
+        ("double precision", "0", json!([0, -0.0, 5e-324, "1e309"])),
         ("boolean", "f", json!([false, "FALSE", true, "on"])),
         ("text", "a\"\\,{'}; 주문", json!(["a\"\\,{'}; 주문", "a\"\\,{'}; 주문", "b", "a\0"])),
         ("varchar(8)", "12345678", json!([12_345_678, "12345678", "9", "12345678 "])),
@@ -76,7 +82,7 @@ fn cases() -> Vec<(&'static str, &'static str, Value)> {
         (
             "time(3)",
             "09:30:00.25",
-            json!(["09:30:00.25", "09:30:00.250000", "23:59", "09:30:00.0001"]),
+            json!(["09:30:00.25", "09:30:00.250000", "23:59", "09:30:00+09"]),
         ),
         (
             "timestamp",
@@ -95,7 +101,7 @@ fn cases() -> Vec<(&'static str, &'static str, Value)> {
                 "2026-02-01T00:00:00Z",
                 "2026-01-31 19:00-05",
                 "2026-02-01T00:00:01Z",
-                "2026-02-01T00:00:00.5Z"
+                "2026-02-01T00:00:60Z"
             ]),
         ),
         ("extra.stage", "placed", json!(["placed", doc("\"placed\""), "paid", "lost"])),
@@ -131,6 +137,52 @@ fn cases() -> Vec<(&'static str, &'static str, Value)> {
             "codes",
             "{abc}",
             json!([doc("[\"abc\"]"), doc("[ \"abc\" ]"), doc("[\"b\"]"), doc("[\"abc \"]")]),
+        ),
+        (
+            "interval",
+            "-1 days +02:00:00",
+            json!(["P-1DT2H", "-1 day +2 hours", "1 day", "-1 2:00"]),
+        ),
+        ("term", "00:01:30", json!(["PT90S", "1.5 minutes", "P1D", "soon"])),
+        ("timetz", "09:30:00+09", json!(["09:30+09:00", doc("[9,30,\"+09\"]"), "10:00Z", "09:30"])),
+        (
+            "tstzrange",
+            r#"["2026-02-01 00:00:00+00",)"#,
+            json!([
+                "[2026-02-01T09:00+09,)",
+                "[\"2026-02-01 00:00Z\",]",
+                "(2027-01-01T00:00Z,)",
+                "[now,)"
+            ]),
+        ),
+        ("int4range", "[1,3)", json!(["[1,2]", "(0,3)", "[2,3)", "[3,1]"])),
+        ("extra.ltree", "top.now", json!(["top.now", doc("\"top.now\""), "top.p", "top..now"])),
+        ("money", "$19.90", json!([19.9, "19.900", 20, "$19.90"])),
+        ("bit(4)", "0101", json!(["0101", "x5", "0110", "0102"])),
+        (
+            "macaddr8",
+            "08:00:2b:01:02:03:04:05",
+            json!(["08002b0102030405", "08-00-2B-01-02-03-04-05", "18002b0102030405", "08"]),
+        ),
+        (
+            "extra.fee",
+            "(1.50,2026-02-01,now)",
+            json!([
+                "(1.5,2026-02-01,now)",
+                "( 1.50,\"20260201\",\"now\")",
+                "(2,,)",
+                "(1.5,today,now)"
+            ]),
+        ),
+        (
+            "daterange[]",
+            r#"{"[2026-02-01,)",NULL}"#,
+            json!([
+                doc(r#"["[2026-02-01,)", null]"#),
+                r#"{"(2026-01-31,)",NULL}"#,
+                doc(r#"["[2027-02-01,)"]"#),
+                doc(r#"["[01/02/2026,)"]"#)
+            ]),
         ),
     ]
 }
@@ -212,7 +264,7 @@ fn every_type_arrives_exactly_as_key_value_and_condition() {
 fn time_zone_and_date_style_of_the_session_change_no_value() {
     every_type_arrives_exactly(
         "SET TimeZone = 'Asia/Kathmandu'; SET DateStyle = 'SQL, DMY'; SET extra_float_digits = -3;
-         SET bytea_output = 'escape'; SET array_nulls = off;",
+         SET bytea_output = 'escape'; SET array_nulls = off; SET IntervalStyle = 'sql_standard';",
     );
 }
 

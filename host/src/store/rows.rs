@@ -7,7 +7,7 @@ use super::{
     Store,
     catalogue::{Catalogue, Column, Table},
     db::{Dialect, Fault, Query, Row, quote},
-    values::{Kind, convert, identity},
+    values::{Kind, Rounding, convert, identity},
 };
 use crate::model::Value;
 
@@ -70,7 +70,7 @@ impl Rows {
             Json::String(text) if *kind != Kind::Json => Value::Text(text.into()),
             _ => Value::Json(sorted.to_string().into()),
         };
-        Some(match convert(&value, kind) {
+        Some(match convert(&value, kind, Rounding::Refused) {
             Ok(Some(canonical)) => identity(&canonical, kind).into(),
             _ => format!("\0{sorted}"),
         })
@@ -110,7 +110,8 @@ pub(super) fn cells(dialect: Dialect, table: &Table) -> String {
 
 /// Decimals stay text, as most readers of JSON would round them.
 fn to_json(text: &str, kind: &Kind) -> Json {
-    let respelled = || Some(convert(&Value::Text(text.into()), kind).ok()??.into_owned());
+    let respelled =
+        || Some(convert(&Value::Text(text.into()), kind, Rounding::Refused).ok()??.into_owned());
     let json = match kind {
         Kind::Boolean | Kind::Integer { .. } | Kind::Json => text.parse().ok(),
         Kind::Float { bits: 32 } => {

@@ -70,6 +70,12 @@ impl Message {
     }
 }
 
+impl From<Message> for String {
+    fn from(message: Message) -> Self {
+        message.full
+    }
+}
+
 /// A literal can hold nothing from a record.
 impl From<&'static str> for Message {
     fn from(words: &'static str) -> Self {

@@ -4,6 +4,7 @@ mod calls;
 mod fingerprint;
 mod postgres;
 mod sqlite;
+mod types;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +16,7 @@ use serde::Deserialize;
 
 use super::{
     db::{Dialect, Fault, Query, Session},
-    values::Kind,
+    values::{Kind, OtherType},
 };
 use crate::{
     model::Write,
@@ -294,6 +295,14 @@ impl Column {
         match &self.kind {
             Kind::Array(element) => element,
             kind => kind,
+        }
+    }
+
+    /// The type of the column or its elements, if only the database can read it.
+    pub fn other_type(&self) -> Option<&OtherType> {
+        match self.scalar_kind() {
+            Kind::Other(other) => Some(other),
+            _ => None,
         }
     }
 }

@@ -1,7 +1,10 @@
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
-    CatalogueError, Check, Column, Dependencies, Reference, Table, calls::Calls, host_table,
+    CatalogueError, Check, Column, Dependencies, Reference, Table,
+    calls::Calls,
+    host_table,
+    types::{Types, known_kind},
 };
 use crate::store::{
     db::{Fault, Query, Session, quote},
@@ -73,6 +76,10 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
     let unknown_call = calls.unknown();
     let runs_code = table.has_triggers || unknown_call.is_some();
     let has_partitions = !calls.partitions.is_empty();
+    let types = match table.columns.iter().all(|column| column.known_kind().is_some()) {
+        true => Types::default(),
+        false => Types::read(session, &table.sql).await?,
+    };
     // A computed column may depend on any other.
     let all_exclusive = table.columns.iter().any(|column| column.computed && column.exclusive);
     let computes = table.columns.iter().any(|column| column.computed);
@@ -108,8 +115,9 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
         columns: table
             .columns
             .into_iter()
-            .map(|column| column.into_column(all_exclusive))
-            .collect(),
+            .map(|column| column.into_column(all_exclusive, &types))
+            .collect::<Option<_>>()
+            .ok_or_else(|| Fault::outage(format!("table `{name}` changed while it was read")))?,
         references: table.references.into_iter().map(reference).collect(),
         primary_key: table.keys.iter().find(|key| key.primary).map(|key| key.columns.clone()),
         uniques: table.keys.into_iter().map(|key| key.columns).collect(),
@@ -128,7 +136,7 @@ pub async fn checks(session: &mut Session<'_>, table: &str) -> Result<Vec<Check>
 }
 
 /// Runs a query about one table, each row of which is a JSON object.
-async fn select_json<T: DeserializeOwned>(
+pub(super) async fn select_json<T: DeserializeOwned>(
     session: &mut Session<'_>,
     sql: &'static str,
     table: String,
@@ -156,56 +164,32 @@ pub fn quoted_name(name: &str) -> String {
 }
 
 impl Attribute {
-    fn into_column(self, all_exclusive: bool) -> Column {
-        let scalar = self.scalar_kind();
+    fn into_column(self, all_exclusive: bool, types: &Types) -> Option<Column> {
+        let other = || Some(Kind::Other(types.of_column(&self.name)?.into()));
+        let scalar = self.known_kind().or_else(other)?;
+        let is_other = matches!(scalar, Kind::Other(_));
         let kind = if self.is_array { Kind::Array(Box::new(scalar)) } else { scalar };
-        Column {
+        Some(Column {
             opaque_equality: self.loose_collation.is_some()
                 || self.scalar == "citext"
-                || matches!(kind, Kind::Json | Kind::Label | Kind::Array(_)),
+                || matches!(kind, Kind::Json | Kind::Label | Kind::Array(_) | Kind::Other(_)),
             name: self.name,
             kind,
             generated: self.computed || self.always_numbered,
             has_default: self.has_default,
             exclusive: self.exclusive || all_exclusive,
             not_null: self.not_null,
-            needs_a_write: self.needs_a_write,
+            // A cast may pad or cut such a value, where a write refuses it.
+            needs_a_write: self.needs_a_write || is_other,
             declaration: self.declaration,
             sql_type: self.sql_type,
             operator_schema: self.operator_schema,
             collation: self.loose_collation,
-        }
+        })
     }
 
-    fn scalar_kind(&self) -> Kind {
-        // A length or a numeric's limits are stored plus 4, a time's precision as it is, and none as -1.
-        let declared = (self.modifier >= 4).then(|| self.modifier - 4);
-        let max_chars = declared.map(|length| length as usize);
-        let precision = u8::try_from(self.modifier).unwrap_or(6);
-        match &*self.scalar {
-            _ if self.is_enum => Kind::Label,
-            "bool" => Kind::Boolean,
-            "int2" => Kind::Integer { bits: 16 },
-            "int4" => Kind::Integer { bits: 32 },
-            "int8" => Kind::Integer { bits: 64 },
-            "float4" => Kind::Float { bits: 32 },
-            "float8" => Kind::Float { bits: 64 },
-            // The scale is the low 11 bits, signed.
-            "numeric" => Kind::Numeric {
-                limits: declared
-                    .map(|bits| ((bits >> 16) as u16, (((bits & 0x7ff) ^ 0x400) - 0x400) as i16)),
-            },
-            "text" | "citext" | "varchar" => Kind::Text { max_chars, padded: false },
-            "bpchar" => Kind::Text { max_chars, padded: true },
-            "uuid" => Kind::Uuid,
-            "bytea" => Kind::Bytes,
-            "json" | "jsonb" => Kind::Json,
-            "date" => Kind::Date,
-            "time" => Kind::Time { precision },
-            "timestamp" => Kind::Timestamp { precision, zoned: false },
-            "timestamptz" => Kind::Timestamp { precision, zoned: true },
-            "inet" | "cidr" | "macaddr" => Kind::Label,
-            _ => Kind::Unsupported,
-        }
+    /// The kind of the column or its elements, if semel converts that itself.
+    fn known_kind(&self) -> Option<Kind> {
+        if self.is_enum { Some(Kind::Label) } else { known_kind(&self.scalar, self.modifier) }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{CatalogueError, Column, Dependencies, Table, host_table};
 use crate::store::{
     db::{Query, Session, quote},
-    values::Kind,
+    values::{Comparison, Interval, Kind, OtherType, Syntax},
 };
 
 pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>, CatalogueError> {
@@ -41,7 +41,7 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
         let (kind, collation) = (kind_of(row.get(1)?), collations.remove(&name));
         columns.push(Column {
             opaque_equality: collation.is_some()
-                || matches!(kind, Kind::Json | Kind::Label | Kind::Array(_)),
+                || matches!(kind, Kind::Json | Kind::Label | Kind::Array(_) | Kind::Other(_)),
             name,
             kind,
             generated: row.get(3)?,
@@ -120,6 +120,25 @@ fn kind_of(declared: &str) -> Kind {
             Kind::Timestamp { precision, zoned: false }
         }
         "timestamptz" | "timestamp with time zone" => Kind::Timestamp { precision, zoned: true },
+        "timetz" | "time with time zone" => checked(Syntax::TimeWithZone { precision }),
+        "interval" => checked(Syntax::Interval(Interval::with_modifier(-1))),
+        "daterange" => checked(Syntax::Range(bound("date"))),
+        "tsrange" => checked(Syntax::Range(bound("timestamp"))),
+        "tstzrange" => checked(Syntax::Range(bound("timestamptz"))),
+        "datemultirange" => checked(Syntax::Multirange(bound("date"))),
+        "tsmultirange" => checked(Syntax::Multirange(bound("timestamp"))),
+        "tstzmultirange" => checked(Syntax::Multirange(bound("timestamptz"))),
         _ => Kind::Label,
     }
+}
+
+/// Text that is refused where it would depend on PostgreSQL's clock or session, so that a trial on
+/// SQLite shows it.
+fn checked(syntax: Syntax) -> Kind {
+    let (syntax, comparison) = (Syntax::Verbatim(syntax.into()), Comparison::Order);
+    Kind::Other(OtherType { syntax, delimiter: ',', comparison, modified: None }.into())
+}
+
+fn bound(declared: &str) -> Box<Syntax> {
+    Syntax::Known(kind_of(declared)).into()
 }

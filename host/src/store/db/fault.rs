@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use sqlx::{postgres::PgDatabaseError, sqlite::SqliteError};
 
+use crate::model::{Message, message};
+
 const CHECK_PASSWORD: &str = ". Check the user and password in `database` and `database_password`";
 const RAISE_TIMEOUT: &str = ". If it is only slow, raise `database_timeout`";
 
@@ -21,14 +23,19 @@ const SERVER_LIMITS: [&str; 6] = [
 /// Codes and classes that tell of the server's state, even if a trigger passes them on: connection,
 /// read-only, rollback, resources, lock, shutdown or cancel, system, and corruption.
 const SERVER_STATES: [&str; 9] = ["08", "25006", "40", "53", "55P03", "57", "58", "XX001", "XX002"];
+/// Codes and classes with which input functions refuse a text, besides those of data errors: not
+/// supported, no such schema, a syntax error or an unknown name, and the code for having none.
+const INPUT_CODES: [&str; 4] = ["0A", "3F", "42", "XX000"];
 
 /// A failed call to the database.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
+#[error("{}", message.full())]
 pub struct Fault {
     pub blame: Blame,
-    message: String,
+    pub message: Message,
     is_denial: bool,
+    /// An input function may have raised it.
+    may_be_input: bool,
 }
 
 /// Whose fault an error is. It is decided by code and routine, as messages come in any language.
@@ -48,16 +55,20 @@ pub enum Blame {
 }
 
 impl Fault {
-    pub fn outage(message: impl Into<String>) -> Self {
-        Self { blame: Blame::Outage, message: message.into(), is_denial: false }
+    pub fn outage(words: impl Into<String>) -> Self {
+        Self::new(Blame::Outage, Message::own(words.into()))
     }
 
-    pub fn data(message: &str) -> Self {
-        Self { blame: Blame::Data, message: message.into(), is_denial: false }
+    pub fn data(words: &str) -> Self {
+        Self::new(Blame::Data, Message::own(words))
     }
 
-    pub fn setup(message: String) -> Self {
-        Self { blame: Blame::Setup, message, is_denial: false }
+    pub fn setup(words: String) -> Self {
+        Self::new(Blame::Setup, Message::own(words))
+    }
+
+    fn new(blame: Blame, message: Message) -> Self {
+        Self { blame, message, is_denial: false, may_be_input: false }
     }
 
     pub fn silence(limit: Duration) -> Self {
@@ -70,6 +81,11 @@ impl Fault {
             true => Self::setup(format!("{self}, after the owner has run `semel migrate`")),
             false => self,
         }
+    }
+
+    /// For a statement that does nothing but run input functions on events' values.
+    pub(in crate::store) fn while_reading_input(self) -> Self {
+        if self.may_be_input { Self { blame: Blame::Data, ..self } } else { self }
     }
 
     fn of_postgres(error: &PgDatabaseError) -> Self {
@@ -99,8 +115,14 @@ impl Fault {
             _ => (Blame::Outage, ""),
         };
         let detail = error.detail().map(|detail| format!("\n{detail}")).unwrap_or_default();
-        let message = format!("{} (SQLSTATE {code}){advice}{detail}", error.message());
-        Self { blame, message, is_denial: code == "42501" }
+        // The detail may quote a row. It is on a later line, which the page never shows.
+        let words = Message::foreign(error.message());
+        let message = message!("{} (SQLSTATE {code}){advice}{detail}", words);
+        // Only an error in the statement's own text has a position.
+        let may_be_input = error.position().is_none()
+            && code != "42501"
+            && INPUT_CODES.iter().any(|start| code.starts_with(start));
+        Self { blame, message, is_denial: code == "42501", may_be_input }
     }
 
     /// The words are OpenSSL's and sqlx's own, which give no code.
@@ -133,7 +155,7 @@ impl Fault {
             Some(CANTOPEN | NOTADB) => (Blame::Setup, ". Check the path in `database`"),
             _ => (Blame::Outage, ""),
         };
-        Self { blame, message: format!("{}{advice}", error.message()), is_denial: false }
+        Self::new(blame, message!("{}{advice}", Message::foreign(error.message())))
     }
 }
 

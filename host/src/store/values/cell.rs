@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use uuid::Uuid;
 
-use super::{Input, Kind, convert, time};
-use crate::model::{Micros, Value, YEARS_1_TO_9999};
+use super::{Input, Kind, Rounding, convert, time};
+use crate::model::{Message, Micros, Value, YEARS_1_TO_9999};
 
 /// The column's kind decides the variant, so the cells of one column sort as their values do,
 /// unless they are text.
@@ -21,7 +21,7 @@ pub enum Cell<'a> {
 
 impl<'a> Cell<'a> {
     /// As [`convert`], which it spares where a value plainly fits.
-    pub fn of(value: &'a Value, kind: &Kind) -> Result<Option<Self>, String> {
+    pub fn of(value: &'a Value, kind: &Kind, rounding: Rounding) -> Result<Option<Self>, Message> {
         let plain = match (value, kind) {
             (&Value::Integer(integer), Kind::Integer { bits })
                 if matches!(integer >> (bits - 1), 0 | -1) =>
@@ -38,7 +38,7 @@ impl<'a> Cell<'a> {
         };
         match plain {
             Some(_) => Ok(plain),
-            None => Ok(convert(value, kind)?.map(|text| Self::read(text, kind))),
+            None => Ok(convert(value, kind, rounding)?.map(|text| Self::read(text, kind))),
         }
     }
 
@@ -58,7 +58,8 @@ impl<'a> Cell<'a> {
             Self::Integer(integer) => integer.to_string().into(),
             Self::Uuid(uuid) => uuid.to_string().into(),
             Self::Instant(micros) => {
-                time::timestamp(Input::Time(*micros), 6, true).expect("it is within the range")
+                time::timestamp(Input::Time(*micros), 6, true, Rounding::Refused)
+                    .expect("it is within the range")
             }
             Self::Text(text) => Cow::Borrowed(text),
         }

@@ -5,45 +5,79 @@ use std::borrow::Cow;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::{Converted, Input, Kind, canonical, push_element};
-use crate::model::excerpt;
+use super::{Converted, Input, Kind, Rounding, canonical, push_element};
+use crate::model::{Message, message};
 
 /// PostgreSQL parses JSON by recursion, and SQLite stops at this depth too.
 const MAX_DEPTH: usize = 1_000;
 /// PostgreSQL's own limit.
 const MAX_DIMENSIONS: usize = 6;
-/// Short elements such as `1e999` grow when they are written out.
-const MAX_ARRAY_MIB: usize = 64;
+/// The database stores `1e999` in a few bytes, but writes it out for whoever reads it. A value
+/// that grows past a gigabyte in this way could never be read or dumped.
+const MAX_WRITTEN_OUT_MIB: usize = 64;
+/// No document of this size can grow that far, as `jsonb` takes no exponent past 131,071.
+const ALWAYS_FITS_BYTES: usize = 4_000;
 
-pub(super) fn validate(text: &str) -> Result<(), String> {
+pub(super) fn validate(text: &str) -> Result<(), Message> {
     serde_json::from_str::<IgnoredAny>(text).map_err(|error| {
-        format!("{} is not valid JSON ({error}). Make it with a JSON encoder.", excerpt(text))
+        message!(
+            "{} is not valid JSON ({}). Make it with a JSON encoder.",
+            Message::quoted(text),
+            Message::value(&error)
+        )
     })?;
     if text.len() > 2 * MAX_DEPTH && depth(text) > MAX_DEPTH {
-        return Err(format!("the JSON is nested more than {MAX_DEPTH} deep. Store it as bytes."));
+        return Err(message!("the JSON is nested more than {MAX_DEPTH} deep. Store it as bytes."));
     }
     Ok(())
 }
 
+/// The bytes of valid JSON that are in no string, each with its place.
+fn outside_strings(valid: &str) -> impl Iterator<Item = (usize, u8)> {
+    let (mut in_string, mut escaped) = (false, false);
+    valid.bytes().enumerate().filter(move |&(_, byte)| {
+        in_string ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        !in_string
+    })
+}
+
 fn depth(valid: &str) -> usize {
-    let (mut depth, mut deepest, mut in_string) = (0, 0, false);
-    let mut bytes = valid.bytes();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'"' => in_string = !in_string,
-            b'[' | b'{' if !in_string => depth += 1,
-            b']' | b'}' if !in_string => depth -= 1,
-            _ => {}
-        }
-        deepest = deepest.max(depth);
+    let depths = outside_strings(valid).scan(0, |depth, (_, byte)| {
+        *depth += usize::from(matches!(byte, b'[' | b'{'));
+        *depth -= usize::from(matches!(byte, b']' | b'}'));
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
+}
+
+/// About how many bytes the exponents in valid JSON add when its numbers are written out.
+fn growth(valid: &str) -> usize {
+    // The `e` of `true` and `false` has no digits after it.
+    let exponents = outside_strings(valid).filter(|(_, byte)| matches!(byte, b'e' | b'E'));
+    let exponents = exponents.map(|(at, _)| {
+        let digits = valid[at + 1..].trim_start_matches(['+', '-']).bytes();
+        digits.take_while(u8::is_ascii_digit).fold(0, |exponent: usize, digit| {
+            exponent.saturating_mul(10).saturating_add((digit - b'0').into())
+        })
+    });
+    exponents.fold(0, usize::saturating_add)
+}
+
+fn check_size(bytes: usize, growth: usize) -> Result<(), Message> {
+    if bytes.saturating_add(growth) <= MAX_WRITTEN_OUT_MIB << 20 {
+        return Ok(());
     }
-    deepest
+    Err(message!(
+        "the value is over {MAX_WRITTEN_OUT_MIB} MiB with its numbers written out. Write a row per \
+         element, or use a text column."
+    ))
 }
 
 pub(super) fn document(input: Input<'_>) -> Converted<'_> {
     match input {
-        Input::Json(text) => Ok(text.into()),
+        Input::Json(text) if text.len() <= ALWAYS_FITS_BYTES => Ok(text.into()),
+        Input::Json(text) => check_size(text.len(), growth(text)).map(|()| text.into()),
         Input::Boolean(_) | Input::Integer(_) | Input::Float(_) => super::text(input, None),
         // `"5"` could mean the string or the number.
         _ => Err(input.is_not("a json value. Encode it as JSON, and pass it as json")),
@@ -51,70 +85,100 @@ pub(super) fn document(input: Input<'_>) -> Converted<'_> {
 }
 
 /// Converts what valid, trimmed JSON stands for, where the column is not to hold the JSON itself.
-pub(super) fn unwrap<'a>(json: &'a str, kind: &Kind) -> Result<Option<Cow<'a, str>>, String> {
+pub(super) fn unwrap<'a>(
+    json: &'a str,
+    kind: &Kind,
+    rounding: Rounding,
+) -> Result<Option<Cow<'a, str>>, Message> {
     let numeric = matches!(kind, Kind::Integer { .. } | Kind::Numeric { .. } | Kind::Float { .. });
+    let convert = |input| canonical(input, kind, rounding);
     let converted = match (json.as_bytes()[0], kind) {
         (b'n', _) => return Ok(None),
         (_, Kind::Json) => Ok(json.into()),
         (b'[', Kind::Array(element)) => {
-            let mut literal = String::new();
-            push_array(&mut literal, json, element, 1)?;
-            Ok(literal.into())
+            let mut array = Array { element, rounding, literal: String::new(), growth: 0 };
+            array.push(json, 1)?;
+            Ok(array.literal.into())
         }
         (b'"', _) => {
             let text: String = serde_json::from_str(json)
                 .map_err(|_| Input::Json(json).is_not("Unicode. Pair its surrogates"))?;
-            canonical(Input::Text(&text), kind).map(|text| text.into_owned().into())
+            canonical(Input::Text(&text), kind, rounding).map(|text| text.into_owned().into())
         }
-        (b't' | b'f', _) => canonical(Input::Boolean(json == "true"), kind),
-        (b'-' | b'0'..=b'9', _) if numeric => canonical(Input::Text(json), kind),
+        (b't' | b'f', _) => convert(Input::Boolean(json == "true")),
+        (b'-' | b'0'..=b'9', _) if numeric => convert(Input::Text(json)),
         (_, Kind::Bytes) => Err(Input::Json(json).is_not("binary. Pass a string")),
-        _ => canonical(Input::Json(json), kind),
+        _ => convert(Input::Json(json)),
     };
     converted.map(Some)
 }
 
-/// Returns the array's length in each dimension, innermost first.
-fn push_array(
-    literal: &mut String,
-    json: &str,
-    kind: &Kind,
-    dimension: usize,
-) -> Result<Vec<usize>, String> {
-    let items: Vec<&RawValue> = serde_json::from_str(json).map_err(|error| error.to_string())?;
-    let misshapen = || {
-        format!(
-            "arrays within an array must be of one length, not empty, and at most \
-             {MAX_DIMENSIONS} deep. Use a jsonb column for {}.",
-            excerpt(json)
-        )
-    };
-    if dimension > MAX_DIMENSIONS || (dimension > 1 && items.is_empty()) {
-        return Err(misshapen());
-    }
-    let mut shape = Vec::new();
-    literal.push('{');
-    for (index, item) in items.iter().map(|item| item.get()).enumerate() {
-        if index > 0 {
-            literal.push(',');
-        }
-        let item_shape = if item.starts_with('[') && *kind != Kind::Json {
-            push_array(literal, item, kind, dimension + 1)?
-        } else {
-            let element =
-                unwrap(item, kind).map_err(|why| format!("element {}: {why}", index + 1))?;
-            push_element(literal, element.as_deref());
-            Vec::new()
+/// An array's literal, while it is being written.
+struct Array<'a> {
+    element: &'a Kind,
+    rounding: Rounding,
+    literal: String,
+    /// What the exponents so far would add.
+    growth: usize,
+}
+
+impl Array<'_> {
+    /// Returns the array's length in each dimension, innermost first.
+    fn push(&mut self, json: &str, dimension: usize) -> Result<Vec<usize>, Message> {
+        let items: Vec<&RawValue> = serde_json::from_str(json).map_err(Message::foreign)?;
+        let misshapen = || {
+            message!(
+                "arrays within an array must be of one length, not empty, and at most \
+                 {MAX_DIMENSIONS} deep. Use a jsonb column for {}.",
+                Message::quoted(json)
+            )
         };
-        if index > 0 && item_shape != shape {
+        if dimension > MAX_DIMENSIONS || (dimension > 1 && items.is_empty()) {
             return Err(misshapen());
         }
-        shape = item_shape;
-        if literal.len() > MAX_ARRAY_MIB << 20 {
-            return Err(format!("the array is over {MAX_ARRAY_MIB} MiB. Write a row per element."));
+        let delimiter = if let Kind::Other(other) = self.element { other.delimiter } else { ',' };
+        let mut shape = Vec::new();
+        self.literal.push('{');
+        for (index, item) in items.iter().map(|item| item.get()).enumerate() {
+            if index > 0 {
+                self.literal.push(delimiter);
+            }
+            let item_shape = if self.is_dimension(item) {
+                self.push(item, dimension + 1)?
+            } else {
+                self.push_element(item)
+                    .map_err(|why| message!("element {}: {}", Message::value(index + 1), why))?;
+                Vec::new()
+            };
+            if index > 0 && item_shape != shape {
+                return Err(misshapen());
+            }
+            shape = item_shape;
+            check_size(self.literal.len(), self.growth)?;
         }
+        self.literal.push('}');
+        shape.push(items.len());
+        Ok(shape)
     }
-    literal.push('}');
-    shape.push(items.len());
-    Ok(shape)
+
+    /// Whether the item is an array of elements. An array of numbers may be one date or time.
+    fn is_dimension(&self, item: &str) -> bool {
+        let is_time = match self.element {
+            Kind::Json => return false,
+            Kind::Other(other) => other.syntax.is_time(),
+            kind => matches!(kind, Kind::Date | Kind::Time { .. } | Kind::Timestamp { .. }),
+        };
+        item.strip_prefix('[').is_some_and(|inside| {
+            !(is_time && inside.trim_ascii_start().starts_with(|it: char| it.is_ascii_digit()))
+        })
+    }
+
+    fn push_element(&mut self, item: &str) -> Result<(), Message> {
+        let element = unwrap(item, self.element, self.rounding)?;
+        if let (Some(text), Kind::Json | Kind::Numeric { .. }) = (&element, self.element) {
+            self.growth = self.growth.saturating_add(growth(text));
+        }
+        push_element(&mut self.literal, element.as_deref());
+        Ok(())
+    }
 }

@@ -1,12 +1,13 @@
 //! Strict conversion of a handler's values to a column's type.
 //!
 //! A database rounds, truncates and reads keywords without a word, and does so by the session's
-//! settings. So it only ever gets canonical text, which it reads in one way, and whatever would not
-//! survive the trip is refused here.
+//! settings. So it only ever gets text that it reads in one way. Times and floats are brought to
+//! their column's precision here, and anything else that would not survive the trip is refused.
 
 mod cell;
 mod json;
 mod number;
+mod other;
 #[cfg(test)]
 mod properties;
 #[cfg(test)]
@@ -18,8 +19,10 @@ use std::borrow::Cow;
 use uuid::Uuid;
 
 pub use cell::Cell;
+pub use number::{FLOAT_DIGITS, is_lost_in_a_float};
+pub use other::{Comparison, Interval, OtherType, Syntax};
 
-use crate::model::{Micros, Value, excerpt};
+use crate::model::{Message, Micros, Value, message};
 
 /// What a column holds, with any domain resolved to its base type.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,7 +57,15 @@ pub enum Kind {
     /// An enum or a network address: text that the database checks itself.
     Label,
     Array(Box<Kind>),
-    Unsupported,
+    Other(Box<OtherType>),
+}
+
+/// Whether a time may be cut to its column's precision, and a number become the nearest float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    Allowed,
+    /// For a key, as two keys could become one.
+    Refused,
 }
 
 /// A value that is not null: a handler's own, or one read out of its JSON.
@@ -70,24 +81,31 @@ enum Input<'a> {
     Time(Micros),
 }
 
-type Converted<'a> = Result<Cow<'a, str>, String>;
+type Converted<'a> = Result<Cow<'a, str>, Message>;
 
-/// The text that PostgreSQL reads as exactly this value, whatever its `DateStyle` or `TimeZone`.
+/// The text that PostgreSQL reads as this value, whatever its `DateStyle` or `TimeZone`.
 /// None is null. The error says what would be lost, and leaves table and column to the caller.
-pub fn convert<'a>(value: &'a Value, kind: &Kind) -> Result<Option<Cow<'a, str>>, String> {
+pub fn convert<'a>(
+    value: &'a Value,
+    kind: &Kind,
+    rounding: Rounding,
+) -> Result<Option<Cow<'a, str>>, Message> {
     let input = match value {
         Value::Null => return Ok(None),
         Value::Json(text) => {
             json::validate(text)?;
             return match kind {
-                Kind::Json | Kind::Text { .. } | Kind::Bytes | Kind::Unsupported => {
-                    canonical(Input::Json(text), kind).map(Some)
+                Kind::Json | Kind::Text { .. } | Kind::Bytes => {
+                    canonical(Input::Json(text), kind, rounding).map(Some)
                 }
-                _ => json::unwrap(text.trim_ascii(), kind),
+                _ => json::unwrap(text.trim_ascii(), kind, rounding),
             };
         }
         Value::Float(float) if !float.is_finite() => {
-            return Err(format!("{float} is not a finite number. Write null if there is none."));
+            return Err(message!(
+                "{} is not a finite number. Write null if there is none.",
+                Message::value(float)
+            ));
         }
         Value::Boolean(boolean) => Input::Boolean(*boolean),
         Value::Integer(integer) => Input::Integer(*integer),
@@ -96,16 +114,14 @@ pub fn convert<'a>(value: &'a Value, kind: &Kind) -> Result<Option<Cow<'a, str>>
         Value::Bytes(bytes) => Input::Bytes(bytes),
         Value::Time(micros) => Input::Time(*micros),
     };
-    canonical(input, kind).map(Some)
+    canonical(input, kind, rounding).map(Some)
 }
 
 /// Equal for two canonical texts exactly when the database calls them equal. Only the database
-/// can compare JSON, labels and arrays.
+/// can compare JSON, labels, arrays and other types.
 pub fn identity<'a>(canonical: &'a str, kind: &Kind) -> Cow<'a, str> {
     Cow::Borrowed(match kind {
-        Kind::Numeric { .. } if canonical.contains('.') => {
-            canonical.trim_end_matches('0').trim_end_matches('.')
-        }
+        Kind::Numeric { .. } => return number::identity(canonical),
         Kind::Float { .. } if canonical == "-0" => "0",
         Kind::Text { padded: true, .. } => canonical.trim_end_matches(' '),
         _ => canonical,
@@ -138,24 +154,25 @@ fn push_element(literal: &mut String, element: Option<&str>) {
     literal.push('"');
 }
 
-fn canonical<'a>(input: Input<'a>, kind: &Kind) -> Converted<'a> {
+fn canonical<'a>(input: Input<'a>, kind: &Kind, rounding: Rounding) -> Converted<'a> {
     match *kind {
         Kind::Boolean => boolean(input),
         Kind::Integer { bits } => number::integer(input, bits),
         Kind::Numeric { limits } => number::numeric(input, limits),
-        Kind::Float { bits } => number::float(input, bits),
+        Kind::Float { bits } => number::float(input, bits, rounding),
         Kind::Text { max_chars, .. } => text(input, max_chars),
         Kind::Label => text(input, None),
         Kind::Uuid => uuid(input),
         Kind::Bytes => bytes(input),
         Kind::Json => json::document(input),
         Kind::Date => time::date(input),
-        Kind::Time { precision } => time::time_of_day(input, precision),
-        Kind::Timestamp { precision, zoned } => time::timestamp(input, precision, zoned),
-        Kind::Array(_) => Err(input.is_not("an array. Pass a json value, such as [1, 2]")),
-        Kind::Unsupported => Err("semel cannot write this column's type. Write a text or jsonb \
-                                  column, and derive this one from it."
-            .into()),
+        Kind::Time { precision } => time::time_of_day(input, precision, rounding),
+        Kind::Timestamp { precision, zoned } => time::timestamp(input, precision, zoned, rounding),
+        Kind::Array(ref element) => match (&**element, input) {
+            (Kind::Other(other), Input::Text(text)) => other.array(text, rounding),
+            _ => Err(input.is_not("an array. Pass a json value, such as [1, 2]")),
+        },
+        Kind::Other(ref other) => other.syntax.convert(input, rounding),
     }
 }
 
@@ -178,19 +195,19 @@ fn text(input: Input<'_>, max_chars: Option<usize>) -> Converted<'_> {
         Input::Boolean(_) => boolean(input)?,
         Input::Integer(integer) => integer.to_string().into(),
         Input::Float(float) => float.to_string().into(),
-        Input::Time(_) => time::timestamp(input, 6, true)?,
+        Input::Time(_) => time::timestamp(input, 6, true, Rounding::Refused)?,
     };
     if text.contains('\0') {
-        return Err(format!(
+        return Err(message!(
             "{} holds a NUL character, which text cannot store. Remove it, or use a bytea column.",
-            excerpt(&text)
+            Message::quoted(&text)
         ));
     }
     match max_chars {
-        Some(max) if text.len() > max && text.chars().count() > max => Err(format!(
+        Some(max) if text.len() > max && text.chars().count() > max => Err(message!(
             "{} has {} characters, and the column holds {max}. Shorten it, or widen the column.",
-            excerpt(&text),
-            text.chars().count()
+            Message::quoted(&text),
+            Message::value(text.chars().count())
         )),
         _ => Ok(text),
     }
@@ -224,16 +241,16 @@ fn bytes(input: Input<'_>) -> Converted<'_> {
 
 impl Input<'_> {
     /// The error for a value that cannot be read as `wanted`, which ends with the fix.
-    fn is_not(self, wanted: &str) -> String {
+    fn is_not(self, wanted: &str) -> Message {
         let this = match self {
-            Self::Boolean(boolean) => format!("the boolean {boolean}"),
-            Self::Integer(integer) => format!("the integer {integer}"),
-            Self::Float(float) => format!("the float {float:?}"),
-            Self::Text(text) => format!("the text {}", excerpt(text)),
-            Self::Bytes(bytes) => format!("a value of {} bytes", bytes.len()),
-            Self::Json(text) => format!("the JSON {}", excerpt(text)),
+            Self::Boolean(boolean) => message!("the boolean {}", Message::value(boolean)),
+            Self::Integer(integer) => message!("the integer {}", Message::value(integer)),
+            Self::Float(float) => message!("the float {}", Message::value(format!("{float:?}"))),
+            Self::Text(text) => message!("the text {}", Message::quoted(text)),
+            Self::Bytes(bytes) => message!("a value of {} bytes", Message::value(bytes.len())),
+            Self::Json(text) => message!("the JSON {}", Message::quoted(text)),
             Self::Time(_) => "a time value".into(),
         };
-        format!("{this} is not {wanted}.")
+        message!("{} is not {wanted}.", this)
     }
 }

@@ -4,7 +4,10 @@ use bigdecimal::BigDecimal;
 use jiff::{Timestamp, tz::Offset};
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 
-use super::{tests::*, *};
+use super::{
+    tests::{BIGINT, DOUBLE, NUMERIC, REAL, TEXT, ZONED, array, other},
+    *,
+};
 use crate::model::YEARS_1_TO_9999;
 
 const DECIMAL: &str = "[-+]?[0-9]{0,12}[0-9](\\.[0-9]{0,6}0{0,3})?([eE][-+]?[0-9])?";
@@ -28,15 +31,19 @@ fn any_kind() -> impl Strategy<Value = Kind> {
         ZONED,
         Kind::Timestamp { precision: 3, zoned: false },
         Kind::Label,
-        Kind::Unsupported,
+        other(Syntax::TimeWithZone { precision: 2 }),
+        other(Syntax::Interval(Interval::with_modifier(0x7fff_0000))),
+        other(Syntax::Multirange(Syntax::Known(NUMERIC).into())),
+        other(Syntax::Composite(vec![Syntax::Plain, Syntax::Known(REAL)])),
     ]);
     prop_oneof![4 => scalar.clone(), 1 => scalar.prop_map(array)]
 }
 
 fn any_value() -> impl Strategy<Value = Value> {
     let time = "([0-9]{4}-[01][0-9]-[0-3][0-9][T ])?[0-2][0-9]:[0-6]0:[56][09](Z|-23:59)?";
+    let container = r#"[({]\[?[1é"\\ ]{0,3},[1 ]?\)\}?"#;
     let (first, past) = (YEARS_1_TO_9999.start, YEARS_1_TO_9999.end);
-    let text = prop_oneof!["(?s).{0,80}", "[-+.eE0-9\0é]{0,8}", DECIMAL, time];
+    let text = prop_oneof!["(?s).{0,80}", "[-+.eE0-9\0é]{0,8}", DECIMAL, time, container];
     let json = prop_oneof![
         "[\\[\\]{}\",:1 ]{0,8}",
         r#" ?\[((null|true|-1e3|"\\ud800"|"é"|\[1\]|\{\}),){0,2}0\]"#
@@ -56,7 +63,7 @@ fn any_value() -> impl Strategy<Value = Value> {
 }
 
 fn converted(value: &Value, kind: &Kind) -> Option<String> {
-    convert(value, kind).ok().flatten().map(Cow::into_owned)
+    convert(value, kind, Rounding::Allowed).ok().flatten().map(Cow::into_owned)
 }
 
 fn decimal(text: &str) -> BigDecimal {
@@ -73,8 +80,8 @@ proptest! {
 
     #[test]
     fn any_value_gives_stable_text_or_a_short_reason(value in any_value(), kind in any_kind()) {
-        match convert(&value, &kind) {
-            Err(reason) => prop_assert!(reason.len() < 1_000 && !reason.contains('\0')),
+        match convert(&value, &kind, Rounding::Allowed) {
+            Err(reason) => prop_assert!(reason.full().len() < 1_000 && !reason.full().contains('\0')),
             Ok(None) => prop_assert!(matches!(value, Value::Json(_))),
             Ok(Some(text)) => {
                 prop_assert!(!text.contains('\0'));
@@ -88,9 +95,9 @@ proptest! {
 
     #[test]
     fn cell_is_what_the_text_says(value in any_value(), kind in any_kind()) {
-        let cell = Cell::of(&value, &kind);
-        let text = cell.as_ref().map(|cell| cell.as_ref().map(Cell::text)).map_err(String::clone);
-        prop_assert_eq!(text, convert(&value, &kind));
+        let cell = Cell::of(&value, &kind, Rounding::Allowed);
+        let text = cell.as_ref().map(|cell| cell.as_ref().map(Cell::text)).map_err(Message::clone);
+        prop_assert_eq!(text, convert(&value, &kind, Rounding::Allowed));
     }
 
     #[test]
@@ -105,6 +112,14 @@ proptest! {
         prop_assert_eq!(kept, fits.then(|| {
             exact.with_scale(exact.fractional_digit_count().max(0)).to_plain_string()
         }));
+    }
+
+    #[test]
+    fn any_exponent_keeps_the_value_and_adds_few_digits(text in "-?[0-9]{1,3}(\\.[0-9]{1,3})?e-?[0-9]{1,3}") {
+        let kept = converted(&Value::Text(text.as_str().into()), &NUMERIC).unwrap();
+        prop_assert!(kept.len() < 40);
+        prop_assert_eq!(decimal(&kept), decimal(&text));
+        prop_assert_eq!(decimal(&identity(&kept, &NUMERIC)), decimal(&text));
     }
 
     #[test]

@@ -9,11 +9,11 @@ pub(super) const ZONED: Kind = Kind::Timestamp { precision: 6, zoned: true };
 const UNZONED: Kind = Kind::Timestamp { precision: 6, zoned: false };
 const MONEY: Kind = Kind::Numeric { limits: Some((9, 2)) };
 
-fn text(text: &str) -> Value {
+pub(super) fn text(text: &str) -> Value {
     Value::Text(text.into())
 }
 
-fn json(text: &str) -> Value {
+pub(super) fn json(text: &str) -> Value {
     Value::Json(text.into())
 }
 
@@ -21,15 +21,27 @@ pub(super) fn array(element: Kind) -> Kind {
     Kind::Array(Box::new(element))
 }
 
-#[track_caller]
-fn gives(value: Value, kind: &Kind, expected: &str) {
-    assert_eq!(convert(&value, kind), Ok(Some(expected.into())), "{value:?}");
+pub(super) fn other(syntax: Syntax) -> Kind {
+    let comparison = Comparison::Order;
+    Kind::Other(Box::new(OtherType { syntax, delimiter: ',', comparison, modified: None }))
 }
 
 #[track_caller]
-fn refuses(value: Value, kind: &Kind, because: &str) {
-    let error = convert(&value, kind).expect_err(because);
-    assert!(error.contains(because), "{error}");
+pub(super) fn gives(value: Value, kind: &Kind, expected: &str) {
+    assert_eq!(convert(&value, kind, Rounding::Allowed), Ok(Some(expected.into())), "{value:?}");
+}
+
+#[track_caller]
+pub(super) fn refuses(value: Value, kind: &Kind, because: &str) {
+    let error = convert(&value, kind, Rounding::Allowed).expect_err(because);
+    assert!(error.full().contains(because), "{error:?}");
+}
+
+#[track_caller]
+pub(super) fn refuses_as_key(value: Value, kind: &Kind) {
+    assert!(convert(&value, kind, Rounding::Allowed).is_ok(), "{value:?}");
+    let error = convert(&value, kind, Rounding::Refused).unwrap_err();
+    assert!(error.full().contains("a key must be exact"), "{error:?}");
 }
 
 #[test]
@@ -71,14 +83,49 @@ fn numeric_columns_keep_the_scale_and_never_round() {
 }
 
 #[test]
-fn float_columns_take_what_reads_back_the_same() {
+fn large_exponents_are_not_written_out() {
+    for (given, kept) in [("1e999", "1e999"), ("+01.50E-40", "1.50e-40"), ("-0e999", "0e999")] {
+        gives(text(given), &NUMERIC, kept);
+    }
+    gives(text("0e999"), &BIGINT, "0");
+    gives(Value::Float(1e308), &NUMERIC, "1e308");
+    gives(Value::Float(5e-324), &DOUBLE, "5e-324");
+    assert_eq!(identity("10.0e39", &NUMERIC), format!("1{}", "0".repeat(40)));
+
+    let many = |number: &str, count| format!("[{}0]", format!("{number},").repeat(count));
+    let (fitting, numerics) = (json(&many("1e999", 63_000)), array(NUMERIC));
+    assert!(convert(&fitting, &numerics, Rounding::Allowed).unwrap().unwrap().len() < 600_000);
+    refuses(json(&many("\"1e999\"", 70_000)), &numerics, "over 64 MiB");
+    refuses(json(&many("1e131071", 600)), &Kind::Json, "over 64 MiB");
+    refuses(json(&many("1e131071", 600)), &array(Kind::Json), "over 64 MiB");
+    let strings = many(r#""\"1e131071""#, 600);
+    gives(json(&strings), &Kind::Json, &strings);
+
+    for lost in ["1e999", "1e-999", "0.1234567890123456"] {
+        assert!(is_lost_in_a_float(lost), "{lost}");
+    }
+    for kept in ["1.23456789012345e300", "0e999", "9223372036854775807", "infinity"] {
+        assert!(!is_lost_in_a_float(kept), "{kept}");
+    }
+}
+
+#[test]
+fn float_columns_take_the_nearest_value_unless_they_are_keys() {
     gives(Value::Float(0.1), &REAL, "0.1");
     gives(Value::Float(0.1f32.into()), &REAL, "0.1");
     gives(text("1152921504606846976"), &DOUBLE, "1152921504606847000");
-    refuses(Value::Float(0.123_456_789), &REAL, "rounded");
-    refuses(Value::Float(1e39), &REAL, "rounded");
-    refuses(Value::Integer((1 << 53) + 1), &DOUBLE, "rounded");
-    refuses(text("1e-400"), &DOUBLE, "rounded");
+    for (value, kind, nearest) in [
+        (Value::Float(0.123_456_789), REAL, "0.12345679"),
+        (Value::Integer(16_777_217), REAL, "16777216"),
+        (Value::Integer((1 << 53) + 1), DOUBLE, "9007199254740992"),
+        (json("3.14159265358979323846"), DOUBLE, "3.141592653589793"),
+        (text("1e-400"), DOUBLE, "0"),
+    ] {
+        gives(value.clone(), &kind, nearest);
+        refuses_as_key(value, &kind);
+    }
+    refuses(Value::Float(1e39), &REAL, "too large");
+    refuses(text("-1e309"), &DOUBLE, "too large");
     refuses(Value::Float(f64::NAN), &DOUBLE, "finite");
 }
 
@@ -117,8 +164,6 @@ fn timestamps_are_utc_from_year_1_to_9999() {
     refuses(text("2026-01-01T08:00:00"), &ZONED, "no offset");
     refuses(text("0001-01-01T00:00:00+01:00"), &ZONED, "years");
     refuses(Value::Time(i64::MAX), &ZONED, "years");
-    refuses(text("2026-01-01T00:00:00.0000001Z"), &ZONED, "rounded");
-    refuses(Value::Time(1), &Kind::Timestamp { precision: 3, zoned: true }, "3 digits");
     refuses(Value::Integer(1_767_225_600), &ZONED, "not a timestamp");
     for leap in ["2016-12-31T23:59:60Z", "20161231T235960Z"] {
         refuses(text(leap), &ZONED, "leap second");
@@ -136,10 +181,66 @@ fn dates_and_times_of_day_drop_no_part() {
     refuses(text("2026-01-01T00:00:00+09:00"), &Kind::Date, "time of day");
     let time = Kind::Time { precision: 1 };
     gives(text("09:30"), &time, "09:30:00.000000");
-    refuses(text("09:30:00.25"), &time, "rounded");
     for other in ["09:30:00+09:00", "2026-01-01T09:30:00", "23:59:60", "allballs"] {
         refuses(text(other), &time, "not a time of day");
     }
+}
+
+#[test]
+fn times_are_cut_to_the_columns_precision_unless_they_are_keys() {
+    let millis = Kind::Timestamp { precision: 3, zoned: true };
+    for (value, kind, cut) in [
+        (text("9999-12-31T23:59:59.9999999Z"), ZONED, "9999-12-31T23:59:59.999999Z"),
+        (text("2026-01-31 18:30:00.123456789 +0900 KST"), ZONED, "2026-01-31T09:30:00.123456Z"),
+        (text("2026-01-31T09:30:00.000000000001"), UNZONED, "2026-01-31T09:30:00.000000"),
+        (Value::Time(-1), millis, "1969-12-31T23:59:59.999000Z"),
+        (text("23:59:59.95"), Kind::Time { precision: 1 }, "23:59:59.900000"),
+        (json("[2026,1,31,9,30,5,999]"), UNZONED, "2026-01-31T09:30:05.000000"),
+    ] {
+        gives(value.clone(), &kind, cut);
+        refuses_as_key(value, &kind);
+    }
+    let zeros = text("2026-01-31T09:30:00.123456000000Z");
+    assert!(convert(&zeros, &ZONED, Rounding::Refused).is_ok());
+}
+
+#[test]
+fn jacksons_arrays_are_local_dates_and_times() {
+    let time = Kind::Time { precision: 6 };
+    gives(json("[2026, 1, 31]"), &Kind::Date, "2026-01-31");
+    gives(text("[2026,1,31,9,30]"), &UNZONED, "2026-01-31T09:30:00.000000");
+    gives(json("[9,30,5,1000]"), &time, "09:30:05.000001");
+    gives(json("[[2026,1,31],null]"), &array(Kind::Date), r#"{"2026-01-31",NULL}"#);
+    gives(json("[[[9,30]]]"), &array(time.clone()), r#"{{"09:30:00.000000"}}"#);
+    refuses(json("[2026,1,31,9,30]"), &ZONED, "no offset");
+    refuses(json("[2026,1,31,9,30]"), &Kind::Date, "time of day");
+    refuses(json("[2026,1,31]"), &time, "not a time of day");
+    refuses(json("20260131"), &Kind::Date, "not a date");
+    for wrong in [
+        "[]",
+        "[2026,1]",
+        "[2026,2,30]",
+        "[2026,1,31,9]",
+        "[2026,1,31.5]",
+        "[20260,1,31]",
+        "[2026,1,31,24,0]",
+        "[2026,1,31,9,30,0,1000000000]",
+        "[2026,1,31,9,30,0,0,0]",
+    ] {
+        refuses(json(wrong), &UNZONED, "not a timestamp");
+    }
+}
+
+#[test]
+fn reasons_hide_values_and_show_limits() {
+    let shown =
+        |value, kind| convert(&value, &kind, Rounding::Allowed).unwrap_err().public().to_owned();
+    assert_eq!(
+        shown(json("[1, 1.005]"), array(MONEY)),
+        "element …: \"…\" would be rounded in numeric(9,2). Make it fit in the handler, or widen \
+         the column."
+    );
+    assert!(shown(Value::Boolean(true), BIGINT).starts_with("the boolean … is not a number"));
 }
 
 #[test]

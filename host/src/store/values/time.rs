@@ -7,49 +7,58 @@ use jiff::{
     fmt::temporal::Pieces,
 };
 
-use super::{Converted, Input};
-use crate::model::Micros;
+use super::{Converted, Input, Rounding};
+use crate::model::{Message, Micros, iso8601, message};
 
 const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 
 pub(super) fn date(input: Input<'_>) -> Converted<'_> {
     let (moment, _) = moment(input, "a date. Write it as 2026-01-31")?;
     if moment.time() != Time::midnight() {
-        return Err(format!(
-            "{moment} (UTC) has a time of day, which a date would lose. Pass the date alone, as \
-             text such as {}.",
-            moment.date()
+        return Err(message!(
+            "{} (UTC) has a time of day, which a date would lose. Pass the date alone, as text \
+             such as {}.",
+            Message::value(moment),
+            Message::value(moment.date())
         ));
     }
     Ok(moment.date().to_string().into())
 }
 
-pub(super) fn time_of_day(input: Input<'_>, precision: u8) -> Converted<'_> {
-    // On its own, the parser would also take a date or an offset, and drop it.
-    let clock_only = |text: &str| {
-        text.contains(':') && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.'))
-    };
-    let parse = |text: &str| text.parse::<Time>().ok();
-    let time = match input {
-        Input::Text(text) if clock_only(text) => {
-            parse(text).filter(|time| !is_leap_second(text, *time, parse))
-        }
-        _ => None,
-    };
+pub(super) fn time_of_day(input: Input<'_>, precision: u8, rounding: Rounding) -> Converted<'_> {
+    let time = spelling(input).and_then(|text| clock(&iso8601::time_of_day(text)));
     let time = time.ok_or_else(|| {
         input.is_not("a time of day. Write it as 09:30:00, with no date, offset or leap second")
     })?;
-    check_precision(time, precision)?;
-    Ok(format!("{time:.6}").into())
+    Ok(format!("{:.6}", cut(time, precision, rounding)?).into())
 }
 
-pub(super) fn timestamp(input: Input<'_>, precision: u8, zoned: bool) -> Converted<'_> {
+/// A `timetz`. Without an offset it would take the session's, and with a zone's name that of today.
+pub(super) fn with_zone(text: &str, precision: u8, rounding: Rounding) -> Converted<'_> {
+    let respelled = iso8601::time_of_day(text);
+    let parts = respelled.find(['+', '-', 'Z', 'z']).and_then(|at| {
+        // The parser reads an offset only as part of a whole timestamp.
+        let stamp = format!("1970-01-01T00:00{}", &respelled[at..]);
+        Some((clock(&respelled[..at])?, Pieces::parse(&stamp).ok()?.to_numeric_offset()?))
+    });
+    let (time, offset) = parts.ok_or_else(|| {
+        Input::Text(text).is_not("a time of day with an offset. Write it as 09:30:00+09:00")
+    })?;
+    Ok(format!("{:.6}{offset}", cut(time, precision, rounding)?).into())
+}
+
+pub(super) fn timestamp(
+    input: Input<'_>,
+    precision: u8,
+    zoned: bool,
+    rounding: Rounding,
+) -> Converted<'_> {
     let (moment, has_offset) =
         moment(input, "a timestamp. Pass a time value, or text such as 2026-01-31T09:30:00Z")?;
     if zoned && !has_offset {
         return Err(input.is_not("one instant, as it has no offset. Add one, such as Z or +09:00"));
     }
-    check_precision(moment.time(), precision)?;
+    let moment = moment.date().to_datetime(cut(moment.time(), precision, rounding)?);
     Ok(format!("{moment:.6}{}", if zoned { "Z" } else { "" }).into())
 }
 
@@ -60,10 +69,12 @@ pub(super) fn instant(canonical: &str) -> Option<Micros> {
 }
 
 /// The date and time, and whether the input had an offset, in which case they are in UTC.
-fn moment(input: Input<'_>, wanted: &str) -> Result<(DateTime, bool), String> {
+fn moment(input: Input<'_>, wanted: &str) -> Result<(DateTime, bool), Message> {
     let (moment, has_offset) = match input {
         Input::Time(micros) => (EPOCH.checked_add(SignedDuration::from_micros(micros)), true),
-        Input::Text(text) => {
+        _ => {
+            let text =
+                &*iso8601::date_and_time(spelling(input).ok_or_else(|| input.is_not(wanted))?);
             let pieces = Pieces::parse(text).map_err(|_| input.is_not(wanted))?;
             let offset = pieces.to_numeric_offset();
             if offset.is_none() && pieces.time_zone_annotation().is_some() {
@@ -76,12 +87,28 @@ fn moment(input: Input<'_>, wanted: &str) -> Result<(DateTime, bool), String> {
             let ahead = SignedDuration::from_secs(offset.map_or(0, |by| by.seconds().into()));
             (pieces.date().to_datetime(time).checked_sub(ahead), offset.is_some())
         }
-        _ => return Err(input.is_not(wanted)),
     };
     match moment {
         Ok(moment) if moment.year() >= 1 => Ok((moment, has_offset)),
         _ => Err(input.is_not("within the years 1 to 9999. Check its unit and its year")),
     }
+}
+
+/// Text, or the JSON array in which Jackson writes a date or a time.
+fn spelling(input: Input<'_>) -> Option<&str> {
+    match input {
+        Input::Text(text) => Some(text),
+        Input::Json(json) if json.starts_with('[') => Some(json),
+        _ => None,
+    }
+}
+
+/// A time of day and nothing else. The parser would also take a date or an offset, and drop it.
+fn clock(text: &str) -> Option<Time> {
+    let is_clock =
+        text.contains(':') && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.'));
+    let parse = |text: &str| text.parse::<Time>().ok();
+    parse(text).filter(|time| is_clock && !is_leap_second(text, *time, parse))
 }
 
 /// The parser reads second 60 as 59. Only then does respelling "60" change the second it finds.
@@ -93,13 +120,21 @@ fn is_leap_second(text: &str, time: Time, parse: impl Fn(&str) -> Option<Time>) 
         })
 }
 
-fn check_precision(time: Time, precision: u8) -> Result<(), String> {
+/// Drops the digits that the column does not keep. The database would round them, which can move
+/// the last moment of a day into the next.
+fn cut(time: Time, precision: u8, rounding: Rounding) -> Result<Time, Message> {
     let digits = precision.min(6);
-    if time.subsec_nanosecond() % 10_i32.pow(9 - u32::from(digits)) == 0 {
-        return Ok(());
+    match time.subsec_nanosecond() % 10_i32.pow(9 - u32::from(digits)) {
+        0 => Ok(time),
+        _ if rounding == Rounding::Refused => Err(inexact_key(Message::value(time), digits)),
+        lost => Ok(time - SignedDuration::from_nanos(lost.into())),
     }
-    Err(format!(
-        "{time} would be rounded, as the column keeps {digits} digits of a second. Round it in the \
-         handler."
-    ))
+}
+
+pub(super) fn inexact_key(time: Message, digits: u8) -> Message {
+    message!(
+        "{} would be rounded, as the column keeps {digits} digits of a second, and a key must be \
+         exact. Round it in the handler.",
+        time
+    )
 }

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::{Role, Shape, Slot};
 use crate::{
-    model::{Action, Form, Part, Purpose, excerpt},
+    model::{Action, Form, Message, Part, Purpose, Test, excerpt, message},
     store::{
         catalogue::{Catalogue, Table},
-        values::Kind,
+        values::{Comparison, Kind},
     },
     text::did_you_mean,
 };
@@ -25,24 +25,24 @@ pub enum Source {
 }
 
 /// Gives the shape of such writes and the source of each slot, or else the rule that they break.
-pub fn of(form: &Form, catalogue: &Catalogue) -> Result<(Shape, Vec<Source>), String> {
+pub fn of(form: &Form, catalogue: &Catalogue) -> Result<(Shape, Vec<Source>), Message> {
     let index = catalogue.find(&form.table).ok_or_else(|| {
-        format!(
+        message!(
             "table {} was not granted. Add it to the subscription's tables",
-            excerpt(&form.table)
+            quoted_name(&form.table)
         )
     })?;
     let table = &catalogue.tables[index];
     let locks = !matches!(form.action, Action::Insert { .. });
     if table.outbox.is_some() && locks {
-        return Err(format!(
+        return Err(message!(
             "`{}` is the outbox, where a handler may only insert. Use an upsert with `keep`, \
              which the SDKs call `insert`",
-            table.name
+            Message::own(&table.name)
         ));
     }
     if form.conditions().count() > MAX_CONDITIONS {
-        return Err(format!(
+        return Err(message!(
             "a write has at most {MAX_CONDITIONS} conditions. Use `one-of` or `none-of`"
         ));
     }
@@ -59,6 +59,18 @@ pub fn of(form: &Form, catalogue: &Catalogue) -> Result<(Shape, Vec<Source>), St
     Ok((Shape { table: index, locks, slots: layout.slots }, layout.sources))
 }
 
+fn needs_order(test: Test) -> bool {
+    matches!(test, Test::LessThan | Test::AtMost | Test::GreaterThan | Test::AtLeast)
+}
+
+/// A name that a handler gave. One that does not look like a name may have come from a record.
+fn quoted_name(name: &str) -> Message {
+    match name.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '_' | '.')) {
+        true => Message::own(excerpt(name)),
+        false => Message::quoted(name),
+    }
+}
+
 struct Layout<'a> {
     table: &'a Table,
     slots: Vec<Slot>,
@@ -66,14 +78,14 @@ struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    fn key(&mut self, parts: &[Part]) -> Result<(), String> {
+    fn key(&mut self, parts: &[Part]) -> Result<(), Message> {
         let table = self.table;
         let wrong_key = || {
             let columns: Vec<&str> = table.key_columns().map(|column| &*column.name).collect();
-            format!(
+            message!(
                 "the key of `{}` is ({}). Give exactly these columns as `key`",
-                table.name,
-                columns.join(", ")
+                Message::own(&table.name),
+                Message::own(columns.join(", "))
             )
         };
         if parts.len() != table.key.len() {
@@ -87,12 +99,14 @@ impl Layout<'_> {
         Ok(())
     }
 
-    fn part(&mut self, Part { column: name, purpose }: &Part, place: usize) -> Result<(), String> {
+    fn part(&mut self, Part { column: name, purpose }: &Part, place: usize) -> Result<(), Message> {
         let (table, column) = (self.table, self.find(name)?);
-        let broken = |rule: &str| Err(format!("{}.{name}: {rule}", table.name));
+        let broken = |rule: &str| Err(message!("{}.{name}: {rule}", Message::own(&table.name)));
+        let has_order =
+            table.columns[column].other_type().is_none_or(|it| it.comparison == Comparison::Order);
         let role = match purpose {
-            Purpose::Condition(_) if *table.columns[column].scalar_kind() == Kind::Unsupported => {
-                return broken("semel cannot compare this column's type");
+            Purpose::Condition(condition) if !has_order && needs_order(condition.test) => {
+                return broken("this column's type has no order. Test it for equality");
             }
             Purpose::Condition(condition) => Role::Test(condition.test),
             _ if self.names(column) => {
@@ -123,13 +137,13 @@ impl Layout<'_> {
         }
     }
 
-    fn find(&self, name: &str) -> Result<usize, String> {
+    fn find(&self, name: &str) -> Result<usize, Message> {
         self.table.column(name).ok_or_else(|| {
-            format!(
+            message!(
                 "table `{}` has no column {}.{} Add the column, or correct the handler",
-                self.table.name,
-                excerpt(name),
-                did_you_mean(name, self.table.columns.iter().map(|column| &*column.name))
+                Message::own(&self.table.name),
+                quoted_name(name),
+                Message::own(did_you_mean(name, self.table.columns.iter().map(|it| &*it.name)))
             )
         })
     }

@@ -5,6 +5,7 @@
 
 mod apply;
 mod fold;
+mod inputs;
 mod layout;
 mod preview;
 mod resolve;

@@ -11,17 +11,15 @@ use super::{
     statements,
 };
 use crate::{
-    model::{Value, Write, excerpt},
+    model::{Message, Value, Write, excerpt, message},
     store::{
         catalogue::{Catalogue, Column, Table},
         db::{Dialect, Fault, Session},
         outbox::local_time,
-        values::{self, Cell, Kind},
+        values::{self, Cell, FLOAT_DIGITS, Kind, Rounding},
     },
 };
 
-/// The digits that survive in a float, which is where SQLite keeps a decimal.
-const SQLITE_DIGITS: usize = 15;
 /// A plan takes no more events once their converted values hold this much text. Conversion can
 /// multiply a value's size, so the limit on a batch's records does not bound it.
 const PLAN_BYTES: usize = 32 << 20;
@@ -30,7 +28,7 @@ const PLAN_BYTES: usize = 32 << 20;
 #[derive(Default)]
 struct Layouts {
     /// By the form's address: its shape's place in the plan, and the source of each slot.
-    forms: HashMap<usize, Result<(usize, Vec<Source>), String>>,
+    forms: HashMap<usize, Result<(usize, Vec<Source>), Message>>,
     shapes: HashMap<Shape, usize>,
 }
 
@@ -42,7 +40,7 @@ impl<'a> Plan<'a> {
         session: &mut Session<'_>,
         catalogue: &'a Catalogue,
         events: &[&'a [Write]],
-    ) -> Result<(Self, Vec<Option<String>>), Fault> {
+    ) -> Result<(Self, Vec<Option<Message>>), Fault> {
         let mut plan = Self {
             catalogue,
             shapes: Vec::new(),
@@ -65,14 +63,15 @@ impl<'a> Plan<'a> {
             plan.events.push(first..plan.changes.len());
             broken.push(rule);
         }
+        plan.check_inputs(session).await?;
         plan.identify_opaque_rows(session).await?;
         for (own, broken) in plan.events.iter_mut().zip(&mut broken).filter(|it| it.0.len() > 1) {
             let mut rows = HashSet::default();
             if let Some(again) = plan.changes[own.clone()].iter().find(|it| !rows.insert(it.row)) {
                 let table = &catalogue.tables[plan.shapes[again.shape].table];
-                *broken = Some(format!(
+                *broken = Some(message!(
                     "a handler names each row at most once per event; merge the two writes\n{}",
-                    again.describe_row(table)
+                    Message::value(again.describe_row(table))
                 ));
                 own.end = own.start;
             }
@@ -80,7 +79,7 @@ impl<'a> Plan<'a> {
         Ok((plan, broken))
     }
 
-    fn add(&mut self, write: &'a Write, layouts: &mut Layouts) -> Result<(), String> {
+    fn add(&mut self, write: &'a Write, layouts: &mut Layouts) -> Result<(), Message> {
         let Write { form, values } = write;
         let layout = layouts.forms.entry(Arc::as_ptr(form).addr()).or_insert_with(|| {
             let (shape, sources) = layout::of(form, self.catalogue)?;
@@ -90,7 +89,7 @@ impl<'a> Plan<'a> {
             });
             Ok((shape, sources))
         });
-        let &(shape, ref sources) = layout.as_ref()?;
+        let &(shape, ref sources) = layout.as_ref().map_err(Message::clone)?;
         let Shape { table: index, ref slots, .. } = self.shapes[shape];
         let table = &self.catalogue.tables[index];
         let converter = Converter { dialect: self.catalogue.dialect, table };
@@ -175,10 +174,13 @@ impl<'a> Converter<'a> {
         Slot { column, role }: Slot,
         source: &Source,
         values: &'a [Value],
-    ) -> Result<Option<Cell<'a>>, String> {
+    ) -> Result<Option<Cell<'a>>, Message> {
+        let rounding = if role == Role::Key { Rounding::Refused } else { Rounding::Allowed };
         match source {
-            Source::One(place) => match self.convert(column, &values[*place])? {
-                None if role == Role::Key => Err(self.problem(column, "a key holds no null")),
+            Source::One(place) => match self.convert(column, &values[*place], rounding)? {
+                None if role == Role::Key => {
+                    Err(self.problem(column, "a key holds no null".into()))
+                }
                 cell => Ok(cell),
             },
             Source::List(places) => self.list(column, &values[places.clone()]).map(Some),
@@ -188,9 +190,11 @@ impl<'a> Converter<'a> {
         }
     }
 
-    fn list(&self, column: usize, list: &'a [Value]) -> Result<Cell<'a>, String> {
-        let cells =
-            list.iter().map(|value| self.convert(column, value)).collect::<Result<Vec<_>, _>>()?;
+    fn list(&self, column: usize, list: &'a [Value]) -> Result<Cell<'a>, Message> {
+        let cells = list
+            .iter()
+            .map(|value| self.convert(column, value, Rounding::Allowed))
+            .collect::<Result<Vec<_>, _>>()?;
         let texts: Vec<_> = cells.iter().map(|cell| cell.as_ref().map(Cell::text)).collect();
         Ok(Cell::Text(match self.dialect {
             Dialect::Postgres => values::array_literal(texts.iter().map(Option::as_deref)).into(),
@@ -198,30 +202,34 @@ impl<'a> Converter<'a> {
         }))
     }
 
-    fn convert(&self, column: usize, value: &'a Value) -> Result<Option<Cell<'a>>, String> {
+    fn convert(
+        &self,
+        column: usize,
+        value: &'a Value,
+        rounding: Rounding,
+    ) -> Result<Option<Cell<'a>>, Message> {
         let kind = &self.table.columns[column].kind;
-        let failed = |problem: &str| self.problem(column, problem);
-        let cell = Cell::of(value, kind).map_err(|problem| failed(&problem))?;
+        let failed = |problem| self.problem(column, problem);
+        let cell = Cell::of(value, kind, rounding).map_err(failed)?;
         if self.dialect == Dialect::Sqlite
             && cell.as_ref().is_some_and(|cell| sqlite_would_round(&cell.text(), kind))
         {
-            return Err(failed(
-                "SQLite keeps only 15 digits of such a number. Use PostgreSQL, or a text column",
-            ));
+            return Err(failed(message!(
+                "SQLite keeps only {FLOAT_DIGITS} digits of such a number, and an exponent within \
+                 ±307. Use PostgreSQL, or a text column"
+            )));
         }
         Ok(cell)
     }
 
-    fn problem(&self, column: usize, problem: &str) -> String {
-        format!("{}.{}: {problem}", self.table.name, self.table.columns[column].name)
+    fn problem(&self, column: usize, problem: Message) -> Message {
+        let (table, column) = (&self.table.name, &self.table.columns[column].name);
+        message!("{table}.{column}: {}", problem)
     }
 }
 
 /// Columns of these kinds turn whatever looks like a number into an integer or a float.
 fn sqlite_would_round(cell: &str, kind: &Kind) -> bool {
-    matches!(kind, Kind::Numeric { .. } | Kind::Json | Kind::Label)
-        && cell.parse::<i64>().is_err()
-        && cell.parse::<f64>().is_ok()
-        && cell.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count()
-            > SQLITE_DIGITS
+    matches!(kind, Kind::Numeric { .. } | Kind::Json | Kind::Label | Kind::Other(_))
+        && values::is_lost_in_a_float(cell)
 }

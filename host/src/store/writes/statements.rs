@@ -6,7 +6,7 @@ use super::{Change, Role, Shape, Slot, Test};
 use crate::store::{
     catalogue::{Check, Column, Table},
     db::{Binary, Dialect, PgInstant, Query, quote},
-    values::{Cell, Kind},
+    values::{Cell, Comparison, Kind},
 };
 
 pub struct Statements<'a> {
@@ -155,6 +155,35 @@ impl Statements<'_> {
         })
     }
 
+    /// Whether a value goes through an input function that semel does not stand in for.
+    pub fn has_inputs(&self) -> bool {
+        self.dialect == Dialect::Postgres && self.shape.slots.iter().any(|slot| self.is_input(slot))
+    }
+
+    /// Fails if an input function refuses a value. Otherwise gives one row, which starts with
+    /// whether a type modifier changes a key.
+    pub fn read_inputs<'c>(&self, changes: &[&'c Change]) -> Query<'c> {
+        let inputs = || self.slots(|slot| self.is_input(slot));
+        let keys = inputs().filter(|(_, _, role)| *role == Role::Key).map(|(cell, column, _)| {
+            let (given, stored) = (cast(self.dialect, column, &cell), as_stored(column, &cell));
+            format!("{given}::text <> {stored}::text")
+        });
+        let counts = inputs().map(|(cell, column, role)| match role {
+            Role::Test(test) if test.takes_list() => {
+                let item = as_stored(column, "item");
+                format!("sum((SELECT count({item}) FROM unnest({cell}::text[]) item))")
+            }
+            _ => format!("count({})", as_stored(column, &cell)),
+        });
+        let changed = join(keys.chain(["false".to_owned()]), " OR ");
+        let sql = format!("SELECT bool_or({changed}), {} FROM v", join(counts, ", "));
+        self.over(sql, changes, |slot| self.is_input(slot))
+    }
+
+    fn is_input(&self, slot: &Slot) -> bool {
+        self.table.columns[slot.column].other_type().is_some()
+    }
+
     /// The column of this name, if the changes give it a value.
     fn given(&self, name: &String) -> Option<(&Column, Role)> {
         let mut given = self.slots(Slot::is_stored);
@@ -236,7 +265,7 @@ impl Statements<'_> {
 
     /// Null equals null, and sorts before every other value.
     fn test(&self, column: &Column, test: Test, cell: &str) -> String {
-        let stored = format!("t.{}", quote(&column.name));
+        let is_null = self.is_null(column);
         let ordered = |operator, with_null| {
             format!("coalesce({}, {with_null})", self.compare(column, operator, cell))
         };
@@ -251,8 +280,8 @@ impl Statements<'_> {
             Test::Equals => self.equal(column, cell),
             Test::NotEquals => format!("NOT {}", self.equal(column, cell)),
             Test::LessThan => ordered("<", format!("{cell} IS NOT NULL")),
-            Test::AtMost => ordered("<=", format!("{stored} IS NULL")),
-            Test::GreaterThan => ordered(">", format!("{stored} IS NOT NULL")),
+            Test::AtMost => ordered("<=", is_null),
+            Test::GreaterThan => ordered(">", format!("NOT {is_null}")),
             Test::AtLeast => ordered(">=", format!("{cell} IS NULL")),
             Test::OneOf => listed(),
             Test::NoneOf => format!("NOT {}", listed()),
@@ -260,26 +289,34 @@ impl Statements<'_> {
     }
 
     fn differs(&self, column: &Column, cell: &str) -> String {
-        match column.scalar_kind() {
-            // The type may have no equality, and null is all that can be written to it.
-            Kind::Unsupported => format!("t.{} IS NOT NULL", quote(&column.name)),
-            _ => format!("NOT {}", self.equal(column, cell)),
-        }
+        format!("NOT {}", self.equal(column, cell))
     }
 
     fn equal(&self, column: &Column, cell: &str) -> String {
-        format!(
-            "coalesce({}, t.{} IS NULL AND {cell} IS NULL)",
-            self.compare(column, "=", cell),
-            quote(&column.name)
-        )
+        let (equal, is_null) = (self.compare(column, "=", cell), self.is_null(column));
+        format!("coalesce({equal}, {is_null} AND {cell} IS NULL)")
+    }
+
+    fn is_null(&self, column: &Column) -> String {
+        let stored = format!("t.{}", quote(&column.name));
+        match (self.dialect, &column.kind) {
+            // `IS NULL` is also true of a composite whose fields are null.
+            (Dialect::Postgres, Kind::Other(_)) => format!("num_nulls({stored}) = 1"),
+            _ => format!("{stored} IS NULL"),
+        }
     }
 
     fn compare(&self, column: &Column, operator: &str, cell: &str) -> String {
-        let (stored, given) =
-            (format!("t.{}", quote(&column.name)), cast(self.dialect, column, cell));
+        let stored = format!("t.{}", quote(&column.name));
+        let given = match self.dialect {
+            Dialect::Postgres => as_stored(column, cell),
+            Dialect::Sqlite => cast(self.dialect, column, cell),
+        };
         match (self.dialect, &column.operator_schema) {
             (Dialect::Sqlite, _) => format!("{stored} {operator} {given}{}", collate(column)),
+            _ if column.other_type().is_some_and(|it| it.comparison == Comparison::AsText) => {
+                format!("{stored}::text {operator} {given}::text")
+            }
             // `json` has no operators.
             _ if column.kind == Kind::Json => format!("{stored}::jsonb {operator} {given}::jsonb"),
             _ if *column.scalar_kind() == Kind::Json => {
@@ -340,6 +377,10 @@ fn with_cells<'c>(
 
 fn cast(dialect: Dialect, column: &Column, cell: &str) -> String {
     match (dialect, &column.kind) {
+        (Dialect::Postgres, kind) if column.other_type().is_some_and(|it| it.is_money()) => {
+            let brackets = if matches!(kind, Kind::Array(_)) { "[]" } else { "" };
+            format!("{cell}::numeric{brackets}::{}", column.sql_type)
+        }
         (Dialect::Postgres, _) => format!("{cell}::{}", column.sql_type),
         (_, Kind::Boolean) => format!("({cell} = 'true')"),
         (_, Kind::Integer { .. } | Kind::Numeric { .. }) => format!("CAST({cell} AS NUMERIC)"),
@@ -347,6 +388,16 @@ fn cast(dialect: Dialect, column: &Column, cell: &str) -> String {
         (_, Kind::Bytes) => format!("unhex(substr({cell}, 3))"),
         (_, Kind::Text { padded: true, .. }) => format!("rtrim({cell})"),
         _ => cell.to_owned(),
+    }
+}
+
+/// The cell as PostgreSQL would store it. A modifier can change a value that semel does not
+/// convert, as when it gives a geometry the column's SRID.
+fn as_stored(column: &Column, cell: &str) -> String {
+    let given = cast(Dialect::Postgres, column, cell);
+    match column.other_type().and_then(|other| other.modified.as_ref()) {
+        Some(modified) => format!("{given}::{modified}"),
+        None => given,
     }
 }
 
