@@ -4,11 +4,12 @@ mod consumer;
 mod embedded;
 mod native;
 mod producer;
+mod properties;
 mod publisher;
 mod reach;
 mod reader;
 
-use std::sync::Mutex;
+use std::{collections::BTreeMap, sync::Mutex};
 
 use anyhow::{Result, anyhow};
 use rdkafka::{
@@ -29,18 +30,7 @@ use crate::{
     settings::{BadSettings, Settings},
     text::did_you_mean,
 };
-
-/// What the guarantees rest on, and what the user sets instead.
-const RESERVED: [(&str, &str); 8] = [
-    ("bootstrap.servers", "Use `brokers`"),
-    ("metadata.broker.list", "Use `brokers`"),
-    ("group.id", "Each plugin names its own group"),
-    ("auto.offset.reset", "Use `start` in [groups.NAME]"),
-    ("enable.auto.commit", "Offsets are stored after the database has committed"),
-    ("enable.auto.offset.store", "Offsets are stored after the database has committed"),
-    ("enable.partition.eof", "Remove it"),
-    ("isolation.level", "Aborted transactions are never read"),
-];
+use properties::{RESERVED, usual_name};
 
 /// What a misspelt name is compared with, as librdkafka has no list of its own to give.
 const USUAL: [&str; 18] = [
@@ -68,22 +58,27 @@ const USUAL: [&str; 18] = [
 #[derive(Clone)]
 pub struct Cluster {
     config: ClientConfig,
+    /// How the user spelt each property, by its usual name.
+    given_names: BTreeMap<String, String>,
 }
 
 impl Cluster {
     pub fn new(settings: &Settings) -> Result<Self, BadSettings> {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &settings.brokers).set("client.id", "semel");
+        let mut given_names = BTreeMap::new();
         for (name, value) in &settings.kafka {
-            if let Some((_, fix)) = RESERVED.iter().find(|(reserved, _)| reserved == name) {
+            let usual = usual_name(name);
+            if let Some((_, fix)) = RESERVED.iter().find(|(reserved, _)| *reserved == usual) {
                 return Err(BadSettings(anyhow!(
                     "semel sets `{name}` itself, so [kafka] cannot. {fix}"
                 )));
             }
-            config.set(name, value.expose());
+            config.set(usual, value.expose());
+            given_names.insert(usual.to_owned(), name.clone());
         }
         config.create_native_config().map_err(explain)?;
-        Ok(Self { config })
+        Ok(Self { config, given_names })
     }
 
     /// The user's settings over these defaults.

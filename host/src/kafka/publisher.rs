@@ -35,14 +35,8 @@ const FIXED: [(&str, &str); 5] = [
     ("message.timeout.ms", "0"),
     ("retries", "2147483647"),
 ];
-/// Other names for those, and what would undo them.
-const BARRED: [&str; 5] = [
-    "request.required.acks",
-    "delivery.timeout.ms",
-    "message.send.max.retries",
-    "enable.gapless.guarantee",
-    "transactional.id",
-];
+/// What would undo those.
+const BARRED: [&str; 2] = ["enable.gapless.guarantee", "transactional.id"];
 const DEFAULTS: [(&str, &str); 3] =
     [("linger.ms", "1"), ("reconnect.backoff.max.ms", "2000"), ("statistics.interval.ms", "1000")];
 
@@ -111,6 +105,7 @@ impl Publisher {
         let changed = FIXED.iter().find(|(name, value)| given(name).is_some_and(|it| it != *value));
         let barred = BARRED.iter().find(|name| given(name).is_some());
         if let Some(name) = changed.map(|(name, _)| name).or(barred) {
+            let name = &cluster.given_names[*name];
             let problem = anyhow!("the relay's order rests on `{name}`. Remove it from [kafka]");
             return Err(BadSettings(problem).into());
         }
