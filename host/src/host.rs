@@ -83,7 +83,7 @@ impl Host {
         let (reached, patience) = (cluster.clone(), settings.startup_timeout);
         let brokers = spawn_blocking(move || reached.reach(patience)).await??;
         let open_files = OpenFiles::new(&settings, brokers);
-        open_files.check(deployment.borrow().plugins.len()).map_err(BadSettings)?;
+        open_files.check(&deployment.borrow()).map_err(BadSettings)?;
         Ok(Self {
             settings,
             store,
@@ -183,8 +183,8 @@ impl Host {
                 }
                 continue;
             }
-            if self.open_files.check(self.groups.len() + 1).is_err()
-                && let Err(shortage) = self.open_files.check(deployment.plugins.len())
+            if !self.open_files.allow(self.groups.len() + 1, deployment)
+                && let Err(shortage) = self.open_files.check(deployment)
             {
                 self.file_shortage.raise(format!("not every group is started: {shortage}"));
                 deployment.refused.insert(plugin.file.clone(), shortage.to_string());

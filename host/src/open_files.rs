@@ -1,9 +1,11 @@
 //! The process's limit on open files, and how many groups fit within it.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::settings::Settings;
+use crate::{plugin::Deployment, settings::Settings};
 
 /// For the runtime, the log, the plugins folder and the clients of the page.
 const HOST: u64 = 48;
@@ -11,8 +13,10 @@ const HOST: u64 = 48;
 const DATABASE_CONNECTION: u64 = 3;
 /// librdkafka has a socket and a pipe for each broker, and again for a group's coordinator.
 const BROKER: u64 = 3;
-/// librdkafka's own pipe, and the memory images of a plugin.
-const GROUP: u64 = 4;
+/// librdkafka's own pipe.
+const GROUP: u64 = 2;
+/// The images of a plugin's memory, which its groups share.
+const PLUGIN_FILE: u64 = 2;
 /// The relay and the pruning each have up to two clients, which count as a group each.
 const OTHER_CLIENTS: u64 = 4;
 
@@ -41,9 +45,15 @@ impl OpenFiles {
         }
     }
 
-    /// Says why the host cannot run this many groups, if so.
-    pub fn check(&self, groups: usize) -> Result<()> {
-        let needed = self.fixed + self.per_group * groups as u64;
+    /// Whether the host can run this many of the deployment's groups.
+    pub fn allow(&self, groups: usize, deployment: &Deployment) -> bool {
+        self.needed(groups, deployment) <= self.limit
+    }
+
+    /// Says why the host cannot run all of the deployment's groups, if so.
+    pub fn check(&self, deployment: &Deployment) -> Result<()> {
+        let groups = deployment.plugins.len();
+        let needed = self.needed(groups, deployment);
         ensure!(
             needed <= self.limit,
             "{groups} groups need up to {needed} open files, and this process may have only {}. \
@@ -52,5 +62,10 @@ impl OpenFiles {
             self.limit
         );
         Ok(())
+    }
+
+    fn needed(&self, groups: usize, deployment: &Deployment) -> u64 {
+        let files: BTreeSet<_> = deployment.plugins.values().map(|plugin| &plugin.file).collect();
+        self.fixed + PLUGIN_FILE * files.len().min(groups) as u64 + self.per_group * groups as u64
     }
 }

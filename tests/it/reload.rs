@@ -1,6 +1,7 @@
 //! The plugins folder changes under load: nothing is lost, and nothing happens twice.
 
 mod folder;
+mod open_files;
 
 use std::{
     fs,

@@ -40,7 +40,8 @@ fn verify_full_takes_the_right_server_and_names_what_is_wrong_with_another() {
     let lines = format!("database = {url:?}\ndatabase_password = {{ file = 'password' }}");
     tour::reconfigure(&world, "database", &lines);
 
-    world.send([Message::put("a", 1, 1)]);
+    // Enough for statements that fill the buffers of the connection.
+    world.send((0..5_000).map(|n| Message::put(format!("{n:0>100}"), 1, 1)));
     let host = world.start();
     world.drain();
     world.db.execute("ALTER ROLE password_user PASSWORD 'changed'");
