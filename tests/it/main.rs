@@ -3,9 +3,11 @@
 mod alone;
 mod authoring;
 mod batches;
+mod blocked;
 mod chaos;
 mod consumption;
 mod debezium;
+mod definitions;
 mod demo;
 mod dev;
 mod failover;

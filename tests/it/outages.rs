@@ -282,6 +282,8 @@ fn broker_that_restarts() {
 fn deadlock_between_two_hosts_is_retried() {
     let world = World::new(ITEMS, 2).with_puppet("items");
     world.db.audit("items");
+    // Otherwise the hosts would take turns.
+    world.configure("tables.items.independent_triggers = true");
     // Each event inserts one row, waits at the gate, and then inserts the other's.
     world.db.execute(
         "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS

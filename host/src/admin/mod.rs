@@ -57,6 +57,18 @@ pub enum RelayState {
     Waiting,
 }
 
+/// An event that cannot be written for a cause other than its data. Its partition waits at it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct BlockedEvent {
+    /// None if its record has no usable id.
+    pub event_id: Option<String>,
+    /// `topic/partition/offset`
+    pub position: String,
+    /// The first line of the database's error.
+    pub reason: String,
+    pub since: Timestamp,
+}
+
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct GroupReport {
     pub group: String,
@@ -80,6 +92,9 @@ pub struct GroupReport {
     pub without_writes: u64,
     /// The last outage or dead letter. It stays after the group has recovered.
     pub last_error: Option<LastError>,
+    /// The oldest of the events that cannot be written for now.
+    #[serde(default)]
+    pub blocked: Vec<BlockedEvent>,
     // The rest is for this host's metrics only.
     #[serde(skip)]
     pub hindrance: Option<Hindrance>,

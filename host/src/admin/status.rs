@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{GroupReport, HostReport, LastError, REPORT_EVERY, State};
+use super::{BlockedEvent, GroupReport, HostReport, LastError, REPORT_EVERY, State};
 use crate::{
     settings::OutboxSettings,
     store::{FailedNow, Incident, OutboxStatus, Store},
@@ -49,6 +49,7 @@ pub struct GroupStatus {
     pub conflicts: u64,
     pub without_writes: u64,
     pub last_error: Option<LastError>,
+    pub blocked: Vec<BlockedEvent>,
     /// None only where the database was not asked.
     pub failed: Option<FailedNow>,
 }
@@ -160,6 +161,7 @@ impl GroupStatus {
             conflicts: reports.iter().map(|report| report.conflicts).sum(),
             without_writes: reports.iter().map(|report| report.without_writes).sum(),
             last_error: errors.max_by_key(|error| error.at),
+            blocked: reports.iter().flat_map(|report| report.blocked.clone()).collect(),
             failed: None,
         }
     }

@@ -19,6 +19,7 @@ mod replay;
 mod resume;
 mod run;
 mod send;
+mod skip;
 mod status;
 mod test;
 mod time;
@@ -102,6 +103,8 @@ enum Command {
     Dead(dead::Command),
     /// Restart a group that was paused because most of its events failed
     Resume(resume::Args),
+    /// Make a dead letter of the event at which a partition is blocked
+    Skip(skip::Args),
     /// Run a range of a group's topics, or a file of events, through its plugin again
     Replay(replay::Args),
     /// List the events of a range that have no outcome in the database
@@ -146,6 +149,7 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
         | Command::Trace(_)
         | Command::Outbox(_)
         | Command::Dead(_)
+        | Command::Skip(_)
         | Command::Resume(_) => !global.names("database") && dev::use_database(&mut settings),
         _ => false,
     };
@@ -179,6 +183,7 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             Command::Trace(args) => trace::run(args, &settings).await,
             Command::Dead(command) => dead::run(command, &settings).await,
             Command::Resume(args) => resume::run(args, &settings).await,
+            Command::Skip(args) => skip::run(args, &settings).await,
             Command::Replay(args) => replay::run(args, &settings).await,
             Command::Verify(args) => verify::run(args, &settings).await,
             Command::Prune(args) => prune::run(args, &settings).await,

@@ -3,7 +3,7 @@ use anyhow::Result;
 use super::output::{fields, say, say_json, table};
 use crate::{
     admin::{
-        HostReport,
+        BlockedEvent, HostReport,
         status::{GroupStatus, SILENT_AFTER, Status},
     },
     model::Outcome,
@@ -80,14 +80,21 @@ fn print_remarks(group: &GroupStatus) -> Result<()> {
         format!("the handler recorded no write for {} of the applied", group.without_writes)
     });
     let error = group.last_error.as_ref().map(|it| format!("{:.0}  {}", it.at, it.message));
-    let remarks = fields(&[
+    let mut remarks = vec![
         (group.state.name(), group.reason.clone().unwrap_or_default()),
         ("stored now", stored.into_iter().flatten().collect::<Vec<_>>().join(", ")),
         ("duplicates", causes.join(", ")),
         ("conflicts", reused.unwrap_or_default()),
         ("no writes", unwritten.unwrap_or_default()),
         ("last error", error.unwrap_or_default()),
-    ]);
+    ];
+    remarks.extend(group.blocked.iter().map(
+        |BlockedEvent { event_id, position, reason, since }| {
+            let id = event_id.as_deref().unwrap_or("a record");
+            ("blocked", format!("{id} at {position}, since {since:.0}: {reason}"))
+        },
+    ));
+    let remarks = fields(&remarks);
     if remarks.is_empty() { Ok(()) } else { say(format!("{}\n{remarks}", one_line(&group.group))) }
 }
 

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::lease::Lease;
 use crate::{
+    model::Failure,
     pipeline::{Delivery, Handling},
     plugin::Plugin,
     store::Item,
@@ -24,6 +25,8 @@ pub struct Batch {
     done: usize,
     handled_bytes: usize,
     handled_by: Option<Arc<Plugin>>,
+    /// It holds the event at which a lease is blocked. Every other batch drops that lease's records.
+    is_blocker: bool,
 }
 
 impl Batch {
@@ -69,14 +72,15 @@ impl Batch {
         &self.items[self.done..]
     }
 
-    /// Makes sure that [`Self::items`] is this plugin's work, and holds no record of an ended lease.
+    /// Makes sure that [`Self::items`] is this plugin's work, and holds no record that is to be
+    /// dropped.
     pub async fn handle(
         &mut self,
         handling: &Handling,
         plugin: Arc<Plugin>,
         max_bytes: usize,
     ) -> Result<()> {
-        if self.is_work_of(&plugin) && !self.items().is_empty() && !self.has_ended_lease() {
+        if self.is_work_of(&plugin) && !self.items().is_empty() && !self.has_dropped_records() {
             return Ok(());
         }
         self.entries.drain(..self.done);
@@ -86,7 +90,9 @@ impl Batch {
             !plugin.subscription.topics.iter().any(|topic| **topic == *lease.partition.topic)
         };
         self.leases().filter(unwanted).for_each(Lease::end);
-        self.entries.retain(|entry| !entry.lease.as_deref().is_some_and(Lease::has_ended));
+        let is_blocker = self.is_blocker;
+        self.entries
+            .retain(|entry| !entry.lease.as_deref().is_some_and(|it| drops(it, is_blocker)));
         let deliveries = self.entries.iter().map(|entry| &entry.delivery);
         (self.items, self.handled_bytes) = handling.handle(&plugin, deliveries, max_bytes).await?;
         self.handled_by = Some(plugin);
@@ -97,8 +103,36 @@ impl Batch {
         self.entries.split_off(self.items.len())
     }
 
-    pub fn has_ended_lease(&self) -> bool {
-        self.leases().any(Lease::has_ended)
+    /// Whether it still holds records that are to be dropped, and fetched again if need be.
+    pub fn has_dropped_records(&self) -> bool {
+        self.leases().any(|lease| drops(lease, self.is_blocker))
+    }
+
+    /// Takes out the next item as a batch of its own, and blocks its lease, if it has one.
+    pub fn block_next(&mut self) -> Self {
+        let entry = self.entries.remove(self.done);
+        entry.lease.iter().for_each(|lease| lease.set_blocked(true));
+        Self {
+            entries: vec![entry],
+            items: vec![self.items.remove(self.done)],
+            handled_by: self.handled_by.clone(),
+            is_blocker: true,
+            ..Self::default()
+        }
+    }
+
+    /// Drops the stored events at these positions. The batch has not been handled.
+    pub fn drop_stored(&mut self, positions: &[&str]) {
+        let is_listed =
+            |entry: &Entry| positions.iter().any(|it| entry.delivery.record.position.is(it));
+        self.entries.retain(|entry| !is_listed(entry));
+    }
+
+    /// Makes the next item fail without a write, whatever its handler wanted.
+    pub fn fail_next(&mut self, failure: Failure) {
+        if let Some(item) = self.items.get_mut(self.done) {
+            item.writes = Err(failure);
+        }
     }
 
     /// The next `count` items are committed, so their offsets may be stored.
@@ -111,7 +145,15 @@ impl Batch {
         self.done += count;
     }
 
+    pub fn next_lease(&self) -> Option<Arc<Lease>> {
+        self.entries.get(self.done)?.lease.clone()
+    }
+
     pub fn leases(&self) -> impl Iterator<Item = &Lease> {
         self.entries[self.done..].iter().filter_map(|entry| entry.lease.as_deref())
     }
+}
+
+fn drops(lease: &Lease, is_blocker: bool) -> bool {
+    lease.has_ended() || lease.is_blocked() && !is_blocker
 }

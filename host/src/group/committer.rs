@@ -1,14 +1,15 @@
-//! The stage that gives batches their outcomes. It waits out outages and pauses, and runs waiting
-//! events again between batches.
+//! The stage that gives batches their outcomes. It waits out outages and pauses, hands over the
+//! events that are blocked, and runs waiting events again between batches.
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use tokio::time::Instant;
+use tokio::{sync::mpsc::UnboundedSender, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     batch::Batch,
+    blocked::Blocked,
     gate::{Gate, LOOK_EVERY},
     inbox::Inbox,
     lease::Lease,
@@ -16,18 +17,31 @@ use super::{
     tray::Tray,
 };
 use crate::{
+    model::Failure,
     patience::backoff,
     pipeline::{BATCH_BYTES, Pipeline},
     plugin::Plugin,
-    store::CommitError,
+    store::{CommitError, Fault},
 };
+
+/// How one transaction ended, unless in an outage.
+pub enum Step {
+    /// It committed, or there was nothing to commit.
+    Done,
+    Paused,
+    /// The next `among` events could not be written.
+    Blocked {
+        fault: Fault,
+        among: usize,
+    },
+}
 
 pub struct Committer {
     gate: Arc<Gate>,
     pipeline: Pipeline,
     inbox: Arc<Inbox>,
     lane: usize,
-    stop: CancellationToken,
+    pub stop: CancellationToken,
     retries: Retries,
 }
 
@@ -42,33 +56,56 @@ impl Committer {
         Self { retries: Retries::new(gate.clone(), lane), gate, pipeline, inbox, lane, stop }
     }
 
-    pub async fn run(mut self, tray: Arc<Tray>) {
+    pub async fn run(mut self, tray: Arc<Tray>, blocked: UnboundedSender<Blocked>) {
         loop {
             tokio::select! {
                 biased;
                 () = self.stop.cancelled() => return,
-                batch = tray.take() => self.settle(batch).await,
+                batch = tray.take() => self.settle(batch, &blocked).await,
                 () = self.retries.wait() => {}
             }
             match self.retries.take_due().await {
-                Ok(batch) => self.settle(batch).await,
-                Err(error) => self.gate.complain(self.lane, &error),
+                Ok(batch) if batch.is_done() => {}
+                Ok(mut batch) => {
+                    // Those are tried again where they are, and would only block this lane too.
+                    let events = self.gate.group.status.blocked.lock().unwrap().clone();
+                    batch.drop_stored(&Vec::from_iter(events.iter().map(|it| &*it.position)));
+                    self.settle(batch, &blocked).await;
+                }
+                Err(error) => self.complain(&error),
             }
         }
     }
 
-    /// Returns when every delivery has an outcome or has lost its lease, or the group stops.
-    async fn settle(&mut self, mut batch: Batch) {
+    pub fn complain(&self, error: &anyhow::Error) {
+        self.gate.complain(self.lane, error);
+    }
+
+    pub fn note_recovery(&self) {
+        self.gate.recovered(self.lane);
+    }
+
+    /// Returns when every delivery has an outcome, is blocked or has been dropped, or the group stops.
+    async fn settle(&mut self, mut batch: Batch, blocked: &UnboundedSender<Blocked>) {
         let mut delays = backoff();
         while !batch.is_done() && !self.stop.is_cancelled() {
-            let delay = match self.step(&mut batch).await {
-                Ok(true) => {
+            let delay = match self.step(&mut batch, None).await {
+                Ok(Step::Done) => {
                     delays = backoff();
                     continue;
                 }
-                Ok(false) => LOOK_EVERY,
+                Ok(Step::Blocked { fault, among: 1 }) => {
+                    // It fails only if the group is stopping.
+                    blocked.send(Blocked::take_from(&mut batch, &fault)).ok();
+                    continue;
+                }
+                Ok(Step::Blocked { fault, .. }) => {
+                    self.complain(&fault.into());
+                    continue;
+                }
+                Ok(Step::Paused) => LOOK_EVERY,
                 Err(error) => {
-                    self.gate.complain(self.lane, &error);
+                    self.complain(&error);
                     delays.next().unwrap_or_default()
                 }
             };
@@ -76,37 +113,41 @@ impl Committer {
         }
     }
 
-    /// Commits one transaction. False if the group is paused.
-    async fn step(&mut self, batch: &mut Batch) -> Result<bool> {
-        let Some(plugin) = self.gate.pass().await? else { return Ok(false) };
+    /// Commits one transaction. With a `failure`, the batch's next event becomes a dead letter.
+    pub async fn step(&mut self, batch: &mut Batch, failure: Option<Failure>) -> Result<Step> {
+        let Some(plugin) = self.gate.pass().await? else { return Ok(Step::Paused) };
         batch.handle(&self.pipeline.handling, plugin.clone(), BATCH_BYTES).await?;
+        if let Some(failure) = failure {
+            batch.fail_next(failure);
+        }
         // A revoke waits for this, so that it can hand on the offsets of this transaction.
         self.inbox.begin_commit();
-        let result = if batch.is_done() || batch.has_ended_lease() {
-            Ok(())
+        let result = if batch.is_done() || batch.has_dropped_records() {
+            Ok(Step::Done)
         } else {
             self.commit(batch, &plugin).await
         };
         self.inbox.end_commit();
-        result.map(|()| true)
+        result
     }
 
-    async fn commit(&mut self, batch: &mut Batch, plugin: &Plugin) -> Result<()> {
+    async fn commit(&mut self, batch: &mut Batch, plugin: &Plugin) -> Result<Step> {
         let started = Instant::now();
         match self.pipeline.commit(plugin, batch.items()).await {
             Ok(settled) => {
                 fail::fail_point!("after_commit_before_offset", |_| std::process::abort());
-                self.gate.recovered(self.lane);
+                self.note_recovery();
                 self.gate.group.status.record(batch.items(), &settled.outcomes, started.elapsed());
                 self.retries.observe(plugin, batch.items(), &settled).await;
                 batch.settle(settled.outcomes.len());
             }
             // The partitions are then taken up again where the database says.
             Err(CommitError::Rewound) => batch.leases().for_each(Lease::end),
-            Err(CommitError::Unavailable(fault) | CommitError::Blocked { fault, .. }) => {
-                return Err(fault.into());
+            Err(CommitError::Blocked { fault, among }) => {
+                return Ok(Step::Blocked { fault, among });
             }
+            Err(CommitError::Unavailable(fault)) => return Err(fault.into()),
         }
-        Ok(())
+        Ok(Step::Done)
     }
 }

@@ -5,6 +5,7 @@
 //! dealt out to lanes, each of which has the last two stages of its own.
 
 mod batch;
+mod blocked;
 mod committer;
 mod gate;
 mod inbox;
@@ -24,7 +25,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
 use tokio::{
-    sync::{oneshot, watch},
+    sync::{mpsc, oneshot, watch},
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
@@ -41,6 +42,7 @@ use crate::{
     store::Store,
 };
 use batch::Batch;
+use blocked::BlockedEvents;
 use committer::Committer;
 use gate::Gate;
 use inbox::{Inbox, PIECE};
@@ -94,6 +96,16 @@ impl Group {
         let first = Pipeline::new(self.store.clone(), &self.settings);
         let gate = Arc::new(Gate::new(self.clone()));
         let mut stages = JoinSet::new();
+        let committer = |lane, pipeline| {
+            Committer::new(gate.clone(), pipeline, inbox.clone(), lane, stop.clone())
+        };
+        // It holds at most one event of each partition, and those of one round of retries.
+        let (blocked, arrivals) = mpsc::unbounded_channel();
+        let mut pipeline = first.sibling();
+        pipeline.writer.waits_briefly = true;
+        let blocked_events =
+            BlockedEvents::new(self.clone(), committer(inbox.lanes().end, pipeline));
+        stages.spawn(blocked_events.run(arrivals).instrument(span.clone()));
         for lane in inbox.lanes() {
             let tray = Arc::new(Tray::default());
             let handling = self.clone().handle_ahead(
@@ -102,11 +114,10 @@ impl Group {
                 lane,
                 tray.clone(),
             );
-            let committer =
-                Committer::new(gate.clone(), first.sibling(), inbox.clone(), lane, stop.clone());
             let handling = stop.clone().run_until_cancelled_owned(handling).map(drop);
             stages.spawn(handling.instrument(span.clone()));
-            stages.spawn(committer.run(tray).instrument(span.clone()));
+            let committing = committer(lane, first.sibling()).run(tray, blocked.clone());
+            stages.spawn(committing.instrument(span.clone()));
         }
         let overdue = async {
             stop.cancelled().await;

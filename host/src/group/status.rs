@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
-    admin::{GroupReport, Hindrance, LastError, State, Timings},
+    admin::{BlockedEvent, GroupReport, Hindrance, LastError, State, Timings},
     logging::about,
     model::{Cause, Outcome, Repeat, RepeatCause},
     patience::Complaint,
@@ -25,6 +25,7 @@ pub struct Status {
     pub(super) database: Complaint,
     pub(super) kafka: Complaint,
     pub(super) paused: Mutex<Option<String>>,
+    pub(super) blocked: Mutex<Vec<BlockedEvent>>,
     pub(super) partitions: AtomicUsize,
     pub(super) lag: Mutex<Option<u64>>,
     /// Under one lock, so that the numbers of any report add up.
@@ -101,6 +102,7 @@ impl Status {
             conflicts: counts.conflicts,
             without_writes: counts.without_writes,
             last_error: errors.into_iter().flatten().max_by_key(|error| error.at),
+            blocked: self.blocked.lock().unwrap().clone(),
             hindrance,
             retries: counts.retries,
             reloads: counts.reloads,

@@ -21,6 +21,7 @@ mod recent;
 mod replay;
 mod rows;
 mod scratch;
+mod skips;
 mod survey;
 mod totals;
 mod trace;

@@ -52,8 +52,8 @@ impl Abort {
     pub fn of_write(fault: Fault, place: Option<usize>) -> Self {
         match fault.blame {
             Blame::Data | Blame::DataOrRace => Self::Refused(fault, place),
-            Blame::Lock | Blame::Outage => Self::Blocked(fault, place),
-            Blame::Deadlock | Blame::Setup => Self::Unavailable(fault),
+            Blame::Lock | Blame::Setup | Blame::Outage => Self::Blocked(fault, place),
+            Blame::Deadlock => Self::Unavailable(fault),
         }
     }
 }

@@ -89,11 +89,11 @@ impl Fault {
     }
 
     fn of_postgres(error: &PgDatabaseError) -> Self {
-        let code = error.code();
+        let (code, routine) = (error.code(), error.routine().unwrap_or_default());
         let (blame, advice) = match code {
             "23505" => (Blame::DataOrRace, ""),
-            _ if is_about_data(code, error.routine().unwrap_or_default()) => (Blame::Data, ""),
-            "40P01" => (Blame::Deadlock, ""),
+            _ if is_about_data(code, routine) => (Blame::Data, ""),
+            "40P01" if !REFUSE_A_ROW.contains(&routine) => (Blame::Deadlock, ""),
             _ if code.starts_with("28") => (Blame::Setup, CHECK_PASSWORD),
             // PgBouncer has one code for all its errors, and speaks only English.
             "08P01" if error.message().contains("authentication failed") => {

@@ -26,6 +26,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0003_retries.sql"),
     migration!("0004_positions.sql"),
     migration!("0005_public_reasons.sql"),
+    migration!("0006_skips.sql"),
 ];
 
 /// "semel" in ASCII.

@@ -1,0 +1,170 @@
+//! The events at which partitions wait, each for a cause of its own, such as a locked row.
+//!
+//! A lane hands such an event over and goes on with its other partitions. The records behind the
+//! event are dropped, so that a long wait holds no memory, and are fetched again when it is over.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tokio::{
+    sync::mpsc::UnboundedReceiver,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    Group,
+    batch::Batch,
+    committer::{Committer, Step},
+    gate::LOOK_EVERY,
+    lease::Lease,
+};
+use crate::{
+    admin::{BlockedEvent, LastError},
+    model::{Cause, Failure},
+    store::Fault,
+    text::shell_word,
+};
+
+/// The most blocked events that a host's report lists for one group. A stored event past that many
+/// is not kept here, and has its next try when it is due again.
+const MOST_REPORTED: usize = 100;
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+
+/// An event that could not be written.
+pub struct Blocked {
+    /// Of this event alone.
+    batch: Batch,
+    /// None for a stored event, which holds up no partition.
+    lease: Option<Arc<Lease>>,
+    about: BlockedEvent,
+    retry_at: Instant,
+}
+
+impl Blocked {
+    /// Takes the batch's next event out of it, and stops its partition.
+    pub fn take_from(batch: &mut Batch, fault: &Fault) -> Self {
+        let batch = batch.block_next();
+        let item = &batch.items()[0];
+        let LastError { message: reason, at: since } = LastError::now(&fault.to_string());
+        let (event_id, position) = (item.event_id.clone(), item.record.position.to_string());
+        let about = BlockedEvent { event_id, position, reason, since };
+        Self { lease: batch.next_lease(), batch, about, retry_at: Instant::now() }
+    }
+
+    fn is_over(&self) -> bool {
+        self.batch.is_done() || self.lease.as_deref().is_some_and(Lease::has_ended)
+    }
+}
+
+/// Tries a group's blocked events again, one at a time, with a committer of its own.
+pub struct BlockedEvents {
+    group: Arc<Group>,
+    committer: Committer,
+    /// The oldest first.
+    events: VecDeque<Blocked>,
+    /// A failed try may hold up other writers, so as much time is left to them before the next.
+    idle_until: Instant,
+}
+
+impl BlockedEvents {
+    pub fn new(group: Arc<Group>, committer: Committer) -> Self {
+        Self { group, committer, events: VecDeque::new(), idle_until: Instant::now() }
+    }
+
+    /// Runs until the group's stages end.
+    pub async fn run(mut self, mut arrivals: UnboundedReceiver<Blocked>) {
+        let stop = self.committer.stop.clone();
+        loop {
+            let due = self.events.iter().map(|event| event.retry_at).min();
+            // A request to skip is seen meanwhile.
+            let look = due.map(|due| due.max(self.idle_until).min(Instant::now() + LOOK_EVERY));
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => return,
+                Some(event) = arrivals.recv() => self.add(event),
+                () = sleep_until(look.unwrap_or_else(Instant::now)), if look.is_some() => {
+                    self.try_next().await;
+                }
+            }
+            self.events.retain(|event| !event.is_over());
+            self.report();
+        }
+    }
+
+    fn add(&mut self, event: Blocked) {
+        let is_known = self.events.iter().any(|it| it.about.position == event.about.position);
+        if event.lease.is_some() || !is_known && self.events.len() < MOST_REPORTED {
+            self.events.push_back(event);
+        }
+    }
+
+    /// Takes an event that an operator has skipped, or else the one that is due first.
+    async fn try_next(&mut self) {
+        // An outage shows in the try itself.
+        let skips = self.group.store.skip_requests(&self.group.name).await.unwrap_or_default();
+        let is_skipped =
+            |event: &Blocked| event.about.event_id.as_ref().is_some_and(|id| skips.contains(id));
+        let started = Instant::now();
+        let Some(event) = self.events.iter_mut().min_by_key(|it| (!is_skipped(it), it.retry_at))
+        else {
+            return;
+        };
+        let skips = is_skipped(event);
+        if !skips && started < event.retry_at.max(self.idle_until) {
+            return;
+        }
+        if let Err(error) = retry(&self.group, &mut self.committer, event, skips).await {
+            event.about.reason = LastError::now(&format!("{error:#}")).message;
+        }
+        if event.batch.is_done() {
+            // The partition is taken up again after this event.
+            event.lease.iter().for_each(|lease| lease.end());
+        } else {
+            event.retry_at = Instant::now() + RETRY_EVERY;
+            self.idle_until = Instant::now() + started.elapsed();
+        }
+    }
+
+    fn report(&self) {
+        let listed = self.events.iter().take(MOST_REPORTED).map(|event| event.about.clone());
+        *self.group.status.blocked.lock().unwrap() = listed.collect();
+        let Some(Blocked { about, .. }) = self.events.front() else {
+            return self.committer.note_recovery();
+        };
+        let BlockedEvent { event_id, position, reason, .. } = about;
+        let others = match self.events.len() {
+            1 => String::new(),
+            count => format!(", as are {} more", count - 1),
+        };
+        self.committer.complain(&match event_id.as_deref().map(shell_word) {
+            Some(id) => anyhow::anyhow!(
+                "the event {id} at {position} is blocked{others}. `semel skip --group {} {id}` \
+                 makes it a dead letter: {reason}",
+                shell_word(&self.group.name)
+            ),
+            None => anyhow::anyhow!("the record at {position} is blocked{others}: {reason}"),
+        });
+    }
+}
+
+impl Drop for BlockedEvents {
+    fn drop(&mut self) {
+        self.group.status.blocked.lock().unwrap().clear();
+    }
+}
+
+async fn retry(
+    group: &Group,
+    committer: &mut Committer,
+    Blocked { batch, about, .. }: &mut Blocked,
+    skips: bool,
+) -> Result<()> {
+    let reason =
+        format!("`semel skip` passed it over, as it blocked its partition: {}", about.reason);
+    let failure = skips.then(|| Failure::new(Cause::Write, reason));
+    match (committer.step(batch, failure).await?, &about.event_id) {
+        (Step::Blocked { fault, .. }, _) => Err(fault.into()),
+        (Step::Done, Some(id)) if skips => Ok(group.store.withdraw_skip(&group.name, id).await?),
+        _ => Ok(()),
+    }
+}
