@@ -104,7 +104,8 @@ fn setting_a_documented_default_changes_nothing() {
 fn every_setting_of_the_host_has_its_variable() {
     let untouched = shown(load(&[], &[]));
     for name in documented("settings.md", "## The host").into_keys() {
-        let variable = (format!("SEMEL_{}", name.to_uppercase()), "77".into());
+        let value = if name == "shortcuts" { "false" } else { "77" };
+        let variable = (format!("SEMEL_{}", name.to_uppercase()), value.into());
         assert_ne!(shown(load(&[variable], &[])), untouched, "{name}");
     }
 }
