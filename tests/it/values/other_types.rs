@@ -110,6 +110,11 @@ fn what_an_input_function_or_a_modifier_refuses_is_that_events_dead_letter() {
     assert_eq!(dead(&world), expected.collect::<Vec<_>>());
     assert_eq!(world.db.rows("SELECT flags, days FROM things"), ["101|5 days"]);
     assert_eq!(world.db.rows("SELECT days FROM terms"), ["5 days"]);
+
+    // A dry run has one connection, which a refusal must not cost.
+    world.send([set("rehearsed", json!({ "tags": "a=>" }))]);
+    let dry_run = world.run(&["replay", "--group", &world.name, "--dry-run", "--json"]);
+    assert!(dry_run.stdout.contains("SQLSTATE"), "{}{}", dry_run.stdout, dry_run.stderr);
 }
 
 #[test]

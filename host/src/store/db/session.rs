@@ -146,6 +146,17 @@ impl<'a> Session<'a> {
         Ok(answers)
     }
 
+    /// Runs a query that does nothing but pass events' values to PostgreSQL's input functions, in
+    /// a transaction. What those refuse is the data's fault, and so costs no connection.
+    pub async fn read_input(&mut self, query: Query<'_>) -> Result<Vec<Row>, Fault> {
+        let (pool, mut arguments) = (self.pool, PgArguments::default());
+        let sql = query.for_postgres(self.host_prefix(), &mut arguments);
+        let sql = sql.map_err(sqlx::Error::Encode)?;
+        let Connection::Postgres(link) = self.lend() else { unreachable!("SQLite has none") };
+        let result = within_deadline(pool, link.fetch(sql, arguments)).await;
+        Ok(self.settle(result.map_err(Fault::while_reading_input))?.rows)
+    }
+
     async fn call(&mut self, query: Query<'_>) -> Result<Answer, Fault> {
         match self.dialect() {
             _ if query.rows() == Some(0) => Ok(Answer::default()),

@@ -15,8 +15,8 @@ impl Plan<'_> {
         for Alike { shape, changes, .. } in by_shape(self.all_changes()) {
             let statements = self.statements(shape);
             if statements.has_inputs() {
-                let row = session.one(statements.read_inputs(&changes)).await;
-                if row.map_err(Fault::while_reading_input)?.get(0)? {
+                let rows = session.read_input(statements.read_inputs(&changes)).await?;
+                if rows[0].get(0)? {
                     return Err(Fault::data(
                         "the column's type modifier would change the key, and a key must be exact. \
                          Give it as the column stores it",
