@@ -7,7 +7,11 @@ use std::{
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-use crate::admin::LastError;
+use crate::{
+    admin::LastError,
+    model::{Message, message},
+    store::{CommitError, Fault},
+};
 
 const REMIND_EVERY: Duration = Duration::from_mins(1);
 const QUIET_FOR: Duration = Duration::from_secs(2);
@@ -62,6 +66,25 @@ impl Caution {
     }
 }
 
+/// The error with its causes, as `{error:#}` spells it, and with the database's words marked.
+pub fn explain(error: &anyhow::Error) -> Message {
+    let causes = error.chain().map(|cause| {
+        let fault = match cause.downcast_ref() {
+            Some(CommitError::Unavailable(fault) | CommitError::Blocked { fault, .. }) => {
+                Some(fault)
+            }
+            _ => cause.downcast_ref::<Fault>(),
+        };
+        match (fault, cause.to_string()) {
+            (Some(fault), _) => fault.message.clone(),
+            // Another kind of error that wraps one of PostgreSQL's.
+            (None, text) if text.contains("(SQLSTATE ") => Message::foreign(text),
+            (None, text) => Message::own(text),
+        }
+    });
+    causes.reduce(|all, next| message!("{}: {}", all, next)).unwrap_or_default()
+}
+
 /// A lasting problem. It is logged when it begins, and then once a minute, or sooner if it changes.
 #[derive(Default)]
 pub struct Complaint {
@@ -70,13 +93,18 @@ pub struct Complaint {
 }
 
 struct Raised {
-    message: String,
-    logged: String,
+    message: Message,
+    logged: Message,
     logged_at: Instant,
 }
 
 impl Complaint {
-    pub fn raise(&self, message: String) {
+    /// For words that can hold nothing from a record or from a user's table.
+    pub fn raise(&self, words: String) {
+        self.raise_marked(Message::own(words));
+    }
+
+    pub fn raise_marked(&self, message: Message) {
         *self.last.lock().unwrap() = Some(LastError::now(&message));
         let mut raised = self.raised.lock().unwrap();
         match &mut *raised {
@@ -87,7 +115,7 @@ impl Complaint {
                 last.message = message;
             }
             _ => {
-                tracing::warn!("{message}");
+                tracing::warn!("{}", message.full());
                 *raised =
                     Some(Raised { logged: message.clone(), message, logged_at: Instant::now() });
             }
@@ -104,7 +132,7 @@ impl Complaint {
         self.last.lock().unwrap().clone()
     }
 
-    pub fn message(&self) -> Option<String> {
+    pub fn message(&self) -> Option<Message> {
         self.raised.lock().unwrap().as_ref().map(|raised| raised.message.clone())
     }
 }

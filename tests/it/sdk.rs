@@ -71,7 +71,7 @@ fn writes(language: &str, event: &Event) -> Writes {
 
 fn reason(language: &str, event: &Event) -> String {
     match probe(language).runner().handle(event) {
-        Err(HandleError::Event(reason)) => reason,
+        Err(HandleError::Event(reason)) => reason.full().into(),
         other => panic!("expected a dead letter for {event:?}, got {other:?}"),
     }
 }

@@ -17,7 +17,10 @@ pub use readiness::Readiness;
 pub use server::Server;
 pub use timings::{Histogram, Timings};
 
-use crate::{model::Outcome, store::OutboxCounts};
+use crate::{
+    model::{Message, Outcome},
+    store::OutboxCounts,
+};
 
 /// A running host renews its report at least this often.
 pub const REPORT_EVERY: Duration = Duration::from_secs(5);
@@ -44,6 +47,9 @@ pub struct RelayReport {
     pub state: RelayState,
     /// What the relay waits for.
     pub reason: Option<String>,
+    /// The reason as the page shows it. A host of an earlier release gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_reason: Option<String>,
     /// Since this relay started.
     pub counts: OutboxCounts,
 }
@@ -77,6 +83,9 @@ pub struct GroupReport {
     pub state: State,
     /// Why the group waits or is paused.
     pub reason: Option<String>,
+    /// The reason as the page shows it. A host of an earlier release gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_reason: Option<String>,
     pub partitions: usize,
     /// The offsets of those partitions that have no outcome yet. None if the host holds no
     /// partition, or does not know where one stands.
@@ -110,6 +119,9 @@ pub struct GroupReport {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct LastError {
     pub message: String,
+    /// The message as the page shows it. A host of an earlier release gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_message: Option<String>,
     pub at: Timestamp,
 }
 
@@ -132,10 +144,10 @@ pub enum State {
 
 impl LastError {
     /// Keeps the first line only, as the others may quote a row or what a handler printed.
-    pub fn now(message: &str) -> Self {
-        let line = message.lines().next().unwrap_or_default();
-        let message = line[..line.floor_char_boundary(LAST_ERROR_BYTES)].to_owned();
-        Self { message, at: Timestamp::now() }
+    pub fn now(message: &Message) -> Self {
+        let (mut message, public) = message.first_line().into_forms();
+        message.truncate(message.floor_char_boundary(LAST_ERROR_BYTES));
+        Self { message, public_message: Some(public), at: Timestamp::now() }
     }
 }
 

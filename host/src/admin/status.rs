@@ -29,6 +29,8 @@ pub struct Status {
     pub incidents: Vec<Incident>,
     pub outbox: Option<OutboxStatus>,
     pub outbox_error: Option<String>,
+    #[serde(skip)]
+    pub public_outbox_error: Option<String>,
 }
 
 /// Counts are sums over the hosts that run the group, each since it started there.
@@ -38,6 +40,8 @@ pub struct GroupStatus {
     pub state: GroupState,
     /// Why it is not running.
     pub reason: Option<String>,
+    #[serde(skip)]
+    pub public_reason: Option<String>,
     pub plugin: Option<String>,
     /// More than one while a deploy has reached only some hosts.
     pub versions: BTreeSet<String>,
@@ -101,16 +105,45 @@ impl Status {
         // A host that only consumes may have no right to read it.
         let (outbox, outbox_error) = match store.outbox_status(outbox).await {
             Ok(outbox) => (outbox, None),
-            Err(fault) => (None, Some(fault.to_string())),
+            Err(fault) => (None, Some(fault.message.into_forms())),
         };
-        Ok(Self { groups: groups.into_values().collect(), hosts, incidents, outbox, outbox_error })
+        let (outbox_error, public_outbox_error) = outbox_error.unzip();
+        Ok(Self {
+            groups: groups.into_values().collect(),
+            hosts,
+            incidents,
+            outbox,
+            outbox_error,
+            public_outbox_error,
+        })
+    }
+
+    /// Without the second form of each message, which only the page needs.
+    pub fn without_public_forms(mut self) -> Self {
+        for host in &mut self.hosts {
+            host.relay.iter_mut().for_each(|relay| relay.public_reason = None);
+            for group in &mut host.groups {
+                group.public_reason = None;
+                group.last_error.iter_mut().for_each(|error| error.public_message = None);
+            }
+        }
+        let errors = self.groups.iter_mut().filter_map(|group| group.last_error.as_mut());
+        errors.for_each(|error| error.public_message = None);
+        self
     }
 
     /// What a host knows without the database.
     pub fn of_host(own: HostReport) -> Self {
         let hosts = vec![own];
         let groups = GroupStatus::of_hosts(&hosts).into_values().collect();
-        Self { groups, hosts, incidents: Vec::new(), outbox: None, outbox_error: None }
+        Self {
+            groups,
+            hosts,
+            incidents: Vec::new(),
+            outbox: None,
+            outbox_error: None,
+            public_outbox_error: None,
+        }
     }
 }
 
@@ -151,6 +184,7 @@ impl GroupStatus {
             group: worst.group.clone(),
             state: worst.state.into(),
             reason: worst.reason.clone(),
+            public_reason: worst.public_reason.clone(),
             plugin: Some(worst.plugin.clone()),
             versions: reports.iter().map(|report| report.version.clone()).collect(),
             hosts: reports.len(),

@@ -24,7 +24,7 @@ pub struct Args {
 pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let store = Store::open_used(settings).await?;
     let status = Status::read(&store, &settings.outbox, None).await?;
-    if args.json { say_json(&status) } else { print(&status, &store) }
+    if args.json { say_json(&status.without_public_forms()) } else { print(&status, &store) }
 }
 
 fn print(status: &Status, store: &Store) -> Result<()> {

@@ -1,13 +1,13 @@
 //! The places of a record in which an id, a kind or a time can be.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
 use super::{
     Envelope, Opened,
     json::{self, Body, Object},
 };
 use crate::{
-    model::{Header, Record, excerpt},
+    model::{Header, Message, Record},
     settings::Place,
 };
 
@@ -73,8 +73,8 @@ impl<'a> Fields<'a> {
     }
 
     /// Where the settings for this record go.
-    pub fn section(&self) -> String {
-        format!("[topics.{:?}]", self.record.position.topic)
+    pub fn section(&self) -> Message {
+        Message::own(format_args!("[topics.{:?}]", self.record.position.topic))
     }
 }
 
@@ -103,11 +103,14 @@ impl<'a> Found<'a> {
             Self::Json(json) => json::string(json),
         }
     }
-}
 
-impl fmt::Display for Found<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&excerpt(&self.text().unwrap_or_else(|| String::from_utf8_lossy(self.bytes()))))
+    /// As [`Self::text`], or else as it was written.
+    pub fn spelling(self) -> Cow<'a, str> {
+        self.text().unwrap_or_else(|| String::from_utf8_lossy(self.bytes()))
+    }
+
+    pub fn quoted(self) -> Message {
+        Message::quoted(&self.spelling())
     }
 }
 

@@ -17,7 +17,7 @@ use super::{
     fields::{Fields, Found},
 };
 use crate::{
-    model::{Record, excerpt},
+    model::{Message, Record, excerpt, message},
     settings::{IdScope, TopicSettings},
 };
 
@@ -66,7 +66,7 @@ pub fn reused_id(claim: &str) -> Option<String> {
     serde_json::from_str::<Value>(claim).ok()?[0]["reuses"].as_str().map(String::from)
 }
 
-pub(super) fn find(fields: &Fields, settings: &TopicSettings) -> Result<String, String> {
+pub(super) fn find(fields: &Fields, settings: &TopicSettings) -> Result<String, Message> {
     let topic = (settings.id_scope == IdScope::Topic).then_some(&*fields.record.position.topic);
     let id = if settings.id.is_empty() {
         let (part, source) = usual(fields)?;
@@ -79,11 +79,11 @@ pub(super) fn find(fields: &Fields, settings: &TopicSettings) -> Result<String, 
         spell(parts.collect::<Result<_, _>>()?, None, topic)
     };
     if id.len() > MAX_BYTES {
-        return Err(format!(
+        return Err(message!(
             "The id {} takes {} bytes, and the limit is {MAX_BYTES}. Name a shorter one with `id` \
              in {}.",
-            excerpt(&id),
-            id.len(),
+            Message::quoted(&id),
+            Message::value(id.len()),
             fields.section()
         ));
     }
@@ -91,7 +91,7 @@ pub(super) fn find(fields: &Fields, settings: &TopicSettings) -> Result<String, 
 }
 
 /// The id from the first of the usual places to hold one, with its source if it is a CloudEvent's.
-fn usual<'a>(fields: &Fields<'a>) -> Result<(Part, Option<Cow<'a, str>>), String> {
+fn usual<'a>(fields: &Fields<'a>) -> Result<(Part, Option<Cow<'a, str>>), Message> {
     if fields.opened.envelope == Envelope::Debezium {
         let found = fields.header("id");
         let column = found.and_then(|id| debezium::column(debezium::without_schema(id.bytes()).0));
@@ -106,7 +106,7 @@ fn usual<'a>(fields: &Fields<'a>) -> Result<(Part, Option<Cow<'a, str>>), String
     if let Some(part) = cloud_id.and_then(part) {
         let source = fields.attribute("source").filter(Found::is_stated).and_then(Found::text);
         let source = source.ok_or_else(|| {
-            format!(
+            message!(
                 "The CloudEvent has no source, and its id is unique only within one. Send it, or \
                  set `id = \"attribute:id\"` in {}.",
                 fields.section()
@@ -125,7 +125,7 @@ fn usual<'a>(fields: &Fields<'a>) -> Result<(Part, Option<Cow<'a, str>>), String
     };
     // Members have no fixed order, so a choice between them could differ in the next delivery.
     if in_body.any(|other| other != first) {
-        return Err(format!(
+        return Err(message!(
             "The body names `event_id` more than once, with different values. Say which is the \
              id, as in `id = \"body:/event_id\"`, in {}.",
             fields.section()
@@ -174,31 +174,30 @@ pub(super) fn spell(mut parts: Vec<Part>, source: Option<&str>, topic: Option<&s
 }
 
 /// Why there is no id: what was looked at, what the record has instead, and the setting to use.
-fn missing(fields: &Fields, places: &str, found: Option<Found>) -> String {
-    let mut reason = format!("No usable id in {places}");
-    if let Some(found) = found {
-        reason += &format!(": {found} identifies nothing");
-    }
-    let headers = fields.headers;
-    let names = headers.iter().take(MAX_HEADERS_LISTED).map(|header| excerpt(header.name));
-    let names = names.collect::<Vec<_>>().join(", ");
-    reason += &match headers.len() {
-        0 => ". The record has no headers".into(),
-        1..=MAX_HEADERS_LISTED => format!(". The record's headers are {names}"),
-        count => format!(". The record's {count} headers start with {names}"),
+fn missing(fields: &Fields, places: &str, found: Option<Found>) -> Message {
+    let found = found.map(|found| message!(": {} identifies nothing", found.quoted()));
+    let names = fields.headers.iter().take(MAX_HEADERS_LISTED).map(|header| excerpt(header.name));
+    let names = Message::value(names.collect::<Vec<_>>().join(", "));
+    let headers = match fields.headers.len() {
+        0 => "The record has no headers".into(),
+        1..=MAX_HEADERS_LISTED => message!("The record's headers are {}", names),
+        count => message!("The record's {} headers start with {}", Message::value(count), names),
     };
-    match fields.opened.payload.as_deref().map(serde_json::from_slice::<IgnoredAny>) {
-        None => reason += ", and it has no body",
-        Some(Err(error)) => reason += &format!(", and its body is not JSON ({error})"),
+    let body = match fields.opened.payload.as_deref().map(serde_json::from_slice::<IgnoredAny>) {
+        None => ", and it has no body".into(),
+        Some(Err(error)) => message!(", and its body is not JSON ({})", Message::value(&error)),
         Some(Ok(_)) if fields.body.object().is_none() => {
-            reason += ", and its body is no UTF-8 JSON object"
+            ", and its body is no UTF-8 JSON object".into()
         }
-        Some(Ok(_)) => {}
-    }
-    format!(
-        "{reason}. Say where the id is in {}: `id = \"header:NAME\"`, `\"body:/json/pointer\"` or \
+        Some(Ok(_)) => Message::default(),
+    };
+    let found = found.unwrap_or_default();
+    let reason = message!("No usable id in {places}{}. {}{}", found, headers, body);
+    message!(
+        "{}. Say where the id is in {}: `id = \"header:NAME\"`, `\"body:/json/pointer\"` or \
          `\"key\"`, or `format = \"debezium-outbox\"`. Use the key only if no two events share \
          a key: all but the first would be dropped as duplicates.",
+        reason,
         fields.section()
     )
 }

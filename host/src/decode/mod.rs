@@ -21,7 +21,7 @@ pub use search::IdSearch;
 use smallvec::SmallVec;
 
 use crate::{
-    model::{Event, Micros, Record, Undecodable},
+    model::{Event, Message, Micros, Record, Undecodable, message},
     settings::{Format, TimePlace, TopicSettings},
 };
 
@@ -34,7 +34,7 @@ struct Opened<'a> {
     payload: Option<Cow<'a, [u8]>>,
     attributes: Vec<(String, String)>,
     /// What is wrong with the envelope. It is reported once the id is known, if there is one.
-    fault: Option<String>,
+    fault: Option<Message>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,33 +92,33 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
     }
 }
 
-fn kind(fields: &Fields, settings: &TopicSettings) -> Result<Option<String>, String> {
+fn kind(fields: &Fields, settings: &TopicSettings) -> Result<Option<String>, Message> {
     let found = match &settings.kind {
         Some(place) => fields.at(place).filter(Found::is_stated),
         None => fields.usual("event_type", "type"),
     };
     let Some(found) = found else { return Ok(None) };
     found.text().map(|kind| Some(kind.into_owned())).ok_or_else(|| {
-        format!(
-            "The event's type {found} is not text. Say where the type is with `kind` in {}.",
+        message!(
+            "The event's type {} is not text. Say where the type is with `kind` in {}.",
+            found.quoted(),
             fields.section()
         )
     })
 }
 
-fn time(fields: &Fields, settings: &TopicSettings) -> Result<Micros, String> {
+fn time(fields: &Fields, settings: &TopicSettings) -> Result<Micros, Message> {
     let found = match &settings.time {
         Some(TimePlace::Record) => None,
         Some(TimePlace::Stated(place)) => fields.at(place).filter(Found::is_stated),
         None => fields.usual("event_time", "time"),
     };
     let Some(found) = found else { return Ok(fields.record.timestamp) };
-    // An array is no text, and is read as the JSON that it is.
-    let text = found.text().unwrap_or_else(|| String::from_utf8_lossy(found.bytes()));
-    time::parse(&text, settings).map_err(|fault| {
-        format!(
-            "The event's time {found} {fault} in {}, or `time = \"record\"` to use the record's \
+    time::parse(&found.spelling(), settings).map_err(|fault| {
+        message!(
+            "The event's time {} {fault} in {}, or `time = \"record\"` to use the record's \
              timestamp.",
+            found.quoted(),
             fields.section()
         )
     })

@@ -93,7 +93,7 @@ proptest! {
                 event.id
             }
             Err(Undecodable { id, reason }) => {
-                prop_assert!(reason.len() < 2_000 && !reason.contains('\0'));
+                prop_assert!(reason.full().len() < 2_000 && !reason.full().contains('\0'));
                 id.unwrap_or_else(|| claim_without_id(&record))
             }
         };

@@ -30,7 +30,7 @@ fn id(record: &Record, toml: &str) -> String {
 #[track_caller]
 fn refused(record: &Record, toml: &str, because: &str) -> Undecodable {
     let fault = decode(record, &settings(toml)).unwrap_err();
-    assert!(fault.reason.contains(because), "{}", fault.reason);
+    assert!(fault.reason.full().contains(because), "{:?}", fault.reason);
     fault
 }
 

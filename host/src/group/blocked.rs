@@ -20,7 +20,8 @@ use super::{
 };
 use crate::{
     admin::{BlockedEvent, LastError},
-    model::{Cause, Failure},
+    model::{Cause, Failure, Message, message},
+    patience::explain,
     store::Fault,
     text::shell_word,
 };
@@ -37,6 +38,8 @@ pub struct Blocked {
     /// None for a stored event, which holds up no partition.
     lease: Option<Arc<Lease>>,
     about: BlockedEvent,
+    /// The reason in `about`, with its public form.
+    reason: Message,
     retry_at: Instant,
 }
 
@@ -45,10 +48,11 @@ impl Blocked {
     pub fn take_from(batch: &mut Batch, fault: &Fault) -> Self {
         let batch = batch.block_next();
         let item = &batch.items()[0];
-        let LastError { message: reason, at: since } = LastError::now(&fault.to_string());
+        let LastError { message: reason, at: since, .. } = LastError::now(&fault.message);
         let (event_id, position) = (item.event_id.clone(), item.record.position.to_string());
         let about = BlockedEvent { event_id, position, reason, since };
-        Self { lease: batch.next_lease(), batch, about, retry_at: Instant::now() }
+        let reason = fault.message.first_line();
+        Self { lease: batch.next_lease(), batch, about, reason, retry_at: Instant::now() }
     }
 
     fn is_over(&self) -> bool {
@@ -114,7 +118,8 @@ impl BlockedEvents {
             return;
         }
         if let Err(error) = retry(&self.group, &mut self.committer, event, skips).await {
-            event.about.reason = LastError::now(&format!("{error:#}")).message;
+            event.reason = explain(&error).first_line();
+            event.about.reason = LastError::now(&event.reason).message;
         }
         if event.batch.is_done() {
             // The partition is taken up again after this event.
@@ -128,21 +133,21 @@ impl BlockedEvents {
     fn report(&self) {
         let listed = self.events.iter().take(MOST_REPORTED).map(|event| event.about.clone());
         *self.group.status.blocked.lock().unwrap() = listed.collect();
-        let Some(Blocked { about, .. }) = self.events.front() else {
+        let Some(Blocked { about, reason, .. }) = self.events.front() else {
             return self.committer.note_recovery();
         };
-        let BlockedEvent { event_id, position, reason, .. } = about;
+        let BlockedEvent { event_id, position, .. } = about;
+        let group = shell_word(&self.group.name);
         let others = match self.events.len() {
             1 => String::new(),
             count => format!(", as are {} more", count - 1),
         };
         self.committer.complain(&match event_id.as_deref().map(shell_word) {
-            Some(id) => anyhow::anyhow!(
-                "the event {id} at {position} is blocked{others}. `semel skip --group {} {id}` \
-                 makes it a dead letter: {reason}",
-                shell_word(&self.group.name)
+            Some(id) => message!(
+                "the event {id} at {position} is blocked{others}. `semel skip --group {group} {id}` \
+                 makes it a dead letter: {}", reason
             ),
-            None => anyhow::anyhow!("the record at {position} is blocked{others}: {reason}"),
+            None => message!("the record at {position} is blocked{others}: {}", reason),
         });
     }
 }
@@ -156,11 +161,10 @@ impl Drop for BlockedEvents {
 async fn retry(
     group: &Group,
     committer: &mut Committer,
-    Blocked { batch, about, .. }: &mut Blocked,
+    Blocked { batch, about, reason, .. }: &mut Blocked,
     skips: bool,
 ) -> Result<()> {
-    let reason =
-        format!("`semel skip` passed it over, as it blocked its partition: {}", about.reason);
+    let reason = message!("`semel skip` passed it over, as it blocked its partition: {}", reason);
     let failure = skips.then(|| Failure::new(Cause::Write, reason));
     match (committer.step(batch, failure).await?, &about.event_id) {
         (Step::Blocked { fault, .. }, _) => Err(fault.into()),

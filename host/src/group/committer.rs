@@ -17,8 +17,8 @@ use super::{
     tray::Tray,
 };
 use crate::{
-    model::Failure,
-    patience::backoff,
+    model::{Failure, Message},
+    patience::{backoff, explain},
     pipeline::{BATCH_BYTES, Pipeline},
     plugin::Plugin,
     store::{CommitError, Fault},
@@ -72,13 +72,13 @@ impl Committer {
                     batch.drop_stored(&Vec::from_iter(events.iter().map(|it| &*it.position)));
                     self.settle(batch, &blocked).await;
                 }
-                Err(error) => self.complain(&error),
+                Err(error) => self.complain(&explain(&error)),
             }
         }
     }
 
-    pub fn complain(&self, error: &anyhow::Error) {
-        self.gate.complain(self.lane, error);
+    pub fn complain(&self, cause: &Message) {
+        self.gate.complain(self.lane, cause);
     }
 
     pub fn note_recovery(&self) {
@@ -100,12 +100,12 @@ impl Committer {
                     continue;
                 }
                 Ok(Step::Blocked { fault, .. }) => {
-                    self.complain(&fault.into());
+                    self.complain(&fault.message);
                     continue;
                 }
                 Ok(Step::Paused) => LOOK_EVERY,
                 Err(error) => {
-                    self.complain(&error);
+                    self.complain(&explain(&error));
                     delays.next().unwrap_or_default()
                 }
             };

@@ -12,7 +12,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Group, retries::Schedule};
 use crate::{
-    model::Outcome,
+    model::{Message, Outcome, message},
     pipeline::{Breaker, Kinds},
     plugin::Plugin,
     store::Item,
@@ -85,7 +85,7 @@ impl Gate {
         match (std::mem::replace(&mut *status.paused.lock().unwrap(), paused.clone()), &paused) {
             (None, Some(reason)) => tracing::error!(
                 "the group is paused: {}. See `semel dead list`, then deploy a fixed plugin or run `semel resume {name}`",
-                one_line(reason)
+                one_line(reason.full())
             ),
             (Some(_), None) => tracing::info!("the group is resumed"),
             _ => {}
@@ -93,11 +93,11 @@ impl Gate {
         Ok(paused.is_none().then_some(plugin))
     }
 
-    pub fn complain(&self, lane: usize, error: &anyhow::Error) {
+    pub fn complain(&self, lane: usize, cause: &Message) {
         let mut troubled = self.troubled_lanes.lock().unwrap();
         troubled.insert(lane);
-        let complaint = format!("the group waits, and will go on by itself: {error:#}");
-        self.group.status.database.raise(complaint);
+        let complaint = message!("the group waits, and will go on by itself: {}", cause);
+        self.group.status.database.raise_marked(complaint);
     }
 
     pub fn is_troubled(&self, lane: usize) -> bool {

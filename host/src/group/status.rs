@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use crate::{
     admin::{BlockedEvent, GroupReport, Hindrance, LastError, State, Timings},
     logging::about,
-    model::{Cause, Outcome, Repeat, RepeatCause},
+    model::{Cause, Message, Outcome, Repeat, RepeatCause, message},
     patience::Complaint,
     plugin::Plugin,
     store::{Item, Origin},
@@ -24,7 +24,7 @@ const CONFLICT: &str = "the id was used before with another payload, so this eve
 pub struct Status {
     pub(super) database: Complaint,
     pub(super) kafka: Complaint,
-    pub(super) paused: Mutex<Option<String>>,
+    pub(super) paused: Mutex<Option<Message>>,
     pub(super) blocked: Mutex<Vec<BlockedEvent>>,
     pub(super) partitions: AtomicUsize,
     pub(super) lag: Mutex<Option<u64>>,
@@ -80,6 +80,7 @@ impl Status {
         ];
         let (hindrance, reason) =
             hindrances.into_iter().find_map(|(kind, reason)| Some((kind, reason?))).unzip();
+        let (reason, public_reason) = reason.map(Message::into_forms).unzip();
         let counts = self.counts.lock().unwrap().clone();
         let errors = [counts.last_dead, self.database.last(), self.kafka.last()];
         let named = |names: &[&str], counts: &[u64]| {
@@ -95,6 +96,7 @@ impl Status {
                 Some(Hindrance::Database | Hindrance::Kafka) => State::Waiting,
             },
             reason,
+            public_reason,
             partitions: self.partitions.load(Relaxed),
             lag: *self.lag.lock().unwrap(),
             outcomes: named(&Outcome::NAMES, &counts.outcomes),
@@ -141,7 +143,7 @@ impl Counts {
             }
         }
         if let Some(failure) = last_dead {
-            self.last_dead = Some(LastError::now(&format!("dead letter: {}", failure.reason)));
+            self.last_dead = Some(LastError::now(&message!("dead letter: {}", failure.message())));
         }
     }
 }

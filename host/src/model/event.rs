@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use super::{Headers, Micros, Position};
+use super::{Headers, Message, Micros, Position};
 
 /// A business event, as `wit/handler.wit` describes it. It borrows from its record where it can.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,7 +22,7 @@ pub struct Event<'a> {
 pub struct Undecodable {
     /// The id, if the record has one and the fault lies elsewhere.
     pub id: Option<String>,
-    pub reason: String,
+    pub reason: Message,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

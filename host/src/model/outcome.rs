@@ -1,3 +1,5 @@
+use super::Message;
+
 /// What became of one delivery.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -32,6 +34,8 @@ pub enum RepeatCause {
 pub struct Failure {
     pub cause: Cause,
     pub reason: String,
+    /// The reason as the page shows it.
+    pub public_reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,8 +94,13 @@ impl RepeatCause {
 }
 
 impl Failure {
-    pub fn new(cause: Cause, reason: impl Into<String>) -> Self {
-        Self { cause, reason: reason.into() }
+    pub fn new(cause: Cause, reason: impl Into<Message>) -> Self {
+        let (reason, public_reason) = reason.into().into_forms();
+        Self { cause, reason, public_reason }
+    }
+
+    pub fn message(&self) -> Message {
+        Message::of_forms(self.reason.clone(), self.public_reason.clone())
     }
 }
 

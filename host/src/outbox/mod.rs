@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     admin::{RelayReport, RelayState},
     kafka::{Cluster, Publisher},
+    model::{Message, message},
     patience::{Complaint, backoff},
     settings::OutboxSettings,
     store::{Outbox, OutboxCounts, Store, Term},
@@ -119,7 +120,9 @@ impl Lease<'_> {
                     sleep(LEASE_TICK).await;
                 }
                 Err(fault) => {
-                    self.status.complaint.raise(format!("waiting for the database: {fault}"));
+                    self.status
+                        .complaint
+                        .raise_marked(message!("waiting for the database: {}", fault.message));
                     sleep(delays.next().unwrap_or_default()).await;
                 }
             }
@@ -158,6 +161,7 @@ impl RelayStatus {
         };
         let producer_retries = self.retries.load(Relaxed);
         let counts = OutboxCounts { producer_retries, ..*self.counts.lock().unwrap() };
-        RelayReport { state, reason, counts }
+        let (reason, public_reason) = reason.map(Message::into_forms).unzip();
+        RelayReport { state, reason, public_reason, counts }
     }
 }

@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     kafka::{Obstacle, Publisher},
-    patience::backoff,
+    model::message,
+    patience::{backoff, explain},
     settings::OutboxSettings,
     store::{Outbox, Settlement, Term},
     text::one_line,
@@ -105,7 +106,7 @@ impl<'a> Rounds<'a> {
                     self.settings.poll_interval.max(effort.min(RECHECK_TOPICS))
                 }
                 Err(error) => {
-                    status.complaint.raise(format!("{error:#}"));
+                    status.complaint.raise_marked(explain(&error));
                     self.next_delay()
                 }
             };
@@ -222,7 +223,9 @@ async fn settle(
             Ok(true) => break,
             Ok(false) => return false,
             Err(fault) => {
-                status.complaint.raise(format!("cannot mark rows that were sent: {fault}"));
+                status
+                    .complaint
+                    .raise_marked(message!("cannot mark rows that were sent: {}", fault.message));
                 sleep(delays.next().unwrap_or_default()).await;
             }
         }

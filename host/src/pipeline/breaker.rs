@@ -2,7 +2,10 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use crate::{model::Outcome, store::Item};
+use crate::{
+    model::{Message, Outcome, message},
+    store::Item,
+};
 
 /// Watches for a bad deploy, which would otherwise empty a topic into dead letters.
 #[derive(Default)]
@@ -12,7 +15,7 @@ pub struct Breaker {
     failures: usize,
     /// How many of those each record key has, by its hash.
     failures_by_key: HashMap<i64, usize>,
-    last_reason: String,
+    last_reason: Message,
 }
 
 enum Seen {
@@ -38,7 +41,7 @@ impl Breaker {
                     }
                     self.recent.push_back(Seen::Failure { key });
                     self.failures += 1;
-                    self.last_reason = failure.reason.lines().next().unwrap_or_default().to_owned();
+                    self.last_reason = failure.message().first_line();
                 }
                 _ => {}
             }
@@ -59,12 +62,12 @@ impl Breaker {
     }
 
     /// Why the group should pause, if it should.
-    pub fn verdict(&self, window: usize) -> Option<String> {
+    pub fn verdict(&self, window: usize) -> Option<Message> {
         (self.failures > window / 2).then(|| {
-            format!(
+            message!(
                 "{} of its last {} events failed, the last with: {}",
-                self.failures,
-                self.recent.len(),
+                Message::own(self.failures),
+                Message::own(self.recent.len()),
                 self.last_reason
             )
         })

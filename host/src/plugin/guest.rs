@@ -13,7 +13,7 @@ use super::{
     wasi::{Random, System},
 };
 use crate::{
-    model::{Action, Event, Micros, Writes},
+    model::{Action, Event, Message, Micros, Writes, message},
     settings::GroupSettings,
 };
 
@@ -69,23 +69,23 @@ impl Guest {
         let write = draft.finish(&mut self.forms)?;
         let Terms { tables, settings, .. } = &*self.terms;
         if !tables.iter().any(|table| *table == write.form.table) {
-            bail!(Violation(format!(
+            bail!(Violation(message!(
                 "the handler writes `{}`, which is not granted. It may write only the tables that \
                  `subscribe` returns: [{}]",
-                printable(&write.form.table, 200),
-                tables.join(", ")
+                Message::name(&write.form.table, printable(&write.form.table, 200)),
+                Message::own(tables.join(", "))
             )));
         }
         if self.call.writes.len() >= settings.write_limit {
-            bail!(Violation(format!(
+            bail!(Violation(message!(
                 "the handler makes more than {} writes for one event. Split the event, or raise \
                  the group's `write_limit`",
-                settings.write_limit
+                Message::own(settings.write_limit)
             )));
         }
         self.call.written_bytes += write.size();
         if self.call.written_bytes > WRITE_MIB << 20 {
-            bail!(Violation(format!(
+            bail!(Violation(message!(
                 "the handler writes more than {WRITE_MIB} MiB for one event. Split the event"
             )));
         }

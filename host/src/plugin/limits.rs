@@ -6,6 +6,7 @@ use rustix::time::{ClockId, clock_gettime};
 use wasmtime::{Engine, ResourceLimiter, Result, Store, UpdateDeadline, bail};
 
 use super::guest::Guest;
+use crate::model::{Message, message};
 
 /// The size of one event's writes, and of anything else that a guest passes in one call.
 pub const WRITE_MIB: usize = 32;
@@ -15,8 +16,8 @@ pub const TABLE_ELEMENTS: usize = 250_000;
 
 /// A rule that the guest broke. It traps, so the guest cannot catch it.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Violation(pub String);
+#[error("{}", .0.full())]
+pub struct Violation(pub Message);
 
 /// The host failed, through no fault of the guest.
 #[derive(Debug, thiserror::Error)]
@@ -50,7 +51,7 @@ impl Stopwatch {
     pub fn check(&mut self, limit: Duration) -> Result<()> {
         let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))?;
         if now.saturating_sub(*self.started.get_or_insert(now)) > limit {
-            bail!(Violation(format!(
+            bail!(Violation(message!(
                 "the handler ran for more than {limit:?}. Look for an endless loop, or raise the \
                  group's `time_limit`"
             )));
@@ -83,10 +84,10 @@ impl MemoryBudget {
     }
 
     fn exceeded(&self) -> Violation {
-        Violation(format!(
+        Violation(message!(
             "the handler needs more than {} MiB of memory. Look for a leak, or raise the group's \
              `memory_limit_mib`",
-            self.limit_mib.min(4096)
+            Message::own(self.limit_mib.min(4096))
         ))
     }
 }

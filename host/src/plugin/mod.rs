@@ -23,6 +23,7 @@ use std::sync::Arc;
 pub use deployment::{Deployment, scan};
 pub use runner::{HandleError, Runner};
 pub use runtime::{Runtime, THREAD_STACK};
+pub use subscription::FAILS_TO_SUBSCRIBE;
 pub use watch::watch;
 
 use crate::{model::Subscription, settings::GroupSettings};

@@ -18,7 +18,7 @@ use super::{
     runtime::Slot,
 };
 use crate::{
-    model::{Event, Subscription, Writes},
+    model::{Event, Message, Subscription, Writes, message},
     settings::Isolation,
 };
 
@@ -30,8 +30,8 @@ type Handled = (Result<(), String>,);
 #[derive(Debug, thiserror::Error)]
 pub enum HandleError {
     /// The reason for the dead letter.
-    #[error("{0}")]
-    Event(String),
+    #[error("{}", .0.full())]
+    Event(Message),
     /// Not the event's fault: try it again.
     #[error(transparent)]
     Host(anyhow::Error),
@@ -164,18 +164,22 @@ fn blame(error: wasmtime::Error, output: &Transcript) -> HandleError {
     if let Some(Returned(message)) = error.downcast_ref() {
         let is_blank = message.trim().is_empty();
         let message = if is_blank { "the handler returned an empty error" } else { message };
-        return HandleError::Event(printable(message, REASON_BYTES));
+        return HandleError::Event(Message::foreign(printable(message, REASON_BYTES)));
     }
 
-    let mut reason = if let Some(Violation(rule)) = error.downcast_ref() {
+    let cause = if let Some(Violation(rule)) = error.downcast_ref() {
         rule.clone()
     } else if let Some(I32Exit(status)) = error.downcast_ref() {
-        format!("the handler exited with status {status}. Return from `handle` instead")
+        message!(
+            "the handler exited with status {}. Return from `handle` instead",
+            Message::value(status)
+        )
     } else if let Some(ResourceTableError::Full) = error.downcast_ref() {
-        format!("the handler holds more than {HANDLES} streams, timers or other handles")
+        message!("the handler holds more than {HANDLES} streams, timers or other handles")
     } else {
-        format!("the handler trapped: {}", error.root_cause())
+        message!("the handler trapped: {}", Message::foreign(error.root_cause()))
     };
+    let mut reason = cause.full().to_owned();
     let stderr = output.stderr_tail();
     if !stderr.is_empty() {
         reason += &format!("\nstderr: {stderr}");
@@ -187,5 +191,8 @@ fn blame(error: wasmtime::Error, output: &Transcript) -> HandleError {
             reason += &format!("\nin {:#}", rustc_demangle::demangle(name));
         }
     }
-    HandleError::Event(printable(&reason, REASON_BYTES))
+    HandleError::Event(Message::of_forms(
+        printable(&reason, REASON_BYTES),
+        printable(cause.public(), REASON_BYTES),
+    ))
 }

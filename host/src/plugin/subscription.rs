@@ -17,6 +17,9 @@ use crate::{
     settings::GroupSettings,
 };
 
+/// In a reason for refusing a file, this comes before whatever its handler said.
+pub const FAILS_TO_SUBSCRIBE: &str = "fails in `subscribe`";
+
 /// The operator's `[groups.*]`.
 pub type Groups = BTreeMap<String, GroupSettings>;
 
@@ -88,11 +91,11 @@ fn ask(
     let terms = Terms { group: group.to_owned(), tables: Vec::new(), settings: settings.clone() };
     Runner::new(code, &Arc::new(terms)).subscribe().map_err(|error| {
         let call = match group {
-            "" => format!("{file} fails in `subscribe`, which is first called with no settings"),
-            _ => format!("{file} fails in `subscribe` as the group `{group}`"),
+            "" => format!("{file} {FAILS_TO_SUBSCRIBE}, which is first called with no settings"),
+            _ => format!("{file} {FAILS_TO_SUBSCRIBE} as the group `{group}`"),
         };
         match error {
-            HandleError::Event(reason) => anyhow!("{call}: {reason}"),
+            HandleError::Event(reason) => anyhow!("{call}: {}", reason.full()),
             HandleError::Host(_) => anyhow::Error::new(error).context(call),
         }
     })

@@ -31,6 +31,7 @@ use super::{
     limits::{HANDLES, Violation},
     output::Source,
 };
+use crate::model::message;
 
 const RANDOM_MIB: u64 = 16;
 /// Each reading moves the monotonic clock this far, so that a busy wait ends.
@@ -150,7 +151,7 @@ impl Guest {
 
 fn random_bytes(generator: &mut ChaCha12Rng, count: u64) -> Result<Vec<u8>> {
     if count > RANDOM_MIB << 20 {
-        bail!(Violation(format!(
+        bail!(Violation(message!(
             "the handler asks for more than {RANDOM_MIB} MiB of random bytes at once"
         )));
     }

@@ -94,7 +94,7 @@ impl Job<'_> {
             breaker.iter_mut().for_each(|it| it.observe(items, &settled.outcomes, window));
             self.effects.add(items, settled);
             match breaker.as_ref().and_then(|breaker| breaker.verdict(window)) {
-                Some(reason) => bail!("{reason}"),
+                Some(reason) => bail!("{}", reason.full()),
                 None => Ok(()),
             }
         };

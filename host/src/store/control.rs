@@ -9,6 +9,7 @@ use super::{
     Store,
     db::{Fault, Moment, Query, Row},
 };
+use crate::model::{Message, guess};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Incident {
@@ -19,18 +20,25 @@ pub struct Incident {
 
 impl Store {
     /// Why this version may not run for this group, if it is paused.
-    pub async fn pause_reason(&self, group: &str, version: &str) -> Result<Option<String>, Fault> {
+    pub async fn pause_reason(&self, group: &str, version: &str) -> Result<Option<Message>, Fault> {
         let query = Query::host(
-            "SELECT reason FROM semel.pause WHERE consumer_group = $1 AND plugin_version = $2",
+            "SELECT reason, public_reason FROM semel.pause WHERE consumer_group = $1 AND plugin_version = $2",
         );
-        self.run(query.bind(group).bind(version)).await?.first().map(|row| row.get(0)).transpose()
+        let read = |row: &Row| {
+            let full: String = row.get(0)?;
+            let public = row.get::<Option<String>>(1)?.unwrap_or_else(|| guess::complaint(&full));
+            Ok(Message::of_forms(full, public))
+        };
+        self.run(query.bind(group).bind(version)).await?.first().map(read).transpose()
     }
 
-    pub async fn pause(&self, group: &str, version: &str, reason: &str) -> Result<(), Fault> {
+    pub async fn pause(&self, group: &str, version: &str, reason: &Message) -> Result<(), Fault> {
         let insert = Query::host(
-            "INSERT INTO semel.pause (consumer_group, plugin_version, reason) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+            "INSERT INTO semel.pause (consumer_group, plugin_version, reason, public_reason)
+             VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
         );
-        self.run(insert.bind(group).bind(version).bind(reason)).await.map(drop)
+        let insert = insert.bind(group).bind(version).bind(reason.full()).bind(reason.public());
+        self.run(insert).await.map(drop)
     }
 
     /// Says whether the group was paused.

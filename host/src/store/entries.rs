@@ -100,7 +100,7 @@ impl<'a> Transaction<'a> {
         let entry = |Claim { place, id }, grant| {
             let item: &Item = &items[place];
             let refused =
-                || self.refusal.map(|fault| Failure::new(Cause::Write, fault.to_string()));
+                || self.refusal.map(|fault| Failure::new(Cause::Write, fault.message.clone()));
             let failure = item.writes.as_ref().err().cloned().or_else(refused);
             Entry { place, item, claim_id: id, grant, failure, has_written: false }
         };

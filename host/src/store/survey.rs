@@ -7,6 +7,7 @@ use super::{
     Store,
     db::{Dialect, Fault, Moment, Query, Row},
 };
+use crate::model::Message;
 
 /// The events of a group that are stored now.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -26,7 +27,7 @@ pub struct DeadLetter {
     pub number: i64,
     pub claim_id: String,
     pub cause: String,
-    /// Only its start.
+    /// As the page shows it.
     pub reason: String,
     pub failed_at: Timestamp,
 }
@@ -85,7 +86,7 @@ impl Store {
     /// The newest first.
     pub async fn dead_letters(&self, group: &str, limit: usize) -> Result<Vec<DeadLetter>, Fault> {
         let select = Query::host(format!(
-            "SELECT claim_id, cause, substr(reason, 1, 400), failed_at, id FROM semel.failed_event
+            "SELECT claim_id, cause, substr(reason, 1, 400), failed_at, id, public_reason FROM semel.failed_event
              WHERE consumer_group = $1 AND {}",
             newest("dead", limit)
         ));
@@ -94,7 +95,7 @@ impl Store {
                 number: row.get(4)?,
                 claim_id: row.get(0)?,
                 cause: row.get(1)?,
-                reason: row.get(2)?,
+                reason: Message::stored(row.get(2)?, row.get(5)?).public().into(),
                 failed_at: row.get::<Moment>(3)?.0,
             })
         };

@@ -28,6 +28,7 @@ pub struct Fate {
     /// Of the plugin that gave it this outcome, or that last wrote for it in a forced replay.
     pub plugin_version: Option<String>,
     /// It is applied, and its handler recorded no write.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub without_writes: bool,
     pub replay: Option<ReplayRun>,
     pub failure: Option<StoredFailure>,
@@ -47,6 +48,9 @@ pub struct StoredFailure {
     pub number: i64,
     pub cause: String,
     pub reason: String,
+    /// As the page shows it. Earlier releases stored none.
+    #[serde(skip)]
+    pub public_reason: Option<String>,
     pub attempts: i64,
     pub first_failed_at: Timestamp,
     pub retry_at: Option<Timestamp>,
@@ -92,7 +96,7 @@ impl Store {
         let select = Query::host(format!(
             "SELECT c.event_id, coalesce(f.status, c.outcome), c.processed_at, c.source_type, c.source_position,
                     c.plugin_version, c.run_id, r.started_at, f.id, f.cause, f.reason, f.attempts, f.failed_at, f.retry_at,
-                    c.outcome = 'applied' AND c.without_writes IS NOT NULL
+                    c.outcome = 'applied' AND c.without_writes IS NOT NULL, f.public_reason
              FROM ({}) c LEFT JOIN semel.replay r ON r.id = c.run_id
              LEFT JOIN {failed}
              ORDER BY c.processed_at, c.event_id",
@@ -129,6 +133,7 @@ fn fate(group: &str, row: &Row) -> Result<Fate, Fault> {
             number,
             cause: row.get(9)?,
             reason: row.get(10)?,
+            public_reason: row.get(15)?,
             attempts: row.get(11)?,
             first_failed_at: row.get::<Moment>(12)?.0,
             retry_at: time(13)?,

@@ -15,7 +15,7 @@ use super::{
     recent::Recent,
     writes::{Halt, Order, Plan, RowChange},
 };
-use crate::model::{Cause, Failure, Outcome, Repeat, RepeatCause};
+use crate::model::{Cause, Failure, Outcome, Repeat, RepeatCause, message};
 
 /// Why the transaction must be rolled back.
 pub enum Abort {
@@ -230,12 +230,10 @@ impl<'a> Transaction<'a> {
 
     fn unless_expired(&self, item: &Item, outcome: Outcome) -> Outcome {
         match (outcome, item.stored().and_then(|stored| stored.expires_at)) {
-            (Outcome::Waiting(Failure { cause, reason }), Some(expiry))
-                if expiry <= Timestamp::now() =>
-            {
+            (Outcome::Waiting(failure), Some(expiry)) if expiry <= Timestamp::now() => {
                 Outcome::Dead(Failure::new(
-                    cause,
-                    format!("after waiting for `wait_limit`, {reason}"),
+                    failure.cause,
+                    message!("after waiting for `wait_limit`, {}", failure.message()),
                 ))
             }
             (outcome, _) => outcome,

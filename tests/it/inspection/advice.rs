@@ -2,8 +2,12 @@
 
 use serde_json::json;
 
-use super::{browser::Browser, failing, missing_row, page::serve};
-use crate::support::{World, events::ITEMS};
+use super::{
+    browser::Browser,
+    failing, missing_row,
+    page::{overview, request, serve},
+};
+use crate::support::{Message, World, events::ITEMS, eventually};
 
 /// Runs the command of this advice that starts so, as a shell would.
 #[track_caller]
@@ -45,4 +49,66 @@ fn page_and_commands_name_the_next_command() {
     assert!(!waiting.contains("semel resume"), "{waiting}");
     let left = world.db.rows("SELECT event_id FROM semel.failed_event ORDER BY id");
     assert_eq!(left, ["void-1", "void-2"]);
+}
+
+#[test]
+fn page_hides_a_records_values_and_none_of_its_own_advice() {
+    let schema = "CREATE TABLE prices2 (id int PRIMARY KEY, amount numeric(9, 2))";
+    let world = World::new(schema, 1).with_puppet("prices2");
+    world.set("pause_window = 4");
+    world.add_puppet("waiter", "prices2");
+    let missing = ["--set", "groups.waiter.topics=['absent-topic-7']"];
+    let (_host, address) = serve(&world, &missing);
+    let price = |id, amount: &str| {
+        let values = json!({ "amount": amount });
+        Message::writes(id, json!([{ "upsert": "prices2", "key": { "id": 1 }, "values": values }]))
+    };
+    world.send([
+        Message::body(json!({})).header("hidden-header", "x"),
+        Message::body(json!({})).header("event_id", "timed").header("event_time", "hidden time"),
+        failing("old", "replaced below"),
+        price("quotes", "\" hidden\u{0}\u{2}…\" words"),
+        price("rounded", "987654.321"),
+    ]);
+    let paused = || overview(&address).to_string().contains("\"paused\"");
+    eventually("the pause", paused);
+    world.db.execute(
+        "UPDATE semel.failed_event SET reason = '\"hidden\" is past numeric(9,2)', public_reason = NULL
+         WHERE event_id = 'old'",
+    );
+
+    let section = format!("[topics.\"{}\"]", world.name);
+    let rounded = "prices2.amount: \"…\" would be rounded in numeric(9,2).";
+    for advice in [
+        format!("headers are …. Say where the id is in {section}: `id = \"header:NAME\"`"),
+        "dropped as duplicates.".into(),
+        "The event's time \"…\" is neither RFC 3339, such as 2026-01-31T09:30:00Z".into(),
+        "the text \"…\" is not a number. Write it as 1234.5.".into(),
+        format!("3 of its last 3 events failed, the last with: {rounded}"),
+        format!("dead letter: {rounded}"),
+        "\"…\" is past numeric(…,…)".into(),
+        "absent-topic-7".into(),
+    ] {
+        let escaped = json!(advice).to_string();
+        eventually(&advice, || {
+            overview(&address).to_string().contains(&escaped[1..escaped.len() - 1])
+        });
+    }
+    let get = |path: &str| request(&address, &format!("GET /api/{path}"), &address);
+    assert!(get("trace?id=rounded").contains("numeric(9,2)"));
+    for path in
+        ["overview", "trace?id=quotes", "trace?id=rounded", "trace?id=timed", "trace?id=old"]
+    {
+        let response = get(path);
+        assert!(!response.contains("hidden") && !response.contains("987654."), "{response}");
+    }
+
+    let full = "prices2.amount: \"987654.321\" would be rounded in numeric(9,2).";
+    assert_eq!(
+        world.db.count(&format!("semel.failed_event WHERE starts_with(reason, '{full}')")),
+        1
+    );
+    let status = || world.run(&["status", "--json"]).ok();
+    eventually("the full reason", || status().contains("987654.321"));
+    assert!(!status().contains("public_"));
 }

@@ -70,7 +70,7 @@ pub fn run(runner: &mut Runner, event: &Event) -> Result<String, String> {
                 other => panic!("the note is {other:?}"),
             }
         }
-        Err(HandleError::Event(reason)) => Err(reason),
+        Err(HandleError::Event(reason)) => Err(reason.full().into()),
         Err(HandleError::Host(error)) => panic!("the host failed: {error:#}"),
     }
 }

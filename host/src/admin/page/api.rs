@@ -23,6 +23,7 @@ use super::{
 use crate::{
     admin::{HostReport, status::Status, trace::Trace},
     decode::IdSearch,
+    patience::explain,
     settings::Settings,
     store::Store,
 };
@@ -34,6 +35,7 @@ const SEARCH_PATIENCE: Duration = Duration::from_secs(12);
 /// How long one read serves all who ask.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
+/// The error is in its public form.
 type Stored = Result<(Status, Vec<Reason>), String>;
 type Refusal = (StatusCode, String);
 
@@ -101,9 +103,9 @@ impl Source {
         let (store, settings) = (self.store.clone(), self.settings.clone());
         let read = async move {
             let status = Status::read(&store, &settings.outbox, Some(own)).await;
-            let status = status.map_err(|error| error.to_string())?;
+            let status = status.map_err(|error| explain(&error).public().to_owned())?;
             let reasons = reasons::read(&store, &status.groups).await;
-            Ok((status, reasons.map_err(|fault| fault.to_string())?))
+            Ok((status, reasons.map_err(|fault| fault.message.public().to_owned())?))
         };
         let stored = survey.under_way.get_or_insert_with(|| tokio::spawn(read)).await;
         let stored = stored.unwrap_or_else(|panic| Err(panic.to_string()));
@@ -119,12 +121,11 @@ pub async fn overview(
     let stored = timeout(PATIENCE, source.stored(source.own_report()?)).await;
     let own = source.own_report()?;
     let host = own.host.clone();
-    let ((mut status, dead_letters), database_error) = match stored
-        .unwrap_or_else(|_| Err(silence(PATIENCE)))
-    {
-        Ok(stored) => (stored, None),
-        Err(error) => ((Status::of_host(own), Vec::new()), Some(conceal::without_quotes(&error))),
-    };
+    let ((mut status, dead_letters), database_error) =
+        match stored.unwrap_or_else(|_| Err(silence(PATIENCE))) {
+            Ok(stored) => (stored, None),
+            Err(error) => ((Status::of_host(own), Vec::new()), Some(error)),
+        };
     conceal::status(&mut status);
     let samples = source.history.borrow().iter().filter(|it| it.at > after).cloned().collect();
     Ok(Json(Overview {
@@ -149,14 +150,13 @@ pub async fn trace(
         let read = tokio::spawn(async move {
             let _turn = turn;
             let trace = Trace::read(&source.store, &source.settings.outbox, search).await;
-            trace.map_err(|fault| fault.to_string())
+            trace.map_err(|fault| fault.message.public().to_owned())
         });
         read.await.unwrap_or_else(|panic| Err(panic.to_string()))
     };
     let trace =
         timeout(SEARCH_PATIENCE, read).await.unwrap_or_else(|_| Err(silence(SEARCH_PATIENCE)));
     let mut trace = trace.map_err(|error| {
-        let error = conceal::without_quotes(&error);
         (StatusCode::SERVICE_UNAVAILABLE, format!("The database does not answer: {error}"))
     })?;
     conceal::trace(&mut trace);

@@ -5,7 +5,6 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::conceal::without_values;
 use crate::{
     admin::status::GroupStatus,
     store::{DeadLetter, Fault, Store},
@@ -39,7 +38,7 @@ pub async fn read(store: &Store, groups: &[GroupStatus]) -> Result<Vec<Reason>, 
         let mut alike = BTreeMap::new();
         for letter in store.dead_letters(group, READ_PER_GROUP).await? {
             let DeadLetter { number, claim_id, cause, reason, failed_at } = letter;
-            let key = (cause, without_values(&reason));
+            let key = (cause, reason);
             alike.entry(key).or_insert((0, Example { number, claim_id, failed_at })).0 += 1;
         }
         let reason = |((cause, reason), (count, newest))| Reason {

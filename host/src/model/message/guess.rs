@@ -9,6 +9,14 @@ const BEFORE_NAMES: [&str; 4] = ["relation", "table", "column", "constraint"];
 /// What stands in backticks is a name, except after these words of Rust's JSON parser.
 const BEFORE_VALUES: [&str; 3] = ["variant", "character", "boolean"];
 
+/// For an earlier release's message: its own words, and after a colon those of whatever failed.
+pub fn complaint(message: &str) -> String {
+    match message.lines().next().unwrap_or_default().split_once(": ") {
+        Some((own, other)) => format!("{}: {}", without_quotes(own), without_values(other)),
+        None => without_quotes(message),
+    }
+}
+
 /// The first line, without what it quotes.
 pub fn without_quotes(message: &str) -> String {
     let line = message.trim_start().lines().next().unwrap_or_default();
@@ -126,5 +134,11 @@ mod tests {
             assert_eq!(without_values(reason), shown);
         }
         assert_eq!(without_values(&"é".repeat(5_000)).chars().count(), MAX_CHARS + 1);
+    }
+
+    #[test]
+    fn complaint_keeps_the_hosts_own_numbers() {
+        let pause = "51 of its last 100 events failed, the last with: card";
+        assert_eq!(complaint(&format!("{pause} 4111")), format!("{pause} …"));
     }
 }

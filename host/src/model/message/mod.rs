@@ -59,20 +59,41 @@ impl Message {
         Self::of_forms(full, public)
     }
 
+    /// A name that a handler gave, in this spelling. It is hidden unless it looks like a name.
+    pub fn name(name: &str, spelling: String) -> Self {
+        match name.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '_' | '.')) {
+            true => Self::own(spelling),
+            false => Self::value(spelling),
+        }
+    }
+
+    /// A reason as the database has it. Earlier releases stored no public form.
+    pub fn stored(full: String, public: Option<String>) -> Self {
+        match public {
+            Some(public) => Self::of_forms(full, public),
+            None => Self::foreign(full),
+        }
+    }
+
+    /// The full form and the public one.
+    pub fn into_forms(self) -> (String, String) {
+        let public = self.public().to_owned();
+        (self.full, public)
+    }
+
     pub fn full(&self) -> &str {
         &self.full
+    }
+
+    /// Without the later lines, which may quote a row or what a handler printed.
+    pub fn first_line(&self) -> Self {
+        Self::of_forms(self.full.lines().next().unwrap_or_default().into(), self.public().into())
     }
 
     /// The first line, with `…` for each value. Later lines may hold anything, marked or not.
     pub fn public(&self) -> &str {
         let line = self.public.lines().next().unwrap_or_default();
         &line[..line.floor_char_boundary(MAX_PUBLIC_BYTES)]
-    }
-}
-
-impl From<Message> for String {
-    fn from(message: Message) -> Self {
-        message.full
     }
 }
 

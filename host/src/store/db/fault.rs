@@ -67,7 +67,7 @@ impl Fault {
         Self::new(Blame::Setup, Message::own(words))
     }
 
-    fn new(blame: Blame, message: Message) -> Self {
+    pub(super) fn new(blame: Blame, message: Message) -> Self {
         Self { blame, message, is_denial: false, may_be_input: false }
     }
 

@@ -11,7 +11,7 @@ use super::{
     address::{Address, Host},
     postgres::Link,
 };
-use crate::settings::Settings;
+use crate::{model::message, settings::Settings};
 
 /// How long one of several hosts may take to connect, unless `connect_timeout` says otherwise.
 const ONE_OF_SEVERAL: Duration = Duration::from_secs(3);
@@ -54,11 +54,11 @@ impl Servers {
                 Err(fault) => faults.push((host.describe(), fault)),
             }
         }
-        let causes = faults.iter().map(|(host, fault)| format!("{host}: {fault}"));
-        let message = causes.collect::<Vec<_>>().join("; ");
+        let causes = faults.iter().map(|(host, fault)| message!("{host}: {}", fault.message));
+        let all = causes.reduce(|all, next| message!("{}; {}", all, next)).unwrap_or_default();
         Err(match faults.iter().any(|(_, fault)| fault.blame == Blame::Setup) {
-            true => Fault::setup(message),
-            false => Fault::outage(message),
+            true => Fault::new(Blame::Setup, all),
+            false => Fault::new(Blame::Outage, all),
         })
     }
 

@@ -58,8 +58,17 @@ pub async fn delete(session: &mut Session<'_>, ids: Vec<i64>) -> Result<(), Faul
 }
 
 /// The columns that each run of an event sets anew.
-const OF_A_RUN: [&str; 8] =
-    ["claim_id", "event_id", "status", "cause", "reason", "retry_at", "expires_at", "row_hash"];
+const OF_A_RUN: [&str; 9] = [
+    "claim_id",
+    "event_id",
+    "status",
+    "cause",
+    "reason",
+    "public_reason",
+    "retry_at",
+    "expires_at",
+    "row_hash",
+];
 
 /// Stores the events. One that fails again keeps its row, and with it its place in its queues.
 pub async fn store(
@@ -114,6 +123,7 @@ fn with_run<'a>(
         .column("status", failed.iter().map(|failed| failed.outcome.name()))
         .column("cause", failed.iter().map(|failed| failed.failure.cause.name()))
         .column("reason", failed.iter().map(|failed| storable(&failed.failure.reason)))
+        .column("public_reason", failed.iter().map(|it| storable(&it.failure.public_reason)))
         .column("retry_at", times().map(|times| times.map(|(retry, _)| retry)))
         .column("expires_at", times().map(|times| times.map(|(_, expiry)| expiry)))
         .column("row_hash", failed.iter().map(|failed| awaited_row(failed.item, failed.outcome)))

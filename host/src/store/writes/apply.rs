@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{Alike, Change, Order, Plan, Role, RowChange, by_shape, statements::Statements};
 use crate::{
-    model::{Action, Cause, Condition, Failure, Fallback, Outcome},
+    model::{Action, Cause, Condition, Failure, Fallback, Message, Outcome, message},
     store::{
         catalogue::Table,
         db::{Fault, Query, Session},
@@ -194,7 +194,11 @@ impl Plan<'_> {
                     continue;
                 }
             };
-            let reason = || format!("{}\n{}", miss.describe(change), change.describe_row(table));
+            let reason = || {
+                let (miss, row) =
+                    (miss.describe(change), Message::value(change.describe_row(table)));
+                message!("{miss}\n{}", row)
+            };
             match fallback {
                 Fallback::Ignore => {}
                 Fallback::SkipEvent => return Err(Outcome::Skipped),

@@ -29,7 +29,7 @@ pub fn of(form: &Form, catalogue: &Catalogue) -> Result<(Shape, Vec<Source>), Me
     let index = catalogue.find(&form.table).ok_or_else(|| {
         message!(
             "table {} was not granted. Add it to the subscription's tables",
-            quoted_name(&form.table)
+            Message::name(&form.table, excerpt(&form.table))
         )
     })?;
     let table = &catalogue.tables[index];
@@ -61,14 +61,6 @@ pub fn of(form: &Form, catalogue: &Catalogue) -> Result<(Shape, Vec<Source>), Me
 
 fn needs_order(test: Test) -> bool {
     matches!(test, Test::LessThan | Test::AtMost | Test::GreaterThan | Test::AtLeast)
-}
-
-/// A name that a handler gave. One that does not look like a name may have come from a record.
-fn quoted_name(name: &str) -> Message {
-    match name.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '_' | '.')) {
-        true => Message::own(excerpt(name)),
-        false => Message::quoted(name),
-    }
 }
 
 struct Layout<'a> {
@@ -142,7 +134,7 @@ impl Layout<'_> {
             message!(
                 "table `{}` has no column {}.{} Add the column, or correct the handler",
                 Message::own(&self.table.name),
-                quoted_name(name),
+                Message::name(name, excerpt(name)),
                 Message::own(did_you_mean(name, self.table.columns.iter().map(|it| &*it.name)))
             )
         })
