@@ -63,6 +63,9 @@ fn outcomes_sum_to_the_deliveries_although_the_batch_is_retried_and_narrowed() {
         let message = error["message"].as_str().unwrap_or_default();
         message.starts_with("dead letter") && message.contains("check constraint")
     });
+
+    world.send([Message::writes("no writes", json!([]))]);
+    watched.expect(&[("events_total{outcome=applied}", 42), ("events_without_writes_total", 1)]);
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn long_queue_that_is_woken_again_and_again_starves_no_other_and_is_seldom_run()
         "INSERT INTO items VALUES (2, 0); UPDATE semel.failed_event SET retry_at = now() WHERE event_id = 'other'",
     );
     expect_row(&world, 2, 7);
-    // No machine runs 10,000 events a second again, and the budget is 3% of the time after a burst.
+    // The budget is 2% of the time after a burst. Even at 10,000 runs a second, that stays below this.
     let allowed = 5_000 + 300 * started.elapsed().as_secs() as i64;
     assert!(runs() < allowed, "{} runs", runs());
 }

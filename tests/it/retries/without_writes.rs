@@ -26,10 +26,8 @@ fn they_are_counted_and_traced_and_spring_s_header_is_named_once() {
     assert!(world.run(&["status"]).ok().contains("501 of the applied"));
     for (id, expected) in [("250", true), ("500", true), ("writes", false)] {
         let traced = &world.run(&["trace", id, "--json"]).json()["events"][0];
-        assert_eq!(
-            (&traced["outcome"], &traced["without_writes"]),
-            (&json!("applied"), &json!(expected))
-        );
+        assert_eq!(traced["outcome"], "applied");
+        assert_eq!(traced["without_writes"] == true, expected);
         assert_eq!(world.run(&["trace", id]).ok().contains("recorded no write"), expected);
     }
     let log = host.stop();

@@ -19,9 +19,8 @@ use crate::{
     store::{Due, FailedEvent, Fault, Item, Queue, Store},
 };
 
-/// The percent of its time that a group may spend in vain on woken queues, and on delays.
-const WOKEN_PERCENT: u32 = 2;
-const TIMED_PERCENT: u32 = 1;
+/// The percent of its time that a group may spend in vain on woken queues, and again on delays.
+const PERCENT: u32 = 1;
 /// However little budget is left, a woken queue's first events are run after this long.
 const LONGEST_WOKEN_REST: Duration = Duration::from_millis(500);
 /// How many events of each queue a round runs.
@@ -33,7 +32,7 @@ const MOST_WOKEN: usize = 500;
 const FEWEST_DUE: usize = 15;
 const MOST_DUE: usize = 480;
 /// How many events a pass runs in a round that it pays for.
-const PAID_RUNS: usize = 50;
+const PAID_RUNS: usize = 30;
 /// How many runs of a pass are free once an event of its queue has stopped waiting.
 const FREE_RUNS: usize = FailedEvent::MOST_BY_ID;
 /// Past this many, a long queue gets its pass when it is next woken or due.
@@ -98,8 +97,8 @@ enum Work {
 impl Default for Schedule {
     fn default() -> Self {
         Self {
-            woken: Track::new(WOKEN_PERCENT),
-            timed: Track::new(TIMED_PERCENT),
+            woken: Track::new(),
+            timed: Track::new(),
             round: None,
             has_woken: false,
             due_limit: FEWEST_DUE,
@@ -299,10 +298,10 @@ impl Round {
 }
 
 impl Track {
-    fn new(percent: u32) -> Self {
+    fn new() -> Self {
         let now = Instant::now();
         Self {
-            budget: Budget::new(percent),
+            budget: Budget::new(PERCENT),
             passes: VecDeque::new(),
             next_look: now,
             latest_look: None,
