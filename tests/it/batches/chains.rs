@@ -33,7 +33,7 @@ fn versions(column: &str, values: impl IntoIterator<Item = Value>) -> Vec<Event>
 }
 
 /// Lone writes of one shape, whose values mostly rise, and a few events of any kind among them.
-fn runs() -> impl Strategy<Value = Vec<Event>> {
+pub fn runs() -> impl Strategy<Value = Vec<Event>> {
     use Comparison::{AtLeast, AtMost, Equals, GreaterThan, LessThan, NotEquals};
     let tests: Vec<fn(Value) -> Comparison> =
         vec![LessThan, LessThan, LessThan, AtMost, Equals, NotEquals, GreaterThan, AtLeast];

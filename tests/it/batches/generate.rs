@@ -11,26 +11,54 @@ pub struct Event {
     pub writes: Vec<Write>,
 }
 
+impl Event {
+    /// Its record's key. Events with one id have one key.
+    pub fn key(&self) -> u32 {
+        self.id % 5
+    }
+
+    /// Stands for its payload's hash, so that some repeats of an id conflict and some do not.
+    pub fn payload(&self) -> i64 {
+        self.writes.len() as i64
+    }
+}
+
 /// Any error makes the store narrow down, which would hide a fault in how it batches. So most
 /// cases are short or leave out one source of errors, and some have them all.
 pub fn events() -> impl Strategy<Value = Vec<Event>> {
     let links = || prop_oneof![Just(0.001), Just(0.15), Just(0.6)];
-    (2..6_i64, links(), links()).prop_flat_map(|(rows, codes, parents)| {
-        let write = prop_oneof![
-            write("parent", "code", rows, codes),
-            write("child", "parent", rows, parents)
-        ];
-        let event = (0..100_u32, vec(write, 0..4)).prop_map(|(id, mut writes)| {
-            let mut named = Vec::new();
-            writes.retain(|write| {
-                let row = (write.table.clone(), write.key.clone());
-                let is_new = !named.contains(&row);
-                named.push(row);
-                is_new
-            });
-            Event { id, writes }
+    (2..6_i64, links(), links())
+        .prop_flat_map(|(rows, codes, parents)| vec(event(rows, codes, parents), 2..20))
+}
+
+/// Events that the database does not refuse, over more rows. They stay one batch, in which new rows
+/// come between the writes of older ones, so there is the most to reorder.
+pub fn calm_events() -> impl Strategy<Value = Vec<Event>> {
+    vec(event(10, 0.001, 0.001), 16..26).prop_map(|mut events| {
+        for write in events.iter_mut().flat_map(|event| &mut event.writes) {
+            let is_fit = |field: &Field| field.value != Value::Integer(13);
+            write.values.retain(is_fit);
+            if let Action::Upsert { initial, .. } = &mut write.action {
+                initial.retain(is_fit);
+            }
+        }
+        events
+    })
+}
+
+/// `codes` and `parents` are the chances that a write sets `parent.code` or `child.parent`.
+fn event(rows: i64, codes: f64, parents: f64) -> impl Strategy<Value = Event> {
+    let write =
+        prop_oneof![write("parent", "code", rows, codes), write("child", "parent", rows, parents)];
+    (0..100_u32, vec(write, 0..4)).prop_map(|(id, mut writes)| {
+        let mut named = Vec::new();
+        writes.retain(|write| {
+            let row = (write.table.clone(), write.key.clone());
+            let is_new = !named.contains(&row);
+            named.push(row);
+            is_new
         });
-        vec(event, 2..20)
+        Event { id, writes }
     })
 }
 

@@ -2,10 +2,13 @@
 
 mod chains;
 mod claims;
+mod drawn;
 mod generate;
 mod model;
 mod refusals;
 mod rig;
+mod schemas;
+mod types;
 
 use proptest::{
     prelude::*,
@@ -27,11 +30,25 @@ fn check<S: Strategy>(
     strategy: S,
     test: impl Fn(S::Value) -> Result<(), TestCaseError>,
 ) {
+    check_salted(0, cases, strategy, test);
+}
+
+/// Draws the cases from `MODEL_SEED`, and other cases for each `salt`.
+fn check_salted<S: Strategy>(
+    salt: u64,
+    cases: u32,
+    strategy: S,
+    test: impl Fn(S::Value) -> Result<(), TestCaseError>,
+) {
+    let seed: u64 = std::env::var("MODEL_SEED").map_or(7, |seed| seed.parse().unwrap());
+    // A test's output is shown when it fails.
+    println!("MODEL_SEED={seed}");
     let config = Config {
         cases,
-        rng_seed: RngSeed::Fixed(7),
+        rng_seed: RngSeed::Fixed(seed ^ (salt << 56)),
         failure_persistence: None,
         max_shrink_iters: 300,
+        max_shrink_time: 30_000,
         ..Config::default()
     };
     if let Err(failure) = TestRunner::new(config).run(&strategy, test) {
@@ -58,70 +75,6 @@ fn both_stores_match_the_model_batched_and_one_at_a_time() {
         events > 3 * transactions,
         "{events} events in {transactions} transactions is hardly a batch"
     );
-}
-
-/// The model knows only the plain schema, so these are held to one event at a time.
-fn batch_is_invisible_with(change: &str) {
-    let rig = Rig::postgres(&format!("{SCHEMA} {change}"));
-    check(60, events(), |events| {
-        prop_assert_eq!(rig.run(&events, usize::MAX), rig.run(&events, 1));
-        Ok(())
-    });
-}
-
-#[test]
-fn batch_is_invisible_with_deferred_constraints() {
-    batch_is_invisible_with(
-        "ALTER TABLE child ALTER CONSTRAINT child_parent_fkey DEFERRABLE INITIALLY DEFERRED;
-         ALTER TABLE parent DROP CONSTRAINT parent_code_key, ADD UNIQUE (code) DEFERRABLE",
-    );
-}
-
-#[test]
-fn batch_is_invisible_with_a_foreign_key_to_the_same_table() {
-    batch_is_invisible_with(
-        "ALTER TABLE child DROP CONSTRAINT child_parent_fkey, ADD FOREIGN KEY (parent) REFERENCES child",
-    );
-}
-
-#[test]
-fn batch_is_invisible_with_a_cascading_foreign_key_to_the_second_key() {
-    batch_is_invisible_with(
-        "ALTER TABLE child DROP CONSTRAINT child_parent_fkey,
-         ADD FOREIGN KEY (parent) REFERENCES parent (code) ON UPDATE CASCADE",
-    );
-}
-
-#[test]
-fn batch_is_invisible_with_a_partial_unique_index() {
-    batch_is_invisible_with("CREATE UNIQUE INDEX ON child (parent) WHERE v = 1");
-}
-
-#[test]
-fn batch_is_invisible_with_a_trigger_that_reads_other_rows() {
-    batch_is_invisible_with(
-        "ALTER TABLE child ADD seen bigint;
-         CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-             NEW.seen := (SELECT count(*) * 100 + coalesce(sum(v), 0) FROM parent) * 100 + (SELECT count(*) FROM child);
-             RETURN NEW;
-         END $$;
-         CREATE TRIGGER look BEFORE INSERT OR UPDATE ON child FOR EACH ROW EXECUTE FUNCTION look()",
-    );
-}
-
-#[test]
-fn batch_numbers_new_rows_in_the_order_of_their_events() {
-    let rig = Rig::postgres(&format!("{SCHEMA} ALTER TABLE child ADD place bigserial"));
-    // A rollback leaves gaps in a sequence, so only the order is promised.
-    let order = |events: &[Event], size| {
-        let mut children = rig.run(events, size).tables.remove(1);
-        children.sort_by_key(|row| row[3]);
-        children.iter().map(|row| row[0]).collect::<Vec<_>>()
-    };
-    check(60, events(), |events| {
-        prop_assert_eq!(order(&events, usize::MAX), order(&events, 1));
-        Ok(())
-    });
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use semel::settings::{GroupSettings, IdConflict};
+
 use crate::support::writes::{
     Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write,
 };
@@ -16,10 +18,24 @@ pub struct Model([BTreeMap<i64, Row>; 2]);
 
 impl Model {
     pub fn run(events: &[Event]) -> Run {
-        let (mut model, mut seen) = (Self::default(), BTreeSet::new());
-        let outcomes = events
-            .iter()
-            .map(|event| if seen.insert(event.id) { model.apply(event) } else { "duplicate" });
+        Self::run_with(events, &GroupSettings::default())
+    }
+
+    pub fn run_with(events: &[Event], settings: &GroupSettings) -> Run {
+        let mut model = Self::default();
+        let (mut ids, mut payloads, mut held) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        let outcomes = events.iter().map(|event| {
+            let is_new = ids.insert(event.id);
+            let conflicts = payloads.insert((event.id, event.payload())) && !is_new;
+            let outcome = match is_new {
+                false if !conflicts || settings.id_conflict == IdConflict::Duplicate => "duplicate",
+                _ if held.contains(&event.key()) => "waiting",
+                false => "dead",
+                true => model.apply(event),
+            };
+            held.extend((settings.hold_key && outcome == "dead").then(|| event.key()));
+            outcome
+        });
         Run {
             outcomes: outcomes.collect(),
             tables: model

@@ -3,7 +3,7 @@
 use std::{cell::Cell, sync::Arc};
 
 use semel::{
-    model::{Outcome, Record},
+    model::{Form, Outcome, Record},
     settings::{GroupSettings, Secret, Settings},
     store::{Item, Origin, Store, Target, Writer},
 };
@@ -72,32 +72,14 @@ impl Rig {
 
     pub fn commit(&self, events: &[Event], size: usize) -> Vec<Outcome> {
         let mut forms = Vec::new();
-        let item = |event: &Event| Item {
-            record: Arc::new(Record { key: Some("key".into()), ..Record::default() }),
-            origin: Origin::File,
-            event_id: Some(event.id.to_string()),
-            payload_hash: -2,
-            writes: Ok(event.writes.iter().map(|write| write.packed(&mut forms)).collect()),
-            handler_time: Default::default(),
-        };
-        let items: Vec<Item> = events.iter().map(item).collect();
-        let target = Target {
-            group: "g",
-            version: "v",
-            tables: &TABLES.map(String::from),
-            settings: &GroupSettings::default(),
-        };
-        let (mut writer, mut outcomes) = (Writer::new(self.store.clone()), Vec::new());
-        while let rest @ [_, ..] = &items[outcomes.len()..] {
-            let settled =
-                block_on(writer.commit(&target, &rest[..size.min(rest.len())])).unwrap().outcomes;
-            if size > 1 {
-                self.batched
-                    .update(|(transactions, events)| (transactions + 1, events + settled.len()));
-            }
-            outcomes.extend(settled);
+        let items: Vec<Item> = events.iter().map(|event| item(event, &mut forms)).collect();
+        let batches = commit(&self.store, &GroupSettings::default(), &items, size);
+        if size > 1 {
+            self.batched.update(|(transactions, count)| {
+                (transactions + batches.len(), count + events.len())
+            });
         }
-        outcomes
+        batches.concat()
     }
 
     pub fn db(&self) -> &Database {
@@ -123,4 +105,33 @@ impl Rig {
         let sql = format!("DELETE FROM {0}claim; DELETE FROM {0}failed_event", self.host_prefix);
         block_on(self.store.run_script(&sql)).unwrap();
     }
+}
+
+/// The event as a record from a file. Its writes share these forms.
+pub fn item(event: &Event, forms: &mut Vec<Arc<Form>>) -> Item {
+    Item {
+        record: Arc::new(Record { key: Some("key".into()), ..Record::default() }),
+        origin: Origin::File,
+        event_id: Some(event.id.to_string()),
+        payload_hash: -2,
+        writes: Ok(event.writes.iter().map(|write| write.packed(forms)).collect()),
+        handler_time: Default::default(),
+    }
+}
+
+/// Commits the items as the group `g`, at most `size` at once. Gives each transaction's outcomes.
+pub fn commit(
+    store: &Store,
+    settings: &GroupSettings,
+    mut items: &[Item],
+    size: usize,
+) -> Vec<Vec<Outcome>> {
+    let target = Target { group: "g", version: "v", tables: &TABLES.map(String::from), settings };
+    let (mut writer, mut batches) = (Writer::new(store.clone()), Vec::new());
+    while !items.is_empty() {
+        let settled = block_on(writer.commit(&target, &items[..size.min(items.len())])).unwrap();
+        items = &items[settled.outcomes.len()..];
+        batches.push(settled.outcomes);
+    }
+    batches
 }
