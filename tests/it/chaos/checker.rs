@@ -1,105 +1,190 @@
-//! Applies each record of the traffic to plain maps, and compares the database with them.
+//! Applies each event of the traffic to plain maps, and compares the database and the outbox's topic
+//! with them. It reads each table once, a page at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::traffic::{Kind, Traffic};
+use super::traffic::{Event, Kind, Traffic};
 use crate::support::Database;
 
 #[derive(Default)]
 struct Expected {
-    outcomes: BTreeMap<usize, &'static str>,
+    /// Of each event. None if it has no id.
+    outcomes: Vec<Option<&'static str>>,
     /// The events that change each account, in order.
     history: BTreeMap<usize, Vec<usize>>,
+    /// The first and the last event of each counter.
+    counters: BTreeMap<usize, (usize, usize)>,
     ledger: BTreeSet<String>,
-    records_without_id: usize,
+    /// The events that each account emits, in order.
+    emitted: BTreeMap<String, Vec<u64>>,
 }
 
-/// Gives a line for each kind of thing that is wrong.
-pub fn check(db: &Database, traffic: &Traffic) -> Vec<String> {
+/// For each kind of thing that is wrong, how often it is, and the first case.
+#[derive(Default)]
+struct Findings(BTreeMap<String, (usize, String)>);
+
+/// Gives a line for each kind of thing that is wrong. `published` has the events of each account as
+/// they first reached the outbox's topic.
+pub fn check(
+    db: &Database,
+    traffic: &Traffic,
+    published: &BTreeMap<String, Vec<u64>>,
+) -> Vec<String> {
     let expected = expect(traffic);
-    let mut findings = Vec::new();
-    let mut report = |what: &str, cases: Vec<String>| {
-        findings
-            .extend(cases.first().map(|first| format!("{} {what}, such as {first}", cases.len())));
-    };
+    let mut findings = Findings::default();
+    findings.check_history(db, &expected);
+    findings.check_outcomes(db, &expected);
+    findings.check_rows(db, &expected);
+    findings.check_steps(db, traffic);
+    findings.compare_lists("accounts have other events in Kafka", published, &expected.emitted);
 
-    let mut history = BTreeMap::<usize, Vec<usize>>::new();
-    let mut effects = BTreeMap::<usize, usize>::new();
-    for row in db.rows("SELECT account, event FROM audit ORDER BY place") {
-        let (account, event) = row.split_once('|').unwrap();
-        history.entry(account.parse().unwrap()).or_default().push(event.parse().unwrap());
-        *effects.entry(event.parse().unwrap()).or_default() += 1;
+    let records = traffic.partitions.iter().flatten();
+    let without_id = records.filter(|&&id| traffic.events[id].kind == Kind::HasNoId).count();
+    let stored = db.count("semel.failed_event WHERE event_id IS NULL AND status = 'dead'");
+    if stored != without_id {
+        findings.note("count of dead letters without an id is wrong", stored);
     }
-    let repeated = effects.iter().filter(|(_, count)| **count > 1);
-    report(
-        "events were applied more than once",
-        repeated.map(|(event, _)| event.to_string()).collect(),
+    each_row(
+        db,
+        "SELECT event_id FROM pruned WHERE processed_at > now() - interval '1 day'",
+        |id| {
+            findings.note("guard rows were pruned too young", id);
+        },
     );
-    let lost = expected.history.values().flatten().filter(|event| !effects.contains_key(event));
-    report("events were never applied", lost.map(usize::to_string).collect());
-    let accounts: BTreeSet<_> = history.keys().chain(expected.history.keys()).collect();
-    let disturbed = accounts
-        .into_iter()
-        .filter(|account| history.get(account) != expected.history.get(account));
-    report("accounts have the wrong history", disturbed.map(usize::to_string).collect());
 
-    let mut compare = |what: &str, sql: &str, wanted: BTreeSet<String>| {
-        let rows = db.rows(sql);
-        let (count, found) = (rows.len(), BTreeSet::from_iter(rows));
-        report(&format!("{what} are missing"), wanted.difference(&found).cloned().collect());
-        report(&format!("{what} are not expected"), found.difference(&wanted).cloned().collect());
-        report(&format!("{what} are there twice"), vec![String::new(); count - found.len()]);
-    };
-    let balances = expected
-        .history
-        .iter()
-        .map(|(account, events)| format!("{account}|{}", events.last().unwrap()));
-    compare("rows of accounts", "TABLE accounts", balances.collect());
-    compare("rows of the ledger", "TABLE ledger", expected.ledger);
-    compare(
-        "outcomes",
-        "SELECT event_id, outcome FROM semel.processed_event
-         UNION ALL SELECT event_id, status FROM semel.failed_event WHERE event_id IS NOT NULL",
-        expected.outcomes.iter().map(|(event, outcome)| format!("{event}|{outcome}")).collect(),
-    );
-    compare(
-        "counts of dead letters without an id",
-        "SELECT count(*) FROM semel.failed_event WHERE event_id IS NULL AND status = 'dead'",
-        BTreeSet::from([expected.records_without_id.to_string()]),
-    );
-    let count = |outcome| expected.outcomes.values().filter(|found| **found == outcome).count();
-    let counts = ["applied", "skipped", "waiting", "dead"]
-        .map(|outcome| format!("{} {outcome}", count(outcome)));
-    println!(
-        "checked {}, and {} records without an id",
-        counts.join(", "),
-        expected.records_without_id
-    );
-    findings
+    let count = |outcome| expected.outcomes.iter().filter(|it| **it == Some(outcome)).count();
+    let counts = ["applied", "skipped", "waiting", "dead"].map(|it| format!("{} {it}", count(it)));
+    println!("checked {}, and {without_id} records without an id", counts.join(", "));
+    let line = |(what, (count, first))| format!("{count} {what}, such as {first}");
+    findings.0.into_iter().map(line).collect()
 }
 
 fn expect(traffic: &Traffic) -> Expected {
     let mut expected = Expected::default();
-    for &event in &traffic.records {
-        let (kind, account) = traffic.events[event];
+    for (id, &Event { kind, row }) in traffic.events.iter().enumerate() {
         let outcome = match kind {
-            _ if expected.outcomes.contains_key(&event) => continue,
-            Kind::HasNoId => {
-                expected.records_without_id += 1;
-                continue;
+            Kind::HasNoId => None,
+            Kind::BreaksConstraint | Kind::FailsInHandler => Some("dead"),
+            Kind::WaitsForEver | Kind::ComesEarly => Some("waiting"),
+            Kind::Open if expected.history.contains_key(&row) => Some("skipped"),
+            Kind::Step(_) => {
+                expected.counters.entry(row).or_insert((id, id)).1 = id;
+                Some("applied")
             }
-            Kind::BreaksConstraint | Kind::FailsInHandler => "dead",
-            Kind::WaitsForEver => "waiting",
-            Kind::Open if expected.history.contains_key(&account) => "skipped",
-            Kind::Open | Kind::Write | Kind::WriteWithLedger => {
-                expected.history.entry(account).or_default().push(event);
-                expected
-                    .ledger
-                    .extend((kind == Kind::WriteWithLedger).then(|| format!("{event}|{account}")));
-                "applied"
+            _ => {
+                expected.history.entry(row).or_default().push(id);
+                Some("applied")
             }
         };
-        expected.outcomes.insert(event, outcome);
+        expected.outcomes.push(outcome);
+        match kind {
+            Kind::WriteWithLedger => drop(expected.ledger.insert(format!("{id}|{row}"))),
+            Kind::WriteWithOutbox => {
+                expected.emitted.entry(row.to_string()).or_default().push(id as u64)
+            }
+            Kind::Cause => {
+                expected.history.entry(row).or_default().push(id - 1);
+                expected.outcomes[id - 1] = Some("applied");
+            }
+            _ => {}
+        }
     }
     expected
+}
+
+impl Findings {
+    fn note(&mut self, what: &str, case: impl ToString) {
+        self.0.entry(what.into()).or_insert_with(|| (0, case.to_string())).0 += 1;
+    }
+
+    fn check_history(&mut self, db: &Database, expected: &Expected) {
+        let mut history = BTreeMap::<usize, Vec<usize>>::new();
+        let mut effects = vec![0; expected.outcomes.len()];
+        each_row(db, "SELECT account, event FROM audit ORDER BY place", |row| {
+            let (account, event) = numbers(row);
+            history.entry(account).or_default().push(event);
+            effects[event] += 1;
+        });
+        for &event in expected.history.values().flatten() {
+            match effects[event] {
+                0 => self.note("events were never applied", event),
+                1 => {}
+                _ => self.note("events were applied more than once", event),
+            }
+        }
+        self.compare_lists("accounts have the wrong history", &history, &expected.history);
+    }
+
+    fn check_outcomes(&mut self, db: &Database, expected: &Expected) {
+        let mut unseen = expected.outcomes.clone();
+        let outcomes = "SELECT event_id, outcome FROM semel.processed_event
+                        UNION ALL SELECT event_id, outcome FROM pruned
+                        UNION ALL SELECT event_id, status FROM semel.failed_event WHERE event_id IS NOT NULL";
+        each_row(db, outcomes, |row| {
+            let (event, outcome) = row.split_once('|').unwrap();
+            match unseen[event.parse::<usize>().unwrap()].take() {
+                None => self.note("outcomes are one too many", row),
+                Some(wanted) if wanted != outcome => self.note("outcomes are wrong", row),
+                Some(_) => {}
+            }
+        });
+        for (event, _) in unseen.iter().enumerate().filter(|(_, outcome)| outcome.is_some()) {
+            self.note("outcomes are missing", event);
+        }
+    }
+
+    fn check_rows(&mut self, db: &Database, expected: &Expected) {
+        let accounts =
+            expected.history.iter().map(|(id, events)| format!("{id}|{}", events.last().unwrap()));
+        let counters =
+            expected.counters.iter().map(|(id, (first, last))| format!("{id}|{first}|{last}"));
+        let tables = [
+            ("accounts", accounts.collect()),
+            ("counters", counters.collect()),
+            ("ledger", expected.ledger.clone()),
+        ];
+        for (table, mut wanted) in tables {
+            each_row(db, &format!("TABLE {table}"), |row| {
+                if !wanted.remove(row) {
+                    self.note(&format!("rows of {table} are not expected"), row);
+                }
+            });
+            wanted.iter().for_each(|row| self.note(&format!("rows of {table} are missing"), row));
+        }
+    }
+
+    /// From the moment that a trigger is on `counters`, it must see each event by itself.
+    fn check_steps(&mut self, db: &Database, traffic: &Traffic) {
+        each_row(db, "TABLE steps", |row| {
+            let (previous, event) = numbers(row);
+            if traffic.events[event].kind != Kind::Step(Some(previous)) {
+                self.note("updates were folded under a new trigger", row);
+            }
+        });
+    }
+
+    fn compare_lists<K: Ord + ToString, V: PartialEq>(
+        &mut self,
+        what: &str,
+        found: &BTreeMap<K, V>,
+        wanted: &BTreeMap<K, V>,
+    ) {
+        let keys: BTreeSet<&K> = found.keys().chain(wanted.keys()).collect();
+        for key in keys.into_iter().filter(|key| found.get(key) != wanted.get(key)) {
+            self.note(what, key.to_string());
+        }
+    }
+}
+
+fn each_row(db: &Database, query: &str, mut visit: impl FnMut(&str)) {
+    let mut session = db.session();
+    session.rows(&format!("BEGIN; DECLARE page CURSOR FOR {query}"));
+    while let rows @ [_, ..] = &session.rows("FETCH 50000 FROM page")[..] {
+        rows.iter().for_each(|row| visit(row));
+    }
+}
+
+fn numbers(row: &str) -> (usize, usize) {
+    let (first, second) = row.split_once('|').unwrap();
+    (first.parse().unwrap(), second.parse().unwrap())
 }

@@ -2,10 +2,15 @@ use std::{thread::sleep, time::Duration};
 
 use rustix::process::Signal;
 
-use super::{Dice, settled};
+use super::{
+    Dice,
+    operator::{self, Migration},
+    settled,
+    traffic::{PARTITIONS, Traffic},
+};
 use crate::support::{Host, Message, World, eventually, guest, services::Server, world::stamped};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     Kill,
     /// While a lock keeps their queues full of records that have no outcome yet.
@@ -17,10 +22,16 @@ pub enum Fault {
     CutConnections,
     CrashDatabase,
     CrashBroker,
+    /// From a backup that lacks events which the hosts have committed.
+    RestoreDatabase,
+    Prune,
+    RetryDeadLetters,
+    /// It commits while a batch waits behind it.
+    Migrate(Migration),
 }
 
 impl Fault {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 14] = [
         Self::Kill,
         Self::KillAllWhileStalled,
         Self::Terminate,
@@ -29,6 +40,12 @@ impl Fault {
         Self::CutConnections,
         Self::CrashDatabase,
         Self::CrashBroker,
+        Self::RestoreDatabase,
+        Self::Prune,
+        Self::RetryDeadLetters,
+        Self::Migrate(Migration::ChangeType),
+        Self::Migrate(Migration::AddTrigger),
+        Self::Migrate(Migration::AddColumn),
     ];
 }
 
@@ -39,6 +56,10 @@ pub struct Cast<'a> {
     kafka: Option<&'a Server>,
     failpoints: &'a str,
     hosts: Vec<Host>,
+    /// Where the partitions ended before the last fault's records were sent.
+    earlier_ends: [usize; PARTITIONS],
+    /// Row updates in `accounts` and in `counters`, up to the database's last crash.
+    updates: [usize; 2],
 }
 
 impl<'a> Cast<'a> {
@@ -48,31 +69,48 @@ impl<'a> Cast<'a> {
         kafka: Option<&'a Server>,
         failpoints: &'a str,
     ) -> Self {
-        let mut cast = Self { world, postgres, kafka, failpoints, hosts: Vec::new() };
+        let (hosts, earlier_ends, updates) = Default::default();
+        let mut cast = Self { world, postgres, kafka, failpoints, hosts, earlier_ends, updates };
         cast.refill();
         cast
     }
 
-    /// Sends the messages, and strikes while the hosts are at work on them.
-    pub fn inflict(&mut self, fault: Fault, messages: Vec<Message>, dice: &mut Dice) {
-        let (world, victim) = (self.world, dice.below(self.hosts.len()));
+    /// Sends the traffic up to this many events, and waits until the hosts are through with it.
+    pub fn warm_up(&mut self, traffic: &mut Traffic, events: usize, dice: &mut Dice) {
+        self.world.send(traffic.grow_to(events, dice));
+        self.world.drain();
+        self.earlier_ends = traffic.ends();
+    }
+
+    /// Sends the traffic up to this many events, and strikes while the hosts are at work on it.
+    pub fn inflict(&mut self, fault: Fault, traffic: &mut Traffic, events: usize, dice: &mut Dice) {
+        let (world, victim, ends) = (self.world, dice.below(self.hosts.len()), traffic.ends());
+        let mut messages = traffic.grow_to(events, dice);
+        let later = match fault {
+            Fault::RestoreDatabase | Fault::Migrate(_) => messages.split_off(messages.len() / 2),
+            _ => Vec::new(),
+        };
         let mut lock = world.db.session();
-        let (before, stalls) = (settled(world), matches!(fault, Fault::KillAllWhileStalled));
-        if stalls {
-            lock.rows("BEGIN; LOCK accounts");
-        }
-        world.send(messages);
-        if stalls {
-            eventually("a host to stall", || !world.db.waiting_for("accounts").is_empty());
-            pass(1_500);
+        let blocker = match fault {
+            Fault::KillAllWhileStalled => Some(["accounts", "LOCK accounts", ""]),
+            Fault::Migrate(migration) => Some(migration.statements()),
+            _ => None,
+        };
+        if let Some([table, statement, _]) = blocker {
+            lock.rows(&format!("BEGIN; {statement}"));
+            world.send(messages);
+            eventually("a host to stall", || !world.db.waiting_for(table).is_empty());
         } else {
-            eventually("the hosts to be at work", || settled(world) != before);
-            pass(dice.below(200));
+            self.set_to_work(messages);
         }
+        pass(dice.below(200));
 
         match fault {
             Fault::Kill => drop(self.hosts.swap_remove(victim)),
-            Fault::KillAllWhileStalled => self.hosts.clear(),
+            Fault::KillAllWhileStalled => {
+                pass(1_500);
+                self.hosts.clear();
+            }
             Fault::Terminate => drop(self.hosts.swap_remove(victim).stop()),
             Fault::Freeze => {
                 self.hosts[victim].signal(Signal::STOP);
@@ -84,32 +122,71 @@ impl<'a> Cast<'a> {
                 "puppet.wasm",
             ),
             Fault::CutConnections => world.db.end_host_sessions(),
-            Fault::CrashDatabase => restart(self.postgres),
-            Fault::CrashBroker => restart(self.kafka),
+            Fault::CrashDatabase => {
+                self.count_updates();
+                control(self.postgres, &["crash", "start"]);
+            }
+            Fault::CrashBroker => control(self.kafka, &["crash", "start"]),
+            Fault::RestoreDatabase => {
+                control(self.postgres, &["backup"]);
+                self.set_to_work(later);
+                self.count_updates();
+                control(self.postgres, &["crash", "restore", "start"]);
+            }
+            Fault::Prune => {
+                // A host that has just thawed may still hold the records of the last fault.
+                let committed = world.committed(&world.name);
+                let offsets =
+                    std::array::from_fn(|it| self.earlier_ends[it].min(committed[it] as usize));
+                operator::prune(world, traffic.oldest_from(offsets));
+            }
+            Fault::RetryDeadLetters => operator::retry_dead_letters(world),
+            Fault::Migrate(migration) => {
+                lock.rows("COMMIT");
+                self.set_to_work(later);
+                lock.rows(migration.statements()[2]);
+            }
         }
         drop(lock);
+        self.earlier_ends = ends;
         self.refill();
     }
 
-    /// No host may have died of its own accord.
-    pub fn finish(self) {
-        self.hosts.into_iter().for_each(|host| drop(host.stop()));
+    /// No host may have died of its own accord. Gives the row updates in `accounts` and in `counters`
+    /// that PostgreSQL counted. A crash loses some of that count, but of both tables alike.
+    pub fn finish(mut self) -> [usize; 2] {
+        self.hosts.drain(..).for_each(|host| drop(host.stop()));
+        self.count_updates();
+        self.updates
+    }
+
+    fn set_to_work(&self, messages: Vec<Message>) {
+        let before = settled(self.world);
+        self.world.send(messages);
+        eventually("the hosts to be at work", || settled(self.world) != before);
+    }
+
+    fn count_updates(&mut self) {
+        let counts = self.world.db.rows(
+            "SELECT n_tup_upd FROM pg_stat_user_tables WHERE relname IN ('accounts', 'counters') ORDER BY relname",
+        );
+        for (sum, count) in self.updates.iter_mut().zip(counts) {
+            *sum += count.parse::<usize>().unwrap();
+        }
     }
 
     fn refill(&mut self) {
         self.hosts.iter_mut().for_each(|host| assert!(!host.has_exited(), "a host has died"));
-        while self.hosts.len() < 3 {
-            self.hosts
-                .push(Host::spawn(self.world.command(&["run"]).env("FAILPOINTS", self.failpoints)));
-        }
-        self.hosts.iter().for_each(|host| host.wait_for_log("is running on"));
+        let running = self.hosts.len();
+        let spawn = || Host::spawn(self.world.command(&["run"]).env("FAILPOINTS", self.failpoints));
+        self.hosts.resize_with(3, spawn);
+        self.hosts[running..].iter().for_each(|host| host.wait_for_log("is running on"));
     }
 }
 
-fn restart(server: Option<&Server>) {
+fn control(server: Option<&Server>, actions: &[&str]) {
     let server = server.expect("a server of the test's own");
-    server.control("crash");
-    server.control("start");
+    actions.iter().for_each(|action| server.control(action));
 }
 
 /// The moment or the length of a fault, not a wait for anything.

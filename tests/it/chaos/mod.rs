@@ -4,18 +4,25 @@
 
 mod checker;
 mod faults;
+mod operator;
 mod traffic;
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use rand_chacha::{
     ChaCha8Rng,
     rand_core::{Rng, SeedableRng},
 };
 
-use crate::support::{Database, Kafka, World, eventually, services::Server};
+use crate::{
+    relay::rig::{first_arrivals, records, wait_until_published},
+    support::{Database, Kafka, World, eventually, eventually_eq, services::Server, unique_name},
+};
 use faults::{Cast, Fault};
-use traffic::Traffic;
-
-const PARTITIONS: i32 = 6;
+use traffic::{ACCOUNTS, ECHO, PARTITIONS, Traffic};
 
 struct Dice(ChaCha8Rng);
 
@@ -38,46 +45,114 @@ impl Run {
     /// Gives what the checker found wrong.
     fn play(&self, postgres: Option<&Server>, kafka: Option<&Server>) -> Vec<String> {
         println!("seed {}, {} events, {} faults", self.seed, self.events, self.faults);
-        let (db, cluster) = (
-            postgres.map_or_else(Database::new, Server::database),
-            kafka.map_or_else(Kafka::new, Server::cluster),
-        );
-        let world =
-            World::on(db, cluster, traffic::SCHEMA, PARTITIONS).with_puppet("accounts,ledger");
-        world.configure(
-            "kafka.session.timeout.ms = 4000\nkafka.auto.commit.interval.ms = 200\ndatabase_timeout = '8s'\n\
-             startup_timeout = '5m'\ntables.accounts.independent_triggers = true",
-        );
-        world.set("batch_size = 300");
-
+        let started = Instant::now();
+        let (world, outbox_topic) = world(postgres, kafka);
         let mut dice = Dice(ChaCha8Rng::seed_from_u64(self.seed));
         let mut cast = Cast::new(&world, postgres, kafka, self.failpoints);
-        let (mut traffic, mut hand) = (Traffic::default(), Vec::new());
+        // A host without its guard stores an event twice, which no retry can take.
+        let mut traffic = Traffic::new(self.failpoints.is_empty());
+        // So that even the first fault finds guard rows to prune, and dead letters to retry.
+        let calm = (self.events / 4).min(2 * ECHO);
+        cast.warm_up(&mut traffic, calm, &mut dice);
+
+        let (mut hand, mut spent) = (Vec::new(), BTreeMap::<Fault, (usize, Duration)>::new());
         for round in 1..=self.faults {
             if hand.is_empty() {
                 hand = self.deck.to_vec();
             }
-            let fault = hand.swap_remove(dice.below(hand.len()));
-            let messages = traffic.grow_to(self.events * round / self.faults, &mut dice);
-            println!("fault {round}: {fault:?}");
-            cast.inflict(fault, messages, &mut dice);
+            let (fault, began) = (hand.swap_remove(dice.below(hand.len())), Instant::now());
+            println!(
+                "{}: fault {round} of {}, {fault:?}",
+                progress(&world, &traffic, started),
+                self.faults
+            );
+            let events = calm + (self.events - calm) * round / self.faults;
+            cast.inflict(fault, &mut traffic, events, &mut dice);
+            let (count, time) = spent.entry(fault).or_default();
+            (*count, *time) = (*count + 1, *time + began.elapsed());
         }
-        let records = traffic.records.len();
-        // A long run ends with a backlog, so only standing still is a failure.
-        while let Some(before) = Some(settled(&world)).filter(|&settled| settled < records) {
-            eventually("the hosts to go on", || {
-                let now = settled(&world);
-                now == records || now > before + 1_000
-            });
-        }
-        world.drain();
-        cast.finish();
+        settle(&world, &traffic, started);
+        let [audited, folded] = cast.finish();
 
-        let duplicates = records - self.events;
-        println!("{records} records, {duplicates} of them duplicates");
+        let published = records(&world, &outbox_topic);
+        let mut findings = checker::check(&world.db, &traffic, &first_arrivals(&published));
+        // The two tables get about as many events.
+        if 2 * folded >= audited {
+            findings.push("the updates of `counters` were hardly folded".into());
+        }
+        let (records, duplicates) = (traffic.records(), traffic.records() - self.events);
         assert!(duplicates * 5 >= records);
-        checker::check(&world.db, &traffic)
+        for (fault, (count, time)) in spent {
+            println!("{count} times {fault:?}, in {} s", time.as_secs());
+        }
+        println!("{records} records, {duplicates} of them duplicates");
+        println!("{audited} row updates in accounts, and {folded} in counters");
+        println!("{} records from the relay", published.len());
+        let [pruned, steps, incidents] =
+            ["pruned", "steps", "semel.incident"].map(|it| world.db.count(it));
+        println!(
+            "{pruned} guard rows pruned, {steps} updates seen by a new trigger, {incidents} incidents"
+        );
+        println!("{} findings after {} s", findings.len(), started.elapsed().as_secs());
+        if self.faults >= Fault::ALL.len() {
+            assert!(
+                pruned > 0 && steps > 0 && incidents > 0,
+                "a fault had no effect; {findings:?}"
+            );
+        }
+        findings
     }
+}
+
+/// With the topic that its relay publishes to.
+fn world(postgres: Option<&Server>, kafka: Option<&Server>) -> (World, String) {
+    let (db, cluster) = (
+        postgres.map_or_else(Database::new, Server::database),
+        kafka.map_or_else(Kafka::new, Server::cluster),
+    );
+    let world =
+        World::on(db, cluster, traffic::SCHEMA, PARTITIONS as i32).with_puppet(traffic::TABLES);
+    world.db.execute(traffic::KEEP_PRUNED);
+    world.run(&["outbox", "create"]).ok();
+    let topic = unique_name();
+    world.kafka.create_topic(&topic, 2);
+    world.configure(&format!(
+        "kafka.session.timeout.ms = 4000\nkafka.auto.commit.interval.ms = 200\ndatabase_timeout = '8s'\n\
+         startup_timeout = '5m'\ntables.accounts.independent_triggers = true\n\
+         outbox = {{ relay = true, topic = '{topic}', lease = '3s' }}"
+    ));
+    // After one wrong step a counter rejects all the others, and a pause would keep that from the checker.
+    world.set("batch_size = 300").set("pause_window = 0");
+    (world, topic)
+}
+
+/// Waits until every event has its last outcome, and the outbox is published.
+fn settle(world: &World, traffic: &Traffic, started: Instant) {
+    let records = traffic.records();
+    // A long run ends with a backlog, so only standing still is a failure.
+    while let Some(before) = Some(settled(world)).filter(|&settled| settled < records) {
+        println!("{}", progress(world, traffic, started));
+        eventually("the hosts to go on", || {
+            let now = settled(world);
+            now == records || now > before + 20_000
+        });
+    }
+    world.drain();
+    operator::retry_dead_letters(world);
+    let due = format!(
+        "semel.failed_event JOIN accounts ON accounts.id = {ACCOUNTS} + event_id::bigint WHERE status = 'waiting'"
+    );
+    eventually_eq("the waiting events whose cause has come", || world.db.count(&due), 0);
+    wait_until_published(world);
+}
+
+fn progress(world: &World, traffic: &Traffic, started: Instant) -> String {
+    format!(
+        "{} s, {} of {} records",
+        started.elapsed().as_secs(),
+        settled(world),
+        traffic.records()
+    )
 }
 
 /// How many records have an outcome.
@@ -93,16 +168,22 @@ fn number(variable: &str, default: usize) -> usize {
 fn every_event_has_one_outcome_and_one_effect_through_every_fault() {
     let run = Run {
         seed: number("CHAOS_SEED", 1) as u64,
-        events: number("CHAOS_EVENTS", 20_000),
+        events: number("CHAOS_EVENTS", 24_000),
         faults: number("CHAOS_FAULTS", Fault::ALL.len()),
         deck: &Fault::ALL,
         failpoints: "",
     };
-    assert_eq!(run.play(Some(&Server::postgres()), Some(&Server::kafka())), [""; 0]);
+    // Only processes crash, never the machine, so nothing needs to reach the disk. And after a crash
+    // each server reads no more than its latest log again, however long the run has been.
+    let (mut postgres, mut kafka) = (Server::new("postgres"), Server::new("kafka"));
+    postgres.variables.push(("POSTGRES_OPTIONS", "-c fsync=off -c max_wal_size=256MB".into()));
+    let segments = "log.segment.bytes=8388608\nlog.flush.offset.checkpoint.interval.ms=2000";
+    kafka.variables.push(("KAFKA_PROPERTIES", segments.into()));
+    assert_eq!(run.play(Some(&postgres.started()), Some(&kafka.started())), [""; 0]);
 }
 
 fn sabotaged(failpoints: &'static str) -> String {
-    Run { seed: 1, events: 3_000, faults: 1, deck: &[Fault::KillAllWhileStalled], failpoints }
+    Run { seed: 1, events: 4_000, faults: 1, deck: &[Fault::KillAllWhileStalled], failpoints }
         .play(None, None)
         .join("\n")
 }
@@ -111,6 +192,7 @@ fn sabotaged(failpoints: &'static str) -> String {
 fn checker_fails_when_the_guard_is_off() {
     let findings = sabotaged("guard_off=return");
     assert!(findings.contains("applied more than once"), "{findings}");
+    assert!(findings.contains("outcomes are wrong"), "a counter took a step twice: {findings}");
 }
 
 #[test]
@@ -118,6 +200,10 @@ fn checker_fails_when_offsets_are_stored_early() {
     let findings = sabotaged("offsets_early=return");
     assert!(
         findings.contains("never applied") && !findings.contains("more than once"),
+        "{findings}"
+    );
+    assert!(
+        findings.contains("counters are missing") && findings.contains("in Kafka"),
         "{findings}"
     );
 }

@@ -1,83 +1,175 @@
-//! The events of a chaos run. They overwrite without a version check, so that an event that is
-//! applied twice or out of order always shows.
+//! The events of a chaos run. One that is lost, applied twice or applied out of order always shows.
+//!
+//! In `accounts` they overwrite without a version check, and a trigger records each write. A trigger
+//! keeps a table's writes from being folded, so `counters` has none. There each event is rejected
+//! unless the row holds the id of the event before it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Dice;
 use crate::support::Message;
 
-const ACCOUNTS: usize = 2_000;
+pub const PARTITIONS: usize = 6;
+pub const ACCOUNTS: usize = 2_000;
+/// So few that a batch has several events for each.
+const COUNTERS: usize = 24;
 /// A duplicate repeats one of this many last events.
-const ECHO: usize = 3_000;
+pub const ECHO: usize = 3_000;
+/// The reason of the dead letters that a retry can mend.
+pub const MENDABLE: &str = "needs mending";
 
+pub const TABLES: &str = "accounts,ledger,counters,outbox_event";
 pub const SCHEMA: &str = "
     CREATE TABLE accounts (id bigint PRIMARY KEY, last_event bigint NOT NULL CHECK (last_event >= 0));
     CREATE TABLE ledger (event bigint PRIMARY KEY, account bigint NOT NULL REFERENCES accounts);
     CREATE TABLE audit (place bigserial, account bigint, event bigint);
     CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS
     $$ BEGIN INSERT INTO audit (account, event) VALUES (NEW.id, NEW.last_event); RETURN NULL; END $$;
-    CREATE TRIGGER audit AFTER INSERT OR UPDATE ON accounts FOR EACH ROW EXECUTE FUNCTION audit();";
+    CREATE TRIGGER audit AFTER INSERT OR UPDATE ON accounts FOR EACH ROW EXECUTE FUNCTION audit();
+
+    CREATE TABLE counters (id bigint PRIMARY KEY, first_event bigint NOT NULL, last_event bigint NOT NULL);
+    -- For the trigger that a migration puts on `counters` for a while.
+    CREATE TABLE steps (previous bigint, event bigint);
+    CREATE FUNCTION step() RETURNS trigger LANGUAGE plpgsql AS
+    $$ BEGIN INSERT INTO steps VALUES (OLD.last_event, NEW.last_event); RETURN NULL; END $$;
+
+    CREATE TABLE pruned (event_id text, outcome text, processed_at timestamptz);";
+
+/// Keeps the outcomes of pruned guard rows for the checker. A retry deletes the row of a failed event.
+pub const KEEP_PRUNED: &str = "
+    CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO pruned SELECT event_id, outcome, processed_at FROM gone WHERE outcome <> 'failed';
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER keep AFTER DELETE ON semel.claim REFERENCING OLD TABLE AS gone EXECUTE FUNCTION keep()";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Write,
     WriteWithLedger,
+    WriteWithOutbox,
     /// Opens the account if there is none, and is skipped otherwise.
     Open,
+    /// Moves a counter on from this event, or begins it.
+    Step(Option<usize>),
     BreaksConstraint,
     FailsInHandler,
+    FailsUntilMended,
     WaitsForEver,
+    /// Waits for the next event, which is a [`Self::Cause`].
+    ComesEarly,
+    Cause,
     HasNoId,
+}
+
+#[derive(Clone, Copy)]
+pub struct Event {
+    pub kind: Kind,
+    /// The id of its account or counter, which is also its record's key.
+    pub row: usize,
 }
 
 #[derive(Default)]
 pub struct Traffic {
-    /// The kind and the account of each event. Its place is its id.
-    pub events: Vec<(Kind, usize)>,
-    /// The event of each record, in the order sent.
-    pub records: Vec<usize>,
+    /// An event's place is its id.
+    pub events: Vec<Event>,
+    /// The event of each record.
+    pub partitions: [Vec<usize>; PARTITIONS],
+    last_steps: [Option<usize>; COUNTERS],
+    /// Some events apply only when they are retried.
+    has_retries: bool,
 }
 
 impl Traffic {
+    pub fn new(has_retries: bool) -> Self {
+        Self { has_retries, ..Self::default() }
+    }
+
     pub fn grow_to(&mut self, events: usize, dice: &mut Dice) -> Vec<Message> {
-        let sent = self.records.len();
+        let mut messages = Vec::new();
         for id in self.events.len()..events {
-            let kind = match dice.below(2_000) {
-                0..2 => Kind::BreaksConstraint,
-                2..8 => Kind::FailsInHandler,
-                8 => Kind::WaitsForEver,
-                9..11 => Kind::HasNoId,
-                11..200 => Kind::Open,
-                200..400 => Kind::WriteWithLedger,
-                _ => Kind::Write,
-            };
-            self.events.push((kind, dice.below(ACCOUNTS)));
-            self.records.push(id);
-            if dice.below(3) == 0 {
-                self.records.push(id - dice.below(ECHO.min(id + 1)));
+            let event = self.draw(id, dice);
+            self.events.push(event);
+            let repeat = (dice.below(3) == 0).then(|| id - dice.below(ECHO.min(id + 1)));
+            for id in [id].into_iter().chain(repeat) {
+                let partition = self.events[id].row % PARTITIONS;
+                self.partitions[partition].push(id);
+                messages.push(self.message(id).partition(partition as i32));
             }
         }
-        self.records[sent..].iter().map(|&id| self.message(id)).collect()
+        messages
+    }
+
+    /// The offset after the last record of each partition.
+    pub fn ends(&self) -> [usize; PARTITIONS] {
+        self.partitions.each_ref().map(Vec::len)
+    }
+
+    pub fn records(&self) -> usize {
+        self.ends().iter().sum()
+    }
+
+    /// No event below this id has a record at or past these offsets, nor will one be sent again.
+    pub fn oldest_from(&self, offsets: [usize; PARTITIONS]) -> usize {
+        let unread = self.partitions.iter().zip(offsets).flat_map(|(ids, offset)| &ids[offset..]);
+        unread.copied().fold(self.events.len().saturating_sub(ECHO), usize::min)
+    }
+
+    fn draw(&mut self, id: usize, dice: &mut Dice) -> Event {
+        if let Some(&Event { kind: Kind::ComesEarly, row }) = self.events.last() {
+            return Event { kind: Kind::Cause, row };
+        }
+        // An event that is applied out of its turn has an account to itself.
+        let (account, own) = (dice.below(ACCOUNTS), ACCOUNTS + id);
+        let (kind, row) = match dice.below(2_000) {
+            0..2 => (Kind::BreaksConstraint, account),
+            2..5 => (Kind::FailsInHandler, account),
+            5..13 if self.has_retries => (Kind::FailsUntilMended, own),
+            13 => (Kind::WaitsForEver, account),
+            14..18 if self.has_retries => (Kind::ComesEarly, own),
+            18..20 => (Kind::HasNoId, account),
+            20..120 => (Kind::Open, account),
+            120..240 => (Kind::WriteWithLedger, account),
+            240..340 => (Kind::WriteWithOutbox, account),
+            340..1_120 => (Kind::Write, account),
+            _ => {
+                let counter = account % COUNTERS;
+                (Kind::Step(self.last_steps[counter].replace(id)), counter)
+            }
+        };
+        Event { kind, row }
     }
 
     fn message(&self, id: usize) -> Message {
-        let (kind, account) = self.events[id];
-        let mut write = json!({ "upsert": "accounts", "key": { "id": account }, "values": { "last_event": id } });
-        let mut script = json!({});
+        let Event { kind, row } = self.events[id];
+        let put = |table| json!({ "upsert": table, "key": { "id": row }, "values": { "last_event": id } });
+        let update = |row: usize| json!({ "update": "accounts", "key": { "id": row }, "values": { "last_event": id }, "absent": "retry-event" });
+        let (mut writes, mut fail) = (vec![put("accounts")], Value::Null);
         match kind {
-            Kind::Open => write["keep"] = json!("skip-event"),
-            Kind::BreaksConstraint => write["values"]["last_event"] = json!(-1),
-            Kind::FailsInHandler => script["fail"] = json!("bad event"),
-            Kind::WaitsForEver => {
-                write = json!({ "update": "accounts", "key": { "id": ACCOUNTS + id }, "absent": "retry-event" })
+            Kind::WriteWithLedger => writes.push(
+                json!({ "upsert": "ledger", "key": { "event": id }, "values": { "account": row } }),
+            ),
+            Kind::WriteWithOutbox => writes.push(json!({
+                "upsert": "outbox_event",
+                "key": { "event_id": uuid::Uuid::from_u128(id as u128).to_string() },
+                "values": { "aggregate_type": "Account", "aggregate_id": row, "event_type": "Written",
+                            "payload": { "json": format!("{{\"n\": {id}}}") } },
+                "keep": "reject-event",
+            })),
+            Kind::Open => writes[0]["keep"] = json!("skip-event"),
+            Kind::Step(previous) => {
+                writes[0] = put("counters");
+                writes[0]["initial"] = json!({ "first_event": id });
+                writes[0]["if"] = json!([["last_event", "equals", previous, "reject-event"]]);
             }
-            Kind::Write | Kind::WriteWithLedger | Kind::HasNoId => {}
+            Kind::BreaksConstraint => writes[0]["values"]["last_event"] = json!(-1),
+            Kind::FailsInHandler => fail = json!("bad event"),
+            Kind::FailsUntilMended => fail = json!(MENDABLE),
+            Kind::WaitsForEver => writes[0] = update(ACCOUNTS + id),
+            Kind::ComesEarly => writes[0] = update(row),
+            Kind::Write | Kind::Cause | Kind::HasNoId => {}
         }
-        let entry =
-            json!({ "upsert": "ledger", "key": { "event": id }, "values": { "account": account } });
-        script["writes"] =
-            if kind == Kind::WriteWithLedger { json!([write, entry]) } else { json!([write]) };
-        let message = Message::body(script).key(account.to_string());
+        let message = Message::body(json!({ "writes": writes, "fail": fail })).key(row.to_string());
         if kind == Kind::HasNoId { message } else { message.header("event_id", id.to_string()) }
     }
 }
