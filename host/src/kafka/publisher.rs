@@ -7,7 +7,8 @@
 //! then finished by a producer that puts each record in a batch of its own, and waits for each.
 
 use std::{
-    collections::HashSet,
+    collections::HashMap,
+    ptr::{null, null_mut},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -19,8 +20,10 @@ use anyhow::{Result, anyhow};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use rdkafka::{
     ClientContext, Statistics,
+    bindings::rd_kafka_msg_partitioner_murmur2,
     config::RDKafkaLogLevel,
     error::{KafkaError, RDKafkaErrorCode as Code},
+    metadata::MetadataTopic,
     producer::{FutureProducer, Producer as _},
 };
 use tokio::{task::spawn_blocking, time::timeout};
@@ -65,7 +68,8 @@ pub struct Publisher {
     cluster: Cluster,
     patience: Duration,
     pipelined: Option<Client>,
-    known_topics: HashSet<String>,
+    /// The topics that were found, each with whether each of its partitions then had a leader.
+    known_topics: HashMap<String, Vec<bool>>,
     retries: Arc<AtomicU64>,
 }
 
@@ -109,7 +113,7 @@ impl Publisher {
             let problem = anyhow!("the relay's order rests on `{name}`. Remove it from [kafka]");
             return Err(BadSettings(problem).into());
         }
-        let (cluster, known_topics) = (cluster.clone(), HashSet::new());
+        let (cluster, known_topics) = (cluster.clone(), HashMap::new());
         let mut this = Self { cluster, patience, pipelined: None, known_topics, retries };
         this.pipelined()?;
         Ok(this)
@@ -123,23 +127,51 @@ impl Publisher {
 
     /// Asks first, as a record for a missing topic would keep the others waiting.
     pub async fn check_topic(&mut self, topic: &str) -> Result<Option<Obstacle>> {
-        if self.known_topics.contains(topic) {
+        if self.known_topics.contains_key(topic) {
             return Ok(None);
         }
         let (name, patience, client) = (topic.to_owned(), self.patience, self.pipelined()?);
         let producer = client.producer.clone();
         let answer = spawn_blocking(move || {
             let metadata = producer.client().fetch_metadata(Some(&name), patience);
-            metadata.map(|metadata| metadata.topics().first().and_then(|topic| topic.error()))
+            let describe = |topic: &MetadataTopic| (topic.error(), has_leaders(topic));
+            metadata.map(|metadata| metadata.topics().first().map(describe).unwrap_or_default())
         });
         Ok(match answer.await? {
             Err(error) => Some(client.outage(error)),
-            Ok(Some(code)) => Some(closed(topic, code.into())),
-            Ok(None) => {
-                self.known_topics.insert(topic.into());
+            Ok((Some(code), _)) => Some(closed(topic, code.into())),
+            Ok((None, has_leaders)) => {
+                self.known_topics.insert(topic.into(), has_leaders);
                 None
             }
         })
+    }
+
+    /// Whether each partition had a leader when the topic was checked. Empty if it was not found.
+    pub fn has_leaders(&self, topic: &str) -> &[bool] {
+        self.known_topics.get(topic).map_or(&[], Vec::as_slice)
+    }
+
+    /// Makes the next check of the topic ask the brokers.
+    pub fn forget_topic(&mut self, topic: &str) {
+        self.known_topics.remove(topic);
+    }
+
+    /// The partition that records with this key go to, in a topic that has this many.
+    pub fn partition_of(key: &[u8], partitions: usize) -> usize {
+        let (bytes, count) = (key.as_ptr().cast(), partitions.max(1) as i32);
+        // SAFETY: this partitioner reads only the key, and divides by a count that is not 0.
+        let partition = unsafe {
+            rd_kafka_msg_partitioner_murmur2(
+                null(),
+                bytes,
+                key.len(),
+                count,
+                null_mut(),
+                null_mut(),
+            )
+        };
+        partition as usize
     }
 
     /// Sends each run as far as it goes, all at the same time.
@@ -257,6 +289,12 @@ impl Client {
         let cause = cause.map(|cause| format!(" (last error: {cause})")).unwrap_or_default();
         Obstacle::Outage(format!("waiting for Kafka: {error}{cause}. Check that it is running"))
     }
+}
+
+fn has_leaders(topic: &MetadataTopic) -> Vec<bool> {
+    let mut partitions: Vec<_> = topic.partitions().iter().collect();
+    partitions.sort_by_key(|partition| partition.id());
+    partitions.iter().map(|partition| partition.leader() >= 0).collect()
 }
 
 fn closed(topic: &str, code: Code) -> Obstacle {

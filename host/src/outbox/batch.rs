@@ -77,6 +77,11 @@ impl Aggregate {
         self.rows.iter().map(|(id, ..)| *id)
     }
 
+    /// The id and the event id of each row.
+    pub fn identities(&self) -> impl Iterator<Item = (i64, String)> {
+        self.rows.iter().map(|(id, event_id, _)| (*id, event_id.clone()))
+    }
+
     /// Adds what became of the rows, after the run was sent.
     pub fn settle(self, settlement: &mut Settlement) {
         let Run { acknowledged, attempted, obstacle, .. } = self.run;

@@ -1,5 +1,7 @@
 //! The lease holder's work: it reads and sends a batch while the one before is marked.
 
+mod deferred;
+
 use std::{collections::BTreeMap, mem, time::Duration};
 
 use anyhow::{Context, Result};
@@ -18,6 +20,7 @@ use crate::{
     store::{Outbox, Settlement, Term},
     text::one_line,
 };
+use deferred::Deferred;
 
 /// How long rows are left alone after their topic was found missing.
 const RECHECK_TOPICS: Duration = Duration::from_secs(2);
@@ -40,6 +43,7 @@ pub struct Rounds<'a> {
     /// The aggregate types whose topics take no records, and why.
     held: BTreeMap<String, String>,
     held_at: Instant,
+    deferred: Deferred,
     delays: Box<dyn Iterator<Item = Duration> + Send>,
 }
 
@@ -60,7 +64,17 @@ impl<'a> Rounds<'a> {
         status: &'a RelayStatus,
     ) -> Self {
         let (held, held_at, delays) = (BTreeMap::new(), Instant::now(), Box::new(backoff()));
-        Self { outbox, settings, publisher, status, limit: LEAST_ROWS, held, held_at, delays }
+        Self {
+            outbox,
+            settings,
+            publisher,
+            status,
+            limit: LEAST_ROWS,
+            held,
+            held_at,
+            deferred: Deferred::new(),
+            delays,
+        }
     }
 
     /// Returns on `stop`, and when the lease is lost or should be given up.
@@ -127,8 +141,9 @@ impl<'a> Rounds<'a> {
 
     fn note_success(&mut self) {
         self.delays = Box::new(backoff());
-        if let Some(reason) = self.held.values().next() {
-            self.status.complaint.raise(reason.clone());
+        if let Some(reason) = self.held.values().next().cloned().or_else(|| self.deferred.reason())
+        {
+            self.status.complaint.raise(reason);
         } else if self.status.complaint.withdraw() {
             tracing::info!("publishing again");
         }
@@ -139,10 +154,12 @@ impl<'a> Rounds<'a> {
         if self.held_at.elapsed() > RECHECK_TOPICS {
             self.held.clear();
         }
+        self.deferred.recheck(&mut self.publisher).await?;
         let limit = self.limit.min(self.settings.batch_size);
         self.limit = limit.div_ceil(SHRINKAGE);
         let held: Vec<&str> = self.held.keys().map(String::as_str).collect();
-        let rows = self.outbox.pending(limit, &held, sent).await.context(DATABASE)?;
+        let left_out = [sent, &self.deferred.rows];
+        let rows = self.outbox.pending(limit, &held, &left_out).await.context(DATABASE)?;
         self.limit = (GROWTH * rows.len()).max(LEAST_ROWS).min(GROWTH * limit);
         if rows.is_empty() {
             return Ok(Round::Idle);
@@ -153,6 +170,11 @@ impl<'a> Rounds<'a> {
                 let obstacle = self.publisher.check_topic(&aggregate.run.topic).await?;
                 if let Some(cause) = self.note(&aggregate, obstacle.as_ref()) {
                     return Ok(Round::CutShort(Settlement::default(), Some(cause)));
+                }
+                if self.deferred.defer(&aggregate, &self.publisher) {
+                    let overflow = self.deferred.reason().filter(|_| self.deferred.is_full());
+                    self.note(&aggregate, overflow.map(Obstacle::Topic).as_ref());
+                    continue;
                 }
             }
             if !self.held.contains_key(&aggregate.kind) {

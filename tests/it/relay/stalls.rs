@@ -1,8 +1,12 @@
 //! What must neither stop the relay for good, nor make it pass a row over.
 
+use rdkafka::mocking::MockCluster;
+use semel::kafka::Publisher;
+
 use super::rig::{
     INSERT, add, assert_in_order, fill, first_arrivals, records, relay, wait_until_published, world,
 };
+use crate::support::{Host, Kafka, eventually_eq};
 
 #[test]
 fn new_row_with_the_id_of_a_lost_one_is_not_marked_for_it() {
@@ -39,6 +43,33 @@ fn rows_that_are_too_slow_to_read_together_are_read_in_smaller_batches() {
     let _host = relay(&world);
     wait_until_published(&world);
     assert_in_order(&records(&world, &world.name), 40, 3);
+}
+
+#[test]
+fn partition_without_a_leader_delays_only_its_own_rows() {
+    let brokers = MockCluster::new(1).unwrap();
+    let mut world = world(3);
+    brokers.create_topic(&world.name, 3, 1).unwrap();
+    brokers.partition_leader(&world.name, 1, None).unwrap();
+    world.kafka = Kafka::at(&brokers.bootstrap_servers());
+    world.configure("outbox.batch_size = 4");
+    fill(&world, 1, 60, 12);
+    let relay = ["relay", "--topic", &world.name, "--brokers", &world.kafka.brokers];
+    let host = Host::spawn(&mut world.command(&relay));
+
+    let waiting = || world.db.count("outbox_event WHERE status <> 'PUBLISHED'");
+    host.wait_for_log("waiting for a leader of the partitions [1]");
+    // Of the 12 aggregates, of 5 rows each, these are on that partition.
+    let blocked =
+        (0..12).filter(|n| Publisher::partition_of(format!("order-{n}").as_bytes(), 3) == 1);
+    let blocked = 5 * blocked.count();
+    eventually_eq("the rows that wait", waiting, blocked);
+    brokers.partition_leader(&world.name, 1, Some(1)).unwrap();
+    wait_until_published(&world);
+
+    let sent = records(&world, &world.name);
+    assert_in_order(&sent, 60, 12);
+    assert_eq!(sent.iter().filter(|record| record.partition == 1).count(), blocked);
 }
 
 #[test]

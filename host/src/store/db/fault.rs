@@ -133,7 +133,8 @@ impl Fault {
             "its certificate has expired or is not valid yet. Renew it, or set the clock"
         } else if cause.contains("certificate verify failed") {
             "its certificate is not trusted. Name the PEM file of the authority that signed it as \
-             `sslrootcert` in `database`, or a file of several authorities in SSL_CERT_FILE"
+             `sslrootcert` in `database`. The system's authorities and SSL_CERT_FILE count only \
+             where there is no such file"
         } else if cause.contains("does not support TLS") {
             "it offers no TLS. Turn on `ssl` in the server, or change `sslmode` in `database`"
         } else {

@@ -29,20 +29,20 @@ impl Outbox {
     /// A batch ends with the row that takes its payloads past this.
     pub const BATCH_BYTES: usize = 16 << 20;
 
-    /// The first rows that are not published or `sent`, not of these types, and not behind a failed
+    /// The first rows that are not published or `left_out`, not of these types, and not behind a failed
     /// row. There is no cursor: a row that commits late is among the first the next time.
     pub async fn pending(
         &self,
         limit: usize,
         except: &[&str],
-        sent: &[(i64, String)],
+        left_out: &[&[(i64, String)]],
     ) -> Result<Vec<OutboxRow>, Fault> {
         let payload = match (self.dialect(), self.kind(&self.settings.columns.payload)) {
             (Dialect::Sqlite, _) => "CAST(t.<payload> AS blob)",
             (_, Kind::Bytes) => "t.<payload>",
             _ => "convert_to(t.<payload>::text, 'UTF8')",
         };
-        let [types, sent_rows] = ["$2", "$3"].map(|list| match self.dialect() {
+        let [types, identities] = ["$2", "$3"].map(|list| match self.dialect() {
             Dialect::Postgres => format!("json_array_elements_text({list}::json)"),
             Dialect::Sqlite => format!("json_each({list})"),
         });
@@ -60,7 +60,7 @@ impl Outbox {
                             CAST(t.<created_at> AS text) AS created_at,
                             {payload} AS payload, t.<status> = 'PROCESSING' AS in_doubt
                      FROM <table> t WHERE t.<status> IN (<pending>, 'PROCESSING')
-                     AND {IDENTITY} NOT IN (SELECT value FROM {sent_rows})
+                     AND {IDENTITY} NOT IN (SELECT value FROM {identities})
                      AND coalesce(CAST(t.<aggregate_type> AS text), '') NOT IN (SELECT value FROM {types})
                      AND NOT EXISTS (
                          SELECT 1 FROM <table> f WHERE f.<status> = 'FAILED'
@@ -73,8 +73,8 @@ impl Outbox {
              ) sized WHERE coalesce(total, 0) - size < {bytes} ORDER BY sized.id",
             bytes = Self::BATCH_BYTES
         ));
-        let sent: Vec<String> = sent.iter().map(identity).collect();
-        let select = select.bind(limit as i64).bind(json_list(except)).bind(json_list(&sent));
+        let left_out: Vec<String> = left_out.iter().copied().flatten().map(identity).collect();
+        let select = select.bind(limit as i64).bind(json_list(except)).bind(json_list(&left_out));
         let mut session = self.session().await?;
         if self.dialect() == Dialect::Sqlite {
             return session.run(select).await?.iter().map(|row| self.row(row)).collect();

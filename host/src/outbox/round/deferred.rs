@@ -1,0 +1,77 @@
+//! Rows whose partitions have no leader. Reads leave them out, so that the other rows go on.
+//!
+//! Order holds because an aggregate has one partition, and what is known of a topic is only ever
+//! dropped together with the rows: no row is sent while an earlier one of its aggregate is left out.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use crate::{kafka::Publisher, outbox::batch::Aggregate};
+
+const RECHECK: Duration = Duration::from_secs(2);
+/// Each read carries the list, so past this many rows the aggregate's whole type waits instead.
+const MAX_ROWS: usize = 20_000;
+
+pub struct Deferred {
+    /// The topics that lack a leader, each with whether each of its partitions has one.
+    topics: BTreeMap<String, Vec<bool>>,
+    /// The id and the event id of each.
+    pub rows: Vec<(i64, String)>,
+    checked_at: Instant,
+}
+
+impl Deferred {
+    pub fn new() -> Self {
+        Self { topics: BTreeMap::new(), rows: Vec::new(), checked_at: Instant::now() }
+    }
+
+    /// Lets the rows be read again if the partitions without a leader have changed. It must not be
+    /// called between a read and its send.
+    pub async fn recheck(&mut self, publisher: &mut Publisher) -> Result<()> {
+        if self.checked_at.elapsed() < RECHECK {
+            return Ok(());
+        }
+        for (topic, known) in &self.topics {
+            publisher.forget_topic(topic);
+            publisher.check_topic(topic).await?;
+            if publisher.has_leaders(topic) != known {
+                *self = Self::new();
+                return Ok(());
+            }
+        }
+        self.checked_at = Instant::now();
+        Ok(())
+    }
+
+    /// Says whether the aggregate must wait for a leader. If so, its rows are noted while there is room.
+    pub fn defer(&mut self, aggregate: &Aggregate, publisher: &Publisher) -> bool {
+        let topic = &aggregate.run.topic;
+        let found = publisher.has_leaders(topic);
+        if found.contains(&false) && !self.topics.contains_key(topic) {
+            self.topics.insert(topic.clone(), found.to_vec());
+        }
+        let key = aggregate.run.records.first().and_then(|record| record.key.as_deref());
+        let Some((known, key)) = self.topics.get(topic).zip(key) else { return false };
+        let waits = !known[Publisher::partition_of(key, known.len())];
+        if waits && !self.is_full() {
+            self.rows.extend(aggregate.identities());
+        }
+        waits
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.rows.len() >= MAX_ROWS
+    }
+
+    /// Why rows wait, if any do.
+    pub fn reason(&self) -> Option<String> {
+        let (topic, known) = self.topics.first_key_value().filter(|_| !self.rows.is_empty())?;
+        let partitions: Vec<_> = (0..known.len()).filter(|&partition| !known[partition]).collect();
+        Some(format!(
+            "waiting for a leader of the partitions {partitions:?} of `{topic}`. Check that their \
+             brokers are running"
+        ))
+    }
+}
