@@ -124,8 +124,12 @@ impl Host {
         let publisher =
             publish(self.store.clone(), id.clone(), self.reports(), self.readiness.clone());
         let publisher = tokio::spawn(publisher);
-        let pruner =
-            retention::schedule(self.store.clone(), self.cluster.clone(), self.settings.clone());
+        let pruner = retention::schedule(
+            self.store.clone(),
+            self.cluster.clone(),
+            self.settings.clone(),
+            self.deployment(),
+        );
         let pruner = tokio::spawn(pruner);
         let relay_status = self.relay.as_ref().map(Relay::status);
         if let Some(relay) = self.relay.take() {

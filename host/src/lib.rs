@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod cli;
+mod continuity;
 pub mod decode;
 pub mod group;
 pub mod host;

@@ -1,8 +1,10 @@
 //! A cluster loses a broker, and with it some leaders and perhaps the group's coordinator.
 
+use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
+
 use crate::support::{
-    Database, Kafka, Message, World, events::ITEMS, eventually, eventually_eq, kafka::TIMEOUT,
-    services::Server,
+    Database, Kafka, Message, World, block_on, events::ITEMS, eventually, eventually_eq, guest,
+    kafka::TIMEOUT, services::Server,
 };
 
 const BATCH: i64 = 300;
@@ -72,4 +74,32 @@ fn each_broker_crashes_in_turn_and_every_event_applies_once() {
         broker.control("start");
     }
     assert_eq!([world.db.count("semel.failed_event"), world.db.count("semel.incident")], [0, 0]);
+    drop(host);
+    partitions_with_a_leader_move_while_the_others_are_named(&world, &brokers[1]);
+}
+
+/// Shares the cluster, which is slow to start. The second broker is the one with the id 3.
+fn partitions_with_a_leader_move_while_the_others_are_named(first: &World, second: &Server) {
+    wait_for_replicas(first);
+    let world = World::on(Database::new(), Kafka::at(&first.kafka.brokers), ITEMS, 1);
+    let topic = format!("{}-single", world.name);
+    let one_replica =
+        NewTopic::new(&topic, 4, TopicReplication::Variable(&[&[3], &[2], &[3], &[2]]));
+    let created = block_on(world.kafka.admin.create_topics([&one_replica], &AdminOptions::new()));
+    created.unwrap().remove(0).unwrap();
+    world.install(&guest("puppet"), "puppet.wasm");
+    world.set("plugin = 'puppet.wasm'").set("settings.tables = 'items'");
+    world.set(&format!("topics = ['{topic}']"));
+    world.kafka.send(&topic, (0..40).map(|n| Message::put(n, n, n).partition(n as i32 % 4)));
+
+    second.control("crash");
+    let host = world.start();
+    eventually_eq("the partitions with a leader", || world.db.count("items"), 20);
+    eventually("the others to be named", || {
+        let reason = world.report(&host)["reason"].to_string();
+        reason.contains(&format!("{topic}/0, {topic}/2: no broker leads"))
+    });
+    second.control("start");
+    eventually_eq("all partitions", || world.db.count("items"), 40);
+    eventually_eq("the group's state", || world.report(&host)["state"].clone(), "running");
 }

@@ -2,11 +2,15 @@
 
 use std::{ops::Range, process::Command};
 
-use rdkafka::admin::AdminOptions;
+use rdkafka::{
+    admin::{AdminOptions, NewPartitions},
+    consumer::Consumer,
+    producer::Producer,
+};
 use rustix::process::Signal;
 
 use crate::support::{
-    Host, Message, Ran, World, block_on, events::ITEMS, eventually, eventually_eq, kafka,
+    Host, Kafka, Message, Ran, World, block_on, events::ITEMS, eventually, eventually_eq, kafka,
 };
 
 fn world() -> World {
@@ -214,4 +218,79 @@ fn offsets_lost_to_retention_while_the_group_waited_are_reported() {
     let kept = world.db.count("items WHERE id < 150");
     assert_eq!(world.db.count(&format!("items WHERE id < {kept} OR id >= 150")), kept + 50);
     assert_reported(&world, &host, &format!("offsets {kept} to 149 were deleted"));
+}
+
+#[test]
+fn expired_markers_and_aborted_records_are_no_loss_but_an_event_after_them_is() {
+    let world = world();
+    let producer = world.kafka.transactional_producer(&world.name);
+    // Takes up ten offsets: four records and a marker, twice.
+    let commit_and_abort = |first: i64| {
+        for (first, commits) in [(first, true), (first + 5, false)] {
+            producer.begin_transaction().unwrap();
+            kafka::send(&producer, &world.name, (first..first + 4).map(|n| Message::put(n, n, n)));
+            let end =
+                if commits { Producer::commit_transaction } else { Producer::abort_transaction };
+            end(&producer, kafka::TIMEOUT).unwrap();
+        }
+        let client = world.kafka.group(&world.name);
+        let end = || client.fetch_watermarks(&world.name, 0, kafka::TIMEOUT).unwrap().1;
+        eventually_eq("the last marker", end, first + 10);
+    };
+    commit_and_abort(0);
+    let host = world.start();
+    world.drain();
+    delete_before(&world, 10);
+    commit_and_abort(10);
+    world.drain();
+    host.stop();
+    delete_before(&world, 20);
+    apply_and_stop(&world, 20..21);
+    assert_eq!((world.db.count("items"), world.db.count("semel.incident")), (9, 0));
+
+    commit_and_abort(21);
+    world.consume();
+    send(&world, 31..33);
+    delete_before(&world, 32);
+    assert_reported(&world, &world.start(), "offsets 31 to 31 were deleted");
+}
+
+#[test]
+fn partitions_and_topics_that_come_after_a_late_start_begin_at_their_first_record() {
+    let mut world = World::new(ITEMS, 2).with_puppet("items");
+    world.set("start = 'latest'").configure("kafka.topic.metadata.refresh.interval.ms = 1000");
+    let (other, later) = (format!("{}-other", world.name), format!("{}-later", world.name));
+    world.configure(&format!(
+        "[groups.{other}]\nplugin = 'puppet.wasm'\ntopics = ['{later}']\nstart = 'latest'\nsettings.tables = 'items'"
+    ));
+    let spread = |rows: Range<i64>, partitions: i64| {
+        rows.map(move |n| Message::put(n, n, n).partition((n % partitions) as i32))
+    };
+    let grow = |world: &mut World, partitions: i32, rows: Range<i64>| {
+        let more = NewPartitions::new(&world.name, partitions as usize);
+        let grown = block_on(world.kafka.admin.create_partitions([&more], &AdminOptions::new()));
+        grown.unwrap().remove(0).unwrap();
+        world.partitions = partitions;
+        eventually("the new partitions", || {
+            let found = world.kafka.admin.inner().fetch_metadata(Some(&world.name), kafka::TIMEOUT);
+            found.unwrap().topics()[0].partitions().len() == partitions as usize
+        });
+        Kafka::new().send(&world.name, spread(rows, partitions.into()));
+    };
+    world.send(spread(1_000..1_010, 2));
+    let host = world.start();
+    host.wait_for_log(&format!("no topic `{later}`"));
+    world.drain();
+
+    host.signal(Signal::STOP);
+    grow(&mut world, 4, 0..40);
+    world.kafka.create_topic(&later, 2);
+    world.kafka.send(&later, spread(100..110, 2));
+    host.signal(Signal::CONT);
+    eventually_eq("the running host", || world.db.count("items"), 50);
+    host.stop();
+    grow(&mut world, 6, 40..100);
+    world.consume();
+    assert_eq!(world.db.rows("SELECT count(*), max(id) FROM items"), ["110|109"]);
+    assert_eq!(world.db.count("semel.incident"), 0);
 }

@@ -167,3 +167,38 @@ fn group_that_keeps_its_name_goes_on_at_the_old_consumers_offsets() {
 fn group_with_a_new_name_reads_everything_and_applies_nothing_again() {
     moved_in(|_| {}, [2, 8, 0, 0, 0]);
 }
+
+#[test]
+fn group_that_kafka_refuses_keeps_no_other_from_being_pruned() {
+    let world = world();
+    send(&world, 0..10, 5);
+    consume(&world, 5);
+    world.db.execute("INSERT INTO semel.position VALUES ('a-first', 'no such name!', 0, 9)");
+
+    let ran = world.run(&["prune", "--older-than", "3d"]).fails(1, &["cannot prune `a-first`"]);
+    assert!(ran.stdout.contains("deleted 10 guard rows"), "{}", ran.stdout);
+}
+
+#[test]
+fn a_group_is_pruned_once_in_a_period_and_only_by_hosts_that_run_it() {
+    let world = world();
+    send(&world, 0..1, 0);
+    consume(&world, 0);
+    world.run(&["outbox", "create"]).ok();
+    world.configure("retention = { guard_rows = '3d', outbox_rows = '3d', every = '1h' }");
+    world.db.execute("INSERT INTO semel.position VALUES ('elsewhere', 'another-clusters', 0, 9)");
+    let pass = |id: &str| {
+        world.db.execute(&format!(
+            "INSERT INTO semel.processed_event (consumer_group, event_id, processed_at)
+             SELECT unnest(ARRAY['{}', 'elsewhere']), '{id}', now() - '9 days'::interval;
+             INSERT INTO outbox_event (event_id, aggregate_type, aggregate_id, event_type, payload, status, published_at)
+             VALUES (gen_random_uuid(), 'Order', 'a', 'Placed', '{{}}', 'PUBLISHED', now() - '9 days'::interval)",
+            world.name
+        ));
+        // The outbox comes last in a pass.
+        let _host = world.start();
+        eventually_eq("the pass", || world.db.count("outbox_event"), 0);
+        world.db.count(&format!("semel.claim WHERE event_id = '{id}'"))
+    };
+    assert_eq!([pass("first"), pass("second")], [1, 2]);
+}

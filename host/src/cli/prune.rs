@@ -42,12 +42,16 @@ pub async fn run(Args { older_than, group, json }: Args, settings: &Settings) ->
     if let Some(group) = &group {
         require_group(&store, group).await?;
     }
-    if retention.guard_rows.is_some() && !store.known_groups().await?.is_empty() {
+    // A group that has never run has no position, and keeps the rows that were imported for it.
+    let mut groups = store.known_groups().await?;
+    groups.retain(|known| group.as_ref().is_none_or(|only| only == known));
+    if retention.guard_rows.is_some() && !groups.is_empty() {
         tokio::task::block_in_place(|| cluster.reach(settings.startup_timeout))?;
     }
-    let pruned = retention::prune(&store, &cluster, settings, &retention, group.as_deref()).await?;
+    let pruned = retention::prune(&store, &cluster, settings, &retention, &groups).await?;
     if json {
-        return say_json(&pruned);
+        say_json(&pruned)?;
+        return pruned.check();
     }
     for (name, group) in &pruned.groups {
         say(format!(
@@ -55,9 +59,10 @@ pub async fn run(Args { older_than, group, json }: Args, settings: &Settings) ->
             group.guard_rows, group.before, group.kept
         ))?;
     }
-    retention
-        .outbox_rows
-        .map_or(Ok(()), |_| say(format!("Deleted {} published outbox rows.", pruned.outbox_rows)))
+    if retention.outbox_rows.is_some() {
+        say(format!("Deleted {} published outbox rows.", pruned.outbox_rows))?;
+    }
+    pruned.check()
 }
 
 fn parse_age(text: &str) -> Result<Duration> {

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     decode::{claim_without_id, decode},
     model::Record,
+    retention::Unguarded,
     settings::{Settings, TopicSettings},
     store::Store,
 };
@@ -57,6 +58,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let (group, store) = (&args.group, Store::open_used(settings).await?);
     let plugin = plugins_of(std::slice::from_ref(group), settings)?[group].clone();
     let (mut reader, ranges) = block_in_place(|| args.selection.open(&plugin, settings))?;
+    let unguarded = Unguarded::find(&store, settings, group, &ranges).await?;
     reader.read(&ranges);
     let (total, mut findings) = (reader.remaining(), Findings::default());
     let progress = progress_bar(total);
@@ -69,12 +71,12 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
         // Positions first: a record that they have passed has its outcome by the time of the lookup.
         let positions = store.positions(group).await?;
         let outcomes = store.outcomes_of(group, &claims.collect::<Vec<_>>()).await?;
-        for ((Record { position, .. }, event_id), outcome) in records.iter().zip(ids).zip(outcomes)
-        {
+        for ((record, event_id), outcome) in records.iter().zip(ids).zip(outcomes) {
+            let position = &record.position;
             let (topic, partition, offset) =
                 (position.topic.to_string(), position.partition, position.offset);
             let stored = positions.get(&(topic.clone(), partition));
-            let was_pruned = stored.is_some_and(|stored| Some(offset) < stored.pruned_to);
+            let was_pruned = unguarded.includes(record);
             if let Some(outcome) = outcome.or_else(|| was_pruned.then(|| "pruned".into())) {
                 *findings.outcomes.entry(outcome).or_default() += 1;
                 continue;

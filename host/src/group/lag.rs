@@ -42,8 +42,8 @@ impl Lag {
             if let Ok(place) = ends.binary_search_by(|(of, _)| of.cmp(partition)) {
                 reading.told_end = Some(ends[place].1);
             }
-            let lag = reading.end(consumer).map(|end| lag_of(reading, end, consumer));
-            if may_ask && (lag != Some(0) || !reading.flowing) {
+            let lag = reading.end(consumer).map(|end| (end - reading.done()).max(0) as u64);
+            if may_ask && (lag != Some(0) || !reading.is_flowing()) {
                 unsure.push(reading.lease.partition.clone());
             }
             total = total.zip(lag).map(|(total, lag)| total + lag);
@@ -56,18 +56,4 @@ impl Lag {
         }
         total
     }
-}
-
-fn lag_of(reading: &mut Reading, end: i64, consumer: &Consumer) -> u64 {
-    let settled = reading.lease.settled();
-    reading.done = reading.done.max(settled);
-    // Markers and aborted transactions take up offsets that no record will ever settle.
-    if reading.done < end
-        && settled >= reading.next
-        && reading.flowing
-        && reading.jumped_to.is_none()
-    {
-        reading.done = reading.done.max(consumer.position(&reading.lease.partition).unwrap_or(0));
-    }
-    (end - reading.done).max(0) as u64
 }

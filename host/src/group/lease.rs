@@ -33,7 +33,7 @@ impl Lease {
     }
 
     pub fn settle(&self, offset: i64) {
-        self.settled.store(offset + 1, SeqCst);
+        self.settled.fetch_max(offset + 1, SeqCst);
     }
 
     pub fn end(&self) {

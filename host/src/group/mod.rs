@@ -7,6 +7,7 @@
 mod batch;
 mod blocked;
 mod committer;
+mod errands;
 mod gate;
 mod inbox;
 mod lag;

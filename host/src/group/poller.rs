@@ -4,21 +4,20 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, atomic::Ordering::Relaxed},
-    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use tokio::runtime::Handle;
 
 use super::{
     Group,
     batch::Entry,
+    errands::{Done, Errands, Findings},
     inbox::Inbox,
     lag::Lag,
-    lease::Lease,
-    placer::{Placer, Request},
-    reading::Reading,
+    placer::{Finding, Placer, Request},
+    reading::{Reading, Stop},
     rota::Rota,
 };
 use crate::{
@@ -34,22 +33,21 @@ const TICK: Duration = Duration::from_millis(100);
 const FULL_PATIENCE: Duration = Duration::from_secs(1);
 /// How long a revoke waits for an open transaction. One that commits later only makes duplicates.
 const REVOKE_PATIENCE: Duration = Duration::from_secs(3);
-const AUDIT_EVERY: Duration = Duration::from_secs(5);
-const PLACE_AGAIN_AFTER: Duration = Duration::from_secs(1);
+/// The most partitions that a report names.
+const NAMED_AT_MOST: usize = 50;
 
 pub struct Poller {
     group: Arc<Group>,
     consumer: Arc<Consumer>,
-    placer: Arc<Placer>,
     inbox: Arc<Inbox>,
     topics: Vec<String>,
     partitions: BTreeMap<Partition, Holding>,
     /// The inbox has been full for long, so nothing is fetched.
     backed_up: bool,
     rota: Rota,
-    errand: Option<Errand>,
-    next_errand: Instant,
-    next_audit: Instant,
+    errands: Errands,
+    /// Why each partition that cannot be read waits.
+    waits: BTreeMap<Partition, String>,
     lag: Lag,
 }
 
@@ -67,18 +65,11 @@ impl Holding {
     }
 }
 
-/// A placement or an audit in progress.
-struct Errand {
-    thread: JoinHandle<Result<Vec<Lease>>>,
-    /// What it found may be out of date for these.
-    revoked_since: Vec<Partition>,
-}
-
 impl Poller {
     pub fn new(group: Arc<Group>, inbox: Arc<Inbox>) -> Result<Self> {
         let consumer = Arc::new(Consumer::new(&group.cluster, &group.name)?);
         Ok(Self {
-            placer: Arc::new(Placer {
+            errands: Errands::new(Placer {
                 group: group.clone(),
                 consumer: consumer.clone(),
                 runtime: Handle::current(),
@@ -90,9 +81,7 @@ impl Poller {
             partitions: BTreeMap::new(),
             backed_up: false,
             rota: Rota::new(Instant::now()),
-            errand: None,
-            next_errand: Instant::now(),
-            next_audit: Instant::now() + AUDIT_EVERY,
+            waits: BTreeMap::new(),
             lag: Lag::default(),
         })
     }
@@ -104,8 +93,10 @@ impl Poller {
             self.take_turns();
             self.tend_partitions();
             self.measure_lag();
-            self.read_for(if self.errand.is_some() { TICK / 10 } else { TICK })?;
+            self.read_for(if self.errands.is_busy() { TICK / 10 } else { TICK })?;
         }
+        let readings = self.partitions.values_mut().filter_map(Holding::reading);
+        self.errands.pass_markers_now(markers(readings, &self.consumer));
         self.tend_partitions();
         self.consumer.close()
     }
@@ -139,8 +130,9 @@ impl Poller {
                 Some(Polled::Record(record)) => self.accept(record),
                 Some(Polled::Assigned(partitions)) => self.assign(partitions),
                 Some(Polled::Revoked(partitions)) => self.revoke(&partitions)?,
-                Some(Polled::Problem(problem)) => self.complain(&problem),
-                None => {}
+                // Which partitions wait says more than which connection has failed.
+                Some(Polled::Problem(problem)) if self.waits.is_empty() => self.complain(&problem),
+                Some(Polled::Problem(_)) | None => {}
             }
         }
         Ok(())
@@ -149,20 +141,8 @@ impl Poller {
     fn accept(&mut self, record: Record) {
         let partition =
             Partition { topic: record.position.topic.clone(), number: record.position.partition };
-        let Some(Holding::Leased(reading @ Reading { flowing: true, jumped_to: None, .. })) =
-            self.partitions.get_mut(&partition)
-        else {
-            return;
-        };
-        let (offset, follows) = (record.position.offset, reading.next);
-        // Compaction and transactions leave gaps too, but none that starts below the log.
-        let was_deleted = offset > follows
-            && self.consumer.known_low_watermark(&partition).is_some_and(|low| low > follows);
-        if offset < follows || was_deleted {
-            reading.jumped_to = Some(offset);
-            return;
-        }
-        reading.next = offset + 1;
+        let Some(Holding::Leased(reading)) = self.partitions.get_mut(&partition) else { return };
+        let Some(follows) = reading.accept(&record, &self.consumer) else { return };
         let delivery = Delivery { record: Arc::new(record), origin: Origin::Live { follows } };
         self.inbox.push(reading.lane, Entry { delivery, lease: Some(reading.lease.clone()) });
     }
@@ -170,27 +150,26 @@ impl Poller {
     fn assign(&mut self, partitions: Vec<Partition>) {
         tracing::info!(gained = partitions.len(), "the group has rebalanced");
         for partition in partitions {
-            let request =
-                Request { partition: partition.clone(), reached: None, fell_back_to: None };
+            let request = Request { partition: partition.clone(), reached: None, stop: None };
             self.partitions.insert(partition, Holding::Unplaced(request));
         }
-        self.next_errand = Instant::now();
+        self.errands.note_assigned();
     }
 
     fn revoke(&mut self, partitions: &[Partition]) -> Result<()> {
         let mut readings = Vec::new();
         for partition in partitions {
+            self.waits.remove(partition);
             if let Some(Holding::Leased(reading)) = self.partitions.remove(partition) {
                 reading.lease.end();
                 readings.push(reading);
             }
         }
-        if let Some(errand) = &mut self.errand {
-            errand.revoked_since.extend_from_slice(partitions);
-        }
+        self.errands.note_revoked(partitions);
         if !readings.is_empty() {
             self.inbox.wait_for_commits(REVOKE_PATIENCE);
         }
+        self.errands.pass_markers_now(markers(readings.iter_mut(), &self.consumer));
         readings.iter_mut().for_each(|reading| reading.store_offset(&self.consumer));
         self.consumer.release(partitions)
     }
@@ -206,16 +185,16 @@ impl Poller {
 
     /// Stores offsets, and brings each partition's flow in line with its lease and the inbox.
     fn tend_partitions(&mut self) {
+        let readings = self.partitions.values_mut().filter_map(Holding::reading);
+        self.errands.pass_markers(markers(readings, &self.consumer));
         let mut leased = 0;
         for holding in self.partitions.values_mut() {
             let Holding::Leased(reading) = holding else { continue };
             reading.store_offset(&self.consumer);
-            // After a jump, the records in the inbox may be the last copies, so they go first.
-            let is_over = reading.lease.has_ended()
-                || (reading.jumped_to.is_some() && reading.stored == reading.next);
+            let is_over = reading.is_over();
             let waits = self.backed_up || reading.share.rests || reading.lease.is_blocked();
             let flow =
-                reading.set_flow(&self.consumer, !is_over && !waits && reading.jumped_to.is_none());
+                reading.set_flow(&self.consumer, !is_over && !waits && reading.stop.is_none());
             if let Err(error) = flow {
                 // A partition cannot seek in its first moments. The next tick tries again.
                 tracing::debug!("cannot steer {}: {error:#}", reading.lease.partition);
@@ -224,7 +203,7 @@ impl Poller {
                 *holding = Holding::Unplaced(Request {
                     partition: reading.lease.partition.clone(),
                     reached: Some(reading.stored),
-                    fell_back_to: reading.jumped_to.filter(|&offset| offset < reading.next),
+                    stop: reading.stop,
                 });
             } else {
                 leased += 1;
@@ -242,27 +221,14 @@ impl Poller {
     }
 
     fn run_errands(&mut self) -> Result<()> {
-        if let Some(errand) = self.errand.take_if(|errand| errand.thread.is_finished()) {
-            match errand.thread.join().map_err(|_| anyhow!("placing a partition failed"))? {
-                Ok(leases) => {
-                    self.group.status.kafka.withdraw();
-                    for lease in leases
-                        .into_iter()
-                        .filter(|lease| !errand.revoked_since.contains(&lease.partition))
-                    {
-                        let (partition, lane) = (lease.partition.clone(), self.emptiest_lane());
-                        self.partitions
-                            .insert(partition, Holding::Leased(Reading::new(lease, lane)));
-                    }
-                }
-                Err(error) => {
-                    self.complain(&format!("{error:#}"));
-                    self.next_errand = Instant::now() + PLACE_AGAIN_AFTER;
-                }
-            }
+        match self.errands.finish()? {
+            Some(Ok(findings)) => self.take_up(findings),
+            Some(Err(error)) => self.complain(&format!("{error:#}")),
+            None if self.errands.is_busy() => return Ok(()),
+            None => {}
         }
-        if self.errand.is_some() || Instant::now() < self.next_errand {
-            return Ok(());
+        if let Some(partition) = self.consumer.changes().stuck_partition() {
+            bail!("the leader epoch of {partition} has gone back, which only a new client follows");
         }
         let (mut requests, mut leases) = (Vec::new(), Vec::new());
         let subscribed =
@@ -273,19 +239,35 @@ impl Poller {
                 Holding::Leased(reading) => leases.push(reading.lease.clone()),
             }
         }
-        let (placer, span) = (self.placer.clone(), tracing::Span::current());
-        let work: Box<dyn FnOnce() -> Result<Vec<Lease>> + Send> = if !requests.is_empty() {
-            Box::new(move || placer.place(&requests))
-        } else if Instant::now() >= self.next_audit {
-            self.next_audit = Instant::now() + AUDIT_EVERY;
-            Box::new(move || placer.audit(&leases).map(|()| Vec::new()))
+        self.errands.start(requests, leases)
+    }
+
+    fn take_up(&mut self, findings: Findings) {
+        for (partition, finding) in findings {
+            self.waits.remove(&partition);
+            let lane = self.emptiest_lane();
+            let Some(holding) = self.partitions.get_mut(&partition) else { continue };
+            match (finding, &mut *holding) {
+                (Finding::Placed(placed), _) => {
+                    *holding = Holding::Leased(Reading::new(placed, lane));
+                }
+                (Finding::Waits(reason), _) => _ = self.waits.insert(partition, reason),
+                (Finding::Stopped(reason), Holding::Unplaced(request)) => {
+                    // The database has it from here on, until an operator lifts it.
+                    request.stop = None;
+                    self.waits.insert(partition, reason);
+                }
+                (Finding::Recreated, Holding::Leased(reading)) => {
+                    reading.stop = Some(Stop::Changed);
+                }
+                _ => {}
+            }
+        }
+        if self.waits.is_empty() {
+            self.group.status.kafka.withdraw();
         } else {
-            return Ok(());
-        };
-        let thread =
-            thread::Builder::new().name("place".into()).spawn(move || span.in_scope(work))?;
-        self.errand = Some(Errand { thread, revoked_since: Vec::new() });
-        Ok(())
+            self.complain(&name_waits(&self.waits));
+        }
     }
 
     fn emptiest_lane(&self) -> usize {
@@ -303,4 +285,24 @@ impl Poller {
             .kafka
             .raise(format!("the group cannot read all its topics yet: {problem}"));
     }
+}
+
+/// The partitions that have been read past their last record.
+fn markers<'a>(readings: impl Iterator<Item = &'a mut Reading>, consumer: &Consumer) -> Vec<Done> {
+    let done = |reading: &mut Reading| {
+        reading.pass_markers(consumer);
+        let done = reading.done();
+        (done > reading.lease.settled()).then(|| (reading.lease.clone(), done))
+    };
+    readings.filter_map(done).collect()
+}
+
+fn name_waits(waits: &BTreeMap<Partition, String>) -> String {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+    for (partition, reason) in waits.iter().take(NAMED_AT_MOST) {
+        by_reason.entry(reason).or_default().push(partition.to_string());
+    }
+    let named = by_reason.iter().map(|(reason, names)| format!("{}: {reason}", names.join(", ")));
+    let more = waits.len().saturating_sub(NAMED_AT_MOST);
+    named.chain((more > 0).then(|| format!("{more} more wait"))).collect::<Vec<_>>().join("; ")
 }

@@ -19,7 +19,13 @@ use rdkafka::{
     types::RDKafkaRespErr,
 };
 
-use super::{Cluster, Listener, explain, native};
+use super::{
+    Cluster, Listener, Topic,
+    changes::{self, Changes},
+    explain,
+    fetch_limit::FetchLimit,
+    native,
+};
 use crate::model::Record;
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -68,13 +74,22 @@ pub enum Polled {
 
 pub struct Consumer {
     inner: BaseConsumer<Context>,
+    polling: Mutex<Polling>,
+}
+
+/// What only the polling thread uses.
+struct Polling {
     /// Saves allocating the topic's name for each record.
-    last_topic: Mutex<Arc<str>>,
+    last_topic: Arc<str>,
+    fetch_limit: FetchLimit,
 }
 
 #[derive(Default)]
 struct Context {
     listener: Listener,
+    changes: Changes,
+    /// The user has set `debug`, and so wants the lines that are otherwise only for `changes`.
+    logs_debug: bool,
     rebalances: Mutex<VecDeque<Polled>>,
     closing: AtomicBool,
 }
@@ -89,8 +104,13 @@ impl Consumer {
         {
             config.set("partition.assignment.strategy", "cooperative-sticky");
         }
-        let inner = config.create_with_context(Context::default()).map_err(explain)?;
-        Ok(Self { inner, last_topic: Mutex::default() })
+        let wanted = config.get("debug").filter(|parts| !parts.is_empty());
+        let context = Context { logs_debug: wanted.is_some(), ..Context::default() };
+        let debug = wanted.into_iter().chain([changes::DEBUG]).collect::<Vec<_>>().join(",");
+        config.set("debug", debug).set_log_level(RDKafkaLogLevel::Debug);
+        let inner: BaseConsumer<_> = config.create_with_context(context).map_err(explain)?;
+        let fetch_limit = FetchLimit::new(inner.client());
+        Ok(Self { inner, polling: Mutex::new(Polling { last_topic: Arc::default(), fetch_limit }) })
     }
 
     pub fn subscribe(&self, topics: &[String]) -> Result<()> {
@@ -100,9 +120,12 @@ impl Consumer {
     /// An error is fatal to this consumer.
     pub fn poll(&self, timeout: Duration) -> Result<Option<Polled>> {
         let context = self.inner.context();
+        let Polling { last_topic, fetch_limit } = &mut *self.polling.lock().unwrap();
         Ok(match self.inner.poll(timeout) {
             Some(Ok(message)) => {
-                Some(Polled::Record(native::record(&message, &mut self.last_topic.lock().unwrap())))
+                let record = native::record(&message, last_topic);
+                fetch_limit.note(self.inner.client(), record.size());
+                Some(Polled::Record(record))
             }
             Some(Err(error)) => {
                 if let Some((_, reason)) = self.inner.client().fatal_error() {
@@ -112,18 +135,26 @@ impl Consumer {
                     context.listener.take_error().unwrap_or_else(|| error.to_string()),
                 ))
             }
-            None => context.rebalances.lock().unwrap().pop_front(),
+            None => {
+                fetch_limit.note_silence(self.inner.client());
+                context.rebalances.lock().unwrap().pop_front()
+            }
         })
     }
 
-    /// Delivers the partition's records from `offset` on.
-    pub fn flow(&self, partition: &Partition, offset: i64) -> Result<()> {
-        self.inner.seek(
-            &partition.topic,
-            partition.number,
-            Offset::Offset(offset),
-            REQUEST_TIMEOUT,
-        )?;
+    /// Delivers the partition's records from `offset` on. If the leader's log left `leader_epoch`
+    /// before that offset, they come from where it did.
+    pub fn flow(
+        &self,
+        partition: &Partition,
+        offset: i64,
+        leader_epoch: Option<i32>,
+    ) -> Result<()> {
+        let mut wanted = list([partition]);
+        wanted.set_all_offsets(Offset::Offset(offset))?;
+        native::set_leader_epoch(&mut wanted, leader_epoch.unwrap_or(-1));
+        let sought = self.inner.seek_partitions(wanted, REQUEST_TIMEOUT)?;
+        sought.elements().iter().try_for_each(|entry| entry.error())?;
         Ok(self.inner.resume(&list([partition]))?)
     }
 
@@ -217,9 +248,14 @@ impl Consumer {
         offset_in(&list, partition)
     }
 
-    /// None if the broker gives topics no ids.
-    pub fn topic_id(&self, topic: &str) -> Result<Option<String>> {
-        native::topic_id(self.inner.client(), topic, REQUEST_TIMEOUT)
+    /// None if there is no such topic.
+    pub fn describe(&self, topic: &str) -> Result<Option<Topic>> {
+        native::describe(self.inner.client(), topic, REQUEST_TIMEOUT)
+    }
+
+    /// What may have put another log behind the same offsets, as of the last poll.
+    pub fn changes(&self) -> &Changes {
+        &self.inner.context().changes
     }
 }
 
@@ -232,7 +268,10 @@ impl Drop for Consumer {
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.listener.log(level, facility, message);
+        self.changes.note(facility, message);
+        if self.logs_debug || !matches!(level, RDKafkaLogLevel::Debug) {
+            self.listener.log(level, facility, message);
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {

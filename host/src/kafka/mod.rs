@@ -1,7 +1,9 @@
 //! The broker. The only user of rdkafka.
 
+mod changes;
 mod consumer;
 mod embedded;
+mod fetch_limit;
 mod native;
 mod producer;
 mod properties;
@@ -22,6 +24,7 @@ use rdkafka::{
 
 pub use consumer::{Committed, Consumer, Partition, Polled};
 pub use embedded::EmbeddedBroker;
+pub use native::Topic;
 pub use producer::Producer;
 pub use publisher::{Obstacle, Publisher, Run};
 pub use reader::{Bound, Reader};

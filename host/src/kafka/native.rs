@@ -1,6 +1,7 @@
 //! What librdkafka offers and the rdkafka crate does not.
 
 use std::{
+    collections::BTreeMap,
     ffi::{CStr, CString, c_char, c_int, c_void},
     ptr, slice,
     sync::{
@@ -10,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use rdkafka::{
     ClientConfig, ClientContext, Message, TopicPartitionList, bindings as c,
@@ -24,6 +25,25 @@ use super::Partition;
 use crate::model::{Headers, Position, Record};
 
 const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+
+const FETCH_MAX_BYTES: &CStr = c"fetch.max.bytes";
+
+/// A topic as the brokers describe it.
+pub struct Topic {
+    /// None if the broker gives topics no ids.
+    pub id: Option<String>,
+    /// The id of each partition's leader, if it has one.
+    pub leaders: BTreeMap<i32, Option<i32>>,
+}
+
+impl Topic {
+    /// What to say of a topic that the brokers do not describe.
+    pub fn missing(name: &str) -> String {
+        format!(
+            "Kafka has no topic `{name}`, or does not let this user see it. Create it, or correct the name"
+        )
+    }
+}
 
 /// `topic` is that of the last record, which saves allocating the name for each.
 pub fn record(message: &BorrowedMessage, topic: &mut Arc<str>) -> Record {
@@ -42,6 +62,9 @@ pub fn record(message: &BorrowedMessage, topic: &mut Arc<str>) -> Record {
         key: message.key().map(Vec::from),
         value: message.payload().map(Vec::from),
         headers: headers(message),
+        // SAFETY: the message is alive.
+        leader_epoch: Some(unsafe { c::rd_kafka_message_leader_epoch(message.ptr()) })
+            .filter(|epoch| *epoch >= 0),
     }
 }
 
@@ -94,11 +117,58 @@ pub fn fill_positions(client: &Client<impl ClientContext>, list: &mut TopicParti
     unsafe { c::rd_kafka_position(client.native_ptr(), list.ptr()) };
 }
 
-pub fn topic_id(
+/// With an epoch, a seek first asks the leader whether its log still reaches the offset in that epoch.
+pub fn set_leader_epoch(list: &mut TopicPartitionList, epoch: i32) {
+    // SAFETY: the list is borrowed, and holds `cnt` elements.
+    unsafe {
+        for place in 0..(*list.ptr()).cnt as usize {
+            c::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems.add(place), epoch);
+        }
+    }
+}
+
+/// How many records have been fetched and not yet polled.
+pub fn queue_length(client: &Client<impl ClientContext>) -> usize {
+    // SAFETY: a client with a `group.id` has this queue, and the handle is given back at once.
+    unsafe {
+        let queue = c::rd_kafka_queue_get_consumer(client.native_ptr());
+        assert!(!queue.is_null(), "the client has no group");
+        let length = c::rd_kafka_queue_length(queue);
+        c::rd_kafka_queue_destroy(queue);
+        length
+    }
+}
+
+pub fn fetch_max_bytes(client: &Client<impl ClientContext>) -> usize {
+    let mut text = [0_u8; 32];
+    let mut size = text.len();
+    // SAFETY: the client owns its configuration, and at most `size` bytes are written.
+    unsafe {
+        let config = c::rd_kafka_conf(client.native_ptr());
+        c::rd_kafka_conf_get(config, FETCH_MAX_BYTES.as_ptr(), text.as_mut_ptr().cast(), &mut size);
+    }
+    let text = CStr::from_bytes_until_nul(&text).ok().and_then(|text| text.to_str().ok());
+    text.and_then(|text| text.parse().ok()).expect("the property is a number")
+}
+
+/// Changes the limit from the next fetch on. A new client would do too, at the cost of a rebalance.
+pub fn set_fetch_max_bytes(client: &Client<impl ClientContext>, bytes: usize) {
+    let value = CString::new(bytes.to_string()).expect("a number has no NUL");
+    // SAFETY: librdkafka means a client's configuration to be read only. This property is one aligned
+    // integer, which the brokers' threads copy into each request and derive nothing from, so setting
+    // it frees nothing, and a thread sees the old value or the new.
+    unsafe {
+        let config = c::rd_kafka_conf(client.native_ptr()).cast_mut();
+        c::rd_kafka_conf_set(config, FETCH_MAX_BYTES.as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
+    }
+}
+
+/// None if there is no such topic.
+pub fn describe(
     client: &Client<impl ClientContext>,
     topic: &str,
     timeout: Duration,
-) -> Result<Option<String>> {
+) -> Result<Option<Topic>> {
     let name = CString::new(topic)?;
     // SAFETY: the request copies the names, and each object made here is destroyed once, after its
     // last use. A reply that comes after the queue is gone is dropped by librdkafka.
@@ -108,16 +178,16 @@ pub fn topic_id(
         c::rd_kafka_DescribeTopics(client.native_ptr(), topics, ptr::null(), queue);
         c::rd_kafka_TopicCollection_destroy(topics);
         let event = c::rd_kafka_queue_poll(queue, timeout.as_millis() as i32);
-        let id = described_id(event, topic);
+        let found = described(event, topic);
         c::rd_kafka_event_destroy(event);
         c::rd_kafka_queue_destroy(queue);
-        id
+        found
     }
 }
 
 /// # Safety
 /// `event` is null, or a live reply to DescribeTopics.
-unsafe fn described_id(event: *mut c::rd_kafka_event_t, topic: &str) -> Result<Option<String>> {
+unsafe fn described(event: *mut c::rd_kafka_event_t, topic: &str) -> Result<Option<Topic>> {
     // SAFETY: the event owns all that is read here.
     unsafe {
         ensure!(
@@ -129,16 +199,30 @@ unsafe fn described_id(event: *mut c::rd_kafka_event_t, topic: &str) -> Result<O
             c::rd_kafka_event_DescribeTopics_result(event),
             &mut count,
         );
-        ensure!(
-            count == 1 && c::rd_kafka_TopicDescription_error(*topics).is_null(),
-            "Kafka has no topic `{topic}`, or does not let this user see it. Create it, or correct the name"
-        );
+        ensure!(count == 1, "Kafka did not describe `{topic}`");
+        let error = c::rd_kafka_TopicDescription_error(*topics);
+        if !error.is_null() {
+            match c::rd_kafka_error_code(error) {
+                RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => return Ok(None),
+                _ => bail!(Topic::missing(topic)),
+            }
+        }
         let id = c::rd_kafka_TopicDescription_topic_id(*topics);
         let (high, low) = (
             c::rd_kafka_Uuid_most_significant_bits(id),
             c::rd_kafka_Uuid_least_significant_bits(id),
         );
-        Ok((high != 0 || low != 0).then(|| format!("{high:016x}{low:016x}")))
+        let partitions = c::rd_kafka_TopicDescription_partitions(*topics, &mut count);
+        let leader = |place| {
+            let partition = *partitions.add(place);
+            let node = c::rd_kafka_TopicPartitionInfo_leader(partition);
+            let leader = (!node.is_null()).then(|| c::rd_kafka_Node_id(node));
+            (c::rd_kafka_TopicPartitionInfo_partition(partition), leader)
+        };
+        Ok(Some(Topic {
+            id: (high != 0 || low != 0).then(|| format!("{high:016x}{low:016x}")),
+            leaders: (0..count).map(leader).collect(),
+        }))
     }
 }
 

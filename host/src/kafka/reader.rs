@@ -17,7 +17,9 @@ use rdkafka::{
 use super::{
     Cluster, Listener,
     consumer::{DEFAULTS, REQUEST_TIMEOUT},
-    explain, native,
+    explain,
+    fetch_limit::FetchLimit,
+    native,
 };
 use crate::model::{Range, Record};
 
@@ -38,6 +40,7 @@ pub struct Reader {
     queued: VecDeque<Range>,
     open: BTreeMap<i32, Range>,
     topic: Arc<str>,
+    fetch_limit: FetchLimit,
 }
 
 impl Reader {
@@ -49,8 +52,20 @@ impl Reader {
             .set("enable.auto.commit", "false")
             .remove("group.instance.id");
         config.set("enable.partition.eof", "true").set("auto.offset.reset", "error");
-        let inner = config.create_with_context(Listener::default()).map_err(explain)?;
-        Ok(Self { inner, queued: VecDeque::new(), open: BTreeMap::new(), topic: Arc::default() })
+        let inner: BaseConsumer<_> =
+            config.create_with_context(Listener::default()).map_err(explain)?;
+        Ok(Self {
+            fetch_limit: FetchLimit::new(inner.client()),
+            inner,
+            queued: VecDeque::new(),
+            open: BTreeMap::new(),
+            topic: Arc::default(),
+        })
+    }
+
+    /// None if there is no such topic, or the broker gives topics no ids.
+    pub fn topic_id(&self, topic: &str) -> Result<Option<String>> {
+        Ok(native::describe(self.inner.client(), topic, REQUEST_TIMEOUT)?.and_then(|it| it.id))
     }
 
     /// All that each partition retains now. None if there is no such topic.
@@ -108,6 +123,7 @@ impl Reader {
             let finished = match self.inner.poll(Duration::from_millis(100)) {
                 Some(Ok(message)) => {
                     let record = native::record(&message, &mut self.topic);
+                    self.fetch_limit.note(self.inner.client(), record.size());
                     let (partition, offset) = (record.position.partition, record.position.offset);
                     let Some(range) = self.open.get_mut(&partition) else { continue };
                     (range.start, heard) = (offset + 1, Instant::now());

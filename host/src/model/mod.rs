@@ -15,7 +15,7 @@ pub use headers::{Header, Headers};
 pub(crate) use message::message;
 pub use message::{Message, guess};
 pub use outcome::{Cause, Failure, Outcome, Repeat, RepeatCause};
-pub use record::{Position, Range, Record};
+pub use record::{Digest, Position, Range, Record};
 pub use write::{Action, Condition, Fallback, Form, Part, Purpose, Test, Value, Write, Writes};
 
 /// Microseconds since the Unix epoch.

@@ -1,6 +1,7 @@
 use std::{fmt, sync::Arc};
 
 use compact_str::ToCompactString;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Headers, Micros};
 
@@ -13,6 +14,17 @@ pub struct Record {
     /// None for a tombstone.
     pub value: Option<Vec<u8>>,
     pub headers: Headers,
+    /// The number of the leader's term in which it was appended. None unless it has just been fetched.
+    pub leader_epoch: Option<i32>,
+}
+
+/// What tells a record from another that takes its offset after the partition has been cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Digest {
+    pub offset: i64,
+    pub leader_epoch: Option<i32>,
+    /// Of its timestamp, key, value and headers, since a restored broker repeats its epochs.
+    pub hash: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,6 +49,15 @@ impl Record {
         self.position != other.position
             && (&self.position.topic, &self.key, &self.value, &self.headers)
                 == (&other.position.topic, &other.key, &other.value, &other.headers)
+    }
+
+    /// The digest is stored, so the function can never change.
+    pub fn digest(&self) -> Digest {
+        let headers = self.headers.iter().map(|header| header.value);
+        let parts = [self.key.as_deref(), self.value.as_deref()].into_iter().chain(headers);
+        let add = |hash, part: Option<&[u8]>| xxh3_64_with_seed(part.unwrap_or_default(), hash);
+        let hash = parts.fold(self.timestamp as u64, add) as i64;
+        Digest { offset: self.position.offset, leader_epoch: self.leader_epoch, hash }
     }
 
     /// Roughly the memory that the record holds.

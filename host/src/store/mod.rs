@@ -43,8 +43,8 @@ pub use item::{Item, Origin};
 pub use outbox::{
     FailedRow, Outbox, OutboxCounts, OutboxEntry, OutboxRow, OutboxStatus, Settlement, Term,
 };
-pub use positions::StoredPosition;
-pub use prune::GuardRow;
+pub use positions::{Positions, StoredPosition};
+pub use prune::{GuardRow, PruneMark};
 pub use replay::{Replay, Tally};
 pub use rows::Rows;
 pub use scratch::Scratch;

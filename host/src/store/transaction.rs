@@ -12,6 +12,7 @@ use super::{
     entries::{Entry, Grant},
     failed::{self, Failed, Holds},
     opening::Opening,
+    positions,
     recent::Recent,
     writes::{Halt, Order, Plan, RowChange},
 };
@@ -108,6 +109,12 @@ impl<'a> Transaction<'a> {
             |place: &&usize| matches!(self.items[**place].origin, Origin::Postponed(_));
         let resumed = forced.iter().filter(was_postponed).count();
         let settled = Settled { outcomes, woke, forced, resumed, changes };
+        let is_guarded = self.replay.is_some_and(|replay| !replay.force);
+        if is_guarded && positions::is_pruned(session, self.target.group, self.items).await? {
+            return Err(Abort::Unavailable(Fault::outage(
+                "guard rows of records that it has still to read were pruned meanwhile",
+            )));
+        }
         match self.replay {
             Some(replay) if !replay.checkpoint(session, self.items, &settled).await? => {
                 Err(Abort::Rewound)

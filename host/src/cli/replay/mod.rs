@@ -14,9 +14,10 @@ use super::{
     range::Selection,
 };
 use crate::{
-    model::{Range, Record},
+    model::Record,
     plugin::Plugin,
     replay::{Effects, Job, Source},
+    retention::refuse_if_pruned,
     settings::Settings,
     store::{Item, Replay, Store},
 };
@@ -92,7 +93,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
         );
     }
     if !replay.force {
-        refuse_if_pruned(store, group, args.file.is_none().then_some(&ranges)).await?;
+        refuse_if_pruned(store, settings, group, args.file.is_none().then_some(&ranges)).await?;
     }
     if !resumes && !args.dry_run {
         store.start_replay(&replay.id, group, &request, &ranges).await?;
@@ -161,22 +162,4 @@ fn fingerprint(records: &[Record]) -> i64 {
     parts.fold(0, |hash: i64, part| {
         hash.rotate_left(1).wrapping_add(Item::hash(part.unwrap_or_default()))
     })
-}
-
-/// Without its guard row an event would be applied again. A file's events may be of any age.
-async fn refuse_if_pruned(store: &Store, group: &str, ranges: Option<&Vec<Range>>) -> Result<()> {
-    for ((topic, partition), position) in store.positions(group).await? {
-        let Some(pruned_to) = position.pruned_to else { continue };
-        let reaches_behind = |range: &Range| {
-            range.topic == topic
-                && range.partition == partition
-                && range.start < pruned_to.min(range.end)
-        };
-        ensure!(
-            ranges.is_some_and(|ranges| !ranges.iter().any(reaches_behind)),
-            "guard rows of {topic}/{partition} before offset {pruned_to} were pruned, so this replay could apply \
-             events twice. Begin later with --from, or add --force"
-        );
-    }
-    Ok(())
 }
