@@ -31,6 +31,7 @@ mod projects;
 mod recipes;
 mod reference;
 mod relay;
+mod releases;
 mod reload;
 mod replay;
 mod retention;
