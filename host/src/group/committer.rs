@@ -71,6 +71,7 @@ impl Committer {
                     let events = self.gate.group.status.blocked.lock().unwrap().clone();
                     batch.drop_stored(&Vec::from_iter(events.iter().map(|it| &*it.position)));
                     self.settle(batch, &blocked).await;
+                    self.retries.end_page();
                 }
                 Err(error) => self.complain(&explain(&error)),
             }

@@ -41,8 +41,6 @@ pub struct Retries {
 struct Page {
     schedule: OwnedMutexGuard<Schedule>,
     started: Instant,
-    /// How many of them have no outcome yet.
-    left: usize,
 }
 
 impl Retries {
@@ -69,18 +67,13 @@ impl Retries {
         if self.gate.observe(plugin, items, outcomes).await || settled.woke {
             (self.has_woken, self.next_look) = (true, Instant::now());
         }
-        let Some(page) = &mut self.page else { return };
-        page.schedule.observe(items, outcomes);
-        let stored = items.iter().filter_map(Item::stored);
-        page.left = page.left.saturating_sub(stored.count());
-        if page.left == 0 {
-            self.end_page();
+        if let Some(page) = &mut self.page {
+            page.schedule.observe(items, outcomes);
         }
     }
 
     /// The events to run now. The batch is empty if there are none, or if it is not time to look.
     pub async fn take_due(&mut self) -> Result<Batch> {
-        self.end_page();
         if !self.looks() || Instant::now() < self.next_look {
             return Ok(Batch::default());
         }
@@ -113,14 +106,15 @@ impl Retries {
         }
         let started = Instant::now();
         let due = schedule.next_page(store, name, plugin.settings.hold_key).await?;
-        self.page = Some(Page { schedule, started, left: due.len() });
+        self.page = Some(Page { schedule, started });
         if due.is_empty() {
             self.end_page();
         }
         Ok(due)
     }
 
-    fn end_page(&mut self) {
+    /// Lets other lanes run events again. Call it once the batch of [`Self::take_due`] is dealt with.
+    pub fn end_page(&mut self) {
         let Some(Page { mut schedule, started, .. }) = self.page.take() else { return };
         schedule.end_page(started.elapsed());
         self.next_look = self.next_look.min(schedule.ready_at());
