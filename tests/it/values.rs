@@ -5,7 +5,7 @@ mod other_types;
 
 use serde_json::{Value, json};
 
-use crate::support::{Message, World};
+use crate::support::{Database, Kafka, Message, World};
 
 const TYPES: &str = "
     CREATE SCHEMA extra;
@@ -228,20 +228,25 @@ fn every_type_arrives_exactly(session: &str) {
     );
     let mut messages =
         vec![Message::writes(0, json!([{ "upsert": "session", "key": { "id": 1 } }]))];
-    for (number, (kind, _, values)) in cases().iter().enumerate() {
+    let (db, mut cases) = (Database::new(), cases());
+    // A negative scale needs PostgreSQL 15.
+    if db.rows("SELECT current_setting('server_version_num')::int < 150000") == ["t"] {
+        cases.retain(|(kind, ..)| *kind != "numeric(2, -3)");
+    }
+    for (number, (kind, _, values)) in cases.iter().enumerate() {
         let (table, has_key) = (format!("t{number}"), *kind != "json");
         let key = if has_key { kind } else { "int" };
         schema += &format!("CREATE TABLE {table} (k {key} PRIMARY KEY, v {kind}, held boolean);");
         messages.extend(events(&table, has_key, values));
         tables.push(table);
     }
-    let world = World::new(&schema, 1).with_puppet(&tables.join(","));
+    let world = World::on(db, Kafka::new(), &schema, 1).with_puppet(&tables.join(","));
     world.configure("database_connections = 1").set("pause_window = 0");
     world.send(messages);
     let _host = world.start();
     world.drain();
 
-    for (number, (kind, stored, _)) in cases().into_iter().enumerate() {
+    for (number, (kind, stored, _)) in cases.into_iter().enumerate() {
         let dead = format!("FROM semel.failed_event WHERE event_id LIKE 't{number} %' ORDER BY id");
         let reasons = world.db.rows(&format!("SELECT reason {dead}"));
         assert_eq!(
