@@ -99,6 +99,8 @@ fn wrong_settings_exit_2_with_the_cause_and_the_fix() {
             &["semel sets `enable.auto.offset.store` itself"],
         ),
         ("[kafka]\n'auto.offset.reset' = 'latest'", &["Use `start`"]),
+        ("[kafka]\n'topic.auto.offset.reset' = 'latest'", &["`topic.auto.offset.reset`"]),
+        ("[kafka]\n'topic.auto.commit.enable' = true", &["`topic.auto.commit.enable`"]),
         ("[kafka]\n'security.protocol' = 'SASL_SSL'", &["set `sasl.mechanism`"]),
         (
             "[kafka]\n'security.protocol' = 'SSL'\n'ssl.ca.location' = 'gone.crt'",

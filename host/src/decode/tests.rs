@@ -15,6 +15,7 @@ pub(super) fn record(headers: &[(&str, &str)], body: &str) -> Record {
         key: Some(b"order-1".into()),
         value: Some(body.into()),
         headers: headers.iter().map(|(name, value)| (name, Some(value))).collect(),
+        leader_epoch: None,
     }
 }
 

@@ -110,6 +110,9 @@ fn wrong_settings_are_refused_with_the_fix() {
     let world = world(1);
     world.run(&["relay", "--topic", "{type}"]).fails(2, &["no topic name", "{aggregate_type}"]);
     world.run(&["relay", "--set", "kafka.acks=1"]).fails(2, &["`acks`", "Remove it"]);
+    for name in ["topic.acks", "request.required.acks", "topic.delivery.timeout.ms"] {
+        world.run(&["relay", "--set", &format!("kafka.{name}=1")]).fails(2, &[name, "Remove it"]);
+    }
     world.run(&["relay", "--set", "outbox.pending_status=FAILED"]).fails(2, &["pending_status"]);
     world.run(&["relay", "--set", "outbox.columns.id=event_id"]).fails(1, &["must be an integer"]);
     world.run(&["outbox", "retry", "5"]).fails(1, &["no FAILED row", "[5]"]);
