@@ -74,7 +74,7 @@ fn file_as_people_type_it_reads_like_a_clean_one() {
 
 #[test]
 fn wrong_settings_exit_2_with_the_cause_and_the_fix() {
-    let cases: [(&str, &[&str]); 16] = [
+    let cases: [(&str, &[&str]); 18] = [
         ("brokres = 'a:1'", &["brokres", "Did you mean `brokers`?"]),
         ("[groups.g]\nisolaton = 'batch'", &["groups.g", "Did you mean `isolation`?"]),
         ("[groups.g]\nisolation = 'fast'", &["groups.g.isolation", "`event` or `batch`"]),
