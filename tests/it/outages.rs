@@ -287,8 +287,8 @@ fn deadlock_between_two_hosts_is_retried() {
     // Each event inserts one row, waits at the gate, and then inserts the other's.
     world.db.execute(
         "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS
-         $$ BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END $$;
-         CREATE TRIGGER gate AFTER INSERT ON items FOR EACH ROW EXECUTE FUNCTION gate()",
+         $$ BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END $$;
+         CREATE TRIGGER gate BEFORE INSERT ON items FOR EACH ROW WHEN (NEW.id <> NEW.n) EXECUTE FUNCTION gate()",
     );
     let hosts = [world.start(), world.start()];
     eventually_eq(

@@ -32,6 +32,7 @@ const PLAIN: &[&str] = &[
     "database_connections",
     "database_timeout",
     "startup_timeout",
+    "shortcuts",
 ];
 
 /// One setting from a flag or a variable.

@@ -217,14 +217,14 @@ fn wait_for_a_lock_ends_behind_pgbouncer_too() {
     world.configure(&format!("database_timeout = '4s'\ndatabase_password = {PASSWORD:?}"));
     let (_pooler, server) = pgbouncer();
     let (url, mut lock) = (format!("{server}/{}", world.db.name), world.db.session());
-    lock.rows("BEGIN; LOCK items");
+    lock.rows("BEGIN; LOCK semel.pause");
     let host = Host::spawn(&mut world.command(&["run", "--database", &url]));
-    // Outside a transaction, as it reads the table's definition.
-    host.wait_for_log("holds a lock");
+    // Outside a transaction, as it asks whether the group is paused.
+    host.wait_until_group_waits_for("holds a lock");
 
     lock.rows("COMMIT; BEGIN; INSERT INTO items VALUES (1, 0)");
     world.send([Message::put(1, 1, 1)]);
-    host.wait_until_group_waits_for("holds a lock");
+    host.wait_until_group_waits_for("is blocked");
     lock.rows("COMMIT");
     world.drain();
     assert_eq!(world.db.rows("TABLE items"), ["1|1"]);
