@@ -162,3 +162,16 @@ fn value_that_the_table_refuses_fails_its_event_although_the_next_overwrites_it(
         );
     }
 }
+
+#[test]
+fn check_that_is_not_enforced_does_not_break_a_chain() {
+    // Before PostgreSQL 18, the nearest thing is a check that every value passes.
+    let rig = Rig::postgres(&format!(
+        "{SCHEMA} DO $$ BEGIN EXECUTE 'ALTER TABLE parent ADD ' || CASE
+             WHEN current_setting('server_version_num')::int >= 180000 THEN 'CHECK (v <> 5) NOT ENFORCED'
+             ELSE 'CHECK (v <> 50)' END; END $$"
+    ));
+    let run = rig.run(&versions("v", (1..10).map(Value::Integer)), usize::MAX);
+    assert_eq!(run.outcomes, ["applied"; 9]);
+    assert_eq!(rig.db().rows("SELECT ctid, v FROM parent"), ["(0,1)|9"]);
+}
