@@ -2,7 +2,10 @@
 
 use serde_json::json;
 
-use crate::support::{Host, Message, World, events::ITEMS, eventually, eventually_eq, unique_name};
+use crate::support::{
+    Host, Kafka, Message, World, events::ITEMS, eventually, eventually_eq, services::Server,
+    unique_name,
+};
 
 fn world(partitions: i32) -> World {
     let world = World::new(ITEMS, partitions).with_puppet("items");
@@ -128,6 +131,24 @@ fn error_that_a_trigger_raises_is_its_events_fault_unless_it_tells_of_the_server
         eventually_eq(code, || world.db.count(&applied), 1);
     }
     assert_eq!(dead_letters(&world).len(), 6);
+}
+
+#[test]
+fn server_at_its_limit_on_multixacts_makes_no_dead_letter() {
+    let mut server = Server::new("postgres");
+    server.variables.push(("POSTGRES_OPTIONS", "-c max_prepared_transactions=1".into()));
+    let server = server.started();
+    let world = World::on(server.database(), Kafka::new(), ITEMS, 1).with_puppet("items");
+    world.db.execute("INSERT INTO items VALUES (1, 0); CREATE TABLE unvacuumed ()");
+    // The row's lock makes its update need a multixact, and the table's keeps vacuum from freeing any.
+    world.db.execute(
+        "BEGIN; LOCK unvacuumed; SELECT FROM items FOR KEY SHARE; PREPARE TRANSACTION 'p'",
+    );
+    ["stop", "exhaust", "start"].into_iter().for_each(|action| server.control(action));
+
+    world.send([Message::put("a", 1, 1)]);
+    world.start().wait_until_group_waits_for("SQLSTATE 54000");
+    assert_eq!(world.db.count("semel.claim"), 0);
 }
 
 #[test]
