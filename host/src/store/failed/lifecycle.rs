@@ -10,7 +10,7 @@ use crate::{
     model::{Cause, Failure, Outcome},
     store::{
         Item, Target,
-        db::{Dialect, Fault, Query, Session},
+        db::{Dialect, Fault, Moment, Query, Session},
     },
 };
 
@@ -27,23 +27,25 @@ pub struct Failed<'a> {
 
 /// Locks the rows that are still as they were read, and gives the claim of each by its id. Another
 /// host has dealt with the rest.
+///
+/// A restored database gives its ids out again, so a row is also known by when it first failed.
 pub async fn lock(
     session: &mut Session<'_>,
     stored: impl Iterator<Item = Stored>,
 ) -> Result<HashMap<i64, String>, Fault> {
-    let attempts: HashMap<_, _> = stored.map(|stored| (stored.id, stored.attempts)).collect();
+    let read: HashMap<_, _> = stored.map(|it| (it.id, (it.attempts, it.failed_at))).collect();
     let mut claims = HashMap::default();
-    if attempts.is_empty() {
+    if read.is_empty() {
         return Ok(claims);
     }
     let select = Query::host(format!(
-        "SELECT id, attempts, claim_id FROM semel.failed_event WHERE id {} ORDER BY id {}",
+        "SELECT id, attempts, claim_id, failed_at FROM semel.failed_event WHERE id {} ORDER BY id {}",
         session.dialect().among_ids(),
         if session.dialect() == Dialect::Postgres { "FOR UPDATE" } else { "" }
     ));
-    for row in session.run(select.column("id", attempts.keys().copied())).await? {
+    for row in session.run(select.column("id", read.keys().copied())).await? {
         let id = row.get(0)?;
-        if attempts[&id] == row.get::<i64>(1)? {
+        if read[&id] == (row.get::<i64>(1)?, row.get::<Moment>(3)?.0) {
             claims.insert(id, row.get(2)?);
         }
     }
