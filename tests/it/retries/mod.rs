@@ -7,7 +7,7 @@ mod without_writes;
 
 use serde_json::{Value, json};
 
-use crate::support::{Message, World, events::ITEMS};
+use crate::support::{Host, Message, World, events::ITEMS, eventually_eq};
 
 fn puppet() -> World {
     World::new(ITEMS, 1).with_puppet("items")
@@ -48,4 +48,25 @@ fn retried_record_that_conflicts_stays_stored() {
     world.run(&["dead", "retry", "--all", &with_id("header:number")]).ok();
     assert_eq!(world.db.rows("SELECT new->>'n' FROM audit ORDER BY ctid"), ["2", "3", "2"]);
     assert_eq!(world.db.rows("SELECT outcome FROM semel.claim"), ["applied"; 4]);
+}
+
+#[test]
+fn retry_leaves_an_event_that_has_been_given_its_number_by_a_restore() {
+    let world = puppet();
+    for id in ["a", "b"] {
+        world.send([Message::put(id, 1, -1)]);
+        world.consume();
+    }
+    world.db.execute("ALTER TABLE items DROP CONSTRAINT items_n_check");
+    let mut lock = world.db.session();
+    lock.rows("BEGIN; LOCK items");
+    let mut retry = Host::spawn(&mut world.command(&["dead", "retry", "a"]));
+    eventually_eq("the retry to have read its event", || world.db.waiting_for("items").len(), 1);
+    // After a restore the events fail anew, and those of two partitions in either order.
+    lock.rows(
+        "UPDATE semel.failed_event SET id = -id; UPDATE semel.failed_event SET id = 3 + id; COMMIT",
+    );
+    retry.wait();
+    assert_eq!(world.db.rows("SELECT event_id FROM semel.failed_event"), ["b"]);
+    assert_eq!(world.db.rows("SELECT event_id FROM semel.processed_event"), ["a"]);
 }

@@ -14,7 +14,7 @@ const EMITTED: &str = "0e3c1f1e-7a52-4b1c-9f0a-5d2f8c6b7a10";
 pub fn world(db: Database, kafka: Kafka) -> World {
     let schema = format!(
         "{ITEMS} CREATE FUNCTION prepared() RETURNS bigint LANGUAGE sql
-         RETURN (SELECT count(*) FROM pg_prepared_statements);
+         AS 'SELECT count(*) FROM pg_prepared_statements';
          ALTER TABLE items ADD prepared bigint DEFAULT prepared()"
     );
     let world = World::on(db, kafka, &schema, 1).with_puppet("items,outbox_event");
