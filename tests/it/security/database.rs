@@ -60,7 +60,7 @@ fn verify_full_takes_the_right_server_and_names_what_is_wrong_with_another() {
     );
     assert_refused(&mut with(&url.replace("ca.crt", "other-ca.crt")), &["is not trusted"]);
     assert_refused(&mut with(&url.replace("127.0.0.1", "localhost")), &["another host name"]);
-    assert_refused(&mut with(&format!("{unverified}?sslmode=disable")), &["no encryption"]);
+    assert_refused(&mut with(&format!("{unverified}?sslmode=disable")), &["no pg_hba.conf entry"]);
 
     let url = format!("{unverified}?sslmode=verify-full");
     assert_refused(&mut with(&url), &["is not trusted", "SSL_CERT_FILE"]);
