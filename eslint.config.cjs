@@ -7,5 +7,5 @@ module.exports = [
   { ignores: ["**/.semel", "**/target"] },
   js.configs.recommended,
   { files: ["sdk/javascript/main.js"], languageOptions: { globals: readonly("semelSourceLines", "TextDecoder") } },
-  { files: ["host/src/admin/page/assets/*.js"], languageOptions: { globals: readonly("AbortSignal", "Element", "URLSearchParams", "document", "fetch", "location", "setTimeout") } },
+  { files: ["host/src/http/page/assets/*.js"], languageOptions: { globals: readonly("AbortSignal", "Element", "URLSearchParams", "document", "fetch", "location", "setTimeout") } },
 ];

@@ -1,22 +1,18 @@
 //! The semel host. The library exists for the binary and its tests, and is no stable API.
 
-pub mod admin;
+mod backoff;
 pub mod cli;
-mod continuity;
 pub mod decode;
 pub mod group;
+pub mod handler;
 pub mod host;
-pub mod kafka;
+pub mod http;
 mod logging;
 pub mod model;
-mod open_files;
+pub mod operate;
 pub mod outbox;
-mod patience;
 pub mod pipeline;
-pub mod plugin;
 pub mod project;
-mod replay;
-mod retention;
 pub mod settings;
+pub mod source;
 pub mod store;
-mod text;

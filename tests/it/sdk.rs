@@ -7,8 +7,8 @@ use std::{
 };
 
 use semel::{
+    handler::{HandleError, Plugin, Runtime},
     model::{Event, Headers, Purpose, Writes},
-    plugin::{HandleError, Plugin, Runtime},
     settings::{GroupSettings, Isolation},
 };
 

@@ -7,7 +7,7 @@ use super::{
     files::{Schema, load_plugin},
     output::{say, say_json},
 };
-use crate::{model::Subscription, plugin::Plugin, settings::Settings, store::Store};
+use crate::{handler::Plugin, model::Subscription, settings::Settings, store::Store};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,12 +8,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::output::{rows_table, say, say_json, table};
 use crate::{
-    admin::{GroupReport, HostReport},
     host::Host,
-    kafka::{Cluster, EmbeddedBroker, Producer},
-    model::Record,
+    model::{
+        Record,
+        report::{GroupReport, HostReport, OutboxCounts},
+    },
     settings::{Listen, OutboxSettings, Secret, Settings},
-    store::{Filter, OutboxCounts, Store},
+    source::kafka::{Cluster, EmbeddedBroker, Producer},
+    store::{Filter, Store},
 };
 
 const PLUGIN: &[u8] = include_bytes!("../../../plugins/orders.wasm");

@@ -9,10 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Deserializer, Map, Value, value::RawValue};
 
 use super::files::read_text;
-use crate::{
-    model::{Headers, Micros, Position, Record},
-    text::did_you_mean,
-};
+use crate::model::{Headers, Micros, Position, Record, text::did_you_mean};
 
 /// Members that describe the record, and are taken out of its body.
 const ENVELOPE: [&str; 4] = ["$topic", "$key", "$headers", "$body"];

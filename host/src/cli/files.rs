@@ -11,10 +11,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 
 use crate::{
-    plugin::{self, Plugin, Runtime},
+    handler::{self, Plugin, Runtime},
+    model::text::did_you_mean,
     settings::{BadSettings, Settings},
     store::Scratch,
-    text::did_you_mean,
 };
 
 const MAX_MIB: u64 = 256;
@@ -62,7 +62,11 @@ pub fn load_plugin(path: &Path, group: Option<&str>, settings: &Settings) -> Res
 /// The plugins that a host with these settings would run, which must include these groups'.
 pub fn plugins_of(groups: &[String], settings: &Settings) -> Result<BTreeMap<String, Arc<Plugin>>> {
     let deployment = tokio::task::block_in_place(|| {
-        plugin::scan(&Runtime::new(settings.cache.as_deref())?, &settings.plugins, &settings.groups)
+        handler::scan(
+            &Runtime::new(settings.cache.as_deref())?,
+            &settings.plugins,
+            &settings.groups,
+        )
     })?;
     let Some(group) = groups.iter().find(|group| !deployment.plugins.contains_key(*group)) else {
         return Ok(deployment.plugins);

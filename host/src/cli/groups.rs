@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 
-use crate::{settings::BadSettings, store::Store, text::did_you_mean};
+use crate::{model::text::did_you_mean, settings::BadSettings, store::Store};
 
 /// Refuses a name that the database does not know, with the nearest that it does.
 pub async fn require_group(store: &Store, group: &str) -> Result<()> {

@@ -32,8 +32,8 @@ use anyhow::{Result, anyhow};
 use clap::{Args, Parser, Subcommand};
 
 use crate::{
+    handler::THREAD_STACK,
     logging,
-    plugin::THREAD_STACK,
     settings::{self, Assignment, BadSettings, Settings},
     store::Store,
 };

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{store::Rows, text::one_line};
+use crate::{model::text::one_line, store::Rows};
 
 /// Unlike `println!`, it does not panic when the reader has gone, as `head` does.
 pub fn say(text: impl std::fmt::Display) -> Result<()> {

@@ -7,9 +7,9 @@ use super::{
     output::{say, say_json},
 };
 use crate::{
-    kafka::Cluster,
-    retention,
+    operate::prune,
     settings::{BadSettings, Retention, Settings, parse_duration},
+    source::kafka::Cluster,
     store::Store,
 };
 
@@ -48,7 +48,7 @@ pub async fn run(Args { older_than, group, json }: Args, settings: &Settings) ->
     if retention.guard_rows.is_some() && !groups.is_empty() {
         tokio::task::block_in_place(|| cluster.reach(settings.startup_timeout))?;
     }
-    let pruned = retention::prune(&store, &cluster, settings, &retention, &groups).await?;
+    let pruned = prune::prune(&store, &cluster, settings, &retention, &groups).await?;
     if json {
         say_json(&pruned)?;
         return pruned.check();

@@ -4,10 +4,10 @@ use anyhow::{Result, anyhow};
 
 use super::time::parse_time;
 use crate::{
-    kafka::{Bound, Cluster, Reader},
+    handler::Plugin,
     model::Range,
-    plugin::Plugin,
     settings::{BadSettings, Settings},
+    source::kafka::{Bound, Cluster, Reader},
 };
 
 #[derive(clap::Args)]

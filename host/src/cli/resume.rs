@@ -2,8 +2,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{groups::require_group, output::say};
 use crate::{
-    kafka::Partition,
     settings::Settings,
+    source::kafka::Partition,
     store::{Store, StoredPosition},
 };
 

@@ -6,9 +6,9 @@ use super::{
     output::{say, say_json},
 };
 use crate::{
-    kafka::{Cluster, Producer},
     model::Record,
     settings::{Secret, Settings},
+    source::kafka::{Cluster, Producer},
 };
 
 /// librdkafka's default for `message.max.bytes`.

@@ -11,11 +11,11 @@ use super::{
     output::{say, say_json},
 };
 use crate::{
-    admin::status::{SILENT_AFTER, reports},
     decode::IdSearch,
+    model::text::{one_line, shell_word},
+    operate::status::{SILENT_AFTER, reports},
     settings::Settings,
     store::{Fault, Store},
-    text::{one_line, shell_word},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);

@@ -2,14 +2,14 @@ use anyhow::Result;
 
 use super::output::{fields, say, say_json, table};
 use crate::{
-    admin::{
-        BlockedEvent, HostReport,
-        status::{GroupStatus, SILENT_AFTER, Status},
+    model::{
+        Outcome,
+        report::{BlockedEvent, HostReport},
+        text::one_line,
     },
-    model::Outcome,
+    operate::status::{GroupStatus, SILENT_AFTER, Status},
     settings::Settings,
     store::{FailedNow, Incident, OutboxStatus, Store},
-    text::one_line,
 };
 
 const UNKNOWN: &str = "-";

@@ -2,11 +2,11 @@ use anyhow::Result;
 
 use super::output::{fields, say, say_json};
 use crate::{
-    admin::trace::{MOST_PER_GROUP, Trace, Traced},
     decode::IdSearch,
+    model::text::one_line,
+    operate::trace::{MOST_PER_GROUP, Trace, Traced},
     settings::{BadSettings, Settings},
     store::{OutboxEntry, Store},
-    text::one_line,
 };
 
 #[derive(clap::Args)]

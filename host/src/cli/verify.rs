@@ -14,8 +14,8 @@ use super::{
 use crate::{
     decode::{claim_without_id, decode},
     model::Record,
-    retention::Unguarded,
     settings::{Settings, TopicSettings},
+    source::kafka::unguarded::Unguarded,
     store::Store,
 };
 

@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::lease::Lease;
 use crate::{
+    handler::Plugin,
     model::Failure,
     pipeline::{Delivery, Handling},
-    plugin::Plugin,
     store::Item,
 };
 

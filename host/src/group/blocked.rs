@@ -19,11 +19,12 @@ use super::{
     lease::Lease,
 };
 use crate::{
-    admin::{BlockedEvent, LastError},
-    model::{Cause, Failure, Message, message},
-    patience::explain,
-    store::Fault,
-    text::shell_word,
+    model::{
+        Cause, Failure, Message, message,
+        report::{BlockedEvent, LastError},
+        text::shell_word,
+    },
+    store::{Fault, explain},
 };
 
 /// The most blocked events that a host's report lists for one group. A stored event past that many

@@ -17,11 +17,11 @@ use super::{
     tray::Tray,
 };
 use crate::{
+    backoff::backoff,
+    handler::Plugin,
     model::{Failure, Message},
-    patience::{backoff, explain},
     pipeline::{BATCH_BYTES, Pipeline},
-    plugin::Plugin,
-    store::{CommitError, Fault},
+    store::{CommitError, Fault, explain},
 };
 
 /// How one transaction ended, unless in an outage.

@@ -12,7 +12,7 @@ use super::{
     lease::Lease,
     placer::{Finding, Placer, Request},
 };
-use crate::{kafka::Partition, settings::Start};
+use crate::{settings::Start, source::kafka::Partition};
 
 const AUDIT_EVERY: Duration = Duration::from_secs(5);
 /// After a failure, and while a partition waits.

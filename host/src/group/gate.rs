@@ -12,11 +12,10 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Group, retries::Schedule};
 use crate::{
-    model::{Message, Outcome, message},
+    handler::Plugin,
+    model::{Message, Outcome, message, text::one_line},
     pipeline::{Breaker, Kinds},
-    plugin::Plugin,
     store::Item,
-    text::one_line,
 };
 
 /// How often to look for what other hosts and commands have changed: a pause, events that are due.

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 
 use super::reading::Reading;
-use crate::kafka::{Consumer, Partition};
+use crate::source::kafka::{Consumer, Partition};
 
 const ASK_EVERY: Duration = Duration::from_secs(1);
 

@@ -1,6 +1,6 @@
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 
-use crate::kafka::Partition;
+use crate::source::kafka::Partition;
 
 /// One unbroken stretch of reading a partition. Every record carries its lease, and when that
 /// ends, through a revoke or a rewind, each stage drops the records that it still holds.

@@ -35,11 +35,11 @@ use tracing::Instrument;
 pub use status::Status;
 
 use crate::{
-    kafka::Cluster,
-    patience::backoff,
+    backoff::backoff,
+    handler::Plugin,
     pipeline::{Handling, Pipeline},
-    plugin::Plugin,
     settings::Settings,
+    source::kafka::Cluster,
     store::Store,
 };
 use batch::Batch;

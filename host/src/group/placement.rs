@@ -1,8 +1,7 @@
 //! Decides where a group takes up a partition, from what Kafka and the database each remember.
 
 use crate::{
-    kafka::{Committed, Partition},
-    retention::TopicPruning,
+    source::kafka::{Committed, Partition, unguarded::TopicPruning},
     store::StoredPosition,
 };
 

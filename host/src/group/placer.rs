@@ -18,11 +18,13 @@ use super::{
     reading::{Placed, Stop},
 };
 use crate::{
-    continuity::{Continuity, Inspector},
-    kafka::{Bound, Committed, Consumer, Partition, Reader, Topic},
     model::{Micros, Range},
-    retention::TopicPruning,
     settings::Start,
+    source::kafka::{
+        Bound, Committed, Consumer, Partition, Reader, Topic,
+        continuity::{Continuity, Inspector},
+        unguarded::TopicPruning,
+    },
     store::{Positions, StoredPosition},
 };
 

@@ -21,9 +21,9 @@ use super::{
     rota::Rota,
 };
 use crate::{
-    kafka::{Consumer, Partition, Polled},
     model::Record,
     pipeline::Delivery,
+    source::kafka::{Consumer, Partition, Polled},
     store::Origin,
 };
 

@@ -13,8 +13,8 @@ use super::{
     rota::{Progress, Share},
 };
 use crate::{
-    kafka::Consumer,
     model::{Digest, Micros, Record},
+    source::kafka::Consumer,
 };
 
 /// What a placement gives the polling thread.

@@ -9,11 +9,13 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
-    admin::{BlockedEvent, GroupReport, Hindrance, LastError, State, Timings},
-    logging::about,
-    model::{Cause, Message, Outcome, Repeat, RepeatCause, message},
-    patience::Complaint,
-    plugin::Plugin,
+    handler::Plugin,
+    logging::{Complaint, about},
+    model::{
+        Cause, Message, Outcome, Repeat, RepeatCause, message,
+        report::{BlockedEvent, GroupReport, Hindrance, LastError, State},
+        timings::Timings,
+    },
     store::{Item, Origin},
 };
 

@@ -9,7 +9,7 @@ use tracing::{
     field::{Field, Visit},
 };
 
-use crate::text::one_line;
+use crate::model::text::one_line;
 
 pub struct Line {
     pub level: Level,

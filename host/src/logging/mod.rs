@@ -1,6 +1,7 @@
 //! The log: one line for each entry, on standard error, as text or as JSON.
 
 mod line;
+mod ongoing;
 mod throttle;
 
 use std::{
@@ -20,6 +21,7 @@ use crate::{
     settings::{BadSettings, LogFormat},
 };
 use line::{Fields, Line};
+pub use ongoing::Complaint;
 use throttle::{Pass, Throttle};
 
 /// Room for later versions of the header, whose first has 55 bytes.

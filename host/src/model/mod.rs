@@ -7,6 +7,9 @@ pub mod iso8601;
 mod message;
 mod outcome;
 mod record;
+pub mod report;
+pub mod text;
+pub mod timings;
 mod write;
 
 pub use event::{Event, Subscription, Undecodable};

@@ -3,9 +3,9 @@
 use foldhash::HashMap;
 
 use crate::{
-    kafka::{Obstacle, Run},
     model::{Record, excerpt},
     settings::OutboxSettings,
+    source::kafka::{Obstacle, Run},
     store::{Outbox, OutboxRow, Settlement},
 };
 

@@ -21,13 +21,16 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    admin::{RelayReport, RelayState},
-    kafka::{Cluster, Publisher},
-    model::{Message, message},
-    patience::{Complaint, backoff},
+    backoff::backoff,
+    logging::Complaint,
+    model::{
+        Message, message,
+        report::{OutboxCounts, RelayReport, RelayState},
+        text::one_line,
+    },
     settings::OutboxSettings,
-    store::{Outbox, OutboxCounts, Store, Term},
-    text::one_line,
+    source::kafka::{Cluster, Publisher},
+    store::{Outbox, Store, Term},
 };
 use round::Rounds;
 

@@ -13,12 +13,11 @@ use super::{
     batch::{self, Aggregate},
 };
 use crate::{
-    kafka::{Obstacle, Publisher},
-    model::message,
-    patience::{backoff, explain},
+    backoff::backoff,
+    model::{message, text::one_line},
     settings::OutboxSettings,
-    store::{Outbox, Settlement, Term},
-    text::one_line,
+    source::kafka::{Obstacle, Publisher},
+    store::{Outbox, Settlement, Term, explain},
 };
 use deferred::Deferred;
 

@@ -12,8 +12,8 @@ use foldhash::HashMap;
 use super::Delivery;
 use crate::{
     decode::decode,
+    handler::{HandleError, Plugin},
     model::{Cause, Event, Failure, Micros, Record, Write, Writes},
-    plugin::{HandleError, Plugin},
     settings::{Settings, TopicSettings},
     store::Item,
 };

@@ -1,6 +1,6 @@
 //! Decode, handle, commit: the one path of live records, retries, replays and tests. It knows no Kafka.
 
-mod breaker;
+mod failure_window;
 mod handle;
 mod kinds;
 
@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-pub use breaker::Breaker;
+pub use failure_window::Breaker;
 pub use handle::{BATCH_BYTES, Handling};
 pub use kinds::Kinds;
 
 use crate::{
+    handler::Plugin,
     model::Record,
-    plugin::Plugin,
     settings::Settings,
     store::{CommitError, FailedEvent, Item, Origin, Settled, Store, Target, Writer},
 };

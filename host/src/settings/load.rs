@@ -16,7 +16,7 @@ use super::{
     Settings,
     secret::{Keeper, may_be_secret},
 };
-use crate::text::did_you_mean;
+use crate::model::text::did_you_mean;
 
 const DEFAULT_FILE: &str = "semel.toml";
 const PLAIN: &[&str] = &[

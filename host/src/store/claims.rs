@@ -12,8 +12,7 @@ use super::{
 };
 use crate::{
     decode,
-    model::{Repeat, RepeatCause},
-    text::sort_prefix,
+    model::{Repeat, RepeatCause, text::sort_prefix},
 };
 
 /// An id that the item at `place` in the batch wants.

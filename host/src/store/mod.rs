@@ -10,6 +10,7 @@ mod control;
 mod db;
 mod doubts;
 mod entries;
+mod explain;
 mod failed;
 mod item;
 mod opening;
@@ -38,11 +39,10 @@ use tokio::time::Instant;
 
 pub use control::Incident;
 pub use db::Fault;
+pub use explain::explain;
 pub use failed::{Due, FailedEvent, Filter, Queue, Stored};
 pub use item::{Item, Origin};
-pub use outbox::{
-    FailedRow, Outbox, OutboxCounts, OutboxEntry, OutboxRow, OutboxStatus, Settlement, Term,
-};
+pub use outbox::{FailedRow, Outbox, OutboxEntry, OutboxRow, OutboxStatus, Settlement, Term};
 pub use positions::{Positions, StoredPosition};
 pub use prune::{GuardRow, PruneMark};
 pub use replay::{Replay, Tally};
@@ -56,7 +56,8 @@ pub use writer::{CommitError, Target, Writer};
 pub use writes::RowChange;
 
 use crate::{
-    patience::{Complaint, backoff},
+    backoff::backoff,
+    logging::Complaint,
     settings::{BadSettings, Settings},
 };
 use catalogue::{Catalogue, Rules};

@@ -9,7 +9,7 @@ use std::{mem, sync::Mutex, time::Duration};
 use foldhash::{HashMap, HashSet};
 
 use super::Item;
-use crate::{model::Position, patience::Caution};
+use crate::{backoff::Caution, model::Position};
 
 /// An id is remembered for at least this many more, at 6 bytes each.
 const GENERATION: usize = 100_000;

@@ -12,7 +12,7 @@ use super::{
     catalogue::Catalogue,
     db::{Dialect, Fault, Session},
 };
-use crate::patience::Caution;
+use crate::backoff::Caution;
 
 /// How long writers take turns at their tables after a first deadlock.
 const AFTER_DEADLOCK: Duration = Duration::from_mins(5);

@@ -1,7 +1,7 @@
 //! What must neither stop the relay for good, nor make it pass a row over.
 
 use rdkafka::mocking::MockCluster;
-use semel::kafka::Publisher;
+use semel::source::kafka::Publisher;
 
 use super::rig::{
     INSERT, add, assert_in_order, fill, first_arrivals, records, relay, wait_until_published, world,

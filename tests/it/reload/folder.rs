@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use semel::plugin::{Deployment, Plugin, watch};
+use semel::handler::{Deployment, Plugin, watch};
 use tempfile::TempDir;
 use tokio::sync::watch::Receiver;
 

@@ -3,8 +3,8 @@
 use std::{fs, io::ErrorKind, net::TcpListener, sync::mpsc, thread, time::Duration};
 
 use semel::{
+    handler::{Plugin, Runtime, THREAD_STACK},
     model::{Event, Headers},
-    plugin::{Plugin, Runtime, THREAD_STACK},
 };
 
 use super::unruly::{PYTHON, RUST, assert_says, call, event, load_as, run, rust};

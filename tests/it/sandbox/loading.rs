@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs};
 
-use semel::plugin::{Deployment, Runtime, scan};
+use semel::handler::{Deployment, Runtime, scan};
 
 use super::unruly::{RUNTIME, RUST, assert_says, call, labelled, load_as, replace};
 

@@ -4,8 +4,8 @@ use std::{borrow::Cow, fs, path::Path};
 
 use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::RngSeed};
 use semel::{
+    handler::{Plugin, Runner},
     model::{Event, Headers},
-    plugin::{Plugin, Runner},
 };
 use serde_json::{Value as Json, json};
 

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock};
 
 use semel::{
+    handler::{HandleError, Plugin, Runner, Runtime},
     model::{Event, Value},
-    plugin::{HandleError, Plugin, Runner, Runtime},
     settings::GroupSettings,
 };
 

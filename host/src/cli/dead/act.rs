@@ -8,11 +8,10 @@ use crate::{
         files::plugins_of,
         output::{progress_bar, say, say_json},
     },
-    model::Outcome,
+    model::{Outcome, text::one_line},
     pipeline::{Delivery, Pipeline},
     settings::Settings,
     store::{FailedEvent, Filter, Item, Settled, Store},
-    text::one_line,
 };
 
 const PAGE: usize = 500;

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use crate::{
-    admin::status::{SILENT_AFTER, reports},
+    model::text::shell_word,
+    operate::status::{SILENT_AFTER, reports},
     store::{FailedEvent, Store},
-    text::shell_word,
 };
 
 pub const FOR_ALL: &str =

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::advice;
 use crate::{
     cli::output::{say, say_json, table},
+    model::text::one_line,
     store::{FailedEvent, Filter, Store},
-    text::one_line,
 };
 
 const PAGE: usize = 1_000;

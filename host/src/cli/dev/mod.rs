@@ -14,10 +14,10 @@ use super::{
     run::stop_on_signal,
 };
 use crate::{
+    handler::Deployment,
     host::Host,
-    kafka::EmbeddedBroker,
-    plugin::Deployment,
     settings::{Secret, Settings},
+    source::kafka::EmbeddedBroker,
     store::Store,
 };
 use presence::{Claim, Presence};

@@ -9,12 +9,10 @@ use anyhow::Result;
 use tokio::sync::watch::Receiver;
 
 use crate::{
-    admin::HostReport,
     cli::output::{rows_table, say},
-    model::Outcome,
-    plugin::Deployment,
+    handler::Deployment,
+    model::{Outcome, report::HostReport, text::one_line},
     store::{Filter, Store},
-    text::one_line,
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(400);

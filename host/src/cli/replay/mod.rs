@@ -14,11 +14,11 @@ use super::{
     range::Selection,
 };
 use crate::{
+    handler::Plugin,
     model::Record,
-    plugin::Plugin,
-    replay::{Effects, Job, Source},
-    retention::refuse_if_pruned,
+    operate::replay::{Effects, Job, Source},
     settings::Settings,
+    source::kafka::unguarded::refuse_if_pruned,
     store::{Item, Replay, Store},
 };
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::{
     cli::output::{say, say_json, table},
     model::{Outcome, excerpt},
-    replay::{DRY_RUN_WINDOW, Effects},
+    operate::replay::{DRY_RUN_WINDOW, Effects},
     store::{Replay, RowChange},
 };
 

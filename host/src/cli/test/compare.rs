@@ -10,7 +10,11 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value};
 
 use super::{Check, trial::Trial};
-use crate::{cli::files::read_text, model::Outcome, store::Rows, text::did_you_mean};
+use crate::{
+    cli::files::read_text,
+    model::{Outcome, text::did_you_mean},
+    store::Rows,
+};
 
 /// Some cells of a row, by the place of their column.
 pub type Wanted<'a> = BTreeMap<usize, &'a Value>;

@@ -14,7 +14,10 @@ use super::{
     files::{Schema, load_plugin},
     output::{rows_table, say, say_json, table},
 };
-use crate::{model::Outcome, settings::Settings, text::one_line};
+use crate::{
+    model::{Outcome, text::one_line},
+    settings::Settings,
+};
 use compare::Expectation;
 use trial::{Bench, Trial};
 

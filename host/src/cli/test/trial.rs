@@ -10,9 +10,9 @@ use anyhow::Result;
 use super::compare::{self, Wording};
 use crate::{
     cli::{event_file::Line, files::Schema},
+    handler::Plugin,
     model::{Form, Outcome, Purpose, Record, Repeat},
     pipeline::{BATCH_BYTES, Delivery, Pipeline},
-    plugin::Plugin,
     settings::{GroupSettings, Settings},
     store::{Filter, Item, Origin, Rows, Scratch, Target, Writer},
 };

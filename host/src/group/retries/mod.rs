@@ -19,7 +19,7 @@ use super::{
     gate::{Gate, LOOK_EVERY},
 };
 use crate::{
-    plugin::Plugin,
+    handler::Plugin,
     store::{FailedEvent, Item, Settled},
 };
 

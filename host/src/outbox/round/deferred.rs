@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use tokio::time::Instant;
 
-use crate::{kafka::Publisher, outbox::batch::Aggregate};
+use crate::{outbox::batch::Aggregate, source::kafka::Publisher};
 
 const RECHECK: Duration = Duration::from_secs(2);
 /// Each read carries the list, so past this many rows the aggregate's whole type waits instead.

@@ -19,9 +19,8 @@ use super::{
     values::{Kind, OtherType},
 };
 use crate::{
-    model::Write,
+    model::{Write, text::did_you_mean},
     settings::{OutboxSettings, Settings, TableSettings},
-    text::did_you_mean,
 };
 use fingerprint::Dependencies;
 pub use fingerprint::Fingerprint;

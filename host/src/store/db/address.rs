@@ -13,7 +13,7 @@ use sqlx::{
 use url::Url;
 
 use super::tls::{Identity, Tls, certificates};
-use crate::{settings::Settings, text::did_you_mean};
+use crate::{model::text::did_you_mean, settings::Settings};
 
 /// Each parameter, and the variable that stands in for it.
 const PARAMETERS: [(&str, &str); 14] = [

@@ -2,23 +2,13 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
 use crate::{
+    model::report::OutboxCounts,
     settings::OutboxSettings,
     store::{Store, catalogue::CatalogueError, db::Fault},
 };
-
-#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
-pub struct OutboxCounts {
-    pub published: u64,
-    /// Published rows that had been left `PROCESSING`, which Kafka may now hold twice.
-    pub republished: u64,
-    /// Sends of a record that got no acknowledgement, and were due to be made again.
-    pub producer_retries: u64,
-    pub failed: u64,
-}
+use jiff::Timestamp;
+use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct OutboxStatus {

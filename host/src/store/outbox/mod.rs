@@ -12,7 +12,7 @@ use std::borrow::Cow;
 
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
-pub use backlog::{OutboxCounts, OutboxStatus};
+pub use backlog::OutboxStatus;
 pub use failed::FailedRow;
 pub use lease::Term;
 pub use marks::Settlement;
@@ -25,7 +25,7 @@ use super::{
     db::{Dialect, Fault, Query, Session, quote},
     values::Kind,
 };
-use crate::{settings::OutboxSettings, text::did_you_mean};
+use crate::{model::text::did_you_mean, settings::OutboxSettings};
 
 /// An outbox table that has been found fit.
 pub struct Outbox {

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 
 use super::{Alike, Change, Order, Plan, Role, RowChange, by_shape, statements::Statements};
 use crate::{
-    model::{Action, Cause, Condition, Failure, Fallback, Message, Outcome, message},
+    model::{
+        Action, Cause, Condition, Failure, Fallback, Message, Outcome, message, text::sort_prefix,
+    },
     store::{
         catalogue::Table,
         db::{Fault, Query, Session},
         values::Cell,
     },
-    text::sort_prefix,
 };
 
 /// Why a wave could not be applied. The transaction must be rolled back.

@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use super::{Role, Shape, Slot};
 use crate::{
-    model::{Action, Form, Message, Part, Purpose, Test, excerpt, message},
+    model::{Action, Form, Message, Part, Purpose, Test, excerpt, message, text::did_you_mean},
     store::{
         catalogue::{Catalogue, Table},
         values::{Comparison, Kind},
     },
-    text::did_you_mean,
 };
 
 /// Keeps a statement inside what both databases take.

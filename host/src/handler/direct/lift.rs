@@ -1,0 +1,123 @@
+//! Reads values out of the guest's memory, laid out by the component model's canonical ABI.
+
+use wasmtime::{Result, bail, ensure, error::Context as _};
+
+use crate::{
+    handler::draft::Draft,
+    model::{Action, Condition, Fallback, Purpose, Test, Value},
+};
+
+/// The most that one call may pass. Lists can share their items, and so exceed any memory.
+const MAX_BYTES: usize = 1 << 20;
+
+/// Where a list or a string starts, and how many items it has.
+pub type Span = (u32, u32);
+
+pub const EMPTY: Span = (0, 0);
+
+/// Reads the arguments of one call.
+pub struct Lifter<'a> {
+    memory: &'a [u8],
+    bytes_left: usize,
+}
+
+/// Whether the `result<_, string>` at this address is `ok`.
+pub fn is_ok(memory: &[u8], at: u32) -> Result<bool> {
+    Ok(Lifter::new(memory).take((at, 1), 4, 12)?[0] == 0)
+}
+
+pub fn fallback(case: u32) -> Result<Fallback> {
+    use Fallback::*;
+    let cases = [Ignore, SkipEvent, RetryEvent, RejectEvent];
+    cases.get(case as usize).copied().context("no such fallback")
+}
+
+fn test(case: u8) -> Result<Test> {
+    use Test::*;
+    let cases = [Equals, NotEquals, LessThan, AtMost, GreaterThan, AtLeast, OneOf, NoneOf];
+    cases.get(usize::from(case)).copied().context("no such comparison")
+}
+
+impl<'a> Lifter<'a> {
+    pub fn new(memory: &'a [u8]) -> Self {
+        Self { memory, bytes_left: MAX_BYTES }
+    }
+
+    pub fn text(&mut self, span: Span) -> Result<&'a str> {
+        Ok(str::from_utf8(self.bytes(span)?)?)
+    }
+
+    /// `fields` are the lists that [`Draft::FIELDS`] names.
+    pub fn draft(
+        &mut self,
+        table: Span,
+        action: Action,
+        fields: [Span; 3],
+        conditions: Span,
+    ) -> Result<Draft<'a>> {
+        let [key, values, initial] = fields.map(|span| self.list::<24>(span));
+        let (fields, conditions) = ([key?, values?, initial?], self.list::<40>(conditions)?);
+        let parts = fields.iter().map(|fields| fields.len()).sum::<usize>() + conditions.len();
+        let mut draft = Draft::new(self.bytes(table)?, action, parts);
+        for (fields, purpose) in fields.into_iter().zip(Draft::FIELDS) {
+            for field in fields {
+                draft.values.push(self.value(&field[8..])?);
+                draft.name(self.bytes(span_in(field))?, purpose);
+            }
+        }
+        for condition in conditions {
+            let (test, payload) = (test(condition[8])?, &condition[16..32]);
+            let operands = match test.takes_list() {
+                true => self.list::<16>(span_in(payload))?,
+                false => payload.as_chunks().0,
+            };
+            for operand in operands {
+                draft.values.push(self.value(operand)?);
+            }
+            let (operands, otherwise) = (operands.len() as u32, fallback(condition[32].into())?);
+            let purpose = Purpose::Condition(Condition { test, operands, otherwise });
+            draft.name(self.bytes(span_in(condition))?, purpose);
+        }
+        Ok(draft)
+    }
+
+    fn value(&mut self, variant: &[u8]) -> Result<Value> {
+        let payload = &variant[8..];
+        Ok(match variant[0] {
+            0 => Value::Null,
+            1 => Value::Boolean(payload[0] != 0),
+            2 => Value::Integer(word_in(payload) as i64),
+            3 => Value::Float(f64::from_bits(word_in(payload))),
+            4 => Value::Text(self.text(span_in(payload))?.into()),
+            5 => Value::Bytes(self.bytes(span_in(payload))?.into()),
+            6 => Value::Json(self.text(span_in(payload))?.into()),
+            7 => Value::Time(word_in(payload) as i64),
+            _ => bail!("no such value"),
+        })
+    }
+
+    fn bytes(&mut self, span: Span) -> Result<&'a [u8]> {
+        self.take(span, 1, 1)
+    }
+
+    fn list<const ITEM_SIZE: usize>(&mut self, span: Span) -> Result<&'a [[u8; ITEM_SIZE]]> {
+        Ok(self.take(span, 8, ITEM_SIZE)?.as_chunks().0)
+    }
+
+    fn take(&mut self, (start, count): Span, align: u32, item_size: usize) -> Result<&'a [u8]> {
+        let size = (count as usize).saturating_mul(item_size);
+        self.bytes_left = self.bytes_left.checked_sub(size).context("too much data")?;
+        ensure!(start.is_multiple_of(align), "a wrong address");
+        let rest = self.memory.get(start as usize..);
+        rest.and_then(|rest| rest.get(..size)).context("a wrong address")
+    }
+}
+
+fn word_in(bytes: &[u8]) -> u64 {
+    u64::from_le_bytes(*bytes.first_chunk().expect("the item has room for it"))
+}
+
+fn span_in(bytes: &[u8]) -> Span {
+    let word = word_in(bytes);
+    (word as u32, (word >> 32) as u32)
+}

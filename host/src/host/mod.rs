@@ -1,0 +1,262 @@
+//! The running host: one group for each plugin in the folder, for as long as the file is there.
+
+mod open_files;
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tokio::{
+    runtime::Handle,
+    sync::watch,
+    task::{JoinSet, spawn_blocking},
+    time::{Instant, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::{
+    group::{Group, Status},
+    handler::{self, Deployment, Plugin, Runtime},
+    http::{Readiness, Server},
+    logging::Complaint,
+    model::report::{HostReport, REPORT_EVERY},
+    operate::prune,
+    outbox::Relay,
+    settings::{BadSettings, Settings},
+    source::kafka::Cluster,
+    store::Store,
+};
+use open_files::OpenFiles;
+
+/// How soon a change of state reaches the report.
+const TICK: Duration = Duration::from_millis(250);
+
+pub struct Host {
+    settings: Arc<Settings>,
+    store: Store,
+    cluster: Cluster,
+    deployment: watch::Receiver<Deployment>,
+    groups: BTreeMap<String, Running>,
+    open_files: OpenFiles,
+    /// Raised while a group is not started for lack of open files.
+    file_shortage: Complaint,
+    relay: Option<Relay>,
+    tasks: JoinSet<()>,
+    report: watch::Sender<HostReport>,
+    readiness: Arc<Readiness>,
+    server: Option<Server>,
+}
+
+struct Running {
+    plugin: watch::Sender<Arc<Plugin>>,
+    status: Arc<Status>,
+    stop: CancellationToken,
+}
+
+impl Host {
+    /// Reaches the database and the broker, and loads the plugins.
+    pub async fn start(settings: Settings) -> Result<Self> {
+        Self::start_with(settings, true).await
+    }
+
+    /// The same with the outbox relay, and no plugin.
+    pub async fn relay_alone(mut settings: Settings) -> Result<Self> {
+        settings.outbox.relay = true;
+        Self::start_with(settings, false).await
+    }
+
+    async fn start_with(settings: Settings, has_plugins: bool) -> Result<Self> {
+        open_files::raise_limit();
+        let settings = Arc::new(settings);
+        let (cluster, store) = (Cluster::new(&settings)?, Store::unopened(&settings)?);
+        let report = watch::Sender::new(HostReport { has_plugins, ..HostReport::default() });
+        let readiness = Arc::<Readiness>::default();
+        let server =
+            Server::start(store.clone(), report.subscribe(), settings.clone(), readiness.clone())
+                .await?;
+        let store = store.connect(&settings).await?;
+        let relay = match settings.outbox.relay {
+            true => Some(Relay::new(&store, &cluster, &settings.outbox).await?),
+            false => None,
+        };
+        let deployment = match has_plugins {
+            true => load_plugins(settings.clone(), store.clone()).await?,
+            false => watch::channel(Deployment::default()).1,
+        };
+        let (reached, patience) = (cluster.clone(), settings.startup_timeout);
+        let brokers = spawn_blocking(move || reached.reach(patience)).await??;
+        let open_files = OpenFiles::new(&settings, brokers);
+        open_files.check(&deployment.borrow()).map_err(BadSettings)?;
+        Ok(Self {
+            settings,
+            store,
+            cluster,
+            deployment,
+            groups: BTreeMap::new(),
+            open_files,
+            file_shortage: Complaint::default(),
+            relay,
+            tasks: JoinSet::new(),
+            report,
+            readiness,
+            server,
+        })
+    }
+
+    /// Where the host serves HTTP, unless `listen` is off.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.server.as_ref().map(|server| server.address)
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn deployment(&self) -> watch::Receiver<Deployment> {
+        self.deployment.clone()
+    }
+
+    /// Follows how the host is doing while it runs.
+    pub fn reports(&self) -> watch::Receiver<HostReport> {
+        self.report.subscribe()
+    }
+
+    /// Runs until `stop`, and then until each group has finished its transaction and left Kafka.
+    pub async fn run(mut self, stop: CancellationToken) {
+        let id = uuid::Uuid::new_v4().to_string();
+        let publisher =
+            publish(self.store.clone(), id.clone(), self.reports(), self.readiness.clone());
+        let publisher = tokio::spawn(publisher);
+        let pruner = prune::schedule(
+            self.store.clone(),
+            self.cluster.clone(),
+            self.settings.clone(),
+            self.deployment(),
+        );
+        let pruner = tokio::spawn(pruner);
+        let relay_status = self.relay.as_ref().map(Relay::status);
+        if let Some(relay) = self.relay.take() {
+            let span = tracing::error_span!("relay", outbox = self.settings.outbox.table);
+            self.tasks.spawn(relay.run(stop.clone()).instrument(span));
+        } else if self.deployment.borrow().plugins.is_empty() {
+            tracing::warn!(
+                "no plugin is running. Drop a component into {}",
+                self.settings.plugins.display()
+            );
+        }
+        while !stop.is_cancelled() {
+            let mut deployment = self.deployment.borrow_and_update().clone();
+            self.follow(&mut deployment, &stop);
+            let mut report = HostReport::new(
+                self.groups
+                    .values()
+                    .map(|group| group.status.report(&group.plugin.borrow()))
+                    .collect(),
+                deployment.refused,
+            );
+            report.relay = relay_status.as_ref().map(|status| status.report());
+            report.id = id.clone();
+            report.has_plugins = self.report.borrow().has_plugins;
+            self.report.send_replace(report);
+            tokio::select! {
+                () = stop.cancelled() => {}
+                Ok(()) = self.deployment.changed() => {}
+                Some(_) = self.tasks.join_next() => {}
+                () = tokio::time::sleep(TICK) => {}
+            }
+        }
+        self.readiness.note_stop();
+        while self.tasks.join_next().await.is_some() {}
+        pruner.abort();
+        publisher.abort();
+        timeout(TICK * 4, self.store.withdraw_report(&id)).await.ok();
+        for group in self.groups.values().map(|group| group.status.report(&group.plugin.borrow())) {
+            tracing::info!(group = group.group, "stopped: {}", group.tally());
+        }
+    }
+
+    /// Starts and stops groups. A file whose group would pass the limit on open files is added to
+    /// the refused ones.
+    fn follow(&mut self, deployment: &mut Deployment, stop: &CancellationToken) {
+        for (_, gone) in
+            self.groups.extract_if(.., |name, _| !deployment.plugins.contains_key(name))
+        {
+            gone.stop.cancel();
+        }
+        for (name, plugin) in &deployment.plugins {
+            if let Some(running) = self.groups.get(name) {
+                if running.plugin.send_replace(plugin.clone()).version != plugin.version {
+                    running.status.count_reload();
+                }
+                continue;
+            }
+            if !self.open_files.allow(self.groups.len() + 1, deployment)
+                && let Err(shortage) = self.open_files.check(deployment)
+            {
+                self.file_shortage.raise(format!("not every group is started: {shortage}"));
+                deployment.refused.insert(plugin.file.clone(), shortage.to_string());
+                continue;
+            }
+            let running = Running {
+                plugin: watch::Sender::new(plugin.clone()),
+                status: Arc::default(),
+                stop: stop.child_token(),
+            };
+            let group = Group {
+                name: name.clone(),
+                plugin: running.plugin.subscribe(),
+                settings: self.settings.clone(),
+                store: self.store.clone(),
+                cluster: self.cluster.clone(),
+                status: running.status.clone(),
+            };
+            self.tasks.spawn(
+                group
+                    .run(running.stop.clone())
+                    .instrument(tracing::error_span!("group", group = name)),
+            );
+            self.groups.insert(name.clone(), running);
+        }
+    }
+}
+
+async fn load_plugins(
+    settings: Arc<Settings>,
+    store: Store,
+) -> Result<watch::Receiver<Deployment>> {
+    let tokio = Handle::current();
+    let check = move |plugin: &Plugin| {
+        for reason in tokio.block_on(store.check_tables(&plugin.subscription.tables))? {
+            tracing::info!(group = plugin.subscription.group, "{reason}");
+        }
+        Ok(())
+    };
+    let load = move || {
+        let runtime = Runtime::new(settings.cache.as_deref())?;
+        let (folder, groups) = (settings.plugins.clone(), settings.groups.clone());
+        Ok(handler::watch(runtime, folder, groups, Box::new(check)).map_err(BadSettings)?)
+    };
+    spawn_blocking(load).await?
+}
+
+/// Leaves the report where `semel status` finds it: when it changes, and as a sign of life.
+async fn publish(
+    store: Store,
+    id: String,
+    mut reports: watch::Receiver<HostReport>,
+    readiness: Arc<Readiness>,
+) {
+    let mut published = None;
+    while reports.changed().await.is_ok() {
+        let report = serde_json::json!(*reports.borrow()).to_string();
+        let is_due =
+            |(last, at): &(String, Instant)| *last != report || at.elapsed() >= REPORT_EVERY;
+        if published.as_ref().is_none_or(is_due) {
+            // The groups log an outage themselves.
+            let result = store.publish_report(&id, &report).await;
+            published = result.is_ok().then(|| (report, Instant::now()));
+            readiness.note_report(result.map_err(|fault| fault.to_string()));
+        }
+        tokio::time::sleep(2 * TICK).await;
+    }
+}

@@ -1,0 +1,260 @@
+//! Every metric. A label's values are a fixed list, or belong to a group that runs now.
+
+use std::{fmt::Result, sync::Arc};
+
+use jiff::Timestamp;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, NoLabelSet},
+    metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge},
+};
+
+use super::survey::Survey;
+use crate::{
+    model::{
+        Outcome, RepeatCause,
+        report::{GroupReport, Hindrance, HostReport, RelayReport, RelayState},
+        timings::Histogram,
+    },
+    store::{GroupTotals, OutboxStatus},
+};
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+#[derive(Debug)]
+pub struct Scrape {
+    pub report: HostReport,
+    pub survey: Arc<Survey>,
+    pub ready: bool,
+    pub started: Timestamp,
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> Result {
+        let (out, report) = (&mut Families(encoder), &self.report);
+        let version = vec![("version", env!("CARGO_PKG_VERSION"))];
+        out.add("build_info", "The version of semel.", [(version, gauge(1))])?;
+        out.one("start_time_seconds", "When this host started.", time(Some(self.started)))?;
+        out.one("ready", "Whether /readyz says so.", gauge(self.ready.into()))?;
+        if report.has_plugins {
+            let refused = gauge(report.refused.len() as u64);
+            out.one("plugins_refused", "Files whose present content does not run.", refused)?;
+        }
+        deliveries(out, &report.groups)?;
+        states(out, &report.groups)?;
+        totals(out, &self.survey.groups)?;
+        report.relay.iter().try_for_each(|report| relay(out, report))?;
+        self.survey.outbox.iter().try_for_each(|status| backlog(out, status))
+    }
+}
+
+fn deliveries(out: &mut Families, groups: &[GroupReport]) -> Result {
+    let each = || groups.iter().map(|group| (&*group.group, group));
+    out.add(
+        "events",
+        "Deliveries from Kafka, each counted once, after its commit.",
+        by(each(), "outcome", &Outcome::NAMES, |it, at| counter(it.count(Outcome::NAMES[at]))),
+    )?;
+    out.add(
+        "duplicates",
+        "Deliveries that were duplicates, by cause.",
+        by(each(), "cause", &RepeatCause::NAMES, |it, at| {
+            counter(it.duplicates[RepeatCause::NAMES[at]])
+        }),
+    )?;
+    out.add(
+        "id_conflicts",
+        "Deliveries whose id was used before with another payload.",
+        per(each(), |it| counter(it.conflicts)),
+    )?;
+    out.add(
+        "events_without_writes",
+        "Applied deliveries for which the handler recorded no write.",
+        per(each(), |it| counter(it.without_writes)),
+    )?;
+    out.add(
+        "retries",
+        "Runs of waiting events.",
+        by(each(), "outcome", &Outcome::NAMES, |it, at| counter(it.retries[at])),
+    )?;
+    out.add(
+        "handler_seconds",
+        "Time to decode one event and run its handler.",
+        per(each(), |it| it.timings.handler),
+    )?;
+    out.add("commit_seconds", "Time to commit one batch.", per(each(), |it| it.timings.commit))?;
+    out.add(
+        "delay_seconds",
+        "Time from a record's timestamp to the commit of its delivery.",
+        per(each(), |it| it.timings.delay),
+    )
+}
+
+fn states(out: &mut Families, groups: &[GroupReport]) -> Result {
+    let each = || groups.iter().map(|group| (&*group.group, group));
+    out.add(
+        "lag_records",
+        "Offsets that have no outcome yet, in the partitions of this host.",
+        per(each().filter_map(|(name, it)| Some((name, it.lag?))), gauge),
+    )?;
+    out.add(
+        "partitions",
+        "Partitions that this host reads.",
+        per(each(), |it| gauge(it.partitions as u64)),
+    )?;
+    out.add(
+        "group_paused",
+        "1 for the reason why the group does not go on.",
+        by(each(), "reason", &Hindrance::NAMES, |it, at| {
+            gauge(it.hindrance.is_some_and(|hindrance| hindrance as usize == at).into())
+        }),
+    )?;
+    out.add(
+        "plugin_info",
+        "The plugin version that runs.",
+        each().map(|(name, it)| (vec![("group", name), ("version", &it.version)], gauge(1))),
+    )?;
+    out.add(
+        "plugin_reloads",
+        "New versions that were swapped in.",
+        per(each(), |it| counter(it.reloads)),
+    )
+}
+
+fn totals(out: &mut Families, groups: &[GroupTotals]) -> Result {
+    let each = || groups.iter().map(|group| (&*group.group, group));
+    out.add(
+        "failed_events",
+        "Database-wide: events that are waiting or dead now.",
+        by(each(), "status", &["waiting", "dead"], |it, at| gauge([it.waiting, it.dead][at])),
+    )?;
+    out.add(
+        "incidents",
+        "Database-wide: jumps in the group's offsets.",
+        per(each(), |it| counter(it.incidents)),
+    )?;
+    out.add(
+        "last_incident_time_seconds",
+        "Database-wide: when the last incident was recorded, or 0.",
+        per(each(), |it| time(it.last_incident)),
+    )?;
+    out.add(
+        "last_applied_again_time_seconds",
+        "Database-wide: when a forced replay last applied processed events again, or 0.",
+        per(each(), |it| time(it.last_applied_again)),
+    )?;
+    out.add(
+        "replay_events",
+        "Database-wide: the input of replays, by outcome.",
+        by(each(), "outcome", &Outcome::NAMES, |it, at| counter(it.replayed[at])),
+    )?;
+    out.add(
+        "replay_applied_again",
+        "Database-wide: processed events whose writes a forced replay applied again.",
+        per(each(), |it| counter(it.applied_again)),
+    )
+}
+
+fn relay(out: &mut Families, RelayReport { state, counts, .. }: &RelayReport) -> Result {
+    let states = [
+        ("publishing", RelayState::Publishing),
+        ("standby", RelayState::Standby),
+        ("waiting", RelayState::Waiting),
+    ];
+    out.add(
+        "relay_state",
+        "1 for what this relay does.",
+        states.map(|(name, it)| (vec![("state", name)], gauge((it == *state).into()))),
+    )?;
+    out.one("outbox_published", "Rows that were published.", counter(counts.published))?;
+    out.one(
+        "outbox_republished",
+        "Published rows that may have been sent before.",
+        counter(counts.republished),
+    )?;
+    out.one("outbox_failures", "Rows that were marked FAILED.", counter(counts.failed))?;
+    out.one(
+        "producer_retries",
+        "Sends that had to be made again.",
+        counter(counts.producer_retries),
+    )
+}
+
+fn backlog(out: &mut Families, status: &OutboxStatus) -> Result {
+    out.one("outbox_backlog_rows", "Database-wide: rows to be published.", gauge(status.backlog))?;
+    // Rows whose time cannot be read have no age.
+    let age = status.backlog_age_seconds.or((status.backlog == 0).then_some(0.0));
+    out.add(
+        "outbox_backlog_age_seconds",
+        "Database-wide: the age of the oldest row to be published.",
+        age.map(|age| (Vec::new(), ConstGauge::new(age))),
+    )?;
+    out.one("outbox_failed_rows", "Database-wide: rows that are FAILED.", gauge(status.failed_now))
+}
+
+struct Families<'a>(DescriptorEncoder<'a>);
+
+impl Families<'_> {
+    /// A counter's name gets `_total`. A metric without series is left out.
+    fn add<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels<'a>, impl EncodeMetric)>,
+    ) -> Result {
+        let mut series = series.into_iter().peekable();
+        let Some((_, first)) = series.peek() else { return Ok(()) };
+        let mut family = self.0.encode_descriptor(name, help, None, first.metric_type())?;
+        series.try_for_each(|(labels, value)| value.encode(family.encode_family(&labels)?))
+    }
+
+    fn one(&mut self, name: &str, help: &str, value: impl EncodeMetric) -> Result {
+        self.add(name, help, [(Vec::new(), value)])
+    }
+}
+
+/// A series for each group.
+fn per<'a, T, M>(
+    groups: impl Iterator<Item = (&'a str, T)>,
+    value: impl Fn(T) -> M,
+) -> Vec<(Labels<'a>, M)> {
+    groups.map(|(name, group)| (vec![("group", name)], value(group))).collect()
+}
+
+/// A series for each group and each of a label's `values`, whose place `value` is given.
+fn by<'a, T: Copy, M>(
+    groups: impl Iterator<Item = (&'a str, T)>,
+    label: &'static str,
+    values: &[&'static str],
+    value: impl Fn(T, usize) -> M,
+) -> Vec<(Labels<'a>, M)> {
+    let pairs = groups.flat_map(|group| (0..values.len()).map(move |at| (group, at)));
+    pairs
+        .map(|((name, group), at)| (vec![("group", name), (label, values[at])], value(group, at)))
+        .collect()
+}
+
+fn counter(value: u64) -> ConstCounter {
+    ConstCounter::new(value)
+}
+
+fn gauge(value: u64) -> ConstGauge<u64> {
+    ConstGauge::new(value)
+}
+
+/// Seconds since 1970, or 0 for never.
+fn time(time: Option<Timestamp>) -> ConstGauge<i64> {
+    ConstGauge::new(time.map_or(0, Timestamp::as_second))
+}
+
+impl EncodeMetric for Histogram {
+    fn encode(&self, mut encoder: MetricEncoder) -> Result {
+        let buckets = self.buckets();
+        let count = buckets.iter().map(|(_, count)| count).sum();
+        encoder.encode_histogram::<NoLabelSet>(self.sum, count, &buckets, None)
+    }
+
+    fn metric_type(&self) -> MetricType {
+        MetricType::Histogram
+    }
+}

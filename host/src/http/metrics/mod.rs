@@ -1,0 +1,39 @@
+//! `/metrics`. Each scrape is made anew from the host's report and a survey of the database, so
+//! nothing is left of a group or a version that no longer runs.
+
+mod families;
+mod survey;
+
+use std::sync::Arc;
+
+use axum::{Router, http::header::CONTENT_TYPE, routing::get};
+use prometheus_client::{encoding::prometheus_text::encode, registry::Registry};
+use tokio::sync::watch::Receiver;
+
+use super::Readiness;
+use crate::{model::report::HostReport, settings::Settings, store::Store};
+use families::Scrape;
+use survey::Surveyor;
+
+const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub fn router(
+    store: Store,
+    reports: Receiver<HostReport>,
+    settings: Arc<Settings>,
+    readiness: Arc<Readiness>,
+) -> Router {
+    let surveyor = Surveyor::start(store, reports.clone(), settings);
+    let started = jiff::Timestamp::now();
+    let scrape = async move || {
+        let ready = readiness.check().is_ok();
+        let survey = if ready { surveyor.survey().await } else { Arc::default() };
+        let report = reports.borrow().clone();
+        let mut registry = Registry::with_prefix("semel");
+        registry.register_collector(Box::new(Scrape { report, survey, ready, started }));
+        let mut text = String::new();
+        encode(&mut text, &registry).expect("a string takes any text");
+        ([(CONTENT_TYPE, TEXT_FORMAT)], text)
+    };
+    Router::new().route("/metrics", get(scrape))
+}

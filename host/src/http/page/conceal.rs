@@ -1,0 +1,62 @@
+//! Taking users' data out of what the page gets. It has no login, and a reason can quote a payload.
+//!
+//! Each message is replaced by its public form. What an earlier release wrote has none, and its
+//! values are guessed.
+
+use std::mem::take;
+
+use crate::{
+    handler::FAILS_TO_SUBSCRIBE,
+    model::{
+        Message,
+        guess::{complaint, without_quotes},
+    },
+    operate::{status::Status, trace::Trace},
+};
+
+pub fn status(status: &mut Status) {
+    let hide = |full: &mut String, public: Option<String>| {
+        *full = public.unwrap_or_else(|| complaint(full));
+    };
+    for group in &mut status.groups {
+        // The group's reason names the first of them.
+        group.blocked.clear();
+        if let Some(reason) = &mut group.reason {
+            hide(reason, group.public_reason.take());
+        }
+        if let Some(error) = &mut group.last_error {
+            hide(&mut error.message, error.public_message.take());
+        }
+    }
+    for host in &mut status.hosts {
+        // The page shows groups as they are summed up above.
+        host.groups.clear();
+        host.refused.values_mut().for_each(|reason| *reason = reload_error(reason));
+        if let Some(relay) = &mut host.relay
+            && let Some(reason) = &mut relay.reason
+        {
+            hide(reason, relay.public_reason.take());
+        }
+    }
+    status.outbox_error = status.public_outbox_error.take();
+}
+
+pub fn trace(trace: &mut Trace) {
+    for failure in trace.events.iter_mut().filter_map(|event| event.fate.failure.as_mut()) {
+        let reason = Message::stored(take(&mut failure.reason), failure.public_reason.take());
+        failure.reason = reason.public().into();
+    }
+    // The relay quotes nothing in its reasons but the values of the row.
+    for row in trace.outbox.iter_mut().flatten() {
+        row.reason = row.reason.as_deref().map(without_quotes);
+    }
+    trace.outbox_error = trace.outbox_error.as_deref().map(without_quotes);
+}
+
+/// No record is involved in loading a plugin, but its handler may quote its settings.
+fn reload_error(reason: &str) -> String {
+    let reason = Message::own(reason);
+    let line = reason.public();
+    let (own, rest) = line.split_at(line.find(FAILS_TO_SUBSCRIBE).unwrap_or(line.len()));
+    format!("{own}{}", without_quotes(rest))
+}

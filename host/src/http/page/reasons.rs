@@ -1,0 +1,57 @@
+//! Dead letters, grouped by what their reasons have in common.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    operate::status::GroupStatus,
+    store::{DeadLetter, Fault, Store},
+};
+
+const READ_PER_GROUP: usize = 1_000;
+const SHOWN_PER_GROUP: usize = 10;
+
+#[derive(Clone, Serialize)]
+pub struct Reason {
+    group: String,
+    cause: String,
+    reason: String,
+    count: usize,
+    newest: Example,
+}
+
+#[derive(Clone, Serialize)]
+struct Example {
+    number: i64,
+    claim_id: String,
+    failed_at: Timestamp,
+}
+
+/// The commonest first.
+pub async fn read(store: &Store, groups: &[GroupStatus]) -> Result<Vec<Reason>, Fault> {
+    let mut all = Vec::new();
+    for GroupStatus { group, .. } in
+        groups.iter().filter(|it| it.failed.is_some_and(|now| now.dead > 0))
+    {
+        let mut alike = BTreeMap::new();
+        for letter in store.dead_letters(group, READ_PER_GROUP).await? {
+            let DeadLetter { number, claim_id, cause, reason, failed_at } = letter;
+            let key = (cause, reason);
+            alike.entry(key).or_insert((0, Example { number, claim_id, failed_at })).0 += 1;
+        }
+        let reason = |((cause, reason), (count, newest))| Reason {
+            group: group.clone(),
+            cause,
+            reason,
+            count,
+            newest,
+        };
+        let mut reasons: Vec<_> = alike.into_iter().map(reason).collect();
+        reasons.sort_by_key(|reason| Reverse(reason.count));
+        all.extend(reasons.into_iter().take(SHOWN_PER_GROUP));
+    }
+    all.sort_by_key(|reason| Reverse(reason.count));
+    Ok(all)
+}

@@ -1,0 +1,76 @@
+//! The host's HTTP server. It answers from before the database is reached until the host has stopped.
+
+use std::{io::ErrorKind, net::SocketAddr, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use axum::{Router, http::StatusCode, routing::get};
+use tokio::{net::TcpListener, sync::watch::Receiver, task::JoinSet};
+
+use super::{Readiness, metrics, page};
+use crate::{
+    model::{report::HostReport, text::one_line},
+    settings::{Listen, Settings},
+    store::Store,
+};
+
+/// Serves until it is dropped.
+pub struct Server {
+    pub address: SocketAddr,
+    _tasks: JoinSet<()>,
+}
+
+impl Server {
+    /// None if `listen` is off.
+    pub async fn start(
+        store: Store,
+        reports: Receiver<HostReport>,
+        settings: Arc<Settings>,
+        readiness: Arc<Readiness>,
+    ) -> Result<Option<Self>> {
+        let Some(listener) = bind(&settings.listen).await? else { return Ok(None) };
+        let address = listener.local_addr()?;
+        let router = Router::new()
+            .merge(metrics::router(
+                store.clone(),
+                reports.clone(),
+                settings.clone(),
+                readiness.clone(),
+            ))
+            .merge(page::router(store, reports, settings))
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(async move || ready(&readiness)));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(async move {
+            axum::serve(listener, router).await.ok();
+        });
+        tracing::info!("listening on http://{address}");
+        Ok(Some(Self { address, _tasks: tasks }))
+    }
+}
+
+fn ready(readiness: &Readiness) -> (StatusCode, String) {
+    match readiness.check() {
+        Ok(()) => (StatusCode::OK, "ready\n".into()),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", one_line(&reason))),
+    }
+}
+
+async fn bind(listen: &Listen) -> Result<Option<TcpListener>> {
+    let (address, bound) = match listen {
+        Listen::Off => return Ok(None),
+        Listen::At(address) => (address.clone(), TcpListener::bind(address).await),
+        Listen::Usual => match TcpListener::bind(Listen::USUAL).await {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                tracing::warn!(
+                    "{} is taken, so this host takes a free port. For a fixed one, use --listen",
+                    Listen::USUAL
+                );
+                (Listen::USUAL.ip().to_string(), TcpListener::bind((Listen::USUAL.ip(), 0)).await)
+            }
+            bound => (Listen::USUAL.to_string(), bound),
+        },
+    };
+    bound.map(Some).map_err(|error| {
+        anyhow!("cannot listen on {address}: {error}. Give --listen a free address of this machine, or \"off\"")
+    })
+}

@@ -1,0 +1,207 @@
+//! What hosts tell operators about themselves.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Message, Outcome, timings::Timings};
+
+/// A running host renews its report at least this often.
+pub const REPORT_EVERY: Duration = Duration::from_secs(5);
+const LAST_ERROR_BYTES: usize = 500;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct HostReport {
+    /// Of its row in the database. Empty until the host runs.
+    #[serde(skip)]
+    pub id: String,
+    pub host: String,
+    pub pid: u32,
+    pub groups: Vec<GroupReport>,
+    /// Each file of the plugins folder that does not run, and why.
+    pub refused: BTreeMap<String, String>,
+    pub relay: Option<RelayReport>,
+    /// The host follows a plugins folder, which `semel relay` does not.
+    #[serde(skip)]
+    pub has_plugins: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct RelayReport {
+    pub state: RelayState,
+    /// What the relay waits for.
+    pub reason: Option<String>,
+    /// The reason as the page shows it. A host of an earlier release gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_reason: Option<String>,
+    /// Since this relay started.
+    pub counts: OutboxCounts,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum RelayState {
+    Publishing,
+    /// Another relay holds the lease.
+    Standby,
+    Waiting,
+}
+
+/// An event that cannot be written for a cause other than its data. Its partition waits at it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct BlockedEvent {
+    /// None if its record has no usable id.
+    pub event_id: Option<String>,
+    /// `topic/partition/offset`
+    pub position: String,
+    /// The first line of the database's error.
+    pub reason: String,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct GroupReport {
+    pub group: String,
+    pub plugin: String,
+    pub version: String,
+    pub state: State,
+    /// Why the group waits or is paused.
+    pub reason: Option<String>,
+    /// The reason as the page shows it. A host of an earlier release gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_reason: Option<String>,
+    pub partitions: usize,
+    /// The offsets of those partitions that have no outcome yet. None if the host holds no
+    /// partition, or does not know where one stands.
+    pub lag: Option<u64>,
+    /// Deliveries by their first outcome, since the group started in this host.
+    pub outcomes: BTreeMap<String, u64>,
+    /// Of those, the duplicates by their cause.
+    pub duplicates: BTreeMap<String, u64>,
+    /// Deliveries whose id was used before with another payload.
+    pub conflicts: u64,
+    /// Applied deliveries for which the handler recorded no write.
+    #[serde(default)]
+    pub without_writes: u64,
+    /// The last outage or dead letter. It stays after the group has recovered.
+    pub last_error: Option<LastError>,
+    /// The oldest of the events that cannot be written for now.
+    #[serde(default)]
+    pub blocked: Vec<BlockedEvent>,
+    // The rest is for this host's metrics only.
+    #[serde(skip)]
+    pub hindrance: Option<Hindrance>,
+    /// Runs of waiting events, in the order of [`Outcome::NAMES`].
+    #[serde(skip)]
+    pub retries: [u64; Outcome::NAMES.len()],
+    #[serde(skip)]
+    pub reloads: u64,
+    #[serde(skip)]
+    pub timings: Timings,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct LastError {
+    pub message: String,
+    /// The message as the page shows it. A host of an earlier release gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_message: Option<String>,
+    pub at: Timestamp,
+}
+
+/// Why a group does not go on.
+#[derive(Clone, Copy, Debug)]
+pub enum Hindrance {
+    /// Most of its recent events failed.
+    Failures,
+    Database,
+    Kafka,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Running,
+    Waiting,
+    Paused,
+}
+
+impl LastError {
+    /// Keeps the first line only, as the others may quote a row or what a handler printed.
+    pub fn now(message: &Message) -> Self {
+        let (mut message, public) = message.first_line().into_forms();
+        message.truncate(message.floor_char_boundary(LAST_ERROR_BYTES));
+        Self { message, public_message: Some(public), at: Timestamp::now() }
+    }
+}
+
+impl Hindrance {
+    pub const NAMES: [&str; 3] = ["failures", "database", "kafka"];
+}
+
+impl HostReport {
+    pub fn new(groups: Vec<GroupReport>, refused: BTreeMap<String, String>) -> Self {
+        let host = whoami::hostname().unwrap_or_default();
+        Self { host, pid: std::process::id(), groups, refused, ..Self::default() }
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.id.is_empty()
+    }
+}
+
+impl GroupReport {
+    pub fn count(&self, outcome: &str) -> u64 {
+        self.outcomes.get(outcome).copied().unwrap_or_default()
+    }
+
+    pub fn deliveries(&self) -> u64 {
+        self.outcomes.values().sum()
+    }
+
+    /// "12 applied, 3 duplicate, …"
+    pub fn tally(&self) -> String {
+        Outcome::NAMES.map(|name| format!("{} {name}", self.count(name))).join(", ")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct OutboxCounts {
+    pub published: u64,
+    /// Published rows that had been left `PROCESSING`, which Kafka may now hold twice.
+    pub republished: u64,
+    /// Sends of a record that got no acknowledgement, and were due to be made again.
+    pub producer_retries: u64,
+    pub failed: u64,
+}
+
+impl OutboxCounts {
+    pub fn tally(&self) -> String {
+        let Self { published, republished, producer_retries, failed } = self;
+        format!(
+            "{published} published, {republished} republished, {producer_retries} producer retries, \
+             {failed} failed"
+        )
+    }
+}
+
+impl RelayState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Publishing => "publishing",
+            Self::Standby => "on standby",
+            Self::Waiting => "waiting",
+        }
+    }
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Paused => "paused",
+        }
+    }
+}

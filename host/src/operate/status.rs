@@ -1,0 +1,244 @@
+//! How every group is doing, whichever hosts run it, for `semel status` and the page.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    model::report::{BlockedEvent, GroupReport, HostReport, LastError, REPORT_EVERY, State},
+    settings::OutboxSettings,
+    store::{FailedNow, Incident, OutboxStatus, Store},
+};
+
+/// A host that has not reported for this long counts as gone.
+pub const SILENT_AFTER: Duration = REPORT_EVERY.saturating_mul(3);
+/// How long the groups of a host that went silent are down, before they are merely stopped.
+const MISSED_FOR: Duration = Duration::from_hours(24);
+const INCIDENTS_SHOWN: i64 = 10;
+
+#[derive(Clone, Serialize)]
+pub struct Status {
+    pub groups: Vec<GroupStatus>,
+    /// Those that run.
+    pub hosts: Vec<HostReport>,
+    pub incidents: Vec<Incident>,
+    pub outbox: Option<OutboxStatus>,
+    pub outbox_error: Option<String>,
+    #[serde(skip)]
+    pub public_outbox_error: Option<String>,
+}
+
+/// Counts are sums over the hosts that run the group, each since it started there.
+#[derive(Clone, Default, Serialize)]
+pub struct GroupStatus {
+    pub group: String,
+    pub state: GroupState,
+    /// Why it is not running.
+    pub reason: Option<String>,
+    #[serde(skip)]
+    pub public_reason: Option<String>,
+    pub plugin: Option<String>,
+    /// More than one while a deploy has reached only some hosts.
+    pub versions: BTreeSet<String>,
+    pub hosts: usize,
+    pub partitions: usize,
+    pub lag: Option<u64>,
+    pub outcomes: BTreeMap<String, u64>,
+    pub duplicates: BTreeMap<String, u64>,
+    pub conflicts: u64,
+    pub without_writes: u64,
+    pub last_error: Option<LastError>,
+    pub blocked: Vec<BlockedEvent>,
+    /// None only where the database was not asked.
+    pub failed: Option<FailedNow>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GroupState {
+    /// No host runs it.
+    #[default]
+    Stopped,
+    /// No host runs it, and one that did went silent without shutting down.
+    Down,
+    Running,
+    Waiting,
+    Paused,
+}
+
+impl Status {
+    /// `own` is the report of the host that asks, which may be unable to write it to the database.
+    pub async fn read(
+        store: &Store,
+        outbox: &OutboxSettings,
+        own: Option<HostReport>,
+    ) -> Result<Self> {
+        let mut reports = reports(store, MISSED_FOR).await?;
+        let now = Timestamp::now();
+        if let Some(own) = own {
+            reports.retain(|(report, _)| report.id != own.id);
+            reports.push((own, now));
+        }
+        let (live, silent): (Vec<_>, Vec<_>) =
+            reports.into_iter().partition(|(_, seen_at)| *seen_at >= now - SILENT_AFTER);
+        let mut hosts: Vec<_> = live.into_iter().map(|(report, _)| report).collect();
+        hosts.sort_by(|one, other| (&one.host, one.pid).cmp(&(&other.host, other.pid)));
+
+        let mut groups = GroupStatus::of_hosts(&hosts);
+        for (host, seen_at) in &silent {
+            for report in &host.groups {
+                let down = || GroupStatus::down(report, host, *seen_at);
+                groups.entry(report.group.clone()).or_insert_with(down);
+            }
+        }
+        groups.values_mut().for_each(|group| group.failed = Some(FailedNow::default()));
+        for (name, failed) in store.failed_now().await? {
+            groups.entry(name).or_insert_with_key(|name| GroupStatus::stopped(name)).failed =
+                Some(failed);
+        }
+        let incidents = store.incidents(INCIDENTS_SHOWN).await?;
+        // A host that only consumes may have no right to read it.
+        let (outbox, outbox_error) = match store.outbox_status(outbox).await {
+            Ok(outbox) => (outbox, None),
+            Err(fault) => (None, Some(fault.message.into_forms())),
+        };
+        let (outbox_error, public_outbox_error) = outbox_error.unzip();
+        Ok(Self {
+            groups: groups.into_values().collect(),
+            hosts,
+            incidents,
+            outbox,
+            outbox_error,
+            public_outbox_error,
+        })
+    }
+
+    /// Without the second form of each message, which only the page needs.
+    pub fn without_public_forms(mut self) -> Self {
+        for host in &mut self.hosts {
+            host.relay.iter_mut().for_each(|relay| relay.public_reason = None);
+            for group in &mut host.groups {
+                group.public_reason = None;
+                group.last_error.iter_mut().for_each(|error| error.public_message = None);
+            }
+        }
+        let errors = self.groups.iter_mut().filter_map(|group| group.last_error.as_mut());
+        errors.for_each(|error| error.public_message = None);
+        self
+    }
+
+    /// What a host knows without the database.
+    pub fn of_host(own: HostReport) -> Self {
+        let hosts = vec![own];
+        let groups = GroupStatus::of_hosts(&hosts).into_values().collect();
+        Self {
+            groups,
+            hosts,
+            incidents: Vec::new(),
+            outbox: None,
+            outbox_error: None,
+            public_outbox_error: None,
+        }
+    }
+}
+
+/// The reports that are at most `age` old, each with its time, the newest first.
+pub async fn reports(store: &Store, age: Duration) -> Result<Vec<(HostReport, Timestamp)>> {
+    let parse = |(id, report, seen_at): (String, String, Timestamp)| {
+        let report = serde_json::from_str(&report)
+            .with_context(|| format!("the report of the host {id} is damaged"))?;
+        Ok((HostReport { id, ..report }, seen_at))
+    };
+    store.reports(age).await?.into_iter().map(parse).collect()
+}
+
+impl GroupStatus {
+    pub fn of_hosts<'a>(hosts: impl IntoIterator<Item = &'a HostReport>) -> BTreeMap<String, Self> {
+        let mut by_group = BTreeMap::<_, Vec<_>>::new();
+        for report in hosts.into_iter().flat_map(|host| &host.groups) {
+            by_group.entry(&report.group).or_default().push(report);
+        }
+        by_group.into_iter().map(|(name, reports)| (name.clone(), Self::sum(&reports))).collect()
+    }
+
+    /// The host that does worst gives the state.
+    fn sum(reports: &[&GroupReport]) -> Self {
+        let worst = reports.iter().max_by_key(|report| GroupState::from(report.state));
+        let worst = worst.expect("a group is known by its reports");
+        let add = |counts: fn(&GroupReport) -> &BTreeMap<String, u64>| {
+            let mut sums = BTreeMap::new();
+            for (name, count) in reports.iter().flat_map(|report| counts(report)) {
+                *sums.entry(name.clone()).or_default() += count;
+            }
+            sums
+        };
+        let partitions = reports.iter().map(|report| report.partitions).sum();
+        let lags = reports.iter().filter(|report| report.partitions > 0).map(|report| report.lag);
+        let errors = reports.iter().filter_map(|report| report.last_error.clone());
+        Self {
+            group: worst.group.clone(),
+            state: worst.state.into(),
+            reason: worst.reason.clone(),
+            public_reason: worst.public_reason.clone(),
+            plugin: Some(worst.plugin.clone()),
+            versions: reports.iter().map(|report| report.version.clone()).collect(),
+            hosts: reports.len(),
+            partitions,
+            lag: lags.sum::<Option<u64>>().filter(|_| partitions > 0),
+            outcomes: add(|report| &report.outcomes),
+            duplicates: add(|report| &report.duplicates),
+            conflicts: reports.iter().map(|report| report.conflicts).sum(),
+            without_writes: reports.iter().map(|report| report.without_writes).sum(),
+            last_error: errors.max_by_key(|error| error.at),
+            blocked: reports.iter().flat_map(|report| report.blocked.clone()).collect(),
+            failed: None,
+        }
+    }
+
+    fn stopped(name: &str) -> Self {
+        Self { group: name.to_owned(), reason: Some("no host runs it".into()), ..Self::default() }
+    }
+
+    /// Its old counts and lag would pass for present ones, so they are left out.
+    fn down(report: &GroupReport, host: &HostReport, seen_at: Timestamp) -> Self {
+        let lag = report.lag.map(|lag| format!(", when the lag was {lag}")).unwrap_or_default();
+        Self {
+            state: GroupState::Down,
+            reason: Some(format!(
+                "no host runs it. Process {} on {} did, and went silent at {seen_at:.0}{lag}",
+                host.pid, host.host
+            )),
+            plugin: Some(report.plugin.clone()),
+            versions: [report.version.clone()].into(),
+            last_error: report.last_error.clone(),
+            ..Self::stopped(&report.group)
+        }
+    }
+}
+
+impl From<State> for GroupState {
+    fn from(state: State) -> Self {
+        match state {
+            State::Running => Self::Running,
+            State::Waiting => Self::Waiting,
+            State::Paused => Self::Paused,
+        }
+    }
+}
+
+impl GroupState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stopped => "stopped",
+            Self::Down => "down",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Paused => "paused",
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The first contact with the brokers, and why it failed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use rdkafka::{
+    consumer::{BaseConsumer, Consumer as _},
+    error::RDKafkaErrorCode as Code,
+};
+
+use super::{Cluster, Listener, explain, native};
+use crate::logging::Complaint;
+
+impl Cluster {
+    /// Blocks until a broker answers, and gives the number of brokers, or says why none did.
+    /// A refusal is not waited out.
+    pub fn reach(&self, patience: Duration) -> Result<usize> {
+        let brokers = self.config.get("bootstrap.servers").unwrap_or_default();
+        let client: BaseConsumer<Listener> =
+            self.config.create_with_context(Listener::default()).map_err(explain)?;
+        let (deadline, complaint) = (Instant::now() + patience, Complaint::default());
+        let (mut cause, mut wait) = ("no answer".to_owned(), Duration::from_secs(1));
+        loop {
+            if let Ok(metadata) = client.fetch_metadata(None, wait) {
+                return Ok(metadata.brokers().len());
+            }
+            while let Some(polled) = client.poll(Duration::from_millis(10)) {
+                let Some(code) = polled.err().and_then(|error| error.rdkafka_error_code()) else {
+                    continue;
+                };
+                let reason = client.context().take_error().filter(|_| code != Code::AllBrokersDown);
+                cause = reason.unwrap_or(cause);
+                if let Some(refusal) = self.refusal(code, &cause) {
+                    bail!("cannot use Kafka at {brokers}: {refusal}");
+                }
+            }
+            if Instant::now() >= deadline {
+                bail!(
+                    "cannot reach Kafka at {brokers}: {cause}. Check that it is running, that `brokers` \
+                     is right, and that [kafka] has the security settings that it asks for"
+                );
+            }
+            complaint.raise(format!("waiting for Kafka at {brokers}"));
+            wait = wait.max((wait * 2).min(patience / 10));
+        }
+    }
+
+    fn refusal(&self, code: Code, cause: &str) -> Option<String> {
+        match code {
+            Code::Authentication => Some(format!(
+                "{cause}. Check `sasl.username`, `sasl.password` and `sasl.mechanism` in [kafka]"
+            )),
+            Code::SSL if cause.contains("certificate verify failed") => {
+                Some(self.certificate_problem().map_or_else(|| cause.into(), String::from))
+            }
+            _ => None,
+        }
+    }
+
+    /// librdkafka has one message for all of these. The numbers are OpenSSL's `X509_V_ERR_*`.
+    fn certificate_problem(&self) -> Option<&'static str> {
+        Some(match native::certificate_error(&self.config)? {
+            62 | 64 => {
+                "its certificate is for another host name. Use a name in `brokers` that the \
+                 certificate lists"
+            }
+            9 | 10 => "its certificate has expired or is not valid yet. Renew it, or set the clock",
+            _ => {
+                "its certificate is not trusted. Name the PEM file of the authority that signed it \
+                 as `ssl.ca.location` in [kafka]"
+            }
+        })
+    }
+}
