@@ -19,13 +19,13 @@ pub fn backoff() -> impl Iterator<Item = Duration> + Send {
 
 /// A period of doing something the slower way, after the quick way has failed. It doubles with
 /// each relapse, up to an hour.
-pub struct Caution {
+pub struct Cooldown {
     first_period: Duration,
     /// The last mishap, and the period after it.
     last: Mutex<Option<(Instant, Duration)>>,
 }
 
-impl Caution {
+impl Cooldown {
     /// A mishap this long after a period has ended is no relapse.
     const FORGOTTEN_AFTER: Duration = Duration::from_hours(1);
 
@@ -35,7 +35,7 @@ impl Caution {
         Self { first_period, last: Mutex::default() }
     }
 
-    pub fn note_mishap(&self) {
+    pub fn start(&self) {
         let mut last = self.last.lock().unwrap();
         let period = self.period_after(last.map(|(time, period)| (time.elapsed(), period)));
         *last = Some((Instant::now(), period));
@@ -52,7 +52,7 @@ impl Caution {
         }
     }
 
-    pub fn lasts(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         self.last.lock().unwrap().is_some_and(|(time, period)| time.elapsed() < period)
     }
 }
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn caution_doubles_up_to_an_hour() {
-        let caution = Caution::new(Duration::from_mins(5));
+        let caution = Cooldown::new(Duration::from_mins(5));
         let relapse = |&period: &Duration| Some(caution.period_after(Some((period, period))));
         let periods = std::iter::successors(Some(caution.period_after(None)), relapse);
         let minutes: Vec<_> = periods.take(7).map(|period| period.as_secs() / 60).collect();

@@ -34,7 +34,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::{
     handler::THREAD_STACK,
     logging,
-    settings::{self, Assignment, BadSettings, Settings},
+    settings::{self, BadSettings, Override, Settings},
     store::Store,
 };
 
@@ -210,14 +210,14 @@ impl Global {
 
     fn settings(&self) -> Result<Settings> {
         let mut flags =
-            self.set.iter().map(|text| text.parse()).collect::<Result<Vec<Assignment>>>()?;
+            self.set.iter().map(|text| text.parse()).collect::<Result<Vec<Override>>>()?;
         for (key, value) in [
             ("brokers", &self.brokers),
             ("database", &self.database),
             ("plugins", &self.plugins),
             ("listen", &self.listen),
         ] {
-            flags.extend(value.as_deref().map(|value| Assignment::flag(key, value)));
+            flags.extend(value.as_deref().map(|value| Override::flag(key, value)));
         }
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));

@@ -15,7 +15,7 @@ use crate::{
     model::text::{one_line, shell_word},
     operate::status::{SILENT_AFTER, reports},
     settings::Settings,
-    store::{Fault, Store},
+    store::{DbError, Store},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -86,7 +86,7 @@ async fn blocked_event(store: &Store, group: &str, typed: &str) -> Result<String
 }
 
 /// Waits until the event has an outcome that lasts.
-async fn outcome_of(store: &Store, group: &str, id: &str) -> Result<String, Fault> {
+async fn outcome_of(store: &Store, group: &str, id: &str) -> Result<String, DbError> {
     loop {
         let is_asked = store.skip_requests(group).await?.iter().any(|asked| asked == id);
         match store.outcomes_of(group, &[id.to_owned()]).await?.pop().flatten() {

@@ -6,7 +6,7 @@ use super::lease::Lease;
 use crate::{
     handler::Plugin,
     model::Failure,
-    pipeline::{Delivery, Handling},
+    pipeline::{Delivery, HandleStage},
     store::Item,
 };
 
@@ -76,7 +76,7 @@ impl Batch {
     /// dropped.
     pub async fn handle(
         &mut self,
-        handling: &Handling,
+        handling: &HandleStage,
         plugin: Arc<Plugin>,
         max_bytes: usize,
     ) -> Result<()> {

@@ -24,7 +24,7 @@ use crate::{
         report::{BlockedEvent, LastError},
         text::shell_word,
     },
-    store::{Fault, explain},
+    store::{DbError, explain},
 };
 
 /// The most blocked events that a host's report lists for one group. A stored event past that many
@@ -46,7 +46,7 @@ pub struct Blocked {
 
 impl Blocked {
     /// Takes the batch's next event out of it, and stops its partition.
-    pub fn take_from(batch: &mut Batch, fault: &Fault) -> Self {
+    pub fn take_from(batch: &mut Batch, fault: &DbError) -> Self {
         let batch = batch.block_next();
         let item = &batch.items()[0];
         let LastError { message: reason, at: since, .. } = LastError::now(&fault.message);

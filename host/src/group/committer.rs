@@ -21,7 +21,7 @@ use crate::{
     handler::Plugin,
     model::{Failure, Message},
     pipeline::{BATCH_BYTES, Pipeline},
-    store::{CommitError, Fault, explain},
+    store::{CommitError, DbError, explain},
 };
 
 /// How one transaction ended, unless in an outage.
@@ -31,7 +31,7 @@ pub enum Step {
     Paused,
     /// The next `among` events could not be written.
     Blocked {
-        fault: Fault,
+        fault: DbError,
         among: usize,
     },
 }

@@ -14,7 +14,7 @@ use super::{Group, retries::Schedule};
 use crate::{
     handler::Plugin,
     model::{Message, Outcome, message, text::one_line},
-    pipeline::{Breaker, Kinds},
+    pipeline::{FailureWindow, MissingKinds},
     store::Item,
 };
 
@@ -30,8 +30,8 @@ pub struct Gate {
 
 #[derive(Default)]
 struct Watch {
-    breaker: Breaker,
-    kinds: Kinds,
+    breaker: FailureWindow,
+    kinds: MissingKinds,
     /// The version that the breaker watches, and until when it is known not to be paused.
     cleared: Option<(String, Instant)>,
 }
@@ -77,7 +77,7 @@ impl Gate {
         if paused.is_some()
             || watch.cleared.as_ref().is_none_or(|(version, _)| *version != plugin.version)
         {
-            watch.breaker = Breaker::default();
+            watch.breaker = FailureWindow::default();
         }
         watch.cleared =
             paused.is_none().then(|| (plugin.version.clone(), Instant::now() + LOOK_EVERY));
@@ -96,7 +96,7 @@ impl Gate {
         let mut troubled = self.troubled_lanes.lock().unwrap();
         troubled.insert(lane);
         let complaint = message!("the group waits, and will go on by itself: {}", cause);
-        self.group.status.database.raise_marked(complaint);
+        self.group.status.database.report_message(complaint);
     }
 
     pub fn is_troubled(&self, lane: usize) -> bool {
@@ -106,7 +106,7 @@ impl Gate {
     pub fn recovered(&self, lane: usize) {
         let mut troubled = self.troubled_lanes.lock().unwrap();
         troubled.remove(&lane);
-        if troubled.is_empty() && self.group.status.database.withdraw() {
+        if troubled.is_empty() && self.group.status.database.clear() {
             tracing::info!("the group goes on");
         }
     }

@@ -37,7 +37,7 @@ pub use status::Status;
 use crate::{
     backoff::backoff,
     handler::Plugin,
-    pipeline::{Handling, Pipeline},
+    pipeline::{HandleStage, Pipeline},
     settings::Settings,
     source::kafka::Cluster,
     store::Store,
@@ -69,7 +69,7 @@ impl Group {
         let group = Arc::new(self);
         let mut delays = backoff();
         while let Err(error) = group.clone().run_stages(&stop).await {
-            group.status.kafka.raise(format!("the group starts again: {error:#}"));
+            group.status.kafka.report(format!("the group starts again: {error:#}"));
             if stop
                 .run_until_cancelled(tokio::time::sleep(delays.next().unwrap_or_default()))
                 .await
@@ -143,7 +143,7 @@ impl Group {
     /// by then, so it grows with the load and never waits for a timer.
     async fn handle_ahead(
         self: Arc<Self>,
-        handling: Handling,
+        handling: HandleStage,
         inbox: Arc<Inbox>,
         lane: usize,
         tray: Arc<Tray>,

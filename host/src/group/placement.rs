@@ -1,12 +1,12 @@
 //! Decides where a group takes up a partition, from what Kafka and the database each remember.
 
 use crate::{
-    source::kafka::{Committed, Partition, unguarded::TopicPruning},
+    source::kafka::{CommittedOffset, Partition, unguarded::TopicPruning},
     store::StoredPosition,
 };
 
 pub struct Evidence {
-    pub committed: Option<Committed>,
+    pub committed: Option<CommittedOffset>,
     /// Read after `committed`, so it can be behind only if the database has lost something.
     pub stored: Option<StoredPosition>,
     pub log: Log,
@@ -107,33 +107,35 @@ impl Evidence {
                 );
                 self.jump(stored, stored, (has_been_read && stored > low).then_some(incident))
             }
-            (Some(Committed { offset, began: None }), _) if offset.max(low) < pruned_to => {
+            (Some(CommittedOffset { offset, began: None }), _) if offset.max(low) < pruned_to => {
                 let incident = format!(
                     "the group's offset was reset to {offset}, but guard rows before {pruned_to} were pruned, so it \
                      goes on there. `semel replay --force` can reach further back"
                 );
                 self.jump(pruned_to, pruned_to, Some(incident))
             }
-            (Some(Committed { offset, began: None }), stored) => {
+            (Some(CommittedOffset { offset, began: None }), stored) => {
                 let incident = stored.filter(|&stored| stored != offset).map(|stored| {
                     let effect = if offset > stored { "are passed over" } else { "come again, as duplicates" };
                     format!("the group's offset was reset from {stored} to {offset}; the records between {effect}")
                 });
                 self.jump(offset, offset, incident)
             }
-            (Some(Committed { offset, began: Some(began) }), None) => {
+            (Some(CommittedOffset { offset, began: Some(began) }), None) => {
                 self.jump(began, began, (began < offset).then(|| rewind(offset, began)))
             }
-            (Some(Committed { offset, began: Some(began) }), Some(stored)) if stored < offset => {
+            (Some(CommittedOffset { offset, began: Some(began) }), Some(stored))
+                if stored < offset =>
+            {
                 self.jump(stored, began.min(stored), Some(rewind(offset, stored)))
             }
             // Kafka was restored with an older offset, or an operator has chosen where to go on.
-            (Some(Committed { offset, began: Some(began) }), Some(stored))
+            (Some(CommittedOffset { offset, began: Some(began) }), Some(stored))
                 if offset < pruned_to =>
             {
                 self.jump(stored, began, None)
             }
-            (Some(Committed { offset, began: Some(began) }), Some(_)) => {
+            (Some(CommittedOffset { offset, began: Some(began) }), Some(_)) => {
                 Placement { is_new: !has_been_read, ..self.jump(offset, began, None) }
             }
         }
@@ -191,7 +193,7 @@ mod tests {
 
     fn evidence(committed: Option<(i64, Option<i64>)>, stored: Option<i64>) -> Evidence {
         Evidence {
-            committed: committed.map(|(offset, began)| Committed { offset, began }),
+            committed: committed.map(|(offset, began)| CommittedOffset { offset, began }),
             stored: stored
                 .map(|next_offset| StoredPosition { next_offset, ..StoredPosition::default() }),
             log: Log::Same,

@@ -21,7 +21,7 @@ use crate::{
     model::{Micros, Range},
     settings::Start,
     source::kafka::{
-        Bound, Committed, Consumer, Partition, Reader, Topic,
+        Bound, CommittedOffset, Consumer, Partition, Reader, Topic,
         continuity::{Continuity, Inspector},
         unguarded::TopicPruning,
     },
@@ -66,7 +66,7 @@ struct Round<'a> {
     /// Why a leader did not answer. Asking it again would keep the other partitions waiting.
     silent_leaders: BTreeMap<i32, String>,
     /// The offsets that Kafka must be told.
-    moved: Vec<(Partition, Committed)>,
+    moved: Vec<(Partition, CommittedOffset)>,
 }
 
 impl Placer {
@@ -171,7 +171,7 @@ impl<'a> Round<'a> {
         &mut self,
         request @ Request { partition, reached, stop }: &Request,
         topic: &Topic,
-        committed: Option<Committed>,
+        committed: Option<CommittedOffset>,
         positions: &Positions,
     ) -> Result<Finding> {
         let retained = self.retained(partition, topic)?;
@@ -203,8 +203,8 @@ impl<'a> Round<'a> {
             pruning.time = None;
         }
         // Kafka's offset trails the last lease by up to a second.
-        let up_to_date = |committed: Committed| match (reached, committed.began) {
-            (Some(reached), Some(_)) => Committed { offset: *reached, ..committed },
+        let up_to_date = |committed: CommittedOffset| match (reached, committed.began) {
+            (Some(reached), Some(_)) => CommittedOffset { offset: *reached, ..committed },
             _ => committed,
         };
         let evidence = Evidence {
@@ -220,7 +220,7 @@ impl<'a> Round<'a> {
         // The database first: an offset that bears the mark must never be ahead of it.
         if is_new {
             self.store(partition, previous, &position)?;
-            self.moved.push((partition.clone(), Committed { offset, began: Some(began) }));
+            self.moved.push((partition.clone(), CommittedOffset { offset, began: Some(began) }));
         }
         Ok(Finding::Placed(Placed {
             lease: Lease::new(partition.clone(), topic.id.clone(), began, offset),

@@ -264,7 +264,7 @@ impl Poller {
             }
         }
         if self.waits.is_empty() {
-            self.group.status.kafka.withdraw();
+            self.group.status.kafka.clear();
         } else {
             self.complain(&name_waits(&self.waits));
         }
@@ -283,7 +283,7 @@ impl Poller {
         self.group
             .status
             .kafka
-            .raise(format!("the group cannot read all its topics yet: {problem}"));
+            .report(format!("the group cannot read all its topics yet: {problem}"));
     }
 }
 

@@ -10,10 +10,10 @@ use jiff::Timestamp;
 
 use crate::{
     handler::Plugin,
-    logging::{Complaint, about},
+    logging::{OngoingError, about},
     model::{
         Cause, Message, Outcome, Repeat, RepeatCause, message,
-        report::{BlockedEvent, GroupReport, Hindrance, LastError, State},
+        report::{BlockedEvent, GroupReport, LastError, StallCause, State},
         timings::Timings,
     },
     store::{Item, Origin},
@@ -24,8 +24,8 @@ const CONFLICT: &str = "the id was used before with another payload, so this eve
 /// How a group is doing, for the log, the metrics and `semel status`.
 #[derive(Default)]
 pub struct Status {
-    pub(super) database: Complaint,
-    pub(super) kafka: Complaint,
+    pub(super) database: OngoingError,
+    pub(super) kafka: OngoingError,
     pub(super) paused: Mutex<Option<Message>>,
     pub(super) blocked: Mutex<Vec<BlockedEvent>>,
     pub(super) partitions: AtomicUsize,
@@ -75,13 +75,13 @@ impl Status {
     }
 
     pub fn report(&self, plugin: &Plugin) -> GroupReport {
-        let hindrances = [
-            (Hindrance::Failures, self.paused.lock().unwrap().clone()),
-            (Hindrance::Database, self.database.message()),
-            (Hindrance::Kafka, self.kafka.message()),
+        let stall_causes = [
+            (StallCause::Failures, self.paused.lock().unwrap().clone()),
+            (StallCause::Database, self.database.message()),
+            (StallCause::Kafka, self.kafka.message()),
         ];
-        let (hindrance, reason) =
-            hindrances.into_iter().find_map(|(kind, reason)| Some((kind, reason?))).unzip();
+        let (stall_cause, reason) =
+            stall_causes.into_iter().find_map(|(kind, reason)| Some((kind, reason?))).unzip();
         let (reason, public_reason) = reason.map(Message::into_forms).unzip();
         let counts = self.counts.lock().unwrap().clone();
         let errors = [counts.last_dead, self.database.last(), self.kafka.last()];
@@ -92,10 +92,10 @@ impl Status {
             group: plugin.subscription.group.clone(),
             plugin: plugin.file.clone(),
             version: plugin.version.clone(),
-            state: match hindrance {
+            state: match stall_cause {
                 None => State::Running,
-                Some(Hindrance::Failures) => State::Paused,
-                Some(Hindrance::Database | Hindrance::Kafka) => State::Waiting,
+                Some(StallCause::Failures) => State::Paused,
+                Some(StallCause::Database | StallCause::Kafka) => State::Waiting,
             },
             reason,
             public_reason,
@@ -107,7 +107,7 @@ impl Status {
             without_writes: counts.without_writes,
             last_error: errors.into_iter().flatten().max_by_key(|error| error.at),
             blocked: self.blocked.lock().unwrap().clone(),
-            hindrance,
+            stall_cause,
             retries: counts.retries,
             reloads: counts.reloads,
             timings: counts.timings,

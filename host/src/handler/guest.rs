@@ -21,14 +21,14 @@ use crate::{
 const ID_NAMESPACE: Uuid = uuid!("6f0c2b1e-5d3a-4c87-9b41-73656d656c00");
 
 /// What a plugin may do as one group.
-pub struct Terms {
+pub struct GuestConfig {
     pub group: String,
     pub tables: Vec<String>,
     pub settings: GroupSettings,
 }
 
 pub struct Guest {
-    pub terms: Arc<Terms>,
+    pub terms: Arc<GuestConfig>,
     pub memory: MemoryBudget,
     pub system: System,
     pub output: Output,
@@ -54,7 +54,7 @@ impl Call {
 }
 
 impl Guest {
-    pub fn new(terms: &Arc<Terms>) -> Self {
+    pub fn new(terms: &Arc<GuestConfig>) -> Self {
         Self {
             terms: Arc::clone(terms),
             memory: MemoryBudget::new(terms.settings.memory_limit_mib),
@@ -67,7 +67,7 @@ impl Guest {
 
     pub fn record(&mut self, draft: Draft) -> Result<()> {
         let write = draft.finish(&mut self.forms)?;
-        let Terms { tables, settings, .. } = &*self.terms;
+        let GuestConfig { tables, settings, .. } = &*self.terms;
         if !tables.iter().any(|table| *table == write.form.table) {
             bail!(Violation(message!(
                 "the handler writes `{}`, which is not granted. It may write only the tables that \

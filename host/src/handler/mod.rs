@@ -37,7 +37,7 @@ pub struct Plugin {
     pub subscription: Subscription,
     pub settings: GroupSettings,
     code: compile::Code,
-    terms: Arc<guest::Terms>,
+    terms: Arc<guest::GuestConfig>,
 }
 
 impl Plugin {

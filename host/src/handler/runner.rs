@@ -12,7 +12,7 @@ use super::{
     compile::Code,
     contract::{EventRef, events},
     direct::Shortcut,
-    guest::{Call, Guest, Terms},
+    guest::{Call, Guest, GuestConfig},
     limits::{HANDLES, HostFault, Violation, WRITE_MIB, limited_store},
     output::{Transcript, printable},
     runtime::Slot,
@@ -40,7 +40,7 @@ pub enum HandleError {
 /// Runs the events of one batch, one after the other.
 pub struct Runner<'a> {
     code: &'a Code,
-    terms: &'a Arc<Terms>,
+    terms: &'a Arc<GuestConfig>,
     /// Tried first, until an event that is sound has shown it to be a waste of time.
     shortcut: Option<Shortcut<'a>>,
     /// Under batch isolation, the instance that handled the last event.
@@ -50,7 +50,7 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    pub(super) fn new(code: &'a Code, terms: &'a Arc<Terms>) -> Self {
+    pub(super) fn new(code: &'a Code, terms: &'a Arc<GuestConfig>) -> Self {
         let shortcut = code.direct.as_deref().map(|direct| direct.shortcut(terms));
         Self { code, terms, shortcut, used: None, _slot: code.runtime.wait_for_slot() }
     }
@@ -114,7 +114,7 @@ struct Sandbox {
 }
 
 impl Sandbox {
-    fn new(code: &Code, terms: &Arc<Terms>) -> Self {
+    fn new(code: &Code, terms: &Arc<GuestConfig>) -> Self {
         let (engine, time_limit) = (code.linked.engine(), terms.settings.time_limit);
         let mut store = limited_store(engine, Guest::new(terms), time_limit, |guest| guest);
         store.set_hostcall_fuel(WRITE_MIB << 20);

@@ -10,7 +10,7 @@ use anyhow::{anyhow, bail, ensure};
 use super::{
     HandleError, Plugin, Runner, Runtime,
     compile::{Code, Priority, compile},
-    guest::Terms,
+    guest::GuestConfig,
 };
 use crate::{
     model::{Subscription, excerpt},
@@ -88,7 +88,8 @@ fn ask(
     group: &str,
     settings: &GroupSettings,
 ) -> anyhow::Result<Subscription> {
-    let terms = Terms { group: group.to_owned(), tables: Vec::new(), settings: settings.clone() };
+    let terms =
+        GuestConfig { group: group.to_owned(), tables: Vec::new(), settings: settings.clone() };
     Runner::new(code, &Arc::new(terms)).subscribe().map_err(|error| {
         let call = match group {
             "" => format!("{file} {FAILS_TO_SUBSCRIBE}, which is first called with no settings"),
@@ -120,7 +121,8 @@ fn subscribe(code: &Code, file: &str, group: &str, groups: &Groups) -> anyhow::R
     check_tables(file, group, &tables, settings.tables.as_deref())?;
 
     let group = group.to_owned();
-    let terms = Terms { group: group.clone(), tables: tables.clone(), settings: settings.clone() };
+    let terms =
+        GuestConfig { group: group.clone(), tables: tables.clone(), settings: settings.clone() };
     Ok(Plugin {
         file: file.to_owned(),
         version: code.version.clone(),

@@ -18,7 +18,7 @@ use crate::{
     group::{Group, Status},
     handler::{self, Deployment, Plugin, Runtime},
     http::{Readiness, Server},
-    logging::Complaint,
+    logging::OngoingError,
     model::report::{HostReport, REPORT_EVERY},
     operate::prune,
     outbox::Relay,
@@ -39,7 +39,7 @@ pub struct Host {
     groups: BTreeMap<String, Running>,
     open_files: OpenFiles,
     /// Raised while a group is not started for lack of open files.
-    file_shortage: Complaint,
+    file_shortage: OngoingError,
     relay: Option<Relay>,
     tasks: JoinSet<()>,
     report: watch::Sender<HostReport>,
@@ -94,7 +94,7 @@ impl Host {
             deployment,
             groups: BTreeMap::new(),
             open_files,
-            file_shortage: Complaint::default(),
+            file_shortage: OngoingError::default(),
             relay,
             tasks: JoinSet::new(),
             report,
@@ -193,7 +193,7 @@ impl Host {
             if !self.open_files.allow(self.groups.len() + 1, deployment)
                 && let Err(shortage) = self.open_files.check(deployment)
             {
-                self.file_shortage.raise(format!("not every group is started: {shortage}"));
+                self.file_shortage.report(format!("not every group is started: {shortage}"));
                 deployment.refused.insert(plugin.file.clone(), shortage.to_string());
                 continue;
             }

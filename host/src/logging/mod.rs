@@ -21,7 +21,7 @@ use crate::{
     settings::{BadSettings, LogFormat},
 };
 use line::{Fields, Line};
-pub use ongoing::Complaint;
+pub use ongoing::OngoingError;
 use throttle::{Pass, Throttle};
 
 /// Room for later versions of the header, whose first has 55 bytes.

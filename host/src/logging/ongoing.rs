@@ -12,7 +12,7 @@ const QUIET_FOR: Duration = Duration::from_secs(2);
 
 /// A lasting problem. It is logged when it begins, and then once a minute, or sooner if it changes.
 #[derive(Default)]
-pub struct Complaint {
+pub struct OngoingError {
     raised: Mutex<Option<Raised>>,
     last: Mutex<Option<LastError>>,
 }
@@ -23,13 +23,13 @@ struct Raised {
     logged_at: Instant,
 }
 
-impl Complaint {
+impl OngoingError {
     /// For words that can hold nothing from a record or from a user's table.
-    pub fn raise(&self, words: String) {
-        self.raise_marked(Message::own(words));
+    pub fn report(&self, words: String) {
+        self.report_message(Message::own(words));
     }
 
-    pub fn raise_marked(&self, message: Message) {
+    pub fn report_message(&self, message: Message) {
         *self.last.lock().unwrap() = Some(LastError::now(&message));
         let mut raised = self.raised.lock().unwrap();
         match &mut *raised {
@@ -48,7 +48,7 @@ impl Complaint {
     }
 
     /// Says whether there was one.
-    pub fn withdraw(&self) -> bool {
+    pub fn clear(&self) -> bool {
         self.raised.lock().unwrap().take().is_some()
     }
 

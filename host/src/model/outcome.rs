@@ -80,7 +80,7 @@ impl Outcome {
     }
 
     /// Whether this is what a bad deploy looks like.
-    pub fn blames_plugin(&self) -> bool {
+    pub fn is_plugin_failure(&self) -> bool {
         matches!(self, Self::Dead(Failure { cause: Cause::Handler | Cause::Write, .. }))
     }
 }

@@ -91,7 +91,7 @@ pub struct GroupReport {
     pub blocked: Vec<BlockedEvent>,
     // The rest is for this host's metrics only.
     #[serde(skip)]
-    pub hindrance: Option<Hindrance>,
+    pub stall_cause: Option<StallCause>,
     /// Runs of waiting events, in the order of [`Outcome::NAMES`].
     #[serde(skip)]
     pub retries: [u64; Outcome::NAMES.len()],
@@ -112,7 +112,7 @@ pub struct LastError {
 
 /// Why a group does not go on.
 #[derive(Clone, Copy, Debug)]
-pub enum Hindrance {
+pub enum StallCause {
     /// Most of its recent events failed.
     Failures,
     Database,
@@ -136,7 +136,7 @@ impl LastError {
     }
 }
 
-impl Hindrance {
+impl StallCause {
     pub const NAMES: [&str; 3] = ["failures", "database", "kafka"];
 }
 

@@ -9,7 +9,7 @@ use tokio::{runtime::Handle, sync::watch, task::block_in_place};
 
 use crate::{
     handler::Deployment,
-    logging::Complaint,
+    logging::OngoingError,
     settings::{Retention, Settings},
     source::kafka::{Cluster, Reader, continuity::Inspector, horizon::Horizon},
     store::{GuardRow, Store},
@@ -52,14 +52,14 @@ pub async fn schedule(
     deployment: watch::Receiver<Deployment>,
 ) {
     let Some(every) = settings.retention.every else { return };
-    let complaint = Complaint::default();
+    let complaint = OngoingError::default();
     loop {
         // Another group may read another cluster, or be kept for longer by the hosts that run it.
         let own: Vec<String> = deployment.borrow().plugins.keys().cloned().collect();
         match prune_due(&store, &cluster, &settings, own, every).await {
-            Ok(()) => _ = complaint.withdraw(),
+            Ok(()) => _ = complaint.clear(),
             Err(error) => {
-                complaint.raise(format!("pruning failed, and will be tried again: {error:#}"))
+                complaint.report(format!("pruning failed, and will be tried again: {error:#}"))
             }
         }
         tokio::time::sleep(every).await;

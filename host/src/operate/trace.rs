@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{
     decode::{IdSearch, reused_id},
     settings::OutboxSettings,
-    store::{Fate, Fault, OutboxEntry, Store},
+    store::{DbError, GroupOutcome, OutboxEntry, Store},
 };
 
 /// An id can be the first part of many, as an order's is of its versions.
@@ -27,7 +27,7 @@ pub struct Trace {
 #[derive(Serialize)]
 pub struct Traced {
     #[serde(flatten)]
-    pub fate: Fate,
+    pub fate: GroupOutcome,
     /// This record reused the id of an earlier event, with another payload.
     pub conflict: bool,
 }
@@ -45,7 +45,7 @@ impl Trace {
         store: &Store,
         outbox: &OutboxSettings,
         search: IdSearch,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, DbError> {
         let (mut events, mut absent, mut more) = (Vec::new(), Vec::new(), false);
         let pruned = store.pruned_groups().await?;
         for group in store.groups_to_trace(&search.ranges).await? {
@@ -71,9 +71,9 @@ impl Trace {
 }
 
 impl Traced {
-    fn new(fate: Fate) -> Self {
+    fn new(fate: GroupOutcome) -> Self {
         match reused_id(&fate.event_id) {
-            Some(event_id) => Self { fate: Fate { event_id, ..fate }, conflict: true },
+            Some(event_id) => Self { fate: GroupOutcome { event_id, ..fate }, conflict: true },
             None => Self { fate, conflict: false },
         }
     }

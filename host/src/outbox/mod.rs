@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     backoff::backoff,
-    logging::Complaint,
+    logging::OngoingError,
     model::{
         Message, message,
         report::{OutboxCounts, RelayReport, RelayState},
@@ -49,7 +49,7 @@ pub struct Relay {
 #[derive(Default)]
 pub struct RelayStatus {
     holds_lease: AtomicBool,
-    complaint: Complaint,
+    complaint: OngoingError,
     counts: Mutex<OutboxCounts>,
     retries: Arc<AtomicU64>,
 }
@@ -119,13 +119,13 @@ impl Lease<'_> {
             match self.outbox.acquire(term).await {
                 Ok(true) => return,
                 Ok(false) => {
-                    self.status.complaint.withdraw();
+                    self.status.complaint.clear();
                     sleep(LEASE_TICK).await;
                 }
                 Err(fault) => {
                     self.status
                         .complaint
-                        .raise_marked(message!("waiting for the database: {}", fault.message));
+                        .report_message(message!("waiting for the database: {}", fault.message));
                     sleep(delays.next().unwrap_or_default()).await;
                 }
             }

@@ -104,7 +104,7 @@ impl<'a> Rounds<'a> {
                     match (settle(outbox, status, term, &rows).await, outage) {
                         (true, None) => continue,
                         // Another relay may have better luck.
-                        (true, Some(cause)) => return status.complaint.raise(cause),
+                        (true, Some(cause)) => return status.complaint.report(cause),
                         (false, _) => return,
                     }
                 }
@@ -119,7 +119,7 @@ impl<'a> Rounds<'a> {
                     self.settings.poll_interval.max(effort.min(RECHECK_TOPICS))
                 }
                 Err(error) => {
-                    status.complaint.raise_marked(explain(&error));
+                    status.complaint.report_message(explain(&error));
                     self.next_delay()
                 }
             };
@@ -142,8 +142,8 @@ impl<'a> Rounds<'a> {
         self.delays = Box::new(backoff());
         if let Some(reason) = self.held.values().next().cloned().or_else(|| self.deferred.reason())
         {
-            self.status.complaint.raise(reason);
-        } else if self.status.complaint.withdraw() {
+            self.status.complaint.report(reason);
+        } else if self.status.complaint.clear() {
             tracing::info!("publishing again");
         }
     }
@@ -246,7 +246,7 @@ async fn settle(
             Err(fault) => {
                 status
                     .complaint
-                    .raise_marked(message!("cannot mark rows that were sent: {}", fault.message));
+                    .report_message(message!("cannot mark rows that were sent: {}", fault.message));
                 sleep(delays.next().unwrap_or_default()).await;
             }
         }

@@ -9,7 +9,7 @@ use crate::{
 
 /// Watches for a bad deploy, which would otherwise empty a topic into dead letters.
 #[derive(Default)]
-pub struct Breaker {
+pub struct FailureWindow {
     /// The last events. Only those that say something about the plugin count.
     recent: VecDeque<Seen>,
     failures: usize,
@@ -23,14 +23,14 @@ enum Seen {
     Failure { key: Option<i64> },
 }
 
-impl Breaker {
+impl FailureWindow {
     /// One record key fills little more than a quarter of the window with failures, and its further
     /// ones are left out. So one key cannot cause a pause, while two that fail throughout do.
     pub fn observe(&mut self, items: &[Item], outcomes: &[Outcome], window: usize) {
         for (item, outcome) in items.iter().zip(outcomes) {
             match outcome {
                 Outcome::Applied | Outcome::Skipped => self.recent.push_back(Seen::Success),
-                Outcome::Dead(failure) if outcome.blames_plugin() => {
+                Outcome::Dead(failure) if outcome.is_plugin_failure() => {
                     let key = item.key_hash();
                     if let Some(key) = key {
                         let of_key = self.failures_by_key.entry(key).or_default();

@@ -27,12 +27,12 @@ pub const BATCH_BYTES: usize = 16 << 20;
 type Firsts = HashMap<(i64, Micros), usize>;
 
 #[derive(Clone)]
-pub struct Handling {
+pub struct HandleStage {
     topics: Arc<BTreeMap<String, TopicSettings>>,
     shortcuts: bool,
 }
 
-impl Handling {
+impl HandleStage {
     pub fn new(settings: &Settings) -> Self {
         Self { topics: Arc::new(settings.topics.clone()), shortcuts: settings.shortcuts }
     }

@@ -18,7 +18,7 @@ const SPRING_HEADER: &str = "__TypeId__";
 const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub struct Kinds {
+pub struct MissingKinds {
     /// For each topic that has had an event. None once there is nothing more to say of it.
     topics: HashMap<Arc<str>, Option<Suspicion>>,
 }
@@ -28,7 +28,7 @@ struct Suspicion {
     has_spring_header: bool,
 }
 
-impl Kinds {
+impl MissingKinds {
     pub fn observe(&mut self, items: &[Item], settings: &Settings) {
         let alike = |a: &Item, b: &Item| a.record.position.topic == b.record.position.topic;
         for items in items.chunk_by(alike) {

@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-pub use failure_window::Breaker;
-pub use handle::{BATCH_BYTES, Handling};
-pub use kinds::Kinds;
+pub use failure_window::FailureWindow;
+pub use handle::{BATCH_BYTES, HandleStage};
+pub use kinds::MissingKinds;
 
 use crate::{
     handler::Plugin,
     model::Record,
     settings::Settings,
-    store::{CommitError, FailedEvent, Item, Origin, Settled, Store, Target, Writer},
+    store::{CommitError, Committed, FailedEvent, GroupContext, Item, Origin, Store, Writer},
 };
 
 #[derive(Clone, Debug)]
@@ -33,13 +33,13 @@ impl From<&FailedEvent> for Delivery {
 
 /// The path of one group's events.
 pub struct Pipeline {
-    pub handling: Handling,
+    pub handling: HandleStage,
     pub writer: Writer,
 }
 
 impl Pipeline {
     pub fn new(store: Store, settings: &Settings) -> Self {
-        Self { handling: Handling::new(settings), writer: Writer::new(store) }
+        Self { handling: HandleStage::new(settings), writer: Writer::new(store) }
     }
 
     /// Another path for the same group, which may be used at the same time.
@@ -52,8 +52,8 @@ impl Pipeline {
         &mut self,
         plugin: &Plugin,
         items: &[Item],
-    ) -> Result<Settled, CommitError> {
-        let target = Target {
+    ) -> Result<Committed, CommitError> {
+        let target = GroupContext {
             group: &plugin.subscription.group,
             version: &plugin.version,
             tables: &plugin.subscription.tables,
@@ -68,7 +68,7 @@ impl Pipeline {
         &mut self,
         plugin: &Arc<Plugin>,
         mut deliveries: &[Delivery],
-        mut observe: impl FnMut(&[Item], Settled) -> Result<()>,
+        mut observe: impl FnMut(&[Item], Committed) -> Result<()>,
     ) -> Result<()> {
         while !deliveries.is_empty() {
             let (items, _) = self.handling.handle(plugin, deliveries.iter(), BATCH_BYTES).await?;

@@ -37,7 +37,7 @@ const PLAIN: &[&str] = &[
 
 /// One setting from a flag or a variable.
 #[derive(Clone)]
-pub struct Assignment {
+pub struct Override {
     path: Vec<String>,
     value: String,
     origin: String,
@@ -46,7 +46,7 @@ pub struct Assignment {
 pub fn load(
     file: Option<&Path>,
     variables: impl Iterator<Item = (String, String)>,
-    flags: &[Assignment],
+    flags: &[Override],
 ) -> Result<Settings> {
     let mut layer = Layer::default();
     let path = file.unwrap_or(Path::new(DEFAULT_FILE));
@@ -59,7 +59,7 @@ pub fn load(
     }
     let variables: BTreeMap<String, String> = variables.collect();
     for (name, value) in &variables {
-        if let Some(assignment) = Assignment::from_variable(name, value.clone(), &layer)? {
+        if let Some(assignment) = Override::from_variable(name, value.clone(), &layer)? {
             layer.assign(&assignment);
         }
     }
@@ -74,7 +74,7 @@ pub fn load(
     Ok(settings)
 }
 
-impl Assignment {
+impl Override {
     pub fn flag(key: &str, value: &str) -> Self {
         Self { path: vec![key.into()], value: value.into(), origin: format!("--{key}") }
     }
@@ -131,7 +131,7 @@ fn meant_variable(key: &str) -> Option<String> {
 }
 
 /// `KEY=VALUE`, with the key as TOML spells it.
-impl FromStr for Assignment {
+impl FromStr for Override {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -168,7 +168,7 @@ impl Layer {
         Ok(())
     }
 
-    fn assign(&mut self, Assignment { path, value, origin }: &Assignment) {
+    fn assign(&mut self, Override { path, value, origin }: &Override) {
         let list =
             DeValue::parse(value).ok().map(|value| value.into_inner()).filter(DeValue::is_array);
         // A password may look like a list.

@@ -18,7 +18,7 @@ use serde::{
 
 pub use group::{GroupSettings, IdConflict, Isolation, Start};
 pub use listen::Listen;
-pub use load::{Assignment, load};
+pub use load::{Override, load};
 pub use outbox::{OutboxColumns, OutboxSettings};
 pub use secret::Secret;
 pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicSettings};

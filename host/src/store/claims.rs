@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Item, Origin, Target,
-    db::{Blame, CopyData, Fault, Query, Row, Session},
+    GroupContext, Item, Origin,
+    db::{CopyData, DbError, DbErrorKind, Query, Row, Session},
     recent::Recent,
     transaction::Abort,
 };
@@ -40,7 +40,7 @@ pub const FEWEST_TO_COPY: usize = 100;
 /// Who claims.
 #[derive(Clone, Copy)]
 pub struct Claimant<'a> {
-    pub target: &'a Target<'a>,
+    pub target: &'a GroupContext<'a>,
     pub run_id: Option<&'a str>,
     /// Lets many ids be claimed at half the cost.
     pub recent: Option<&'a Recent>,
@@ -81,13 +81,15 @@ pub async fn claim<'a>(
     let rows;
     if let Some((recent, known)) = known
         && firsts.len() >= FEWEST_TO_COPY
-        && !recent.missed.lasts()
+        && !recent.missed.is_active()
     {
         rows = find_holders(session, group, known).await?;
         let taken = ids_in(&rows)?;
         late.extend(firsts.extract_if(.., |claim| taken.contains(&*claim.id)));
         match session.copy("claim", COLUMNS, claimant.copy_data(items, &firsts)).await {
-            Err(fault) if fault.blame == Blame::DataOrRace => return Err(Abort::MissedDuplicate),
+            Err(fault) if fault.kind == DbErrorKind::DataOrRace => {
+                return Err(Abort::MissedDuplicate);
+            }
             result => result?,
         }
     } else {
@@ -105,7 +107,7 @@ pub async fn claim<'a>(
     }
 
     let holders = rows.iter().map(|row| Ok((row.get::<&str>(0)?, row)));
-    let holders = holders.collect::<Result<HashMap<_, _>, Fault>>()?;
+    let holders = holders.collect::<Result<HashMap<_, _>, DbError>>()?;
     let repeat = |Claim { place, id }: &Claim| {
         let item = &items[*place];
         let holder = match holders.get(&**id) {
@@ -118,7 +120,7 @@ pub async fn claim<'a>(
         };
         Ok((*place, holder.repeated_by(item)))
     };
-    let repeats = late.iter().map(repeat).collect::<Result<_, Fault>>()?;
+    let repeats = late.iter().map(repeat).collect::<Result<_, DbError>>()?;
     Ok((firsts, repeats))
 }
 
@@ -126,7 +128,7 @@ async fn find_holders(
     session: &mut Session<'_>,
     group: &str,
     ids: Vec<&str>,
-) -> Result<Vec<Row>, Fault> {
+) -> Result<Vec<Row>, DbError> {
     let lookup = Query::host(format!(
         "SELECT event_id, payload_hash, source_type, source_position FROM semel.claim
          WHERE consumer_group = $1 AND event_id {}",
@@ -135,13 +137,13 @@ async fn find_holders(
     session.run(lookup.bind(group).column("id", ids)).await
 }
 
-fn ids_in(rows: &[Row]) -> Result<HashSet<&str>, Fault> {
+fn ids_in(rows: &[Row]) -> Result<HashSet<&str>, DbError> {
     rows.iter().map(|row| row.get(0)).collect()
 }
 
 /// Gives the ids that were free.
 pub fn insert_unless_taken<'a>(
-    target: &Target<'a>,
+    target: &GroupContext<'a>,
     run_id: Option<&'a str>,
     items: &'a [Item],
     claims: &'a [Claim],
@@ -200,7 +202,7 @@ struct Holder<'a> {
 }
 
 impl<'a> Holder<'a> {
-    fn stored(row: &'a Row, repeat: &Item) -> Result<Self, Fault> {
+    fn stored(row: &'a Row, repeat: &Item) -> Result<Self, DbError> {
         let is_same = row.get::<Option<&str>>(3)?.map(|text| repeat.record.position.is(text));
         Ok(Self { hash: row.get(1)?, source: row.get(2)?, is_same })
     }
@@ -228,10 +230,10 @@ impl<'a> Holder<'a> {
 /// claims, which still say `failed`. Takes those claims out of the list and gives them.
 pub async fn renew<'a>(
     session: &mut Session<'_>,
-    target: &Target<'_>,
+    target: &GroupContext<'_>,
     items: &[Item],
     claims: &mut Vec<Claim<'a>>,
-) -> Result<Vec<Claim<'a>>, Fault> {
+) -> Result<Vec<Claim<'a>>, DbError> {
     if claims.is_empty() {
         return Ok(Vec::new());
     }
@@ -261,7 +263,7 @@ pub async fn claim_again<'a>(
     group: &str,
     run_id: &str,
     mut claims: Vec<Claim<'a>>,
-) -> Result<Vec<Claim<'a>>, Fault> {
+) -> Result<Vec<Claim<'a>>, DbError> {
     let update = Query::host(format!(
         "UPDATE semel.claim SET rerun_id = $2 WHERE consumer_group = $1 AND event_id {}
          AND outcome IN ('applied', 'skipped') AND run_id IS DISTINCT FROM $2 AND rerun_id IS DISTINCT FROM $2
@@ -278,10 +280,10 @@ pub async fn claim_again<'a>(
 /// Records in the guard rows of these processed events that a forced replay has written for them.
 pub async fn stamp(
     session: &mut Session<'_>,
-    &Target { group, version, .. }: &Target<'_>,
+    &GroupContext { group, version, .. }: &GroupContext<'_>,
     run_id: &str,
     ids: Vec<&str>,
-) -> Result<(), Fault> {
+) -> Result<(), DbError> {
     let update = Query::host(format!(
         "UPDATE semel.claim SET run_id = $2, plugin_version = $3, outcome = 'applied', without_writes = NULL
          WHERE consumer_group = $1 AND event_id {}",
@@ -295,7 +297,7 @@ pub async fn mark(
     session: &mut Session<'_>,
     group: &str,
     outcomes: &[(&str, &'static str)],
-) -> Result<(), Fault> {
+) -> Result<(), DbError> {
     // Not a join: with the statistics of a young group, the planner would scan all its claims.
     let update = Query::host(
         "INSERT INTO semel.claim AS c (consumer_group, event_id, outcome) SELECT $1, id, outcome FROM v WHERE true
@@ -308,7 +310,7 @@ pub async fn mark(
 }
 
 /// Frees the ids of waiting or dead events, which this transaction is about to claim anew.
-pub async fn release(session: &mut Session<'_>, group: &str, ids: &[&str]) -> Result<(), Fault> {
+pub async fn release(session: &mut Session<'_>, group: &str, ids: &[&str]) -> Result<(), DbError> {
     let listed = session.dialect().among_ids();
     let delete = Query::host(format!(
         "DELETE FROM semel.claim WHERE consumer_group = $1 AND outcome = 'failed' AND event_id {listed}"

@@ -8,9 +8,9 @@ use crate::model::{Cause, Failure, Outcome, Position, Repeat, RepeatCause};
 
 /// The outcomes that live records had in such commits.
 #[derive(Default)]
-pub struct Doubts(HashMap<Position, Outcome>);
+pub struct UnconfirmedCommits(HashMap<Position, Outcome>);
 
-impl Doubts {
+impl UnconfirmedCommits {
     pub fn raise(&mut self, items: &[Item], outcomes: Vec<Outcome>) {
         let live = items.iter().zip(outcomes).filter(|(item, _)| is_live(item));
         self.0.extend(live.map(|(item, outcome)| (item.record.position.clone(), outcome)));

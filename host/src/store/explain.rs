@@ -1,6 +1,6 @@
 //! An error as a message for the log and the page.
 
-use super::{CommitError, Fault};
+use super::{CommitError, DbError};
 use crate::model::{Message, message};
 
 /// The error with its causes, as `{error:#}` spells it, and with the database's words marked.
@@ -10,7 +10,7 @@ pub fn explain(error: &anyhow::Error) -> Message {
             Some(CommitError::Unavailable(fault) | CommitError::Blocked { fault, .. }) => {
                 Some(fault)
             }
-            _ => cause.downcast_ref::<Fault>(),
+            _ => cause.downcast_ref::<DbError>(),
         };
         match (fault, cause.to_string()) {
             (Some(fault), _) => fault.message.clone(),

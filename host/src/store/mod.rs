@@ -38,7 +38,7 @@ use anyhow::{Result, anyhow};
 use tokio::time::Instant;
 
 pub use control::Incident;
-pub use db::Fault;
+pub use db::DbError;
 pub use explain::explain;
 pub use failed::{Due, FailedEvent, Filter, Queue, Stored};
 pub use item::{Item, Origin};
@@ -50,18 +50,18 @@ pub use rows::Rows;
 pub use scratch::Scratch;
 pub use survey::{DeadLetter, FailedNow};
 pub use totals::GroupTotals;
-pub use trace::Fate;
-pub use transaction::Settled;
-pub use writer::{CommitError, Target, Writer};
+pub use trace::GroupOutcome;
+pub use transaction::Committed;
+pub use writer::{CommitError, GroupContext, Writer};
 pub use writes::RowChange;
 
 use crate::{
     backoff::backoff,
-    logging::Complaint,
+    logging::OngoingError,
     settings::{BadSettings, Settings},
 };
 use catalogue::{Catalogue, Rules};
-use db::{Blame, Pool, Query, Row};
+use db::{DbErrorKind, Pool, Query, Row};
 
 #[derive(Clone)]
 pub struct Store {
@@ -77,14 +77,14 @@ impl Store {
     /// Connects, and creates or upgrades the host's tables. Gives up after `startup_timeout`.
     pub async fn connect(self, settings: &Settings) -> Result<Self> {
         let (name, deadline) = (self.pool.describe(), Instant::now() + settings.startup_timeout);
-        let (mut delays, complaint) = (backoff(), Complaint::default());
-        let mut last = Fault::silence(settings.startup_timeout);
+        let (mut delays, complaint) = (backoff(), OngoingError::default());
+        let mut last = DbError::silence(settings.startup_timeout);
         while let Ok(attempt) = tokio::time::timeout_at(deadline, self.prepare()).await {
             let Err(fault) = attempt else { return Ok(self) };
-            if fault.blame == Blame::Setup {
+            if fault.kind == DbErrorKind::Setup {
                 return Err(anyhow!("cannot use {name}: {fault}"));
             }
-            complaint.raise(format!("waiting for {name}: {fault}"));
+            complaint.report(format!("waiting for {name}: {fault}"));
             last = fault;
             let resume = Instant::now() + delays.next().unwrap_or_default();
             tokio::time::sleep_until(resume.min(deadline)).await;
@@ -134,8 +134,8 @@ impl Store {
         Ok(Self { pool: Arc::new(pool), tables: Arc::new(Rules::of(settings)) })
     }
 
-    async fn prepare(&self) -> Result<(), Fault> {
-        db::migrate(&mut self.pool.session().await?).await.map_err(Fault::while_migrating)
+    async fn prepare(&self) -> Result<(), DbError> {
+        db::migrate(&mut self.pool.session().await?).await.map_err(DbError::while_migrating)
     }
 
     /// Names the database for a message, without its password.
@@ -151,11 +151,11 @@ impl Store {
     }
 
     /// Runs the user's own SQL, such as a schema file.
-    pub async fn run_script(&self, sql: &str) -> Result<(), Fault> {
+    pub async fn run_script(&self, sql: &str) -> Result<(), DbError> {
         self.pool.session().await?.script(sql).await
     }
 
-    async fn run(&self, query: Query<'_>) -> Result<Vec<Row>, Fault> {
+    async fn run(&self, query: Query<'_>) -> Result<Vec<Row>, DbError> {
         self.pool.session().await?.run(query).await
     }
 }

@@ -2,7 +2,7 @@
 //! event's delay.
 
 use super::{
-    Item, Origin, Target,
+    GroupContext, Item, Origin,
     catalogue::{Catalogue, Fingerprint},
     claims::{self, Claim, FEWEST_TO_COPY},
     db::{Row, Session},
@@ -25,7 +25,7 @@ impl Opening {
     /// brings, also try their claims here.
     pub async fn run(
         session: &mut Session<'_>,
-        target: &Target<'_>,
+        target: &GroupContext<'_>,
         catalogue: &Catalogue,
         items: &[Item],
     ) -> Result<Self, Abort> {

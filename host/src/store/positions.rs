@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Item, Origin, Store,
-    db::{Fault, Query, Row, Session},
+    db::{DbError, Query, Row, Session},
 };
 use crate::model::{Digest, Micros, Record};
 
@@ -44,7 +44,7 @@ impl StoredPosition {
         self.next_offset..self.unproven_to.unwrap_or(0)
     }
 
-    fn of(row: &Row) -> Result<Self, Fault> {
+    fn of(row: &Row) -> Result<Self, DbError> {
         let leader_epoch = row.get::<Option<i64>>(5)?.map(|epoch| epoch as i32);
         let last = row.get::<Option<i64>>(4)?.zip(row.get(6)?);
         Ok(Self {
@@ -114,7 +114,7 @@ pub async fn is_pruned(
     session: &mut Session<'_>,
     group: &str,
     items: &[Item],
-) -> Result<bool, Fault> {
+) -> Result<bool, DbError> {
     let replayed = items.iter().rev().filter(|item| matches!(item.origin, Origin::Replay));
     let mut firsts = BTreeMap::new();
     for position in replayed.map(|item| &item.record.position) {
@@ -132,7 +132,7 @@ pub async fn is_pruned(
 }
 
 impl Store {
-    pub async fn positions(&self, group: &str) -> Result<Positions, Fault> {
+    pub async fn positions(&self, group: &str) -> Result<Positions, DbError> {
         let query =
             Query::host(format!("SELECT {COLUMNS} FROM semel.position WHERE consumer_group = $1"));
         let entry =
@@ -147,7 +147,7 @@ impl Store {
         (topic, partition): (&str, i32),
         previous: Option<&StoredPosition>,
         position: &StoredPosition,
-    ) -> Result<bool, Fault> {
+    ) -> Result<bool, DbError> {
         let upsert = Query::host(format!(
             "INSERT INTO semel.position AS p (consumer_group, {COLUMNS})
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
@@ -183,7 +183,7 @@ impl Store {
         group: &str,
         (topic, topic_id): (&str, Option<&str>),
         starts: &[(i32, i64, Micros)],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), DbError> {
         let insert = Query::host(
             "INSERT INTO semel.position (consumer_group, topic, topic_id, record_partition, next_offset, start_time)
              SELECT $1, $2, $3, part, head, since FROM v WHERE true ON CONFLICT DO NOTHING",
@@ -204,7 +204,7 @@ impl Store {
         (topic, partition): (&str, i32),
         topic_id: Option<&str>,
         offsets: std::ops::Range<i64>,
-    ) -> Result<bool, Fault> {
+    ) -> Result<bool, DbError> {
         let update = Query::host(
             "UPDATE semel.position SET next_offset = CASE WHEN $6 < next_offset THEN next_offset ELSE $6 END
              WHERE consumer_group = $1 AND topic = $2 AND record_partition = $3

@@ -9,13 +9,17 @@ use foldhash::HashSet;
 
 use super::{
     Item, Origin, Queue, Store,
-    db::{Fault, Query, Row, Session},
+    db::{DbError, Query, Row, Session},
     failed::{awaited_row, records},
 };
 use crate::model::{Outcome, Record};
 
 /// Removes the postponed events among the items. False if another process has run one of them.
-pub async fn take(session: &mut Session<'_>, run_id: &str, items: &[Item]) -> Result<bool, Fault> {
+pub async fn take(
+    session: &mut Session<'_>,
+    run_id: &str,
+    items: &[Item],
+) -> Result<bool, DbError> {
     let ids = items.iter().filter_map(|item| match item.origin {
         Origin::Postponed(id) => Some(id),
         _ => None,
@@ -31,7 +35,7 @@ pub async fn insert(
     session: &mut Session<'_>,
     run_id: &str,
     events: &[(i64, &Item, &Outcome)],
-) -> Result<(), Fault> {
+) -> Result<(), DbError> {
     let columns = format!("id, key_hash, row_hash, {}", records::COLUMNS);
     let insert = Query::host(format!(
         "INSERT INTO semel.replay_event (run_id, {columns}) SELECT $1, {columns} FROM v"
@@ -51,7 +55,7 @@ impl Store {
         run_id: &str,
         after: i64,
         limit: usize,
-    ) -> Result<Vec<i64>, Fault> {
+    ) -> Result<Vec<i64>, DbError> {
         let select = Query::host(format!(
             "SELECT id FROM semel.replay_event WHERE run_id = $1 AND id > $2 ORDER BY id LIMIT {limit}"
         ));
@@ -64,7 +68,7 @@ impl Store {
         run_id: &str,
         queues: &HashSet<Queue>,
         limit: usize,
-    ) -> Result<Vec<i64>, Fault> {
+    ) -> Result<Vec<i64>, DbError> {
         let listed = self.pool.dialect().among_ids();
         let select = Query::host(format!(
             "SELECT id FROM semel.replay_event WHERE run_id = $1 AND key_hash {listed}
@@ -83,7 +87,7 @@ impl Store {
         &self,
         run_id: &str,
         ids: &[i64],
-    ) -> Result<Vec<(i64, Arc<Record>)>, Fault> {
+    ) -> Result<Vec<(i64, Arc<Record>)>, DbError> {
         let listed = self.pool.dialect().among_ids();
         let rows = format!("SELECT * FROM semel.replay_event WHERE run_id = $1 AND id {listed}");
         let select = Query::host(records::page("id", &rows)).bind(run_id);

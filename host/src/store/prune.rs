@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     Store,
-    db::{Fault, Moment, Query, Row},
+    db::{DbError, Moment, Query, Row},
 };
 use crate::model::Position;
 
@@ -34,7 +34,7 @@ pub struct PruneMark {
 const COLUMNS: &str = "event_id, consumer_group, processed_at, source_position, source_type";
 
 impl GuardRow {
-    fn of(row: &Row) -> Result<Self, Fault> {
+    fn of(row: &Row) -> Result<Self, DbError> {
         Ok(Self {
             id: row.get(0)?,
             group: row.get(1)?,
@@ -47,7 +47,7 @@ impl GuardRow {
 
 impl Store {
     /// Takes the group's next pass for this host. False if any host began one less than `every` ago.
-    pub async fn claim_pruning(&self, group: &str, every: Duration) -> Result<bool, Fault> {
+    pub async fn claim_pruning(&self, group: &str, every: Duration) -> Result<bool, DbError> {
         let update = Query::host(
             "UPDATE semel.position SET pruned_at = $2 WHERE consumer_group = $1 AND (topic, record_partition) =
                  (SELECT topic, record_partition FROM semel.position WHERE consumer_group = $1 ORDER BY 1, 2 LIMIT 1)
@@ -62,7 +62,7 @@ impl Store {
         &self,
         group: &'a str,
         ids: impl Iterator<Item = &'a str>,
-    ) -> Result<BTreeMap<String, GuardRow>, Fault> {
+    ) -> Result<BTreeMap<String, GuardRow>, DbError> {
         let mut session = self.pool.session().await?;
         let lookup = Query::host(format!(
             "SELECT {COLUMNS} FROM semel.claim WHERE consumer_group = $1 AND event_id {}",
@@ -78,7 +78,7 @@ impl Store {
         &self,
         before: Timestamp,
         (id, group): &(String, String),
-    ) -> Result<(Vec<GuardRow>, Option<(String, String)>), Fault> {
+    ) -> Result<(Vec<GuardRow>, Option<(String, String)>), DbError> {
         let page = Query::host(format!(
             "SELECT {COLUMNS}, processed_at < $3 AND outcome <> 'failed'
              FROM semel.claim WHERE (event_id, consumer_group) > ($1, $2) ORDER BY 1, 2 LIMIT {PAGE}"
@@ -102,7 +102,7 @@ impl Store {
         before: Timestamp,
         rows: &[&GuardRow],
         marks: &BTreeMap<(String, i32), PruneMark>,
-    ) -> Result<Option<usize>, Fault> {
+    ) -> Result<Option<usize>, DbError> {
         // Positions before claims, and both in the order of a batch.
         let mut marks = Vec::from_iter(marks);
         marks.sort_by_key(|((topic, partition), _)| (partition, topic));

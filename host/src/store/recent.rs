@@ -9,7 +9,7 @@ use std::{mem, sync::Mutex, time::Duration};
 use foldhash::{HashMap, HashSet};
 
 use super::Item;
-use crate::{backoff::Caution, model::Position};
+use crate::{backoff::Cooldown, model::Position};
 
 /// An id is remembered for at least this many more, at 6 bytes each.
 const GENERATION: usize = 100_000;
@@ -22,7 +22,7 @@ const AFTER_MISS: Duration = Duration::from_mins(1);
 pub struct Recent {
     /// The newer one first.
     generations: Mutex<[Generation; 2]>,
-    pub missed: Caution,
+    pub missed: Cooldown,
 }
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ struct Generation {
 
 impl Default for Recent {
     fn default() -> Self {
-        Self { generations: Mutex::default(), missed: Caution::new(AFTER_MISS) }
+        Self { generations: Mutex::default(), missed: Cooldown::new(AFTER_MISS) }
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{
-    Item, Origin, Settled, Store,
-    db::{Fault, Query, Row, Session},
+    Committed, Item, Origin, Store,
+    db::{DbError, Query, Row, Session},
     postponed,
 };
 use crate::model::{Outcome, Range};
@@ -41,7 +41,7 @@ impl Tally {
         self.outcomes.iter().sum::<i64>() + self.postponed
     }
 
-    pub fn add(&mut self, settled: &Settled) {
+    pub fn add(&mut self, settled: &Committed) {
         settled.outcomes.iter().for_each(|outcome| self.outcomes[outcome.index()] += 1);
         self.postponed -= settled.resumed as i64;
         for outcome in settled.forced.iter().map(|&place| &settled.outcomes[place]) {
@@ -79,8 +79,8 @@ impl Replay {
         &self,
         session: &mut Session<'_>,
         items: &[Item],
-        settled: &Settled,
-    ) -> Result<bool, Fault> {
+        settled: &Committed,
+    ) -> Result<bool, DbError> {
         let early = settled.forced.iter().filter(|&&place| settled.is_postponed(place));
         let numbered = early.map(|&place| {
             let id = match items[place].origin {
@@ -133,7 +133,7 @@ impl Store {
         &self,
         group: &str,
         request: &str,
-    ) -> Result<Option<(String, Tally, Vec<Range>)>, Fault> {
+    ) -> Result<Option<(String, Tally, Vec<Range>)>, DbError> {
         let last = Query::host(
             "SELECT id, finished_at IS NULL, applied_again, failed_again, applied, duplicate, skipped, waiting, dead, records
              FROM semel.replay WHERE consumer_group = $1 AND request = $2 ORDER BY started_at DESC LIMIT 1",
@@ -166,7 +166,7 @@ impl Store {
             .await?
             .iter()
             .map(range)
-            .collect::<Result<_, Fault>>()?;
+            .collect::<Result<_, DbError>>()?;
         Ok(Some((run.get(0)?, tally, ranges)))
     }
 
@@ -176,7 +176,7 @@ impl Store {
         group: &str,
         request: &str,
         ranges: &[Range],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), DbError> {
         let mut session = self.pool.session().await?;
         session.begin().await?;
         // An earlier run with this request can never go on after this.
@@ -203,7 +203,7 @@ impl Store {
     }
 
     /// Ends the run with these counts, and drops the events that it has given up.
-    pub async fn finish_replay(&self, Replay { id, tally, .. }: &Replay) -> Result<(), Fault> {
+    pub async fn finish_replay(&self, Replay { id, tally, .. }: &Replay) -> Result<(), DbError> {
         let mut session = self.pool.session().await?;
         session.begin().await?;
         let finish = Query::host(
@@ -222,7 +222,7 @@ impl Store {
         &self,
         group: &str,
         claim_ids: &[String],
-    ) -> Result<Vec<Option<String>>, Fault> {
+    ) -> Result<Vec<Option<String>>, DbError> {
         let lookup = Query::host(
             "SELECT v.n, (SELECT CASE outcome WHEN 'failed' THEN coalesce(
                      (SELECT min(status) FROM semel.failed_event WHERE consumer_group = $1 AND claim_id = v.id),

@@ -6,7 +6,7 @@ use serde_json::{Map, Value as Json};
 use super::{
     Store,
     catalogue::{Catalogue, Column, Table},
-    db::{Dialect, Fault, Query, Row, quote},
+    db::{DbError, Dialect, Query, Row, quote},
     values::{Kind, Rounding, convert, identity},
 };
 use crate::model::Value;
@@ -39,7 +39,7 @@ impl Store {
 }
 
 impl Rows {
-    pub(super) fn new(table: &Table, found: &[Row]) -> Result<Self, Fault> {
+    pub(super) fn new(table: &Table, found: &[Row]) -> Result<Self, DbError> {
         let kinds: Vec<Kind> = table.columns.iter().map(|column| column.kind.clone()).collect();
         let read = |row: &Row| {
             let cells = kinds.iter().enumerate().map(|(place, kind)| {
@@ -51,7 +51,7 @@ impl Rows {
             table: table.name.clone(),
             columns: table.columns.iter().map(|column| column.name.clone()).collect(),
             key: table.key.clone(),
-            rows: found.iter().map(read).collect::<Result<_, Fault>>()?,
+            rows: found.iter().map(read).collect::<Result<_, DbError>>()?,
             kinds,
         })
     }

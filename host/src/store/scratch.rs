@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::{
     Store,
     catalogue::{Catalogue, Rules},
-    db::{self, Dialect, Fault, Pool, Query, quote},
+    db::{self, DbError, Dialect, Pool, Query, quote},
     rows::{self, Rows},
     writes::Plan,
 };
@@ -110,7 +110,7 @@ impl Scratch {
         session.begin().await?;
         let plan = match Plan::resolve(&mut session, catalogue, &[writes]).await {
             Ok((plan, _)) => plan,
-            Err(fault) if fault.blame == db::Blame::Data => {
+            Err(fault) if fault.kind == db::DbErrorKind::Data => {
                 session.rollback().await;
                 return Ok(Vec::new());
             }
@@ -126,7 +126,7 @@ impl Scratch {
 }
 
 /// Gives what [`Scratch::outside`] holds.
-async fn rehearse(pool: &mut Pool) -> Result<(String, String), Fault> {
+async fn rehearse(pool: &mut Pool) -> Result<(String, String), DbError> {
     let schema = format!("semel_test_{}", uuid::Uuid::new_v4().simple());
     let mut session = pool.session().await?;
     let start = format!(

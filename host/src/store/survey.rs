@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{
     Store,
-    db::{Dialect, Fault, Moment, Query, Row},
+    db::{DbError, Dialect, Moment, Query, Row},
 };
 use crate::model::Message;
 
@@ -35,7 +35,7 @@ pub struct DeadLetter {
 impl Store {
     /// Runs a query for someone who is looking on. The transaction brings the server's time-outs,
     /// without which a page left open would pile up sessions behind a lock.
-    pub(super) async fn look(&self, query: Query<'_>) -> Result<Vec<Row>, Fault> {
+    pub(super) async fn look(&self, query: Query<'_>) -> Result<Vec<Row>, DbError> {
         // There a transaction would take the write lock.
         if self.pool.dialect() == Dialect::Sqlite {
             return self.run(query).await;
@@ -49,7 +49,7 @@ impl Store {
 
     /// With the groups that have a position. It hops from group to group through an index, where
     /// `DISTINCT` would read every row.
-    async fn groups_with_failed_events(&self) -> Result<Vec<String>, Fault> {
+    async fn groups_with_failed_events(&self) -> Result<Vec<String>, DbError> {
         let select = Query::host(
             "WITH RECURSIVE hop (name) AS (
                  SELECT (SELECT consumer_group FROM semel.failed_event ORDER BY 1 LIMIT 1)
@@ -64,7 +64,7 @@ impl Store {
     }
 
     /// For every group that has a position or a failed event.
-    pub async fn failed_now(&self) -> Result<Vec<(String, FailedNow)>, Fault> {
+    pub async fn failed_now(&self) -> Result<Vec<(String, FailedNow)>, DbError> {
         let groups = self.groups_with_failed_events().await?;
         let count = |status| {
             format!(
@@ -84,7 +84,11 @@ impl Store {
     }
 
     /// The newest first.
-    pub async fn dead_letters(&self, group: &str, limit: usize) -> Result<Vec<DeadLetter>, Fault> {
+    pub async fn dead_letters(
+        &self,
+        group: &str,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>, DbError> {
         let select = Query::host(format!(
             "SELECT claim_id, cause, substr(reason, 1, 400), failed_at, id, public_reason FROM semel.failed_event
              WHERE consumer_group = $1 AND {}",

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     Store,
-    db::{Fault, Moment, Query, Row},
+    db::{DbError, Moment, Query, Row},
 };
 use crate::model::Outcome;
 
@@ -23,7 +23,7 @@ pub struct GroupTotals {
 }
 
 impl Store {
-    pub async fn group_totals(&self, groups: &[&str]) -> Result<Vec<GroupTotals>, Fault> {
+    pub async fn group_totals(&self, groups: &[&str]) -> Result<Vec<GroupTotals>, DbError> {
         let sum = |column| format!("CAST(coalesce(sum(r.{column}), 0) AS bigint)");
         let select = Query::host(format!(
             "SELECT v.name,

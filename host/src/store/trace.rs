@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{
     Store,
-    db::{Dialect, Fault, Moment, Query, Row},
+    db::{DbError, Dialect, Moment, Query, Row},
 };
 
 /// How many claims of a range are searched for groups that have no position.
@@ -13,7 +13,7 @@ const CLAIMS_SEARCHED: usize = 1_000;
 
 /// What became of an event in one group.
 #[derive(Debug, Serialize)]
-pub struct Fate {
+pub struct GroupOutcome {
     pub group: String,
     /// As it is stored.
     pub event_id: String,
@@ -58,7 +58,10 @@ pub struct StoredFailure {
 
 impl Store {
     /// Every group that has a position, or a claim within these ranges.
-    pub async fn groups_to_trace(&self, ranges: &[(String, String)]) -> Result<Vec<String>, Fault> {
+    pub async fn groups_to_trace(
+        &self,
+        ranges: &[(String, String)],
+    ) -> Result<Vec<String>, DbError> {
         let select = format!(
             "SELECT consumer_group FROM ({}) c UNION SELECT consumer_group FROM semel.position ORDER BY 1",
             claims_within(ranges, "true", CLAIMS_SEARCHED)
@@ -68,7 +71,7 @@ impl Store {
     }
 
     /// The groups of which some guard rows have been pruned.
-    pub async fn pruned_groups(&self) -> Result<Vec<String>, Fault> {
+    pub async fn pruned_groups(&self) -> Result<Vec<String>, DbError> {
         let select = Query::host(
             "SELECT DISTINCT consumer_group FROM semel.position WHERE pruned_to IS NOT NULL",
         );
@@ -81,7 +84,7 @@ impl Store {
         group: &str,
         ranges: &[(String, String)],
         limit: usize,
-    ) -> Result<Vec<Fate>, Fault> {
+    ) -> Result<Vec<GroupOutcome>, DbError> {
         let of_group = format!("consumer_group = ${}", 2 * ranges.len() + 1);
         let is_its = format!("f.{of_group} AND f.claim_id = c.event_id");
         let failed = match self.pool.dialect() {
@@ -124,12 +127,12 @@ fn bind_all<'a>(query: Query<'a>, ranges: &'a [(String, String)]) -> Query<'a> {
     ranges.iter().fold(query, |query, (first, last)| query.bind(&**first).bind(&**last))
 }
 
-fn fate(group: &str, row: &Row) -> Result<Fate, Fault> {
-    let time = |column| Ok::<_, Fault>(row.get::<Option<Moment>>(column)?.map(|moment| moment.0));
+fn fate(group: &str, row: &Row) -> Result<GroupOutcome, DbError> {
+    let time = |column| Ok::<_, DbError>(row.get::<Option<Moment>>(column)?.map(|moment| moment.0));
     let (at, started_at) = (row.get::<Moment>(2)?.0, time(7)?);
     let forced = started_at.is_some_and(|started_at| at < started_at);
     let failure = |number| {
-        Ok::<_, Fault>(StoredFailure {
+        Ok::<_, DbError>(StoredFailure {
             number,
             cause: row.get(9)?,
             reason: row.get(10)?,
@@ -139,7 +142,7 @@ fn fate(group: &str, row: &Row) -> Result<Fate, Fault> {
             retry_at: time(13)?,
         })
     };
-    Ok(Fate {
+    Ok(GroupOutcome {
         group: group.to_owned(),
         event_id: row.get(0)?,
         // A claim is `failed` without a failed event only if someone has deleted that by hand.

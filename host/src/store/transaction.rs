@@ -5,10 +5,10 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::{
-    Item, Origin, Queue, Replay, Target,
+    GroupContext, Item, Origin, Queue, Replay,
     catalogue::Catalogue,
     claims,
-    db::{Blame, Fault, Session},
+    db::{DbError, DbErrorKind, Session},
     entries::{Entry, Grant},
     failed::{self, Failed, Holds},
     opening::Opening,
@@ -21,9 +21,9 @@ use crate::model::{Cause, Failure, Outcome, Repeat, RepeatCause, message};
 /// Why the transaction must be rolled back.
 pub enum Abort {
     /// The database refused one of the events' writes: those of the item at this place, if known.
-    Refused(Fault, Option<usize>),
+    Refused(DbError, Option<usize>),
     /// The same, for a cause that is not their data, such as a lock or a missing privilege.
-    Blocked(Fault, Option<usize>),
+    Blocked(DbError, Option<usize>),
     /// The converted values would take too much memory. Those of the first `fit` items would not.
     TooLarge {
         fit: usize,
@@ -35,43 +35,45 @@ pub enum Abort {
     MissedDuplicate,
     /// A position, or a replay's checkpoint, is not where the items begin.
     Rewound,
-    Unavailable(Fault),
+    Unavailable(DbError),
 }
 
 /// What fails in the host's own tables is never an event's fault.
-impl From<Fault> for Abort {
-    fn from(fault: Fault) -> Self {
-        match fault.blame {
+impl From<DbError> for Abort {
+    fn from(fault: DbError) -> Self {
+        match fault.kind {
             // It may be on one partition's position, or on one event's claim.
-            Blame::Lock => Self::Blocked(fault, None),
+            DbErrorKind::Lock => Self::Blocked(fault, None),
             _ => Self::Unavailable(fault),
         }
     }
 }
 
 impl Abort {
-    pub fn of_write(fault: Fault, place: Option<usize>) -> Self {
-        match fault.blame {
-            Blame::Data | Blame::DataOrRace => Self::Refused(fault, place),
-            Blame::Lock | Blame::Setup | Blame::Outage => Self::Blocked(fault, place),
-            Blame::Deadlock => Self::Unavailable(fault),
+    pub fn of_write(fault: DbError, place: Option<usize>) -> Self {
+        match fault.kind {
+            DbErrorKind::Data | DbErrorKind::DataOrRace => Self::Refused(fault, place),
+            DbErrorKind::Lock | DbErrorKind::Setup | DbErrorKind::Outage => {
+                Self::Blocked(fault, place)
+            }
+            DbErrorKind::Deadlock => Self::Unavailable(fault),
         }
     }
 }
 
 pub struct Transaction<'a> {
-    pub target: &'a Target<'a>,
+    pub target: &'a GroupContext<'a>,
     pub catalogue: &'a Catalogue,
     pub items: &'a [Item],
     pub order: Order,
     pub replay: Option<&'a Replay>,
     /// Why the database refused the writes of the only item, on an earlier attempt.
-    pub refusal: Option<&'a Fault>,
+    pub refusal: Option<&'a DbError>,
     pub recent: Option<&'a Recent>,
     pub opening: &'a Opening,
 }
 
-pub struct Settled {
+pub struct Committed {
     pub outcomes: Vec<Outcome>,
     /// Some waiting events are now due.
     pub woke: bool,
@@ -83,7 +85,7 @@ pub struct Settled {
     pub changes: Vec<RowChange>,
 }
 
-impl Settled {
+impl Committed {
     /// Whether the item at this place is processed, and came too early when it was run again.
     pub fn is_postponed(&self, place: usize) -> bool {
         matches!(self.outcomes[place], Outcome::Waiting(_))
@@ -93,7 +95,7 @@ impl Settled {
 
 impl<'a> Transaction<'a> {
     /// Does all between the opening and the commit.
-    pub async fn run(&self, session: &mut Session<'_>) -> Result<Settled, Abort> {
+    pub async fn run(&self, session: &mut Session<'_>) -> Result<Committed, Abort> {
         // This stays the outcome of a stored event that another host has taken.
         let taken = Repeat { cause: RepeatCause::Redelivery, conflicts: false };
         let mut outcomes = vec![Outcome::Duplicate(taken); self.items.len()];
@@ -108,10 +110,10 @@ impl<'a> Transaction<'a> {
         let was_postponed =
             |place: &&usize| matches!(self.items[**place].origin, Origin::Postponed(_));
         let resumed = forced.iter().filter(was_postponed).count();
-        let settled = Settled { outcomes, woke, forced, resumed, changes };
+        let settled = Committed { outcomes, woke, forced, resumed, changes };
         let is_guarded = self.replay.is_some_and(|replay| !replay.force);
         if is_guarded && positions::is_pruned(session, self.target.group, self.items).await? {
-            return Err(Abort::Unavailable(Fault::outage(
+            return Err(Abort::Unavailable(DbError::outage(
                 "guard rows of records that it has still to read were pruned meanwhile",
             )));
         }
@@ -130,7 +132,7 @@ impl<'a> Transaction<'a> {
         entries: &[Entry<'a>],
         outcomes: &[Outcome],
         locked: &HashMap<i64, String>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), DbError> {
         let (mut marks, mut stamps, mut failed) = (Vec::new(), Vec::new(), Vec::new());
         for Entry { place, item, claim_id, grant, has_written, .. } in entries {
             let (outcome, claim_id) = (&outcomes[*place], &**claim_id);
@@ -163,7 +165,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Says whether any waiting event was woken.
-    async fn wake(&self, session: &mut Session<'_>, outcomes: &[Outcome]) -> Result<bool, Fault> {
+    async fn wake(&self, session: &mut Session<'_>, outcomes: &[Outcome]) -> Result<bool, DbError> {
         if !self.opening.some_wait && !outcomes.iter().any(|it| matches!(it, Outcome::Waiting(_))) {
             return Ok(false);
         }
@@ -221,7 +223,7 @@ impl<'a> Transaction<'a> {
                 plan.apply(session, &wave, self.order, changes.as_mut()).await.map_err(|halt| {
                     match halt {
                         Halt::NeedsSerialOrder => Abort::NeedsSerialOrder,
-                        Halt::Fault(fault) => Abort::of_write(fault, alone),
+                        Halt::Db(fault) => Abort::of_write(fault, alone),
                     }
                 })?;
             for (event, outcome) in wave.into_iter().zip(decided) {

@@ -10,9 +10,9 @@ use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use super::{
     Item,
     catalogue::Catalogue,
-    db::{Dialect, Fault, Session},
+    db::{DbError, Dialect, Session},
 };
-use crate::backoff::Caution;
+use crate::backoff::Cooldown;
 
 /// How long writers take turns at their tables after a first deadlock.
 const AFTER_DEADLOCK: Duration = Duration::from_mins(5);
@@ -23,7 +23,7 @@ const BRIEF_WAITS_IN_TIMEOUT: u32 = 100;
 /// Shared by the writers of one group in one host.
 pub struct Turns {
     floor: RwLock<()>,
-    pub deadlocked: Caution,
+    pub deadlocked: Cooldown,
     /// When a writer last waited for a lock as long as it may, and in vain.
     lock_timed_out: Mutex<Option<Instant>>,
 }
@@ -32,7 +32,7 @@ impl Default for Turns {
     fn default() -> Self {
         Self {
             floor: RwLock::default(),
-            deadlocked: Caution::new(AFTER_DEADLOCK),
+            deadlocked: Cooldown::new(AFTER_DEADLOCK),
             lock_timed_out: Mutex::default(),
         }
     }
@@ -76,7 +76,7 @@ impl Turns {
         catalogue: &Catalogue,
         written: &[usize],
         timeout: Option<Duration>,
-    ) -> Result<Result<(), Fault>, Fault> {
+    ) -> Result<Result<(), DbError>, DbError> {
         if session.dialect() == Dialect::Sqlite {
             return session.begin().await.map(Ok);
         }
@@ -85,7 +85,7 @@ impl Turns {
         let locks = written.iter().map(|&table| catalogue.tables[table].lock_sql.clone());
         let locks = brief.into_iter().chain(locks).collect::<Vec<_>>().join("; ");
         // A dry run would keep its turn for thousands of events, and it commits nothing.
-        if session.is_rehearsing() || !(catalogue.runs_code() || self.deadlocked.lasts()) {
+        if session.is_rehearsing() || !(catalogue.runs_code() || self.deadlocked.is_active()) {
             return Ok(session.begin_with(&locks).await);
         }
         let mut keys: Vec<i64> =

@@ -7,11 +7,11 @@ use super::{
     Item, Replay, Store,
     bisection::Bisection,
     catalogue::{Catalogue, CatalogueError},
-    db::{Blame, Dialect, Fault, Session},
-    doubts::Doubts,
+    db::{DbError, DbErrorKind, Dialect, Session},
+    doubts::UnconfirmedCommits,
     opening::Opening,
     recent::Recent,
-    transaction::{Abort, Settled, Transaction},
+    transaction::{Abort, Committed, Transaction},
     turns::Turns,
     writes::{Order, Plan},
 };
@@ -26,7 +26,7 @@ const REPLAN_AFTER_EVENTS: usize = 1_000;
 const MOST_IN_ONE_TURN: usize = 1_000;
 
 /// Whose events these are.
-pub struct Target<'a> {
+pub struct GroupContext<'a> {
     pub group: &'a str,
     /// Of the plugin that handled them.
     pub version: &'a str,
@@ -38,11 +38,11 @@ pub struct Target<'a> {
 #[derive(Debug, thiserror::Error)]
 pub enum CommitError {
     #[error(transparent)]
-    Unavailable(Fault),
+    Unavailable(DbError),
     /// The first `among` items could not be written, through no fault of their data, and others
     /// may well be. The next call tries fewer, until one stands alone.
     #[error("{fault}")]
-    Blocked { fault: Fault, among: usize },
+    Blocked { fault: DbError, among: usize },
     #[error(
         "the database is not where this process left it: it was restored, or another one does the same work"
     )]
@@ -52,7 +52,7 @@ pub enum CommitError {
 impl CommitError {
     /// Whether PostgreSQL broke a deadlock by aborting this transaction. It can be retried at once.
     pub fn is_deadlock(&self) -> bool {
-        matches!(self, Self::Unavailable(fault) if fault.blame == Blame::Deadlock)
+        matches!(self, Self::Unavailable(fault) if fault.kind == DbErrorKind::Deadlock)
     }
 }
 
@@ -66,7 +66,7 @@ pub struct Writer {
     events_since_replan: usize,
     /// The last attempt ran into an outage.
     in_trouble: bool,
-    doubts: Doubts,
+    doubts: UnconfirmedCommits,
     /// The run that the items belong to, and how far it has come.
     pub replay: Option<Replay>,
     /// It always waits only briefly for a lock, as its events are known to be blocked.
@@ -83,7 +83,7 @@ impl Writer {
             recent: Arc::default(),
             events_since_replan: 0,
             in_trouble: false,
-            doubts: Doubts::default(),
+            doubts: UnconfirmedCommits::default(),
             replay: None,
             waits_briefly: false,
         }
@@ -101,9 +101,9 @@ impl Writer {
     /// Commits the first of the items, and as many after it as go into one transaction.
     pub async fn commit(
         &mut self,
-        target: &Target<'_>,
+        target: &GroupContext<'_>,
         items: &[Item],
-    ) -> Result<Settled, CommitError> {
+    ) -> Result<Committed, CommitError> {
         let mut order = Order::Waves;
         let (mut refusal, mut races) = (None, Vec::new());
         loop {
@@ -125,17 +125,17 @@ impl Writer {
                 // What was refused under the old definition may be welcome under the new.
                 Err(Abort::TableChanged) => (self.catalogue, refusal) = (None, None),
                 Err(Abort::NeedsSerialOrder) => order = Order::Serial,
-                Err(Abort::MissedDuplicate) => self.recent.missed.note_mishap(),
+                Err(Abort::MissedDuplicate) => self.recent.missed.start(),
                 Err(Abort::Refused(_, place)) if count > 1 => {
                     let mut likely = Vec::from_iter(place);
                     if likely.is_empty() && !self.bisection.has_begun() {
-                        likely = self.find_breakers(run).await;
+                        likely = self.find_violating_events(run).await;
                     }
                     self.bisection.note_failure(count, likely);
                 }
                 // After a lost race the row is there to be found, so the same error does not come twice.
                 Err(Abort::Refused(fault, _))
-                    if fault.blame == Blame::DataOrRace
+                    if fault.kind == DbErrorKind::DataOrRace
                         && races.last() != Some(&fault)
                         && races.len() < MAX_RACES =>
                 {
@@ -148,12 +148,12 @@ impl Writer {
                         _ => self.bisection.note_failure(count, Vec::from_iter(place)),
                     }
                     // The table may be gone, which the catalogue says more plainly.
-                    self.catalogue.take_if(|_| fault.blame != Blame::Lock);
+                    self.catalogue.take_if(|_| fault.kind != DbErrorKind::Lock);
                     return Err(CommitError::Blocked { fault, among: count });
                 }
                 Err(Abort::Refused(fault, _) | Abort::Unavailable(fault)) => {
-                    if fault.blame == Blame::Deadlock {
-                        self.turns.deadlocked.note_mishap();
+                    if fault.kind == DbErrorKind::Deadlock {
+                        self.turns.deadlocked.start();
                     }
                     // The batch may have been too much for the time allowed.
                     self.bisection.restart(count.div_ceil(2));
@@ -166,7 +166,7 @@ impl Writer {
     }
 
     /// The tables as they were last seen. Each transaction checks that they still are.
-    async fn catalogue(&mut self, target: &Target<'_>) -> Result<Catalogue, Fault> {
+    async fn catalogue(&mut self, target: &GroupContext<'_>) -> Result<Catalogue, DbError> {
         let known = self.catalogue.take();
         if let Some(catalogue) = known.filter(|it| it.is_fresh_for(target.tables)) {
             return Ok(catalogue);
@@ -174,8 +174,8 @@ impl Writer {
         let mut session = self.store.pool.session().await?;
         match Catalogue::read(&mut session, target.tables, &self.store.tables).await {
             Ok(catalogue) => Ok(catalogue),
-            Err(CatalogueError::Unfit(reason)) => Err(Fault::outage(reason)),
-            Err(CatalogueError::Fault(fault)) => Err(fault),
+            Err(CatalogueError::Unfit(reason)) => Err(DbError::outage(reason)),
+            Err(CatalogueError::Db(fault)) => Err(fault),
         }
     }
 
@@ -190,7 +190,7 @@ impl Writer {
     }
 
     /// Empty if the database cannot tell. Halving then finds the event, or meets the outage.
-    async fn find_breakers(&self, items: &[Item]) -> Vec<usize> {
+    async fn find_violating_events(&self, items: &[Item]) -> Vec<usize> {
         let can_tell = |it: &&Catalogue| {
             !it.runs_code() && it.tables.iter().any(|table| !table.checks().is_empty())
         };
@@ -201,7 +201,7 @@ impl Writer {
         let found = async {
             session.begin().await?;
             let (plan, _) = Plan::resolve(&mut session, catalogue, &writes).await?;
-            plan.check_breakers(&mut session).await
+            plan.violating_events(&mut session).await
         }
         .await;
         session.rollback().await;
@@ -211,15 +211,15 @@ impl Writer {
     /// None if the run would make more dead letters at once than a bad deploy may.
     async fn attempt(
         &mut self,
-        target: &Target<'_>,
+        target: &GroupContext<'_>,
         catalogue: &mut Catalogue,
         items: &[Item],
         order: Order,
-        refusal: Option<&Fault>,
-    ) -> Result<Option<Settled>, Abort> {
+        refusal: Option<&DbError>,
+    ) -> Result<Option<Committed>, Abort> {
         let (pool, turns) = (self.store.pool.clone(), self.turns.clone());
         let _turn = turns.wait(catalogue, items).await;
-        let _bed = if self.in_trouble { pool.sick_bay.acquire().await.ok() } else { None };
+        let _bed = if self.in_trouble { pool.retry_permits.acquire().await.ok() } else { None };
         let mut session = pool.session().await?;
         let is_brief = self.waits_briefly || turns.lock_timed_out_within(pool.timeout);
         let result = async {
@@ -232,7 +232,8 @@ impl Writer {
                 Transaction { target, catalogue, items, order, replay, refusal, recent, opening }
                     .run(&mut session)
                     .await?;
-            let blamed = settled.outcomes.iter().filter(|outcome| outcome.blames_plugin()).count();
+            let blamed =
+                settled.outcomes.iter().filter(|outcome| outcome.is_plugin_failure()).count();
             if (1..blamed).contains(&target.settings.pause_window) {
                 return Ok(None);
             }
@@ -240,7 +241,7 @@ impl Writer {
             self.doubts.correct(items, &mut settled.outcomes);
             // A deferred constraint is checked here.
             if let Err(fault) = session.commit().await {
-                if fault.blame == Blame::Outage {
+                if fault.kind == DbErrorKind::Outage {
                     self.doubts.raise(items, settled.outcomes);
                     return Err(fault.into());
                 }
@@ -252,7 +253,7 @@ impl Writer {
         .await;
         self.in_trouble = matches!(result, Err(Abort::Unavailable(_) | Abort::Blocked(..)));
         if let Err(Abort::Blocked(fault, _)) = &result
-            && fault.blame == Blame::Lock
+            && fault.kind == DbErrorKind::Lock
             && !is_brief
         {
             turns.note_lock_timeout();
@@ -267,7 +268,7 @@ impl Writer {
     async fn open(
         &mut self,
         session: &mut Session<'_>,
-        target: &Target<'_>,
+        target: &GroupContext<'_>,
         catalogue: &mut Catalogue,
         items: &[Item],
         is_brief: bool,
@@ -276,7 +277,7 @@ impl Writer {
         let timeout = is_brief.then_some(self.store.pool.timeout);
         match self.turns.begin(session, catalogue, &written, timeout).await {
             Ok(Ok(())) => {}
-            Ok(Err(fault)) if fault.blame == Blame::Lock => {
+            Ok(Err(fault)) if fault.kind == DbErrorKind::Lock => {
                 return Err(Abort::Blocked(fault, None));
             }
             Ok(Err(fault)) | Err(fault) => return Err(Abort::Unavailable(fault)),

@@ -5,7 +5,7 @@ use std::{cell::Cell, sync::Arc};
 use semel::{
     model::{Form, Outcome, Record},
     settings::{GroupSettings, Secret, Settings},
-    store::{Item, Origin, Store, Target, Writer},
+    store::{GroupContext, Item, Origin, Store, Writer},
 };
 use tempfile::TempDir;
 
@@ -126,7 +126,8 @@ pub fn commit(
     mut items: &[Item],
     size: usize,
 ) -> Vec<Vec<Outcome>> {
-    let target = Target { group: "g", version: "v", tables: &TABLES.map(String::from), settings };
+    let target =
+        GroupContext { group: "g", version: "v", tables: &TABLES.map(String::from), settings };
     let (mut writer, mut batches) = (Writer::new(store.clone()), Vec::new());
     while !items.is_empty() {
         let settled = block_on(writer.commit(&target, &items[..size.min(items.len())])).unwrap();

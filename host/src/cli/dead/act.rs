@@ -11,7 +11,7 @@ use crate::{
     model::{Outcome, text::one_line},
     pipeline::{Delivery, Pipeline},
     settings::Settings,
-    store::{FailedEvent, Filter, Item, Settled, Store},
+    store::{Committed, FailedEvent, Filter, Item, Store},
 };
 
 const PAGE: usize = 500;
@@ -24,7 +24,7 @@ pub async fn retry(store: &Store, filter: &Filter, settings: &Settings, json: bo
     let mut last_reason = None;
     while let Some(page) = pages.next().await? {
         let deliveries: Vec<Delivery> = page.iter().map(Into::into).collect();
-        let count = |_: &[Item], settled: Settled| {
+        let count = |_: &[Item], settled: Committed| {
             for outcome in settled.outcomes {
                 *counts.entry(outcome.name()).or_default() += 1;
                 if let Outcome::Dead(failure) = outcome {

@@ -14,7 +14,7 @@ use crate::{
     model::{Form, Outcome, Purpose, Record, Repeat},
     pipeline::{BATCH_BYTES, Delivery, Pipeline},
     settings::{GroupSettings, Settings},
-    store::{Filter, Item, Origin, Rows, Scratch, Target, Writer},
+    store::{Filter, GroupContext, Item, Origin, Rows, Scratch, Writer},
 };
 
 const PAGE: usize = 500;
@@ -164,7 +164,7 @@ impl Run<'_> {
         let (Some(repeater), Ok(writes)) = (&mut self.repeater, &item.writes) else {
             return Ok(());
         };
-        let target = Target {
+        let target = GroupContext {
             group: &format!("{} again", plugin.subscription.group),
             version: &plugin.version,
             tables: &plugin.subscription.tables,

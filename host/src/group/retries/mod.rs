@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     handler::Plugin,
-    store::{FailedEvent, Item, Settled},
+    store::{Committed, FailedEvent, Item},
 };
 
 /// How soon a lane that has woken events tries again, while another lane is running a page.
@@ -61,7 +61,7 @@ impl Retries {
     }
 
     /// Takes note of a transaction that this lane has committed, of live events or stored ones.
-    pub async fn observe(&mut self, plugin: &Plugin, items: &[Item], settled: &Settled) {
+    pub async fn observe(&mut self, plugin: &Plugin, items: &[Item], settled: &Committed) {
         let (items, outcomes) = (&items[..settled.outcomes.len()], &settled.outcomes);
         // A look also makes a pause take effect.
         if self.gate.observe(plugin, items, outcomes).await || settled.woke {

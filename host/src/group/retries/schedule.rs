@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::{LOOK_EVERY, budget::Budget};
 use crate::{
     model::{Cause, Failure, Outcome},
-    store::{Due, FailedEvent, Fault, Item, Queue, Store},
+    store::{DbError, Due, FailedEvent, Item, Queue, Store},
 };
 
 /// The percent of its time that a group may spend in vain on woken queues, and again on delays.
@@ -134,7 +134,7 @@ impl Schedule {
         store: &Store,
         group: &str,
         hold_key: bool,
-    ) -> Result<Vec<FailedEvent>, Fault> {
+    ) -> Result<Vec<FailedEvent>, DbError> {
         match &self.round {
             None => self.round = self.plan_firsts(store, group, hold_key).await?,
             Some(round) if round.left.is_empty() => {
@@ -218,7 +218,7 @@ impl Schedule {
         store: &Store,
         group: &str,
         hold_key: bool,
-    ) -> Result<Option<Round>, Fault> {
+    ) -> Result<Option<Round>, DbError> {
         let now = Instant::now();
         let ready = [(Trigger::Woken, &self.woken), (Trigger::Timed, &self.timed)]
             .into_iter()
@@ -270,7 +270,7 @@ impl Schedule {
     }
 
     /// The round that follows one of first events, for the first pass of the same track.
-    async fn plan_pass(&mut self, store: &Store, group: &str) -> Result<Option<Round>, Fault> {
+    async fn plan_pass(&mut self, store: &Store, group: &str) -> Result<Option<Round>, DbError> {
         let Some(Round { trigger, .. }) = self.round.take() else { return Ok(None) };
         let Some(pass) = self.track(trigger).passes.front() else { return Ok(None) };
         let limit = pass.free_runs.max(PAID_RUNS);

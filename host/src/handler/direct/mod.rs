@@ -25,7 +25,7 @@ use wasmtime::{InstancePre, Result, Store, TypedFunc, ensure, error::Context as 
 
 use super::{
     cache::Cache,
-    guest::{Call, Guest, Terms},
+    guest::{Call, Guest, GuestConfig},
     limits,
 };
 use crate::{
@@ -54,7 +54,7 @@ struct State {
 /// Runs the events of one batch.
 pub struct Shortcut<'a> {
     direct: &'a Direct,
-    terms: &'a Arc<Terms>,
+    terms: &'a Arc<GuestConfig>,
     used: Option<Box<Instance<'a>>>,
 }
 
@@ -76,11 +76,11 @@ impl Direct {
         Ok(Self { linked, globals: marked.globals, image: OnceLock::new() })
     }
 
-    pub fn shortcut<'a>(&'a self, terms: &'a Arc<Terms>) -> Shortcut<'a> {
+    pub fn shortcut<'a>(&'a self, terms: &'a Arc<GuestConfig>) -> Shortcut<'a> {
         Shortcut { direct: self, terms, used: None }
     }
 
-    fn instantiate(&self, terms: &Arc<Terms>) -> Result<Instance<'_>> {
+    fn instantiate(&self, terms: &Arc<GuestConfig>) -> Result<Instance<'_>> {
         let state = State { guest: Guest::new(terms), heap: None };
         let time_limit = terms.settings.time_limit.min(TIME_ALLOWED);
         let engine = self.linked.module().engine();

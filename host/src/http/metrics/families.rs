@@ -13,7 +13,7 @@ use super::survey::Survey;
 use crate::{
     model::{
         Outcome, RepeatCause,
-        report::{GroupReport, Hindrance, HostReport, RelayReport, RelayState},
+        report::{GroupReport, HostReport, RelayReport, RelayState, StallCause},
         timings::Histogram,
     },
     store::{GroupTotals, OutboxStatus},
@@ -105,8 +105,8 @@ fn states(out: &mut Families, groups: &[GroupReport]) -> Result {
     out.add(
         "group_paused",
         "1 for the reason why the group does not go on.",
-        by(each(), "reason", &Hindrance::NAMES, |it, at| {
-            gauge(it.hindrance.is_some_and(|hindrance| hindrance as usize == at).into())
+        by(each(), "reason", &StallCause::NAMES, |it, at| {
+            gauge(it.stall_cause.is_some_and(|stall_cause| stall_cause as usize == at).into())
         }),
     )?;
     out.add(

@@ -11,10 +11,10 @@ use tokio::{
 };
 
 use crate::{
-    logging::Complaint,
+    logging::OngoingError,
     model::report::HostReport,
     settings::Settings,
-    store::{Fault, GroupTotals, OutboxStatus, Store},
+    store::{DbError, GroupTotals, OutboxStatus, Store},
 };
 
 /// After this long, a scrape makes do with the last survey.
@@ -45,7 +45,7 @@ impl Surveyor {
         let (requests, mut requested) = mpsc::channel(1);
         let (found, surveys) = watch::channel(Arc::default());
         tokio::spawn(async move {
-            let (of_groups, of_outbox) = (Complaint::default(), Complaint::default());
+            let (of_groups, of_outbox) = (OngoingError::default(), OngoingError::default());
             while requested.recv().await.is_some() {
                 let (started, report) = (Instant::now(), reports.borrow().clone());
                 let names: Vec<&str> = report.groups.iter().map(|group| &*group.group).collect();
@@ -72,10 +72,10 @@ impl Surveyor {
     }
 }
 
-fn or_complain<T: Default>(result: Result<T, Fault>, complaint: &Complaint) -> T {
+fn or_complain<T: Default>(result: Result<T, DbError>, complaint: &OngoingError) -> T {
     match &result {
-        Ok(_) => drop(complaint.withdraw()),
-        Err(fault) => complaint.raise(format!("some metrics cannot be read: {fault}")),
+        Ok(_) => drop(complaint.clear()),
+        Err(fault) => complaint.report(format!("some metrics cannot be read: {fault}")),
     }
     result.unwrap_or_default()
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     operate::status::GroupStatus,
-    store::{DeadLetter, Fault, Store},
+    store::{DbError, DeadLetter, Store},
 };
 
 const READ_PER_GROUP: usize = 1_000;
@@ -30,7 +30,7 @@ struct Example {
 }
 
 /// The commonest first.
-pub async fn read(store: &Store, groups: &[GroupStatus]) -> Result<Vec<Reason>, Fault> {
+pub async fn read(store: &Store, groups: &[GroupStatus]) -> Result<Vec<Reason>, DbError> {
     let mut all = Vec::new();
     for GroupStatus { group, .. } in
         groups.iter().filter(|it| it.failed.is_some_and(|now| now.dead > 0))

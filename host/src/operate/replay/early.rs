@@ -7,7 +7,7 @@ use super::{Job, Path};
 use crate::{
     model::Outcome,
     pipeline::Delivery,
-    store::{FailedEvent, Item, Origin, Settled},
+    store::{Committed, FailedEvent, Item, Origin},
 };
 
 const PAGE: usize = FailedEvent::MOST_BY_ID;
@@ -71,7 +71,7 @@ impl Job<'_> {
         let (mut after, mut applied) = (0, 0);
         while let page @ [.., last] = &path.store.waiting_from_replay(run, after, PAGE).await?[..] {
             after = last.stored.id;
-            let count = |_: &[Item], settled: Settled| {
+            let count = |_: &[Item], settled: Committed| {
                 applied += settled.outcomes.iter().filter(|it| **it == Outcome::Applied).count();
                 Ok(())
             };

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::store::{Item, RowChange, Settled};
+use crate::store::{Committed, Item, RowChange};
 
 const EXAMPLES: usize = 20;
 
@@ -45,7 +45,7 @@ impl Effects {
         self.failures.truncate(EXAMPLES);
     }
 
-    pub(super) fn add(&mut self, items: &[Item], settled: Settled) {
+    pub(super) fn add(&mut self, items: &[Item], settled: Committed) {
         for (place, (item, outcome)) in items.iter().zip(&settled.outcomes).enumerate() {
             let Some(failure) = outcome.failure() else { continue };
             let examples =

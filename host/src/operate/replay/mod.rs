@@ -16,9 +16,9 @@ pub use source::Source;
 use crate::{
     handler::Plugin,
     model::Outcome,
-    pipeline::{Breaker, Delivery, Pipeline},
+    pipeline::{Delivery, FailureWindow, Pipeline},
     settings::Settings,
-    store::{Item, Queue, Replay, Settled, Store},
+    store::{Committed, Item, Queue, Replay, Store},
 };
 
 /// A dry run rolls back after this many events, so that it never holds the live group's rows for long.
@@ -40,13 +40,13 @@ struct Path {
     store: Store,
     pipeline: Pipeline,
     /// A dry run has none. It makes no dead letters, so nothing stops it.
-    breaker: Option<Breaker>,
+    breaker: Option<FailureWindow>,
     /// In a forced replay: the queues of the events that have applied since this was last emptied.
     woken: HashSet<Queue>,
 }
 
 impl Path {
-    fn new(store: Store, settings: &Settings, breaker: Option<Breaker>) -> Self {
+    fn new(store: Store, settings: &Settings, breaker: Option<FailureWindow>) -> Self {
         let pipeline = Pipeline::new(store.clone(), settings);
         Self { store, pipeline, breaker, woken: HashSet::default() }
     }
@@ -56,7 +56,7 @@ impl Job<'_> {
     /// `progress` hears how many records are left.
     pub async fn run(&mut self, progress: impl Fn(u64)) -> Result<()> {
         let (started, mut done) = (Instant::now(), 0);
-        let mut path = Path::new(self.store.clone(), self.settings, Some(Breaker::default()));
+        let mut path = Path::new(self.store.clone(), self.settings, Some(FailureWindow::default()));
         while let deliveries @ [_, ..] = &self.source.next(self.batch_size())?[..] {
             if self.replay.dry {
                 // It is rolled back when it is dropped.
@@ -84,7 +84,7 @@ impl Job<'_> {
         let Path { pipeline, breaker, woken, .. } = path;
         pipeline.writer.replay = Some(self.replay.clone());
         let window = self.plugin.settings.pause_window;
-        let observe = |items: &[Item], settled: Settled| {
+        let observe = |items: &[Item], settled: Committed| {
             self.replay.tally.add(&settled);
             if self.replay.tally.postponed > 0 {
                 let outcomes = items.iter().zip(&settled.outcomes);

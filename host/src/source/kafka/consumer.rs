@@ -57,7 +57,7 @@ pub struct Partition {
 
 /// An offset that Kafka keeps for the group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Committed {
+pub struct CommittedOffset {
     pub offset: i64,
     /// Where the group began to read. None if something other than semel set the offset.
     pub began: Option<i64>,
@@ -175,13 +175,13 @@ impl Consumer {
         offset: i64,
         began: Option<i64>,
     ) -> Result<()> {
-        Ok(self.inner.store_offsets(&marked([(partition, Committed { offset, began })])?)?)
+        Ok(self.inner.store_offsets(&marked([(partition, CommittedOffset { offset, began })])?)?)
     }
 
     /// Commits now, even an offset that is lower than the last.
     pub fn commit_offsets<'a>(
         &self,
-        offsets: impl IntoIterator<Item = (&'a Partition, Committed)>,
+        offsets: impl IntoIterator<Item = (&'a Partition, CommittedOffset)>,
     ) -> Result<()> {
         let list = marked(offsets)?;
         if list.count() > 0 {
@@ -192,7 +192,7 @@ impl Consumer {
         Ok(())
     }
 
-    pub fn committed(&self, partitions: &[&Partition]) -> Result<Vec<Option<Committed>>> {
+    pub fn committed(&self, partitions: &[&Partition]) -> Result<Vec<Option<CommittedOffset>>> {
         let found =
             self.inner.committed_offsets(list(partitions.iter().copied()), REQUEST_TIMEOUT)?;
         let committed = |partition: &&Partition| {
@@ -202,7 +202,7 @@ impl Consumer {
             entry.error()?;
             let Offset::Offset(offset) = entry.offset() else { return Ok(None) };
             let began = entry.metadata().strip_prefix(MARK).and_then(|began| began.parse().ok());
-            Ok(Some(Committed { offset, began }))
+            Ok(Some(CommittedOffset { offset, began }))
         };
         partitions.iter().map(committed).collect()
     }
@@ -341,10 +341,10 @@ fn offset_in(list: &TopicPartitionList, partition: &Partition) -> Option<i64> {
 
 /// The mark tells the group's own offsets from an operator's reset, which has none.
 fn marked<'a>(
-    offsets: impl IntoIterator<Item = (&'a Partition, Committed)>,
+    offsets: impl IntoIterator<Item = (&'a Partition, CommittedOffset)>,
 ) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
-    for (partition, Committed { offset, began }) in offsets {
+    for (partition, CommittedOffset { offset, began }) in offsets {
         let mut entry = list.add_partition(&partition.topic, partition.number);
         entry.set_offset(Offset::Offset(offset))?;
         if let Some(began) = began {

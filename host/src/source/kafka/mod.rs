@@ -25,7 +25,7 @@ use rdkafka::{
     types::RDKafkaConfRes,
 };
 
-pub use consumer::{Committed, Consumer, Partition, Polled};
+pub use consumer::{CommittedOffset, Consumer, Partition, Polled};
 pub use embedded::EmbeddedBroker;
 pub use native::Topic;
 pub use producer::Producer;

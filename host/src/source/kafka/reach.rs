@@ -9,7 +9,7 @@ use rdkafka::{
 };
 
 use super::{Cluster, Listener, explain, native};
-use crate::logging::Complaint;
+use crate::logging::OngoingError;
 
 impl Cluster {
     /// Blocks until a broker answers, and gives the number of brokers, or says why none did.
@@ -18,7 +18,7 @@ impl Cluster {
         let brokers = self.config.get("bootstrap.servers").unwrap_or_default();
         let client: BaseConsumer<Listener> =
             self.config.create_with_context(Listener::default()).map_err(explain)?;
-        let (deadline, complaint) = (Instant::now() + patience, Complaint::default());
+        let (deadline, complaint) = (Instant::now() + patience, OngoingError::default());
         let (mut cause, mut wait) = ("no answer".to_owned(), Duration::from_secs(1));
         loop {
             if let Ok(metadata) = client.fetch_metadata(None, wait) {
@@ -40,7 +40,7 @@ impl Cluster {
                      is right, and that [kafka] has the security settings that it asks for"
                 );
             }
-            complaint.raise(format!("waiting for Kafka at {brokers}"));
+            complaint.report(format!("waiting for Kafka at {brokers}"));
             wait = wait.max((wait * 2).min(patience / 10));
         }
     }

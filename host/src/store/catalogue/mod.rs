@@ -15,7 +15,7 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    db::{Dialect, Fault, Query, Session},
+    db::{DbError, Dialect, Query, Session},
     values::{Kind, OtherType},
 };
 use crate::{
@@ -134,7 +134,7 @@ pub enum CatalogueError {
     #[error("{0}")]
     Unfit(String),
     #[error(transparent)]
-    Fault(#[from] Fault),
+    Db(#[from] DbError),
 }
 
 impl Catalogue {
@@ -195,7 +195,7 @@ impl Catalogue {
         &mut self,
         session: &mut Session<'_>,
         tables: &[usize],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), DbError> {
         for &place in tables {
             let table = &mut self.tables[place];
             if table.checks.is_none() {
@@ -375,7 +375,7 @@ pub async fn describe(
     }
 }
 
-async fn missing(session: &mut Session<'_>, name: &str) -> Result<CatalogueError, Fault> {
+async fn missing(session: &mut Session<'_>, name: &str) -> Result<CatalogueError, DbError> {
     let tables = match session.dialect() {
         Dialect::Postgres => postgres::table_names(),
         Dialect::Sqlite => sqlite::table_names(),

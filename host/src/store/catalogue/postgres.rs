@@ -7,7 +7,7 @@ use super::{
     types::{Types, known_kind},
 };
 use crate::store::{
-    db::{Fault, Query, Session, quote},
+    db::{DbError, Query, Session, quote},
     values::Kind,
 };
 
@@ -117,7 +117,7 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
             .into_iter()
             .map(|column| column.into_column(all_exclusive, &types))
             .collect::<Option<_>>()
-            .ok_or_else(|| Fault::outage(format!("table `{name}` changed while it was read")))?,
+            .ok_or_else(|| DbError::outage(format!("table `{name}` changed while it was read")))?,
         references: table.references.into_iter().map(reference).collect(),
         primary_key: table.keys.iter().find(|key| key.primary).map(|key| key.columns.clone()),
         uniques: table.keys.into_iter().map(|key| key.columns).collect(),
@@ -125,7 +125,7 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
 }
 
 /// `table` is qualified and quoted.
-pub async fn checks(session: &mut Session<'_>, table: &str) -> Result<Vec<Check>, Fault> {
+pub async fn checks(session: &mut Session<'_>, table: &str) -> Result<Vec<Check>, DbError> {
     // Only PostgreSQL 18 and later have `conenforced`.
     let sql = "SELECT json_build_object('sql', pg_get_expr(conbin, conrelid), 'columns', ARRAY(
             SELECT attname FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey) AND attnum > 0
@@ -140,10 +140,10 @@ pub(super) async fn select_json<T: DeserializeOwned>(
     session: &mut Session<'_>,
     sql: &'static str,
     table: String,
-) -> Result<Vec<T>, Fault> {
+) -> Result<Vec<T>, DbError> {
     let rows = session.run(Query::new(sql).bind(&*table)).await?;
     let unreadable =
-        |error| Fault::outage(format!("cannot read the description of {table}: {error}"));
+        |error| DbError::outage(format!("cannot read the description of {table}: {error}"));
     rows.iter().map(|row| serde_json::from_str(row.get(0)?).map_err(unreadable)).collect()
 }
 

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::postgres::select_json;
 use crate::store::{
-    db::{Fault, Session},
+    db::{DbError, Session},
     values::{Comparison, Interval, Kind, OtherType, Syntax},
 };
 
@@ -88,7 +88,7 @@ enum Form {
 
 impl Types {
     /// `table` is qualified and quoted.
-    pub async fn read(session: &mut Session<'_>, table: &str) -> Result<Self, Fault> {
+    pub async fn read(session: &mut Session<'_>, table: &str) -> Result<Self, DbError> {
         select_json(session, include_str!("types.sql"), table.into()).await.map(Self)
     }
 

@@ -3,7 +3,7 @@
 //! sqlx's migrator runs `CREATE … IF NOT EXISTS` at every start, which needs the right to create
 //! even when there is nothing to do, and holds a session lock, which a pooler may lose.
 
-use super::{Dialect, Fault, Query, Session};
+use super::{DbError, Dialect, Query, Session};
 
 struct Migration {
     postgres: &'static str,
@@ -33,7 +33,7 @@ const MIGRATIONS: &[Migration] = &[
 const LOCK: i64 = 0x73_65_6d_65_6c;
 
 /// A database that a later release has upgraded is left alone, so that a rolling deploy can go on.
-pub async fn migrate(session: &mut Session<'_>) -> Result<(), Fault> {
+pub async fn migrate(session: &mut Session<'_>) -> Result<(), DbError> {
     let (dialect, prefix) = (session.dialect(), session.host_prefix());
     if dialect == Dialect::Postgres {
         require_unicode(session).await?;
@@ -67,7 +67,7 @@ pub async fn migrate(session: &mut Session<'_>) -> Result<(), Fault> {
     session.commit().await
 }
 
-pub async fn is_migrated(session: &mut Session<'_>) -> Result<bool, Fault> {
+pub async fn is_migrated(session: &mut Session<'_>) -> Result<bool, DbError> {
     let exists = match session.dialect() {
         // A scan, as a lookup by name could answer from a cache that is older than the lock.
         Dialect::Postgres => {
@@ -80,10 +80,10 @@ pub async fn is_migrated(session: &mut Session<'_>) -> Result<bool, Fault> {
 }
 
 /// In any other encoding, storing a dead letter could itself fail.
-async fn require_unicode(session: &mut Session<'_>) -> Result<(), Fault> {
+async fn require_unicode(session: &mut Session<'_>) -> Result<(), DbError> {
     match session.one(Query::new("SHOW server_encoding")).await?.get(0)? {
         "UTF8" => Ok(()),
-        other => Err(Fault::setup(format!(
+        other => Err(DbError::setup(format!(
             "its encoding is {other}. Use a database created with ENCODING 'UTF8'"
         ))),
     }

@@ -2,7 +2,7 @@
 
 mod address;
 mod copy;
-mod fault;
+mod error;
 mod migrate;
 mod pool;
 mod postgres;
@@ -13,7 +13,7 @@ mod tls;
 mod wire;
 
 pub use copy::CopyData;
-pub use fault::{Blame, Fault};
+pub use error::{DbError, DbErrorKind};
 pub use migrate::{is_migrated, migrate};
 pub use pool::{Dialect, Pool};
 pub use query::{Query, Row};

@@ -12,7 +12,7 @@ use sqlx::{
 };
 use tokio::sync::Semaphore;
 
-use super::{Fault, Session, postgres::Link, servers::Servers};
+use super::{DbError, Session, postgres::Link, servers::Servers};
 use crate::settings::Settings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub struct Pool {
     /// Fair, so that no group starves.
     budget: Semaphore,
     /// The half of the budget that groups in trouble share, as each may sit out a whole time-out.
-    pub sick_bay: Semaphore,
+    pub retry_permits: Semaphore,
     pub(super) idle: Mutex<Vec<Connection>>,
     /// The longest that one statement may take.
     pub timeout: Duration,
@@ -85,7 +85,7 @@ impl Pool {
         Ok(Self {
             target,
             budget: Semaphore::new(connections),
-            sick_bay: Semaphore::new(connections.div_ceil(2)),
+            retry_permits: Semaphore::new(connections.div_ceil(2)),
             idle: Mutex::default(),
             timeout: settings.database_timeout,
             host_prefix: host_prefix.to_owned(),
@@ -115,23 +115,23 @@ impl Pool {
         }
     }
 
-    pub async fn session(&self) -> Result<Session<'_>, Fault> {
+    pub async fn session(&self) -> Result<Session<'_>, DbError> {
         let permit = self.budget.acquire().await.expect("the budget is never closed");
         let idle = self.idle.lock().unwrap().pop();
         let connection = match idle {
             Some(connection) => connection,
-            None if self.rehearsing => return Err(Fault::outage("the connection was lost")),
+            None if self.rehearsing => return Err(DbError::outage("the connection was lost")),
             None => self.connect().await?,
         };
         Ok(Session::new(self, connection, permit))
     }
 
-    async fn connect(&self) -> Result<Connection, Fault> {
+    async fn connect(&self) -> Result<Connection, DbError> {
         Ok(match &self.target {
             Target::Postgres(servers) => Connection::Postgres(servers.connect().await?),
             Target::Sqlite(options) => {
                 let opened = tokio::time::timeout(self.timeout, options.connect()).await;
-                Connection::Sqlite(opened.map_err(|_| Fault::silence(self.timeout))??)
+                Connection::Sqlite(opened.map_err(|_| DbError::silence(self.timeout))??)
             }
         })
     }

@@ -14,7 +14,7 @@ use sqlx::{
     sqlite::{SqliteArguments, SqliteRow},
 };
 
-use super::{Fault, Moment, PgInstant, PgUuid};
+use super::{DbError, Moment, PgInstant, PgUuid};
 
 /// SQLite looks parameters up in a list, so a long statement takes quadratic time.
 const SQLITE_PARAMETERS: usize = 1_000;
@@ -213,7 +213,7 @@ pub enum Row {
 }
 
 impl Row {
-    pub fn get<'r, T>(&'r self, column: usize) -> Result<T, Fault>
+    pub fn get<'r, T>(&'r self, column: usize) -> Result<T, DbError>
     where
         T: Decode<'r, Postgres> + Type<Postgres> + Decode<'r, Sqlite> + Type<Sqlite>,
     {
@@ -224,12 +224,12 @@ impl Row {
     }
 
     /// A column that holds a number which the query was given as a place in a list.
-    pub fn index(&self, column: usize) -> Result<usize, Fault> {
+    pub fn index(&self, column: usize) -> Result<usize, DbError> {
         Ok(self.get::<i64>(column)? as usize)
     }
 
     /// An array of such numbers.
-    pub fn indexes(&self, column: usize) -> Result<impl Iterator<Item = usize> + use<>, Fault> {
+    pub fn indexes(&self, column: usize) -> Result<impl Iterator<Item = usize> + use<>, DbError> {
         let Self::Postgres(row) = self else { unreachable!("SQLite has no arrays") };
         Ok(row.try_get::<Vec<i64>, _>(column)?.into_iter().map(|index| index as usize))
     }

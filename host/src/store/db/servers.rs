@@ -7,7 +7,7 @@ use sqlx::ConnectOptions;
 use tokio::{net::lookup_host, time::timeout};
 
 use super::{
-    Blame, Fault,
+    DbError, DbErrorKind,
     address::{Address, Host},
     postgres::Link,
 };
@@ -39,7 +39,7 @@ impl Servers {
     }
 
     /// Tries each address of each host. If none will do, the fault has the cause for each host.
-    pub async fn connect(&self) -> Result<Link, Fault> {
+    pub async fn connect(&self) -> Result<Link, DbError> {
         let (current, current_socket) = *self.current.lock().unwrap();
         let mut hosts: Vec<_> = self.address.hosts.iter().enumerate().collect();
         hosts.sort_by_key(|&(place, _)| place != current);
@@ -56,9 +56,9 @@ impl Servers {
         }
         let causes = faults.iter().map(|(host, fault)| message!("{host}: {}", fault.message));
         let all = causes.reduce(|all, next| message!("{}; {}", all, next)).unwrap_or_default();
-        Err(match faults.iter().any(|(_, fault)| fault.blame == Blame::Setup) {
-            true => Fault::new(Blame::Setup, all),
-            false => Fault::new(Blame::Outage, all),
+        Err(match faults.iter().any(|(_, fault)| fault.kind == DbErrorKind::Setup) {
+            true => DbError::new(DbErrorKind::Setup, all),
+            false => DbError::new(DbErrorKind::Outage, all),
         })
     }
 
@@ -73,7 +73,7 @@ impl Servers {
         &self,
         host: &Host,
         preferred: Option<SocketAddr>,
-    ) -> Result<(Link, Option<SocketAddr>), Fault> {
+    ) -> Result<(Link, Option<SocketAddr>), DbError> {
         let mut sockets: Vec<_> = match host.ip {
             Some(ip) => vec![Some(SocketAddr::new(ip, host.port))],
             None if host.is_socket() => vec![None],
@@ -89,13 +89,15 @@ impl Servers {
                 Ok(link) if link.is_writable || !self.address.needs_primary => {
                     return Ok((link, socket));
                 }
-                Ok(_) => faults.push(Fault::outage("it is read-only, and semel needs the primary")),
+                Ok(_) => {
+                    faults.push(DbError::outage("it is read-only, and semel needs the primary"))
+                }
                 Err(fault) => faults.push(fault),
             }
         }
         // A refusal by the server says more than that another of its addresses is closed.
-        let telling = faults.into_iter().max_by_key(|fault| fault.blame == Blame::Setup);
-        Err(telling.unwrap_or_else(|| Fault::outage("its name has no address")))
+        let telling = faults.into_iter().max_by_key(|fault| fault.kind == DbErrorKind::Setup);
+        Err(telling.unwrap_or_else(|| DbError::outage("its name has no address")))
     }
 
     async fn open(&self, host: &Host, socket: Option<SocketAddr>) -> sqlx::Result<Link> {
@@ -116,16 +118,16 @@ impl Servers {
         &self,
         addresses: usize,
         step: impl Future<Output = sqlx::Result<T>>,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, DbError> {
         let has_others =
             self.address.hosts.len() > 1 || (self.address.needs_primary && addresses > 1);
         let limit = self.address.connect_timeout.or(has_others.then_some(ONE_OF_SEVERAL));
         let Some(limit) = limit.filter(|&limit| limit < self.statement_timeout) else {
             let answer = timeout(self.statement_timeout, step).await;
-            return Ok(answer.map_err(|_| Fault::silence(self.statement_timeout))??);
+            return Ok(answer.map_err(|_| DbError::silence(self.statement_timeout))??);
         };
         Ok(timeout(limit, step).await.map_err(|_| {
-            Fault::outage(format!(
+            DbError::outage(format!(
                 "it did not answer within {limit:?}. If it is only slow, raise `connect_timeout` \
                  in `database`"
             ))

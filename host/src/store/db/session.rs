@@ -4,7 +4,7 @@ use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Executor, postgres::PgArguments};
 use tokio::sync::SemaphorePermit;
 
-use super::{Blame, CopyData, Dialect, Fault, Pool, Query, Row, pool::Connection};
+use super::{CopyData, DbError, DbErrorKind, Dialect, Pool, Query, Row, pool::Connection};
 
 /// Lets the server's own time-out, which has the better message, come first.
 const GRACE: Duration = Duration::from_secs(2);
@@ -48,12 +48,12 @@ impl<'a> Session<'a> {
         self.pool.rehearsing
     }
 
-    pub async fn begin(&mut self) -> Result<(), Fault> {
+    pub async fn begin(&mut self) -> Result<(), DbError> {
         self.begin_with("").await
     }
 
     /// Begins, and runs the transaction's `first` statements in the same round trip.
-    pub async fn begin_with(&mut self, first: &str) -> Result<(), Fault> {
+    pub async fn begin_with(&mut self, first: &str) -> Result<(), DbError> {
         self.in_transaction = true;
         let sql = match &self.connection {
             _ if self.is_rehearsing() => "SAVEPOINT batch".into(),
@@ -64,14 +64,14 @@ impl<'a> Session<'a> {
     }
 
     /// Opens the transaction of a pool that is about to rehearse, and hands the connection back.
-    pub async fn begin_rehearsal(mut self) -> Result<(), Fault> {
+    pub async fn begin_rehearsal(mut self) -> Result<(), DbError> {
         self.begin().await?;
         self.in_transaction = false;
         Ok(())
     }
 
     /// Must not follow a failed statement: PostgreSQL would roll back and report success.
-    pub async fn commit(&mut self) -> Result<(), Fault> {
+    pub async fn commit(&mut self) -> Result<(), DbError> {
         let rehearsed = match self.dialect() {
             Dialect::Postgres => "SET CONSTRAINTS ALL IMMEDIATE; RELEASE batch",
             Dialect::Sqlite => "RELEASE batch",
@@ -88,14 +88,14 @@ impl<'a> Session<'a> {
         self.end(if self.is_rehearsing() { rehearsed } else { "ROLLBACK" }).await.ok();
     }
 
-    async fn end(&mut self, sql: &str) -> Result<(), Fault> {
+    async fn end(&mut self, sql: &str) -> Result<(), DbError> {
         self.script(sql).await?;
         self.in_transaction = false;
         Ok(())
     }
 
     /// Runs statements that have no parameters.
-    pub async fn script(&mut self, sql: &str) -> Result<(), Fault> {
+    pub async fn script(&mut self, sql: &str) -> Result<(), DbError> {
         let pool = self.pool;
         let sql = sqlx::raw_sql(AssertSqlSafe(sql.to_owned()));
         let connection = self.lend();
@@ -109,12 +109,12 @@ impl<'a> Session<'a> {
         self.settle(result)
     }
 
-    pub async fn run(&mut self, query: Query<'_>) -> Result<Vec<Row>, Fault> {
+    pub async fn run(&mut self, query: Query<'_>) -> Result<Vec<Row>, DbError> {
         Ok(self.call(query).await?.rows)
     }
 
     /// Runs a statement, and says how many rows it changed.
-    pub async fn change(&mut self, query: Query<'_>) -> Result<usize, Fault> {
+    pub async fn change(&mut self, query: Query<'_>) -> Result<usize, DbError> {
         Ok(self.call(query).await?.changed as usize)
     }
 
@@ -123,7 +123,7 @@ impl<'a> Session<'a> {
     pub async fn run_together<const N: usize>(
         &mut self,
         queries: [Query<'_>; N],
-    ) -> Result<[Vec<Row>; N], Fault> {
+    ) -> Result<[Vec<Row>; N], DbError> {
         let mut answers = [const { Vec::new() }; N];
         let queries = queries.into_iter().enumerate().filter(|(_, query)| query.rows() != Some(0));
         if self.dialect() == Dialect::Sqlite {
@@ -148,16 +148,16 @@ impl<'a> Session<'a> {
 
     /// Runs a query that does nothing but pass events' values to PostgreSQL's input functions, in
     /// a transaction. What those refuse is the data's fault, and so costs no connection.
-    pub async fn read_input(&mut self, query: Query<'_>) -> Result<Vec<Row>, Fault> {
+    pub async fn read_input(&mut self, query: Query<'_>) -> Result<Vec<Row>, DbError> {
         let (pool, mut arguments) = (self.pool, PgArguments::default());
         let sql = query.for_postgres(self.host_prefix(), &mut arguments);
         let sql = sql.map_err(sqlx::Error::Encode)?;
         let Connection::Postgres(link) = self.lend() else { unreachable!("SQLite has none") };
         let result = within_deadline(pool, link.fetch(sql, arguments)).await;
-        Ok(self.settle(result.map_err(Fault::while_reading_input))?.rows)
+        Ok(self.settle(result.map_err(DbError::while_reading_input))?.rows)
     }
 
-    async fn call(&mut self, query: Query<'_>) -> Result<Answer, Fault> {
+    async fn call(&mut self, query: Query<'_>) -> Result<Answer, DbError> {
         match self.dialect() {
             _ if query.rows() == Some(0) => Ok(Answer::default()),
             Dialect::Postgres => {
@@ -173,7 +173,7 @@ impl<'a> Session<'a> {
         &mut self,
         sql: String,
         arguments: PgArguments,
-    ) -> Result<Answer, Fault> {
+    ) -> Result<Answer, DbError> {
         let (pool, in_transaction) = (self.pool, self.in_transaction || self.is_rehearsing());
         let Connection::Postgres(link) = self.lend() else { unreachable!("the dialect is known") };
         let result = match in_transaction {
@@ -183,7 +183,7 @@ impl<'a> Session<'a> {
         self.settle(result)
     }
 
-    async fn call_sqlite(&mut self, query: Query<'_>) -> Result<Answer, Fault> {
+    async fn call_sqlite(&mut self, query: Query<'_>) -> Result<Answer, DbError> {
         let pool = self.pool;
         let Connection::Sqlite(connection) = self.lend() else {
             unreachable!("the dialect is known")
@@ -208,7 +208,12 @@ impl<'a> Session<'a> {
     }
 
     /// Inserts into columns of one of the host's tables. Only PostgreSQL can.
-    pub async fn copy(&mut self, table: &str, columns: &str, data: CopyData) -> Result<(), Fault> {
+    pub async fn copy(
+        &mut self,
+        table: &str,
+        columns: &str,
+        data: CopyData,
+    ) -> Result<(), DbError> {
         let pool = self.pool;
         let sql = format!("COPY {}{table} ({columns}) FROM STDIN BINARY", pool.host_prefix);
         let Connection::Postgres(link) = self.lend() else { unreachable!("SQLite has no COPY") };
@@ -222,7 +227,7 @@ impl<'a> Session<'a> {
     }
 
     /// Runs a query that gives exactly one row.
-    pub async fn one(&mut self, query: Query<'_>) -> Result<Row, Fault> {
+    pub async fn one(&mut self, query: Query<'_>) -> Result<Row, DbError> {
         self.run(query).await?.pop().ok_or_else(|| sqlx::Error::RowNotFound.into())
     }
 
@@ -231,8 +236,8 @@ impl<'a> Session<'a> {
         self.connection.as_mut().expect("taken only on drop")
     }
 
-    fn settle<T>(&mut self, result: Result<T, Fault>) -> Result<T, Fault> {
-        self.in_doubt = matches!(&result, Err(fault) if fault.blame == Blame::Outage);
+    fn settle<T>(&mut self, result: Result<T, DbError>) -> Result<T, DbError> {
+        self.in_doubt = matches!(&result, Err(fault) if fault.kind == DbErrorKind::Outage);
         if self.in_doubt {
             // After a restart or a failover the idle connections are as stale as this one.
             self.pool.idle.lock().unwrap().clear();
@@ -245,9 +250,9 @@ impl<'a> Session<'a> {
 async fn within_deadline<T>(
     pool: &Pool,
     call: impl Future<Output = sqlx::Result<T>>,
-) -> Result<T, Fault> {
+) -> Result<T, DbError> {
     let answer = tokio::time::timeout(pool.timeout + GRACE, call).await;
-    Ok(answer.map_err(|_| Fault::silence(pool.timeout))??)
+    Ok(answer.map_err(|_| DbError::silence(pool.timeout))??)
 }
 
 impl Drop for Session<'_> {

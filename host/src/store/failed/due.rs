@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::queues::any_waiting;
 use crate::store::{
     Store,
-    db::{Dialect, Fault, Query, Row},
+    db::{DbError, Dialect, Query, Row},
 };
 
 /// Among how many of the events that came due last the youngest are looked for.
@@ -22,7 +22,7 @@ pub struct Due {
 }
 
 impl Due {
-    fn of(row: &Row) -> Result<Self, Fault> {
+    fn of(row: &Row) -> Result<Self, DbError> {
         Ok(Self { id: row.get(0)?, key: row.get(1)?, row: row.get(2)? })
     }
 }
@@ -30,7 +30,7 @@ impl Due {
 impl Store {
     /// Runs a query whose order an index gives. Until the table is next analysed, the planner takes
     /// a burst of waiting events for a few, and would read and sort them all.
-    pub(super) async fn read_by_index(&self, query: Query<'_>) -> Result<Vec<Row>, Fault> {
+    pub(super) async fn read_by_index(&self, query: Query<'_>) -> Result<Vec<Row>, DbError> {
         if self.pool.dialect() == Dialect::Sqlite {
             return self.run(query).await;
         }
@@ -42,12 +42,12 @@ impl Store {
         Ok(rows)
     }
 
-    pub async fn has_waiting(&self, group: &str) -> Result<bool, Fault> {
+    pub async fn has_waiting(&self, group: &str) -> Result<bool, DbError> {
         Ok(!self.run(any_waiting(group)).await?.is_empty())
     }
 
     /// The events that were woken first.
-    pub async fn woken(&self, group: &str, limit: usize) -> Result<Vec<Due>, Fault> {
+    pub async fn woken(&self, group: &str, limit: usize) -> Result<Vec<Due>, DbError> {
         let select = Query::host(format!(
             "SELECT id, key_hash, row_hash FROM semel.failed_event
              WHERE consumer_group = $1 AND woken_at IS NOT NULL ORDER BY woken_at LIMIT {limit}"
@@ -57,7 +57,7 @@ impl Store {
 
     /// Of the events whose delay has passed, the `limit` that have been due for longest, so that
     /// each has its turn, and the `limit` youngest, which are the likeliest to apply.
-    pub async fn overdue(&self, group: &str, limit: usize) -> Result<Vec<Due>, Fault> {
+    pub async fn overdue(&self, group: &str, limit: usize) -> Result<Vec<Due>, DbError> {
         let due = "SELECT id, key_hash, row_hash FROM semel.failed_event
                    WHERE consumer_group = $1 AND retry_at <= $2 ORDER BY retry_at";
         let select = Query::host(format!(
@@ -82,7 +82,7 @@ impl Store {
         hold_key: bool,
         from: i64,
         limit: usize,
-    ) -> Result<(Vec<Due>, i64), Fault> {
+    ) -> Result<(Vec<Due>, i64), DbError> {
         let first = |condition| {
             format!(
                 "SELECT id FROM semel.failed_event WHERE consumer_group = $1 AND status = 'waiting'

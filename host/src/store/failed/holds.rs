@@ -3,8 +3,8 @@ use foldhash::HashMap;
 use crate::{
     model::{Cause, Failure, Outcome},
     store::{
-        Item, Target,
-        db::{Fault, Query, Session},
+        GroupContext, Item,
+        db::{DbError, Query, Session},
         entries::{Entry, Grant},
     },
 };
@@ -27,9 +27,9 @@ impl Holds {
 
     pub async fn read(
         session: &mut Session<'_>,
-        target: &Target<'_>,
+        target: &GroupContext<'_>,
         items: &[Item],
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, DbError> {
         if !target.settings.hold_key {
             return Ok(Self(None));
         }

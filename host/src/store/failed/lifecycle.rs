@@ -9,8 +9,8 @@ use super::{Stored, awaited_row, records};
 use crate::{
     model::{Cause, Failure, Outcome},
     store::{
-        Item, Target,
-        db::{Dialect, Fault, Moment, Query, Session},
+        GroupContext, Item,
+        db::{DbError, Dialect, Moment, Query, Session},
     },
 };
 
@@ -32,7 +32,7 @@ pub struct Failed<'a> {
 pub async fn lock(
     session: &mut Session<'_>,
     stored: impl Iterator<Item = Stored>,
-) -> Result<HashMap<i64, String>, Fault> {
+) -> Result<HashMap<i64, String>, DbError> {
     let read: HashMap<_, _> = stored.map(|it| (it.id, (it.attempts, it.failed_at))).collect();
     let mut claims = HashMap::default();
     if read.is_empty() {
@@ -53,7 +53,7 @@ pub async fn lock(
 }
 
 /// Deletes rows that [`lock`] has given.
-pub async fn delete(session: &mut Session<'_>, ids: Vec<i64>) -> Result<(), Fault> {
+pub async fn delete(session: &mut Session<'_>, ids: Vec<i64>) -> Result<(), DbError> {
     let listed = session.dialect().among_ids();
     let delete = Query::host(format!("DELETE FROM semel.failed_event WHERE id {listed}"));
     session.run(delete.column("id", ids)).await.map(drop)
@@ -75,9 +75,9 @@ const OF_A_RUN: [&str; 9] = [
 /// Stores the events. One that fails again keeps its row, and with it its place in its queues.
 pub async fn store(
     session: &mut Session<'_>,
-    target: &Target<'_>,
+    target: &GroupContext<'_>,
     failed: &[Failed<'_>],
-) -> Result<(), Fault> {
+) -> Result<(), DbError> {
     let (again, new): (Vec<_>, Vec<_>) =
         failed.iter().partition(|failed| failed.item.stored().is_some());
     let now = Timestamp::now();

@@ -13,7 +13,7 @@ use crate::{
     model::Record,
     store::{
         Item, Store, claims,
-        db::{Fault, Moment, Query, Row},
+        db::{DbError, Moment, Query, Row},
     },
 };
 
@@ -85,7 +85,7 @@ impl Filter {
 impl Store {
     /// One page of the events with these ids that still wait, oldest first. Give at most
     /// [`FailedEvent::MOST_BY_ID`].
-    pub async fn waiting_events(&self, ids: &[i64]) -> Result<Vec<FailedEvent>, Fault> {
+    pub async fn waiting_events(&self, ids: &[i64]) -> Result<Vec<FailedEvent>, DbError> {
         let rows = format!("id {} AND status <> 'dead'", self.pool.dialect().among_ids());
         let select = Query::host(page(&rows)).column("id", ids.iter().copied());
         self.read_by_index(select).await?.iter().map(failed_event).collect()
@@ -97,7 +97,7 @@ impl Store {
         (group, run_id): (&str, &str),
         after: i64,
         limit: usize,
-    ) -> Result<Vec<FailedEvent>, Fault> {
+    ) -> Result<Vec<FailedEvent>, DbError> {
         let rows = format!(
             "consumer_group = $1 AND status = 'waiting' AND id > $3
              AND (SELECT run_id FROM semel.claim c WHERE c.consumer_group = $1 AND c.event_id = claim_id) = $2
@@ -112,7 +112,7 @@ impl Store {
         filter: &Filter,
         after: i64,
         limit: usize,
-    ) -> Result<Vec<FailedEvent>, Fault> {
+    ) -> Result<Vec<FailedEvent>, DbError> {
         let sql = page(&format!("{} AND id > $9 ORDER BY id LIMIT {limit}", filter.condition()));
         self.read_events(filter.query(sql).bind(after)).await
     }
@@ -121,7 +121,7 @@ impl Store {
     pub async fn count_failed(
         &self,
         filter: &Filter,
-    ) -> Result<Vec<(String, String, usize)>, Fault> {
+    ) -> Result<Vec<(String, String, usize)>, DbError> {
         let sql = format!(
             "SELECT consumer_group, status, count(*) FROM semel.failed_event WHERE {} GROUP BY 1, 2 ORDER BY 1, 2",
             filter.condition()
@@ -131,7 +131,7 @@ impl Store {
     }
 
     /// The highest id of any failed event.
-    pub async fn newest_failed(&self) -> Result<i64, Fault> {
+    pub async fn newest_failed(&self) -> Result<i64, DbError> {
         self.pool
             .session()
             .await?
@@ -141,7 +141,7 @@ impl Store {
     }
 
     /// Drops events of one group for good. Their ids stay claimed, so a redelivery is a duplicate.
-    pub async fn discard(&self, group: &str, events: &[FailedEvent]) -> Result<usize, Fault> {
+    pub async fn discard(&self, group: &str, events: &[FailedEvent]) -> Result<usize, DbError> {
         let mut session = self.pool.session().await?;
         session.begin().await?;
         let locked = lock(&mut session, events.iter().map(|event| event.stored)).await?;
@@ -154,7 +154,7 @@ impl Store {
         Ok(locked.len())
     }
 
-    async fn read_events(&self, query: Query<'_>) -> Result<Vec<FailedEvent>, Fault> {
+    async fn read_events(&self, query: Query<'_>) -> Result<Vec<FailedEvent>, DbError> {
         self.run(query).await?.iter().map(failed_event).collect()
     }
 }
@@ -166,7 +166,7 @@ fn page(rows: &str) -> String {
     )
 }
 
-fn failed_event(row: &Row) -> Result<FailedEvent, Fault> {
+fn failed_event(row: &Row) -> Result<FailedEvent, DbError> {
     let stored = Stored {
         id: row.get(OTHERS)?,
         attempts: row.get(OTHERS + 1)?,

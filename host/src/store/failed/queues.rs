@@ -11,7 +11,7 @@ use crate::{
     model::{Cause, Failure, Outcome, Purpose, Value, Write},
     store::{
         Item, Store,
-        db::{Dialect, Fault, Query, Session},
+        db::{DbError, Dialect, Query, Session},
     },
 };
 
@@ -98,7 +98,7 @@ pub async fn wake(
     session: &mut Session<'_>,
     group: &str,
     queues: &HashSet<Queue>,
-) -> Result<bool, Fault> {
+) -> Result<bool, DbError> {
     let [of_key, of_row] = first_ids("0", 1);
     let firsts = format!("SELECT CASE is_key WHEN 1 THEN ({of_key}) ELSE ({of_row}) END FROM v");
     let firsts = match session.dialect() {
@@ -120,7 +120,7 @@ impl Store {
         queues: &[Queue],
         after: i64,
         limit: usize,
-    ) -> Result<HashMap<Queue, Vec<i64>>, Fault> {
+    ) -> Result<HashMap<Queue, Vec<i64>>, DbError> {
         let [of_key, of_row] = first_ids("$2", limit);
         let select = Query::host(match self.pool.dialect() {
             Dialect::Postgres => format!(

@@ -2,7 +2,7 @@
 
 use crate::{
     model::{Headers, Position, Record},
-    store::db::{Fault, Query, Row},
+    store::db::{DbError, Query, Row},
 };
 
 /// The most that one page of records holds, besides its first.
@@ -41,14 +41,14 @@ pub fn page(others: &str, rows: &str) -> String {
 pub const OTHERS: usize = 8;
 
 /// The record in a row of a [`page`].
-pub fn read(row: &Row) -> Result<Record, Fault> {
+pub fn read(row: &Row) -> Result<Record, DbError> {
     let position = Position {
         topic: row.get::<&str>(0)?.into(),
         partition: row.get::<i64>(1)? as i32,
         offset: row.get(2)?,
     };
     let headers = headers_from_json(row.get(6)?).map_err(|error| {
-        Fault::outage(format!(
+        DbError::outage(format!(
             "`record_headers` of the stored record {position} is damaged: {error}"
         ))
     })?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     model::report::OutboxCounts,
     settings::OutboxSettings,
-    store::{Store, catalogue::CatalogueError, db::Fault},
+    store::{Store, catalogue::CatalogueError, db::DbError},
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -29,11 +29,11 @@ impl Store {
     pub async fn outbox_status(
         &self,
         settings: &OutboxSettings,
-    ) -> Result<Option<OutboxStatus>, Fault> {
+    ) -> Result<Option<OutboxStatus>, DbError> {
         let outbox = match self.find_outbox(settings).await {
             Ok(Some(outbox)) => outbox,
             Ok(None) | Err(CatalogueError::Unfit(_)) => return Ok(None),
-            Err(CatalogueError::Fault(fault)) => return Err(fault),
+            Err(CatalogueError::Db(fault)) => return Err(fault),
         };
         let select = outbox.sql(&format!(
             "SELECT b.size, b.oldest, (SELECT count(*) FROM <table> WHERE <status> = 'FAILED'),

@@ -6,7 +6,7 @@ use crate::{
     store::{
         Store,
         catalogue::quoted_name,
-        db::{Dialect, Fault, Query, quote},
+        db::{DbError, Dialect, Query, quote},
     },
 };
 
@@ -67,7 +67,7 @@ impl Store {
 
 impl Outbox {
     /// The statements to run if no index covers the status.
-    pub async fn missing_indexes(&self) -> Result<Option<String>, Fault> {
+    pub async fn missing_indexes(&self) -> Result<Option<String>, DbError> {
         let settings = &self.settings;
         let (find, kind, table) = match self.dialect() {
             Dialect::Postgres => (

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Outbox;
-use crate::store::db::{Fault, Moment, Row};
+use crate::store::db::{DbError, Moment, Row};
 
 #[derive(Serialize)]
 pub struct FailedRow {
@@ -19,7 +19,7 @@ pub struct FailedRow {
 
 impl Outbox {
     /// The oldest first.
-    pub async fn failed(&self, limit: usize) -> Result<Vec<FailedRow>, Fault> {
+    pub async fn failed(&self, limit: usize) -> Result<Vec<FailedRow>, DbError> {
         let select = self.sql(
             "SELECT CAST(t.<id> AS bigint), CAST(t.<event_id> AS text), CAST(t.<aggregate_type> AS text),
                     CAST(t.<aggregate_id> AS text), f.reason, f.failed_at
@@ -40,16 +40,16 @@ impl Outbox {
     }
 
     /// Makes these failed rows pending again, or all if `ids` is None. Gives the ids that it found.
-    pub async fn retry(&self, ids: Option<&[i64]>) -> Result<Vec<i64>, Fault> {
+    pub async fn retry(&self, ids: Option<&[i64]>) -> Result<Vec<i64>, DbError> {
         self.resolve("UPDATE <table> SET <status> = <pending>", ids).await
     }
 
     /// Like [`Self::retry`], but deletes them.
-    pub async fn discard(&self, ids: Option<&[i64]>) -> Result<Vec<i64>, Fault> {
+    pub async fn discard(&self, ids: Option<&[i64]>) -> Result<Vec<i64>, DbError> {
         self.resolve("DELETE FROM <table>", ids).await
     }
 
-    async fn resolve(&self, action: &str, ids: Option<&[i64]>) -> Result<Vec<i64>, Fault> {
+    async fn resolve(&self, action: &str, ids: Option<&[i64]>) -> Result<Vec<i64>, DbError> {
         let chosen = if ids.is_some() { "AND <id> IN (SELECT id FROM v)" } else { "" };
         let mut change = self.sql(&format!(
             "{action} WHERE <status> = 'FAILED' {chosen} RETURNING CAST(<id> AS bigint)"

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::Outbox;
-use crate::store::db::{Dialect, Fault};
+use crate::store::db::{DbError, Dialect};
 
 /// One relay's unbroken hold on the lease.
 pub struct Term(String);
@@ -21,7 +21,7 @@ impl Term {
 
 impl Outbox {
     /// Takes the lease if it is free or has run out.
-    pub async fn acquire(&self, term: &Term) -> Result<bool, Fault> {
+    pub async fn acquire(&self, term: &Term) -> Result<bool, DbError> {
         let upsert = self.sql(&format!(
             "INSERT INTO <host>outbox_relay AS r (outbox, holder, expires_at) VALUES ($1, $2, {end})
              ON CONFLICT (outbox) DO UPDATE SET holder = $2, expires_at = {end}
@@ -33,16 +33,16 @@ impl Outbox {
     }
 
     /// Says whether the lease is still this term's. The retries are added to the count.
-    pub async fn renew(&self, term: &Term, retries: u64) -> Result<bool, Fault> {
+    pub async fn renew(&self, term: &Term, retries: u64) -> Result<bool, DbError> {
         self.extend(term, self.settings.lease, retries).await
     }
 
     /// Lets a standby take over at once.
-    pub async fn resign(&self, term: &Term, retries: u64) -> Result<(), Fault> {
+    pub async fn resign(&self, term: &Term, retries: u64) -> Result<(), DbError> {
         self.extend(term, Duration::ZERO, retries).await.map(drop)
     }
 
-    async fn extend(&self, term: &Term, by: Duration, retries: u64) -> Result<bool, Fault> {
+    async fn extend(&self, term: &Term, by: Duration, retries: u64) -> Result<bool, DbError> {
         let update = self.sql(&format!(
             "UPDATE <host>outbox_relay SET expires_at = {}, producer_retries = producer_retries + $3
              WHERE outbox = $1 AND holder = $2 RETURNING 1",

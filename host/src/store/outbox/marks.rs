@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 
 use super::{Outbox, Term, json_list};
-use crate::store::db::{Dialect, Fault, Session};
+use crate::store::db::{DbError, Dialect, Session};
 
 /// Tells the row `t` from every other. Its id alone would not do: after a failover or a restore that
 /// lost the row, the database may give the same id to another.
@@ -38,7 +38,7 @@ const IS_OPEN: &str = "CAST(<status> AS text) || '' IN (<pending>, 'PROCESSING')
 impl Outbox {
     /// Notes every row that is about to be sent, or is sent and not yet marked. Says whether the
     /// lease is still this term's.
-    pub async fn take_off(&self, term: &Term, ids: &[i64]) -> Result<bool, Fault> {
+    pub async fn take_off(&self, term: &Term, ids: &[i64]) -> Result<bool, DbError> {
         let update = self
             .sql("UPDATE <host>outbox_relay SET in_flight = $3 WHERE outbox = $1 AND holder = $2");
         let update = update.bind(self.key()).bind(term.name()).bind(json_list(ids));
@@ -46,16 +46,16 @@ impl Outbox {
     }
 
     /// The rows that were in flight when a relay was last cut short.
-    pub async fn stranded(&self) -> Result<Settlement, Fault> {
+    pub async fn stranded(&self) -> Result<Settlement, DbError> {
         let select = self.sql("SELECT in_flight FROM <host>outbox_relay WHERE outbox = $1");
         let row = self.session().await?.one(select.bind(self.key())).await?;
         let in_doubt = serde_json::from_str(row.get(0)?)
-            .map_err(|error| Fault::outage(format!("`in_flight` is no list of ids: {error}")))?;
+            .map_err(|error| DbError::outage(format!("`in_flight` is no list of ids: {error}")))?;
         Ok(Settlement { in_doubt, is_partial: true, ..Settlement::default() })
     }
 
     /// Says whether the lease is still this term's. If not, nothing has changed.
-    pub async fn settle(&self, term: &Term, settlement: &Settlement) -> Result<bool, Fault> {
+    pub async fn settle(&self, term: &Term, settlement: &Settlement) -> Result<bool, DbError> {
         let Settlement { republished, in_doubt, failed, is_partial, .. } = settlement;
         let mut session = self.session().await?;
         session.begin().await?;
@@ -101,7 +101,7 @@ impl Outbox {
         &self,
         session: &mut Session<'_>,
         rows: &[(i64, String)],
-    ) -> Result<usize, Fault> {
+    ) -> Result<usize, DbError> {
         let column = &self.settings.columns.published_at;
         // `IS TRUE` keeps the planner from making a join of it, so it builds a hash table.
         let open = format!(
@@ -122,7 +122,7 @@ impl Outbox {
             // These would be sent again without end.
             let left = over_rows(format!("SELECT 1 FROM <table> t WHERE {open} LIMIT 1"));
             if !session.run(left).await?.is_empty() {
-                return Err(Fault::outage(
+                return Err(DbError::outage(
                     "the update leaves them as they are. Look for a trigger or a policy on the outbox",
                 ));
             }
@@ -135,7 +135,7 @@ impl Outbox {
         session: &mut Session<'_>,
         status: &str,
         ids: &[i64],
-    ) -> Result<usize, Fault> {
+    ) -> Result<usize, DbError> {
         let update = self.sql(&format!(
             "UPDATE <table> SET <status> = '{status}' WHERE <id> {} AND {IS_OPEN}",
             self.dialect().among_ids()

@@ -22,7 +22,7 @@ pub use trace::OutboxEntry;
 use super::{
     Store,
     catalogue::{self, CatalogueError, Table},
-    db::{Dialect, Fault, Query, Session, quote},
+    db::{DbError, Dialect, Query, Session, quote},
     values::Kind,
 };
 use crate::{model::text::did_you_mean, settings::OutboxSettings};
@@ -62,12 +62,12 @@ impl Store {
         settings: &OutboxSettings,
         before: Timestamp,
         limit: usize,
-    ) -> Result<usize, Fault> {
+    ) -> Result<usize, DbError> {
         let outbox = match self.find_outbox(settings).await {
             Ok(Some(outbox)) => outbox,
             Ok(None) => return Ok(0),
-            Err(CatalogueError::Unfit(problem)) => return Err(Fault::setup(problem)),
-            Err(CatalogueError::Fault(fault)) => return Err(fault),
+            Err(CatalogueError::Unfit(problem)) => return Err(DbError::setup(problem)),
+            Err(CatalogueError::Db(fault)) => return Err(fault),
         };
         let columns = &settings.columns;
         let is_older = |role: &str, column: &str, parameter: &str| match outbox.dialect() {
@@ -156,7 +156,7 @@ impl Outbox {
         self.store.pool.dialect()
     }
 
-    async fn session(&self) -> Result<Session<'_>, Fault> {
+    async fn session(&self) -> Result<Session<'_>, DbError> {
         self.store.pool.session().await
     }
 

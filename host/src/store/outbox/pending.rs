@@ -7,7 +7,7 @@ use super::{
     marks::{IDENTITY, identity},
 };
 use crate::store::{
-    db::{Dialect, Fault, Row},
+    db::{DbError, Dialect, Row},
     values::Kind,
 };
 
@@ -36,7 +36,7 @@ impl Outbox {
         limit: usize,
         except: &[&str],
         left_out: &[&[(i64, String)]],
-    ) -> Result<Vec<OutboxRow>, Fault> {
+    ) -> Result<Vec<OutboxRow>, DbError> {
         let payload = match (self.dialect(), self.kind(&self.settings.columns.payload)) {
             (Dialect::Sqlite, _) => "CAST(t.<payload> AS blob)",
             (_, Kind::Bytes) => "t.<payload>",
@@ -90,7 +90,7 @@ impl Outbox {
         rows.into_iter().map(|row| self.row(&row)).collect()
     }
 
-    fn row(&self, row: &Row) -> Result<OutboxRow, Fault> {
+    fn row(&self, row: &Row) -> Result<OutboxRow, DbError> {
         Ok(OutboxRow {
             id: row.get(0)?,
             event_id: row.get(1)?,

@@ -9,7 +9,7 @@ use crate::{
     store::{
         Store,
         catalogue::CatalogueError,
-        db::{Dialect, Fault, Row},
+        db::{DbError, Dialect, Row},
         values::Kind,
     },
 };
@@ -37,11 +37,11 @@ impl Store {
         &self,
         settings: &OutboxSettings,
         ids: &[String],
-    ) -> Result<Option<Vec<OutboxEntry>>, Fault> {
+    ) -> Result<Option<Vec<OutboxEntry>>, DbError> {
         let outbox = match self.find_outbox(settings).await {
             Ok(Some(outbox)) => outbox,
             Ok(None) | Err(CatalogueError::Unfit(_)) => return Ok(None),
-            Err(CatalogueError::Fault(fault)) => return Err(fault),
+            Err(CatalogueError::Db(fault)) => return Err(fault),
         };
         // The ids take the column's type, so that its index applies.
         type Spell = fn(&String) -> Option<String>;

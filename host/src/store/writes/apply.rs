@@ -9,7 +9,7 @@ use crate::{
     },
     store::{
         catalogue::Table,
-        db::{Fault, Query, Session},
+        db::{DbError, Query, Session},
         values::Cell,
     },
 };
@@ -18,12 +18,12 @@ use crate::{
 pub enum Halt {
     /// An update frees a unique value that another write might take, so order matters.
     NeedsSerialOrder,
-    Fault(Fault),
+    Db(DbError),
 }
 
-impl From<Fault> for Halt {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
+impl From<DbError> for Halt {
+    fn from(fault: DbError) -> Self {
+        Self::Db(fault)
     }
 }
 
@@ -122,7 +122,7 @@ impl Plan<'_> {
         &self,
         session: &mut Session<'_>,
         events: &mut [&[Change<'_>]],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), DbError> {
         let lone = events.iter().enumerate().filter(|(_, changes)| changes.len() == 1);
         let mut lone: Vec<_> = lone.map(|(place, changes)| (place, &changes[0])).collect();
         // Neighbours in the key's index then follow each other.
@@ -154,7 +154,7 @@ impl Plan<'_> {
         &self,
         session: &mut Session<'_>,
         changes: &[&Change<'_>],
-    ) -> Result<Vec<Option<Found>>, Fault> {
+    ) -> Result<Vec<Option<Found>>, DbError> {
         let mut found = vec![None; changes.len()];
         for Alike { shape, places, changes } in by_shape(changes.iter().copied().enumerate()) {
             for row in session.run(self.statements(shape).probe(&changes)).await? {

@@ -12,7 +12,7 @@ use super::{Alike, Change, Halt, Order, Plan, Role, RowChange, Slot, Test, by_sh
 use crate::{
     model::Outcome,
     store::{
-        db::{Fault, Session},
+        db::{DbError, Session},
         values::{Cell, Kind},
     },
 };
@@ -78,10 +78,14 @@ impl Plan<'_> {
     }
 
     /// Refuses values that the table would refuse, although they are never written.
-    async fn vet(&self, session: &mut Session<'_>, changes: Vec<&Change<'_>>) -> Result<(), Fault> {
+    async fn vet(
+        &self,
+        session: &mut Session<'_>,
+        changes: Vec<&Change<'_>>,
+    ) -> Result<(), DbError> {
         for Alike { shape, changes, .. } in by_shape(changes.into_iter().enumerate()) {
             if !session.run(self.statements(shape).first_unfit(&changes)).await?.is_empty() {
-                return Err(Fault::data(
+                return Err(DbError::data(
                     "a value that a later event overwrites breaks a constraint",
                 ));
             }

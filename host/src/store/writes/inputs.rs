@@ -5,10 +5,10 @@
 //! to be the event's. An unfit value then also fails its event whether or not it is written.
 
 use super::{Alike, Plan, by_shape};
-use crate::store::db::{Fault, Session};
+use crate::store::db::{DbError, Session};
 
 impl Plan<'_> {
-    pub(super) async fn check_inputs(&self, session: &mut Session<'_>) -> Result<(), Fault> {
+    pub(super) async fn check_inputs(&self, session: &mut Session<'_>) -> Result<(), DbError> {
         if !(0..self.shapes.len()).any(|shape| self.statements(shape).has_inputs()) {
             return Ok(());
         }
@@ -17,7 +17,7 @@ impl Plan<'_> {
             if statements.has_inputs() {
                 let rows = session.read_input(statements.read_inputs(&changes)).await?;
                 if rows[0].get(0)? {
-                    return Err(Fault::data(
+                    return Err(DbError::data(
                         "the column's type modifier would change the key, and a key must be exact. \
                          Give it as the column stores it",
                     ));

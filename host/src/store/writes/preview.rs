@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Change, Plan, Role};
-use crate::store::db::{Fault, Session};
+use crate::store::db::{DbError, Session};
 
 #[derive(Debug, Serialize)]
 pub struct RowChange {
@@ -28,7 +28,7 @@ impl Plan<'_> {
         session: &mut Session<'_>,
         changes: &[&Change<'_>],
         inserted: bool,
-    ) -> Result<Vec<RowChange>, Fault> {
+    ) -> Result<Vec<RowChange>, DbError> {
         let statements = self.statements(changes[0].shape);
         let table = statements.table;
         let of_row = |change: &Change, columns| RowChange {

@@ -14,7 +14,7 @@ use crate::{
     model::{Message, Value, Write, excerpt, message},
     store::{
         catalogue::{Catalogue, Column, Table},
-        db::{Dialect, Fault, Session},
+        db::{DbError, Dialect, Session},
         outbox::local_time,
         values::{self, Cell, FLOAT_DIGITS, Kind, Rounding},
     },
@@ -40,7 +40,7 @@ impl<'a> Plan<'a> {
         session: &mut Session<'_>,
         catalogue: &'a Catalogue,
         events: &[&'a [Write]],
-    ) -> Result<(Self, Vec<Option<Message>>), Fault> {
+    ) -> Result<(Self, Vec<Option<Message>>), DbError> {
         let mut plan = Self {
             catalogue,
             shapes: Vec::new(),
@@ -106,7 +106,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Asks the database which keys are the same row, where only it knows.
-    async fn identify_opaque_rows(&mut self, session: &mut Session<'_>) -> Result<(), Fault> {
+    async fn identify_opaque_rows(&mut self, session: &mut Session<'_>) -> Result<(), DbError> {
         for (index, table) in
             self.catalogue.tables.iter().enumerate().filter(|(_, table)| table.has_opaque_key())
         {

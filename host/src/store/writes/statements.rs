@@ -141,7 +141,7 @@ impl Statements<'_> {
     }
 
     /// Gives the place of each change whose own values break a `CHECK`. None if none could.
-    pub fn check_breakers<'c>(&self, changes: &[&'c Change]) -> Option<Query<'c>> {
+    pub fn violating_events<'c>(&self, changes: &[&'c Change]) -> Option<Query<'c>> {
         let is_given = |name| self.given(name).is_some_and(|(column, _)| !column.needs_a_write);
         let checks = self.table.checks().iter();
         let checks = checks.filter(|it| !it.columns.is_empty() && it.columns.iter().all(is_given));

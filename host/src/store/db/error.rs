@@ -30,8 +30,8 @@ const INPUT_CODES: [&str; 4] = ["0A", "3F", "42", "XX000"];
 /// A failed call to the database.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", message.full())]
-pub struct Fault {
-    pub blame: Blame,
+pub struct DbError {
+    pub kind: DbErrorKind,
     pub message: Message,
     is_denial: bool,
     /// An input function may have raised it.
@@ -40,7 +40,7 @@ pub struct Fault {
 
 /// Whose fault an error is. It is decided by code and routine, as messages come in any language.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blame {
+pub enum DbErrorKind {
     /// The data that was written.
     Data,
     /// The data, unless another transaction inserted the same row a moment before.
@@ -54,21 +54,21 @@ pub enum Blame {
     Outage,
 }
 
-impl Fault {
+impl DbError {
     pub fn outage(words: impl Into<String>) -> Self {
-        Self::new(Blame::Outage, Message::own(words.into()))
+        Self::new(DbErrorKind::Outage, Message::own(words.into()))
     }
 
     pub fn data(words: &str) -> Self {
-        Self::new(Blame::Data, Message::own(words))
+        Self::new(DbErrorKind::Data, Message::own(words))
     }
 
     pub fn setup(words: String) -> Self {
-        Self::new(Blame::Setup, Message::own(words))
+        Self::new(DbErrorKind::Setup, Message::own(words))
     }
 
-    pub(super) fn new(blame: Blame, message: Message) -> Self {
-        Self { blame, message, is_denial: false, may_be_input: false }
+    pub(super) fn new(kind: DbErrorKind, message: Message) -> Self {
+        Self { kind, message, is_denial: false, may_be_input: false }
     }
 
     pub fn silence(limit: Duration) -> Self {
@@ -85,34 +85,35 @@ impl Fault {
 
     /// For a statement that does nothing but run input functions on events' values.
     pub(in crate::store) fn while_reading_input(self) -> Self {
-        if self.may_be_input { Self { blame: Blame::Data, ..self } } else { self }
+        if self.may_be_input { Self { kind: DbErrorKind::Data, ..self } } else { self }
     }
 
     fn of_postgres(error: &PgDatabaseError) -> Self {
         let (code, routine) = (error.code(), error.routine().unwrap_or_default());
-        let (blame, advice) = match code {
-            "23505" => (Blame::DataOrRace, ""),
-            _ if is_about_data(code, routine) => (Blame::Data, ""),
-            "40P01" if !REFUSE_A_ROW.contains(&routine) => (Blame::Deadlock, ""),
-            _ if code.starts_with("28") => (Blame::Setup, CHECK_PASSWORD),
+        let (kind, advice) = match code {
+            "23505" => (DbErrorKind::DataOrRace, ""),
+            _ if is_about_data(code, routine) => (DbErrorKind::Data, ""),
+            "40P01" if !REFUSE_A_ROW.contains(&routine) => (DbErrorKind::Deadlock, ""),
+            _ if code.starts_with("28") => (DbErrorKind::Setup, CHECK_PASSWORD),
             // PgBouncer has one code for all its errors, and speaks only English.
             "08P01" if error.message().contains("authentication failed") => {
-                (Blame::Setup, CHECK_PASSWORD)
+                (DbErrorKind::Setup, CHECK_PASSWORD)
             }
             "08P01" if error.message().contains("statement pooling") => {
-                (Blame::Setup, ". Set PgBouncer's `pool_mode` to transaction")
+                (DbErrorKind::Setup, ". Set PgBouncer's `pool_mode` to transaction")
             }
-            "3D000" => (Blame::Setup, ". Create it, or correct the name in `database`"),
-            "42501" => (Blame::Outage, ". Grant the privilege to the user in `database`"),
-            "25006" => {
-                (Blame::Outage, ". The database is read-only; `database` must name the primary")
-            }
-            "53100" => (Blame::Outage, ". The database's disk is full"),
+            "3D000" => (DbErrorKind::Setup, ". Create it, or correct the name in `database`"),
+            "42501" => (DbErrorKind::Outage, ". Grant the privilege to the user in `database`"),
+            "25006" => (
+                DbErrorKind::Outage,
+                ". The database is read-only; `database` must name the primary",
+            ),
+            "53100" => (DbErrorKind::Outage, ". The database's disk is full"),
             "55P03" => {
-                (Blame::Lock, ". Another session holds a lock; pg_stat_activity shows which")
+                (DbErrorKind::Lock, ". Another session holds a lock; pg_stat_activity shows which")
             }
-            "57014" => (Blame::Outage, RAISE_TIMEOUT),
-            _ => (Blame::Outage, ""),
+            "57014" => (DbErrorKind::Outage, RAISE_TIMEOUT),
+            _ => (DbErrorKind::Outage, ""),
         };
         let detail = error.detail().map(|detail| format!("\n{detail}")).unwrap_or_default();
         // The detail may quote a row. It is on a later line, which the page never shows.
@@ -122,7 +123,7 @@ impl Fault {
         let may_be_input = error.position().is_none()
             && code != "42501"
             && INPUT_CODES.iter().any(|start| code.starts_with(start));
-        Self { blame, message, is_denial: code == "42501", may_be_input }
+        Self { kind, message, is_denial: code == "42501", may_be_input }
     }
 
     /// The words are OpenSSL's and sqlx's own, which give no code.
@@ -151,12 +152,12 @@ impl Fault {
         const MISMATCH: u32 = 20;
         const NOTADB: u32 = 26;
         let extended = error.code().and_then(|code| code.parse::<u32>().ok());
-        let (blame, advice) = match extended.map(|code| code & 0xff) {
-            Some(TOOBIG | CONSTRAINT | MISMATCH) => (Blame::Data, ""),
-            Some(CANTOPEN | NOTADB) => (Blame::Setup, ". Check the path in `database`"),
-            _ => (Blame::Outage, ""),
+        let (kind, advice) = match extended.map(|code| code & 0xff) {
+            Some(TOOBIG | CONSTRAINT | MISMATCH) => (DbErrorKind::Data, ""),
+            Some(CANTOPEN | NOTADB) => (DbErrorKind::Setup, ". Check the path in `database`"),
+            _ => (DbErrorKind::Outage, ""),
         };
-        Self::new(blame, message!("{}{advice}", Message::foreign(error.message())))
+        Self::new(kind, message!("{}{advice}", Message::foreign(error.message())))
     }
 }
 
@@ -173,7 +174,7 @@ fn is_about_data(code: &str, routine: &str) -> bool {
     }
 }
 
-impl From<sqlx::Error> for Fault {
+impl From<sqlx::Error> for DbError {
     fn from(error: sqlx::Error) -> Self {
         let reported = error.as_database_error();
         if let Some(error) = reported.and_then(|error| error.try_downcast_ref()) {
