@@ -1,4 +1,4 @@
-//! Waiting out an outage without flooding the log.
+//! When to try again after a failure.
 
 use std::{
     sync::Mutex,
@@ -7,7 +7,8 @@ use std::{
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-/// Delays without end: an outage is retried for as long as it takes.
+/// The delays between retries, growing from 50 ms to 2 s, plus jitter. They never run out, as an
+/// outage is retried for as long as it lasts.
 pub fn backoff() -> impl Iterator<Item = Duration> + Send {
     ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(50))
@@ -17,31 +18,31 @@ pub fn backoff() -> impl Iterator<Item = Duration> + Send {
         .build()
 }
 
-/// A period of doing something the slower way, after the quick way has failed. It doubles with
-/// each relapse, up to an hour.
+/// A period in which an optimisation is switched off, because it has just failed. The period
+/// doubles each time that the optimisation fails again, up to an hour.
 pub struct Cooldown {
     first_period: Duration,
-    /// The last mishap, and the period after it.
+    /// When the last failure was, and the period that it started.
     last: Mutex<Option<(Instant, Duration)>>,
 }
 
 impl Cooldown {
-    /// A mishap this long after a period has ended is no relapse.
+    /// A failure this long after a period has ended starts again with the first period.
     const FORGOTTEN_AFTER: Duration = Duration::from_hours(1);
-
     const LONGEST: Duration = Duration::from_hours(1);
 
     pub fn new(first_period: Duration) -> Self {
         Self { first_period, last: Mutex::default() }
     }
 
+    /// Records a failure, and starts a period from now.
     pub fn start(&self) {
         let mut last = self.last.lock().unwrap();
         let period = self.period_after(last.map(|(time, period)| (time.elapsed(), period)));
         *last = Some((Instant::now(), period));
     }
 
-    /// `last` is how long ago the last mishap was, and the period after it.
+    /// The next period, given how long ago the last failure was and the period that it started.
     fn period_after(&self, last: Option<(Duration, Duration)>) -> Duration {
         match last {
             Some((ago, period)) if ago < period => period,
@@ -62,10 +63,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn caution_doubles_up_to_an_hour() {
-        let caution = Cooldown::new(Duration::from_mins(5));
-        let relapse = |&period: &Duration| Some(caution.period_after(Some((period, period))));
-        let periods = std::iter::successors(Some(caution.period_after(None)), relapse);
+    fn cooldown_doubles_up_to_an_hour() {
+        let cooldown = Cooldown::new(Duration::from_mins(5));
+        let fail_again = |&period: &Duration| Some(cooldown.period_after(Some((period, period))));
+        let periods = std::iter::successors(Some(cooldown.period_after(None)), fail_again);
         let minutes: Vec<_> = periods.take(7).map(|period| period.as_secs() / 60).collect();
         assert_eq!(minutes, [5, 10, 20, 40, 60, 60, 60]);
     }

@@ -1,4 +1,4 @@
-//! How an entry is written. The fields of its span and its own make one flat list.
+//! Formats one line of the log, as text or as JSON.
 
 use std::fmt::Debug;
 
@@ -11,18 +11,19 @@ use tracing::{
 
 use crate::model::text::one_line;
 
-pub struct Line {
+pub struct LogLine {
     pub level: Level,
-    pub fields: Fields,
+    pub fields: LogFields,
 }
 
+/// The fields of a `tracing` event and of its span, as one flat list with `group` first.
 #[derive(Clone, Default)]
-pub struct Fields {
+pub struct LogFields {
     pub message: String,
     pub named: Map<String, Value>,
 }
 
-impl Line {
+impl LogLine {
     pub fn json(self) -> String {
         let mut line = json!({
             "time": format!("{:.6}", Timestamp::now()),
@@ -60,7 +61,7 @@ impl Line {
     }
 }
 
-impl Visit for Fields {
+impl Visit for LogFields {
     fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
         let text = format!("{value:?}");
         match field.name() {

@@ -1,4 +1,7 @@
-//! The log: one line for each entry, on standard error, as text or as JSON.
+//! The log: `tracing` events in, one line each on standard error out, as text or as JSON.
+//!
+//! Start with `Log::on_event` below. It asks `throttle.rs` whether a warning or an error has been
+//! repeated too often, and `line.rs` formats the rest. `ongoing.rs` is for outages.
 
 mod line;
 mod ongoing;
@@ -20,11 +23,11 @@ use crate::{
     model::Headers,
     settings::{BadSettings, LogFormat},
 };
-use line::{Fields, Line};
+use line::{LogFields, LogLine};
 pub use ongoing::OngoingError;
-use throttle::{Pass, Throttle};
+use throttle::{Admitted, Throttle};
 
-/// Room for later versions of the header, whose first has 55 bytes.
+/// The longest `traceparent` that is logged. Its first version has 55 bytes; later ones may grow.
 const TRACEPARENT_BYTES: usize = 128;
 
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
@@ -42,13 +45,15 @@ macro_rules! about {
 }
 pub(crate) use about;
 
+/// The record's W3C `traceparent` header, which links a log line to the producer's trace.
 pub fn traceparent(headers: &Headers) -> Option<&str> {
     let header = headers.last(|name| name.eq_ignore_ascii_case("traceparent"))?;
     let text = str::from_utf8(header.value?).ok()?.trim();
     (1..=TRACEPARENT_BYTES).contains(&text.len()).then_some(text)
 }
 
-/// `authoring` says that a person is trying a handler out, and wants all that it prints.
+/// Installs the log. With `authoring`, a person is trying out a handler, so what the handler prints
+/// is never throttled.
 pub fn start(level: &str, format: LogFormat, authoring: bool) -> Result<(), BadSettings> {
     let level: LevelFilter = level.parse().map_err(|_| {
         BadSettings(anyhow!("`log` is {level:?}. Set it to error, warn, info or debug"))
@@ -66,11 +71,11 @@ pub fn start(level: &str, format: LogFormat, authoring: bool) -> Result<(), BadS
     Ok(())
 }
 
-/// Says why the process ends, whatever the level.
+/// Prints the error that ends the process, whatever the log level.
 pub fn last_words(error: &anyhow::Error) {
     if FORMAT.get() == Some(&LogFormat::Json) {
-        let fields = Fields { message: format!("{error:#}"), ..Fields::default() };
-        eprint!("{}", Line { level: Level::ERROR, fields }.json());
+        let fields = LogFields { message: format!("{error:#}"), ..LogFields::default() };
+        eprint!("{}", LogLine { level: Level::ERROR, fields }.json());
     } else {
         eprintln!("error: {error:#}");
     }
@@ -85,7 +90,7 @@ struct Log {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Log {
     fn on_new_span(&self, attributes: &span::Attributes, id: &span::Id, context: Context<S>) {
-        let mut fields = Fields::default();
+        let mut fields = LogFields::default();
         attributes.record(&mut fields);
         context.span(id).into_iter().for_each(|span| span.extensions_mut().insert(fields.clone()));
     }
@@ -93,20 +98,21 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Log {
     fn on_event(&self, event: &Event, context: Context<S>) {
         let span = context.event_span(event);
         let mut fields =
-            span.and_then(|span| span.extensions().get::<Fields>().cloned()).unwrap_or_default();
+            span.and_then(|span| span.extensions().get::<LogFields>().cloned()).unwrap_or_default();
         event.record(&mut fields);
         let level = *event.metadata().level();
-        let is_wanted = self.authoring && fields.named.contains_key("source");
-        if level <= Level::WARN && !is_wanted {
+        // Only a handler's output has the field `source`.
+        let is_exempt = self.authoring && fields.named.contains_key("source");
+        if level <= Level::WARN && !is_exempt {
             let text = |name| fields.named.get(name).and_then(|value| value.as_str());
-            let source = (event.metadata().callsite(), text("group"), text("file"));
+            let origin = (event.metadata().callsite(), text("group"), text("file"));
             let failure = text("reason").unwrap_or(&fields.message);
-            let pass = self.throttle.lock().unwrap().admit(source, failure, Instant::now());
-            let Some(Pass { left_out, is_last }) = pass else { return };
+            let admitted = self.throttle.lock().unwrap().admit(origin, failure, Instant::now());
+            let Some(Admitted { left_out, is_last }) = admitted else { return };
             fields.named.extend((left_out > 0).then(|| ("left_out".into(), left_out.into())));
             fields.named.extend(is_last.then(|| ("throttled".into(), true.into())));
         }
-        let line = Line { level, fields };
+        let line = LogLine { level, fields };
         let text = match self.format {
             LogFormat::Text => line.text(self.colour),
             LogFormat::Json => line.json(),

@@ -8,56 +8,55 @@ use std::{
 use crate::model::{Message, report::LastError};
 
 const REMIND_EVERY: Duration = Duration::from_mins(1);
-const QUIET_FOR: Duration = Duration::from_secs(2);
+const MIN_INTERVAL: Duration = Duration::from_secs(2);
 
-/// A lasting problem. It is logged when it begins, and then once a minute, or sooner if it changes.
+/// An error that lasts, such as an outage. It is logged when it begins and then once a minute, or
+/// sooner if its message changes. Status reports read it from here.
 #[derive(Default)]
 pub struct OngoingError {
-    raised: Mutex<Option<Raised>>,
+    active: Mutex<Option<Active>>,
     last: Mutex<Option<LastError>>,
 }
 
-struct Raised {
+struct Active {
     message: Message,
     logged: Message,
     logged_at: Instant,
 }
 
 impl OngoingError {
-    /// For words that can hold nothing from a record or from a user's table.
+    /// Reports the error with a text that holds nothing from a record or from a user's table.
     pub fn report(&self, words: String) {
         self.report_message(Message::own(words));
     }
 
     pub fn report_message(&self, message: Message) {
         *self.last.lock().unwrap() = Some(LastError::now(&message));
-        let mut raised = self.raised.lock().unwrap();
-        match &mut *raised {
-            Some(last)
-                if last.logged_at.elapsed()
-                    < if last.logged == message { REMIND_EVERY } else { QUIET_FOR } =>
-            {
-                last.message = message;
-            }
+        let mut active = self.active.lock().unwrap();
+        let interval =
+            |last: &Active| if last.logged == message { REMIND_EVERY } else { MIN_INTERVAL };
+        match &mut *active {
+            Some(last) if last.logged_at.elapsed() < interval(last) => last.message = message,
             _ => {
                 tracing::warn!("{}", message.full());
-                *raised =
-                    Some(Raised { logged: message.clone(), message, logged_at: Instant::now() });
+                *active =
+                    Some(Active { logged: message.clone(), message, logged_at: Instant::now() });
             }
         }
     }
 
-    /// Says whether there was one.
+    /// Ends the error, and returns whether there was one.
     pub fn clear(&self) -> bool {
-        self.raised.lock().unwrap().take().is_some()
+        self.active.lock().unwrap().take().is_some()
     }
 
-    /// It stays when the complaint is withdrawn.
+    /// The most recent error, even if it has been cleared since.
     pub fn last(&self) -> Option<LastError> {
         self.last.lock().unwrap().clone()
     }
 
+    /// The error's message, while it lasts.
     pub fn message(&self) -> Option<Message> {
-        self.raised.lock().unwrap().as_ref().map(|raised| raised.message.clone())
+        self.active.lock().unwrap().as_ref().map(|active| active.message.clone())
     }
 }

@@ -1,8 +1,10 @@
+//! An event, which is a decoded record, and what a group subscribes to.
+
 use std::borrow::Cow;
 
 use super::{Headers, Message, Micros, Position};
 
-/// A business event, as `wit/handler.wit` describes it. It borrows from its record where it can.
+/// A decoded record, as a handler gets it. `wit/handler.wit` describes the fields.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Event<'a> {
     pub id: String,
@@ -13,18 +15,19 @@ pub struct Event<'a> {
     pub headers: &'a Headers,
     pub attributes: Vec<(String, String)>,
     pub occurred_at: Micros,
-    /// For the log. A handler does not see it.
+    /// Where its record is. This is for the log, and a handler does not see it.
     pub position: Option<&'a Position>,
 }
 
-/// Why a record is no event.
+/// Why a record could not be decoded into an event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Undecodable {
-    /// The id, if the record has one and the fault lies elsewhere.
+    /// The event id, if it was found and something else is wrong with the record.
     pub id: Option<String>,
     pub reason: Message,
 }
 
+/// The group that a plugin runs as, the topics that it reads, and the tables that it may write.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Subscription {
     pub group: String,

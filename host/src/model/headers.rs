@@ -1,14 +1,16 @@
-//! A record's headers. A group holds tens of thousands of records, so they are packed.
+//! A record's headers. A group holds tens of thousands of records in memory, so the headers of one
+//! record are packed into two allocations.
 
 use std::fmt;
 
+/// One header, borrowed from [`Headers`]. Its value may be null, which differs from empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header<'a> {
     pub name: &'a str,
     pub value: Option<&'a [u8]>,
 }
 
-/// In the record's order. A name may come more than once.
+/// All headers of a record, in their order. A name may come more than once.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Headers {
     count: usize,
@@ -23,7 +25,7 @@ const NULL: u32 = u32::MAX;
 impl Headers {
     pub const NONE: &Self = &Self { count: 0, names: String::new(), values: Vec::new() };
 
-    /// With room for just these, given as the lengths of name and value.
+    /// An empty list with exactly enough room for headers of these name and value lengths.
     pub fn sized_for(lengths: impl Iterator<Item = (usize, usize)>) -> Self {
         let (names, values) = lengths.fold((0, 0), |(names, values), (name, value)| {
             (names + name, values + LENGTHS + value)
@@ -59,12 +61,12 @@ impl Headers {
         })
     }
 
-    /// The last one whose name fits, which is the one that Kafka's clients give.
-    pub fn last(&self, fits: impl Fn(&str) -> bool) -> Option<Header<'_>> {
-        self.iter().filter(|header| fits(header.name)).last()
+    /// The last header whose name matches. Kafka's clients also let the last one win.
+    pub fn last(&self, matches: impl Fn(&str) -> bool) -> Option<Header<'_>> {
+        self.iter().filter(|header| matches(header.name)).last()
     }
 
-    /// The memory that they hold.
+    /// The bytes of memory that the headers hold.
     pub fn size(&self) -> usize {
         self.names.len() + self.values.len()
     }

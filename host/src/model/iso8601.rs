@@ -1,15 +1,15 @@
-//! The other ways in which producers write dates and times, respelled as ISO 8601.
+//! Rewrites other common spellings of dates and times (Jackson's, Ruby's, Go's) as ISO 8601.
 //!
-//! Text that is none of them comes back as it is, for the parser to judge.
+//! Text in no such spelling comes back unchanged, and the caller's parser accepts or refuses it.
 
 use std::borrow::Cow;
 
-/// The digits of a second that the parser takes.
+/// The most digits of a second's fraction that the parser accepts.
 const MAX_FRACTION_DIGITS: usize = 9;
 /// Room for the longest array, with a line and an indent for each number.
 const MAX_ARRAY_BYTES: usize = 1_024;
 
-/// A date, with or without a time of day and an offset.
+/// Rewrites a date, with or without a time of day and an offset.
 pub fn date_and_time(text: &str) -> Cow<'_, str> {
     let from_array = || match array(text)? {
         (numbers, None) => match numbers[..] {
@@ -24,7 +24,7 @@ pub fn date_and_time(text: &str) -> Cow<'_, str> {
     from_array().map_or_else(|| respell(text), Cow::Owned)
 }
 
-/// A time of day, with or without an offset.
+/// Rewrites a time of day, with or without an offset.
 pub fn time_of_day(text: &str) -> Cow<'_, str> {
     let from_array = || {
         let (numbers, offset) = array(text)?;
@@ -48,7 +48,7 @@ fn array(text: &str) -> Option<(Vec<u32>, Option<String>)> {
     Some((numbers.collect::<Option<_>>()?, offset.map(String::from)))
 }
 
-/// Jackson leaves out the nanoseconds, and then the seconds, where they are zero.
+/// Formats a time of day. Jackson leaves out the nanoseconds, then the seconds, if they are zero.
 fn clock(numbers: &[u32]) -> Option<String> {
     let (hour, minute, second, nanos) = match *numbers {
         [hour, minute] => (hour, minute, 0, 0),
@@ -76,8 +76,8 @@ fn with_offset_attached(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// Shortens a fraction of more than nine digits. The ninth is zero only if all from there on
-/// were, so that a key can still tell whether cutting it loses anything.
+/// Shortens a fraction of more than nine digits. The ninth digit is zero only if it and all later
+/// ones were, so a caller can still tell whether cutting a key to microseconds loses anything.
 fn with_short_fraction(text: &str) -> Option<String> {
     let start = text.find(['.', ','])? + 1;
     let end = start + text[start..].bytes().take_while(u8::is_ascii_digit).count();

@@ -1,7 +1,10 @@
-//! Plain types that the other modules exchange. They depend on nothing else here.
+//! The plain types that the other folders exchange. This folder imports from none of them.
+//!
+//! Read them in the order of an event's path: a [`Record`] (`record.rs`) is decoded into an
+//! [`Event`] (`event.rs`), for which a handler records [`Write`]s (`write.rs`), and committing
+//! those gives an [`Outcome`] (`outcome.rs`).
 
 mod event;
-mod excerpt;
 mod headers;
 pub mod iso8601;
 mod message;
@@ -13,13 +16,18 @@ pub mod timings;
 mod write;
 
 pub use event::{Event, Subscription, Undecodable};
-pub use excerpt::excerpt;
 pub use headers::{Header, Headers};
 pub(crate) use message::message;
 pub use message::{Message, guess};
-pub use outcome::{Cause, Failure, Outcome, Repeat, RepeatCause};
+pub use outcome::{Duplicate, DuplicateCause, Failure, FailureCause, Outcome};
 pub use record::{Digest, Position, Range, Record};
-pub use write::{Action, Condition, Fallback, Form, Part, Purpose, Test, Value, Write, Writes};
+pub use text::excerpt;
+pub use write::{
+    Action, Comparison, Condition, Fallback, Form, Part, Purpose, Value, Write, Writes,
+};
+pub use {
+    Comparison as Test, Duplicate as Repeat, DuplicateCause as RepeatCause, FailureCause as Cause,
+};
 
 /// Microseconds since the Unix epoch.
 pub type Micros = i64;

@@ -1,10 +1,12 @@
+//! What became of a delivery, and why.
+
 use super::Message;
 
-/// What became of one delivery.
+/// What became of one delivery. `docs/guarantees.md` says what is stored for each.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Applied,
-    Duplicate(Repeat),
+    Duplicate(Duplicate),
     Skipped,
     Waiting(Failure),
     Dead(Failure),
@@ -12,35 +14,38 @@ pub enum Outcome {
 
 /// How a duplicate relates to the delivery that claimed its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Repeat {
-    pub cause: RepeatCause,
-    /// The id was used before, with another payload.
+pub struct Duplicate {
+    pub cause: DuplicateCause,
+    /// Whether the id was claimed with a different payload.
     pub conflicts: bool,
 }
 
+/// Why an event arrived again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RepeatCause {
-    /// The same position again.
+pub enum DuplicateCause {
+    /// The source delivered the same position again.
     Redelivery,
-    /// The same id at another position.
+    /// The producer sent the event again, so the same id is at another position.
     Resend,
-    /// A replay brought the event again, or had brought it first.
+    /// This delivery, or the one that claimed the id, came from a replay.
     Replay,
-    /// The guard row was imported, and names no position.
+    /// The claim was imported, so it names no position to compare with.
     Import,
 }
 
+/// Why an event is waiting or dead.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
-    pub cause: Cause,
+    pub cause: FailureCause,
     pub reason: String,
-    /// The reason as the page shows it.
+    /// The reason without values from the record, as the page shows it. See [`Message`].
     pub public_reason: String,
 }
 
+/// The step or the rule that made an event wait or become a dead letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// The record is no event: it has no usable id, or a broken envelope.
+pub enum FailureCause {
+    /// The record has no usable id, or something else in it cannot be decoded.
     Decode,
     /// The handler returned an error, trapped or went past a limit.
     Handler,
@@ -48,16 +53,16 @@ pub enum Cause {
     Write,
     /// The id was used before, with another payload.
     Conflict,
-    /// The fallback of the write at this place among the event's was `retry-event`.
+    /// The write with this index among the event's did not apply, and asked for `retry-event`.
     Early { write: usize },
-    /// The event queues behind a dead letter with its key.
+    /// The event waits behind a dead letter with the same record key.
     Held,
 }
 
 impl Outcome {
     pub const NAMES: [&str; 5] = ["applied", "duplicate", "skipped", "waiting", "dead"];
 
-    /// The outcome's place in [`Self::NAMES`].
+    /// The outcome's index in [`Self::NAMES`].
     pub fn index(&self) -> usize {
         match self {
             Self::Applied => 0,
@@ -79,13 +84,16 @@ impl Outcome {
         }
     }
 
-    /// Whether this is what a bad deploy looks like.
+    /// Whether the handler or its writes caused a dead letter. Many of these suggest a bad deploy.
     pub fn is_plugin_failure(&self) -> bool {
-        matches!(self, Self::Dead(Failure { cause: Cause::Handler | Cause::Write, .. }))
+        matches!(
+            self,
+            Self::Dead(Failure { cause: FailureCause::Handler | FailureCause::Write, .. })
+        )
     }
 }
 
-impl RepeatCause {
+impl DuplicateCause {
     pub const NAMES: [&str; 4] = ["redelivery", "resend", "replay", "import"];
 
     pub fn name(self) -> &'static str {
@@ -94,17 +102,17 @@ impl RepeatCause {
 }
 
 impl Failure {
-    pub fn new(cause: Cause, reason: impl Into<Message>) -> Self {
-        let (reason, public_reason) = reason.into().into_forms();
+    pub fn new(cause: FailureCause, reason: impl Into<Message>) -> Self {
+        let (reason, public_reason) = reason.into().into_parts();
         Self { cause, reason, public_reason }
     }
 
     pub fn message(&self) -> Message {
-        Message::of_forms(self.reason.clone(), self.public_reason.clone())
+        Message::new(self.reason.clone(), self.public_reason.clone())
     }
 }
 
-impl Cause {
+impl FailureCause {
     pub fn name(self) -> &'static str {
         match self {
             Self::Decode => "decode",

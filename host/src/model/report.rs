@@ -1,4 +1,5 @@
-//! What hosts tell operators about themselves.
+//! What a running host reports about itself. It stores the report in the database as JSON, where
+//! `semel status` and the page read it, and serves its metrics from it.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -11,9 +12,10 @@ use super::{Message, Outcome, timings::Timings};
 pub const REPORT_EVERY: Duration = Duration::from_secs(5);
 const LAST_ERROR_BYTES: usize = 500;
 
+/// The state of one host: its groups, its refused plugins and its relay.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct HostReport {
-    /// Of its row in the database. Empty until the host runs.
+    /// The id of the host's row in the database. It is empty while the host is starting.
     #[serde(skip)]
     pub id: String,
     pub host: String,
@@ -22,11 +24,12 @@ pub struct HostReport {
     /// Each file of the plugins folder that does not run, and why.
     pub refused: BTreeMap<String, String>,
     pub relay: Option<RelayReport>,
-    /// The host follows a plugins folder, which `semel relay` does not.
+    /// Whether the host follows a plugins folder, which `semel relay` does not.
     #[serde(skip)]
     pub has_plugins: bool,
 }
 
+/// The state of a host's outbox relay.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct RelayReport {
     pub state: RelayState,
@@ -35,10 +38,11 @@ pub struct RelayReport {
     /// The reason as the page shows it. A host of an earlier release gives none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub public_reason: Option<String>,
-    /// Since this relay started.
+    /// The totals since this relay started.
     pub counts: OutboxCounts,
 }
 
+/// What a relay is doing. `Waiting` means that it waits out an outage.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
 pub enum RelayState {
@@ -48,36 +52,37 @@ pub enum RelayState {
     Waiting,
 }
 
-/// An event that cannot be written for a cause other than its data. Its partition waits at it.
+/// An event that cannot be written for a cause other than its data. Its partition waits for it.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct BlockedEvent {
     /// None if its record has no usable id.
     pub event_id: Option<String>,
-    /// `topic/partition/offset`
+    /// Where its record is, such as `orders/3/1207`.
     pub position: String,
     /// The first line of the database's error.
     pub reason: String,
     pub since: Timestamp,
 }
 
+/// The state and the counters of one group on one host.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct GroupReport {
     pub group: String,
     pub plugin: String,
     pub version: String,
-    pub state: State,
+    pub state: GroupState,
     /// Why the group waits or is paused.
     pub reason: Option<String>,
     /// The reason as the page shows it. A host of an earlier release gives none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub public_reason: Option<String>,
     pub partitions: usize,
-    /// The offsets of those partitions that have no outcome yet. None if the host holds no
-    /// partition, or does not know where one stands.
+    /// How many records of its partitions have no outcome yet. None if the host holds no partition,
+    /// or does not know where one stands.
     pub lag: Option<u64>,
     /// Deliveries by their first outcome, since the group started in this host.
     pub outcomes: BTreeMap<String, u64>,
-    /// Of those, the duplicates by their cause.
+    /// The duplicates among those, by their cause.
     pub duplicates: BTreeMap<String, u64>,
     /// Deliveries whose id was used before with another payload.
     pub conflicts: u64,
@@ -92,7 +97,7 @@ pub struct GroupReport {
     // The rest is for this host's metrics only.
     #[serde(skip)]
     pub stall_cause: Option<StallCause>,
-    /// Runs of waiting events, in the order of [`Outcome::NAMES`].
+    /// Retries of waiting events by their outcome, in the order of [`Outcome::NAMES`].
     #[serde(skip)]
     pub retries: [u64; Outcome::NAMES.len()],
     #[serde(skip)]
@@ -101,6 +106,7 @@ pub struct GroupReport {
     pub timings: Timings,
 }
 
+/// A group's most recent error, and when it happened.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct LastError {
     pub message: String,
@@ -110,7 +116,7 @@ pub struct LastError {
     pub at: Timestamp,
 }
 
-/// Why a group does not go on.
+/// Why a group is waiting or paused.
 #[derive(Clone, Copy, Debug)]
 pub enum StallCause {
     /// Most of its recent events failed.
@@ -119,18 +125,21 @@ pub enum StallCause {
     Kafka,
 }
 
+/// Whether a group is running, waiting out an outage, or paused until someone intervenes.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum GroupState {
     Running,
     Waiting,
     Paused,
 }
 
+pub use GroupState as State;
+
 impl LastError {
-    /// Keeps the first line only, as the others may quote a row or what a handler printed.
+    /// An error that has just happened. Only its first line is kept, as later ones may quote a row.
     pub fn now(message: &Message) -> Self {
-        let (mut message, public) = message.first_line().into_forms();
+        let (mut message, public) = message.first_line().into_parts();
         message.truncate(message.floor_char_boundary(LAST_ERROR_BYTES));
         Self { message, public_message: Some(public), at: Timestamp::now() }
     }
@@ -160,18 +169,19 @@ impl GroupReport {
         self.outcomes.values().sum()
     }
 
-    /// "12 applied, 3 duplicate, …"
+    /// The outcomes as text, such as "12 applied, 3 duplicate, …".
     pub fn tally(&self) -> String {
         Outcome::NAMES.map(|name| format!("{} {name}", self.count(name))).join(", ")
     }
 }
 
+/// What a relay has done with the outbox's rows.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct OutboxCounts {
     pub published: u64,
     /// Published rows that had been left `PROCESSING`, which Kafka may now hold twice.
     pub republished: u64,
-    /// Sends of a record that got no acknowledgement, and were due to be made again.
+    /// Sends that Kafka did not acknowledge, and that were due to be repeated.
     pub producer_retries: u64,
     pub failed: u64,
 }
@@ -196,7 +206,7 @@ impl RelayState {
     }
 }
 
-impl State {
+impl GroupState {
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => "running",

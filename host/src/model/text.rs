@@ -1,4 +1,4 @@
-//! Putting users' text into messages.
+//! Helpers for users' text: escaping and quoting it for messages, and sorting it.
 
 use std::borrow::Cow;
 
@@ -12,9 +12,18 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
-/// " Did you mean `NAME`?", or nothing if no name is close.
+/// The start of untrusted text, quoted and escaped so that a message can hold it.
+pub fn excerpt(text: &str) -> String {
+    const MAX_CHARS: usize = 48;
+    match text.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// The hint " Did you mean `NAME`?" for the closest of `names`, or nothing if none is close.
 pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
-    // No name is longer, and the comparison takes quadratic time.
+    // The comparison takes quadratic time, and no real name is longer than this.
     let wrong = wrong[..wrong.floor_char_boundary(256)].to_lowercase();
     let scored = names
         .into_iter()
@@ -32,7 +41,7 @@ pub fn shell_word(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// Sorts as the text's first eight bytes do, and spares a sort most visits to the text.
+/// The text's first eight bytes as a number. A sort that compares it first seldom reads the text.
 pub fn sort_prefix(text: &str) -> u64 {
     let (mut prefix, length) = ([0; 8], text.len().min(8));
     prefix[..length].copy_from_slice(&text.as_bytes()[..length]);

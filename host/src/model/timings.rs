@@ -1,16 +1,18 @@
-//! Histograms as plain numbers, so that a whole batch is counted under one lock.
+//! Latency histograms for the metrics. They are plain numbers, not atomics, so that a whole batch
+//! is counted under one lock.
 
 const BOUNDS: usize = 14;
 
+/// How long a group's handler calls and commits take.
 #[derive(Clone, Copy, Debug)]
 pub struct Timings {
     pub handler: Histogram,
     pub commit: Histogram,
-    /// From a record's timestamp to its commit.
+    /// The time from a record's timestamp to its commit.
     pub delay: Histogram,
 }
 
-/// Of seconds.
+/// Counts of durations in seconds, in fixed buckets.
 #[derive(Clone, Copy, Debug)]
 pub struct Histogram {
     bounds: &'static [f64; BOUNDS],
@@ -43,7 +45,7 @@ impl Histogram {
         self.sum += seconds;
     }
 
-    /// Each upper bound, and how many values lie between the one before and it.
+    /// Each bucket's upper bound and its own count. The counts are not cumulative.
     pub fn buckets(&self) -> Vec<(f64, u64)> {
         self.bounds.iter().copied().chain([f64::INFINITY]).zip(self.counts).collect()
     }

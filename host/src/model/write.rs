@@ -1,7 +1,7 @@
-//! What a handler records. `wit/handler.wit` says what each part means.
+//! The writes that a handler records. `wit/handler.wit` says what each one does.
 //!
-//! A batch holds thousands of writes, and most differ only in their values. The rest is their
-//! **form**, which they share.
+//! A batch holds thousands of writes, and most differ only in their values. So a [`Write`] holds
+//! only its values, and shares everything else with similar writes, as a [`Form`].
 
 use std::sync::Arc;
 
@@ -10,16 +10,18 @@ use smallvec::SmallVec;
 
 use super::Micros;
 
-/// Those of one event. Most make just one.
+/// The writes of one event. Most events make just one, which needs no allocation.
 pub type Writes = SmallVec<[Write; 1]>;
 
+/// One upsert or update of one row.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
     pub form: Arc<Form>,
-    /// Those of each part in turn.
+    /// The values of all the form's parts, in order. [`Purpose::width`] says how many each has.
     pub values: Box<[Value]>,
 }
 
+/// A write without its values: the table, the action, and the columns that it names.
 #[derive(Debug, PartialEq)]
 pub struct Form {
     pub table: String,
@@ -28,41 +30,46 @@ pub struct Form {
     pub parts: Vec<Part>,
 }
 
+/// What a write does, depending on whether its row exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// The contract's `upsert` with `overwrite` or `overwrite-if`.
+    /// Inserts the row, or updates it: the contract's `upsert` with `overwrite` or `overwrite-if`.
     Upsert,
-    /// Its `upsert` with `keep`.
+    /// Inserts the row, and leaves an existing one alone: `upsert` with `keep`.
     Insert { if_exists: Fallback },
-    /// Its `update-if`.
+    /// Updates an existing row: `update-if`.
     Update { if_absent: Fallback },
 }
 
+/// One use of a column in a write.
 #[derive(Debug, PartialEq)]
 pub struct Part {
     pub column: CompactString,
     pub purpose: Purpose,
 }
 
+/// What a write uses a column for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Key,
     Value,
-    /// Set only on insert.
+    /// A value that is set only when the row is inserted.
     Initial,
     Condition(Condition),
 }
 
+/// A test of a column's stored value, and the fallback if the test fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Condition {
-    pub test: Test,
-    /// One, unless the test takes a list.
+    pub test: Comparison,
+    /// How many values the column is compared with: one, unless the comparison takes a list.
     pub operands: u32,
     pub otherwise: Fallback,
 }
 
+/// How the stored value must compare with a condition's operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Test {
+pub enum Comparison {
     Equals,
     NotEquals,
     LessThan,
@@ -73,6 +80,7 @@ pub enum Test {
     NoneOf,
 }
 
+/// What happens when a write does not apply: only it is left out, or its whole event is cancelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fallback {
     Ignore,
@@ -81,6 +89,7 @@ pub enum Fallback {
     RejectEvent,
 }
 
+/// A value as the handler gave it. The store converts it to its column's type.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Null,
@@ -94,7 +103,7 @@ pub enum Value {
 }
 
 impl Write {
-    /// Roughly the memory that the write holds, if it shares its form with no other.
+    /// Roughly the bytes of memory that the write holds, counting its form as unshared.
     pub fn size(&self) -> usize {
         let Form { table, parts, .. } = &*self.form;
         let names = parts.iter().map(|part| size_of::<Part>() + part.column.len());
@@ -104,7 +113,7 @@ impl Write {
 }
 
 impl Form {
-    /// Each with the name of its column.
+    /// The conditions, each with the name of its column.
     pub fn conditions(&self) -> impl Iterator<Item = (&str, Condition)> {
         self.parts.iter().filter_map(|part| match part.purpose {
             Purpose::Condition(condition) => Some((&*part.column, condition)),
@@ -120,7 +129,7 @@ impl Action {
 }
 
 impl Purpose {
-    /// How many of a write's values belong to such a part.
+    /// How many of a write's values belong to a part with this purpose.
     pub fn width(self) -> usize {
         match self {
             Self::Condition(condition) => condition.operands as usize,
@@ -129,12 +138,12 @@ impl Purpose {
     }
 }
 
-impl Test {
+impl Comparison {
     pub fn takes_list(self) -> bool {
         matches!(self, Self::OneOf | Self::NoneOf)
     }
 
-    /// As the contract spells it.
+    /// The comparison's name in the contract.
     pub fn name(self) -> &'static str {
         match self {
             Self::Equals => "equals",

@@ -1,3 +1,5 @@
+//! The settings of a group.
+
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
@@ -10,23 +12,24 @@ pub struct GroupSettings {
     pub plugin: Option<String>,
     /// Replaces the topics that the plugin asks for.
     pub topics: Option<Vec<String>>,
-    /// The most tables that the plugin may ask for.
+    /// The tables that the plugin may ask for. If absent, it may ask for any.
     pub tables: Option<Vec<String>>,
     /// What the handler reads with `setting`.
     pub settings: BTreeMap<String, String>,
     #[serde(deserialize_with = "super::choice")]
     pub isolation: Isolation,
-    /// Processor time for one event.
+    /// The most processor time that the handler may use for one event.
     #[serde(deserialize_with = "super::duration")]
     pub time_limit: Duration,
     pub memory_limit_mib: usize,
-    /// Writes for one event.
+    /// The most writes that one event may make.
     pub write_limit: usize,
     #[serde(deserialize_with = "super::choice")]
     pub start: Start,
     pub batch_size: usize,
     /// How many batches, of different partitions, are handled and committed side by side.
     pub lanes: usize,
+    /// Whether a dead letter makes later events with its record key wait.
     pub hold_key: bool,
     #[serde(deserialize_with = "super::choice")]
     pub id_conflict: IdConflict,
@@ -37,6 +40,7 @@ pub struct GroupSettings {
     pub pause_window: usize,
 }
 
+/// Whether each event gets a fresh instance of the handler, or a batch shares one.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
 pub enum Isolation {
@@ -44,7 +48,7 @@ pub enum Isolation {
     Batch,
 }
 
-/// Where a group begins on a partition for which it has no offset.
+/// Where a group begins in a partition that it has never read.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
 pub enum Start {

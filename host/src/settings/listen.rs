@@ -1,3 +1,5 @@
+//! The `listen` setting.
+
 use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::Deserialize;
@@ -6,10 +8,10 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(try_from = "String")]
 pub enum Listen {
-    /// [`Listen::USUAL`], or any port if that is taken.
+    /// The default: [`Listen::USUAL`], or any free port if that one is taken.
     #[default]
     Usual,
-    /// HOST:PORT
+    /// The address that the operator gave, as `HOST:PORT`.
     At(String),
     Off,
 }

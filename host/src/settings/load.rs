@@ -1,4 +1,5 @@
-//! Layers the settings: the defaults, the file, `SEMEL_*` variables, then flags.
+//! Merges the settings. The file overrides the defaults, `SEMEL_*` variables override the file, and
+//! flags override all of them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,12 +15,13 @@ use toml::de::{DeTable, DeValue};
 
 use super::{
     Settings,
-    secret::{Keeper, may_be_secret},
+    secret::{SecretRef, may_be_secret},
 };
 use crate::model::text::did_you_mean;
 
 const DEFAULT_FILE: &str = "semel.toml";
-const PLAIN: &[&str] = &[
+/// The settings that are in no section, whose variables have no `__`.
+const TOP_LEVEL_KEYS: &[&str] = &[
     "brokers",
     "database",
     "database_password",
@@ -43,15 +45,16 @@ pub struct Override {
     origin: String,
 }
 
+/// Reads, merges and checks the settings. With no `file`, `semel.toml` is read if it exists.
 pub fn load(
     file: Option<&Path>,
     variables: impl Iterator<Item = (String, String)>,
     flags: &[Override],
 ) -> Result<Settings> {
-    let mut layer = Layer::default();
+    let mut leaves = Leaves::default();
     let path = file.unwrap_or(Path::new(DEFAULT_FILE));
     match fs::read_to_string(path) {
-        Ok(text) => layer.read_file(&path.display().to_string(), &text)?,
+        Ok(text) => leaves.read_file(&path.display().to_string(), &text)?,
         Err(error) if file.is_none() && error.kind() == ErrorKind::NotFound => {}
         Err(error) => {
             bail!("cannot read {}: {error}. Name a UTF-8 file with --config", path.display())
@@ -59,14 +62,14 @@ pub fn load(
     }
     let variables: BTreeMap<String, String> = variables.collect();
     for (name, value) in &variables {
-        if let Some(assignment) = Override::from_variable(name, value.clone(), &layer)? {
-            layer.assign(&assignment);
+        if let Some(setting) = Override::from_variable(name, value.clone(), &leaves)? {
+            leaves.apply(&setting);
         }
     }
-    flags.iter().for_each(|flag| layer.assign(flag));
-    layer.fetch_secrets(&variables)?;
+    flags.iter().for_each(|flag| leaves.apply(flag));
+    leaves.fetch_secrets(&variables)?;
     let settings: Settings = Config::builder()
-        .add_source(layer.0)
+        .add_source(leaves.0)
         .build()
         .and_then(Config::try_deserialize)
         .map_err(explain)?;
@@ -79,12 +82,13 @@ impl Override {
         Self { path: vec![key.into()], value: value.into(), origin: format!("--{key}") }
     }
 
-    /// `SEMEL_DATABASE`, `SEMEL_KAFKA__SASL_PASSWORD`, `SEMEL_GROUPS__ORDER_SERVICE__ISOLATION`.
-    fn from_variable(name: &str, value: String, known: &Layer) -> Result<Option<Self>> {
+    /// Reads a variable such as `SEMEL_DATABASE` or `SEMEL_GROUPS__ORDER_SERVICE__ISOLATION`, and
+    /// returns None if it is no setting. A group, topic or table is spelt as it is in `known`.
+    fn from_variable(name: &str, value: String, known: &Leaves) -> Result<Option<Self>> {
         let Some(rest) = name.strip_prefix("SEMEL_") else { return Ok(None) };
         let mut path: Vec<String> = rest.split("__").map(str::to_lowercase).collect();
         match &mut path[..] {
-            [key] if PLAIN.contains(&&**key) => {}
+            [key] if TOP_LEVEL_KEYS.contains(&&**key) => {}
             [key] => {
                 // Others use the prefix too: Kubernetes sets SEMEL_PORT for a service of this name.
                 if let Some(meant) = meant_variable(key) {
@@ -113,7 +117,7 @@ impl Override {
     }
 }
 
-/// What a near miss, or another program's convention, stands for.
+/// The variable that was probably meant by a typo, or by another program's naming convention.
 fn meant_variable(key: &str) -> Option<String> {
     let kafka = key.strip_prefix("kafka_");
     match kafka.filter(|rest| ["sasl_", "ssl_", "security_"].iter().any(|it| rest.starts_with(it)))
@@ -125,39 +129,39 @@ fn meant_variable(key: &str) -> Option<String> {
         }
         None => {
             let is_near = |known: &&&str| strsim::damerau_levenshtein(key, known) == 1;
-            PLAIN.iter().find(is_near).map(ToString::to_string)
+            TOP_LEVEL_KEYS.iter().find(is_near).map(ToString::to_string)
         }
     }
 }
 
-/// `KEY=VALUE`, with the key as TOML spells it.
+/// Parses the `KEY=VALUE` of `--set`, with the key as TOML spells it.
 impl FromStr for Override {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
         let usage = "write --set as KEY=VALUE, as in groups.order-service.isolation=batch";
         let (key, value) = text.split_once('=').context(usage)?;
-        let mut layer = Layer::default();
-        layer.read_file("--set", &format!("{key} = 0")).ok().context(usage)?;
-        let Leaf { mut path, keeper, .. } = layer.0.pop().context(usage)?;
-        path.extend(keeper.map(|keeper| keeper.key().to_owned()));
+        let mut leaves = Leaves::default();
+        leaves.read_file("--set", &format!("{key} = 0")).ok().context(usage)?;
+        let Leaf { mut path, secret_ref, .. } = leaves.0.pop().context(usage)?;
+        path.extend(secret_ref.map(|secret_ref| secret_ref.key().to_owned()));
         Ok(Self { path, value: value.into(), origin: "--set".into() })
     }
 }
 
-/// Settings in the order given. A later one wins.
+/// All the values that were given, each with its full path. A later one overrides an earlier one.
 #[derive(Default)]
-struct Layer(Vec<Leaf>);
+struct Leaves(Vec<Leaf>);
 
 #[derive(Clone, Debug)]
 struct Leaf {
     path: Vec<String>,
     value: Value,
-    /// The value is only the name of the place where the secret is kept.
-    keeper: Option<Keeper>,
+    /// Set if the value is not the secret itself, but names the file or variable that holds it.
+    secret_ref: Option<SecretRef>,
 }
 
-impl Layer {
+impl Leaves {
     fn read_file(&mut self, origin: &str, text: &str) -> Result<()> {
         // The parser's own message quotes the line, which may hold a password.
         let table = DeTable::parse(text).map_err(|error| {
@@ -168,7 +172,7 @@ impl Layer {
         Ok(())
     }
 
-    fn assign(&mut self, Override { path, value, origin }: &Override) {
+    fn apply(&mut self, Override { path, value, origin }: &Override) {
         let list =
             DeValue::parse(value).ok().map(|value| value.into_inner()).filter(DeValue::is_array);
         // A password may look like a list.
@@ -176,12 +180,12 @@ impl Layer {
         self.add(path.clone(), &list.unwrap_or(DeValue::String(value.into())), origin);
     }
 
-    /// Reads only those that no later setting replaces.
+    /// Replaces each reference to a secret by the secret, unless a later value overrides it.
     fn fetch_secrets(&mut self, variables: &BTreeMap<String, String>) -> Result<()> {
         let mut given = BTreeSet::new();
-        for Leaf { path, value, keeper } in self.0.iter_mut().rev() {
-            if let (true, Some(keeper)) = (given.insert(path.clone()), keeper) {
-                let secret = keeper.read(&value.to_string(), variables);
+        for Leaf { path, value, secret_ref } in self.0.iter_mut().rev() {
+            if let (true, Some(secret_ref)) = (given.insert(path.clone()), secret_ref) {
+                let secret = secret_ref.read(&value.to_string(), variables);
                 *value =
                     secret.with_context(|| format!("no value for `{}`", path.join(".")))?.into();
             }
@@ -190,7 +194,8 @@ impl Layer {
     }
 
     fn add(&mut self, mut path: Vec<String>, value: &DeValue, origin: &String) {
-        // The second and fourth parts are the user's own names; the others are ours, in any spelling.
+        // In `groups.NAME.settings.NAME`, the user's names stay as they are, and semel's keys may
+        // be in any letter case, with `-` for `_`.
         for part in path.iter_mut().take(3).step_by(2) {
             *part = part.to_lowercase().replace('-', "_");
         }
@@ -210,19 +215,19 @@ impl Layer {
                 }
             }
             _ => {
-                let keeper = Keeper::named_by(&path).inspect(|_| _ = path.pop());
+                let secret_ref = SecretRef::named_by(&path).inspect(|_| _ = path.pop());
                 // `security.protocol` without quotes is a nested table to TOML.
                 if path.len() > 1 && path[0] == "kafka" {
                     let property = path.split_off(1).join(".").to_lowercase();
                     path.push(property);
                 }
-                self.0.push(Leaf { path, value: convert(value, origin), keeper });
+                self.0.push(Leaf { path, value: convert(value, origin), secret_ref });
             }
         }
     }
 }
 
-/// Every scalar becomes text, as a variable's is, and is read by the type that wants it.
+/// Converts a TOML value. Every scalar becomes text, like a variable, for its setting to parse.
 fn convert(value: &DeValue, origin: &String) -> Value {
     let kind = match value {
         DeValue::String(text) => text.to_string().into(),
@@ -249,6 +254,8 @@ impl Source for Leaf {
     }
 }
 
+/// Adds a "Did you mean" hint to an error. serde names an unknown key and the known ones only in
+/// its text, so the text is read, but it decides nothing except the hint.
 fn explain(error: ConfigError) -> anyhow::Error {
     let message = error.to_string();
     // serde says "unknown field `a`, expected one of `b`, `c`".

@@ -1,4 +1,8 @@
 //! Every setting, with its default. `docs/settings.md` is the reference for users.
+//!
+//! A TOML file, `SEMEL_*` variables and flags come in, and checked [`Settings`] go out. Start with
+//! that type below; `load.rs` merges the three, and the other files define one section or type
+//! each.
 
 mod group;
 mod listen;
@@ -23,12 +27,13 @@ pub use outbox::{OutboxColumns, OutboxSettings};
 pub use secret::Secret;
 pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicSettings};
 
+/// All the settings of one process.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub brokers: String,
     pub database: Secret,
-    /// In place of any password in `database`.
+    /// A password that replaces any in `database`.
     pub database_password: Option<Secret>,
     pub plugins: PathBuf,
     /// Where compiled plugins are kept.
@@ -38,7 +43,7 @@ pub struct Settings {
     #[serde(deserialize_with = "choice")]
     pub log_format: LogFormat,
     pub listen: Listen,
-    /// Domain names under which the page may be asked for, with commas between them.
+    /// The domain names under which the web page may be requested, separated by commas.
     pub page_hosts: String,
     /// The most connections that the host opens, for all its groups together.
     pub database_connections: usize,
@@ -48,9 +53,9 @@ pub struct Settings {
     /// How long a command waits for the database, and for the broker, before it gives up.
     #[serde(deserialize_with = "duration")]
     pub startup_timeout: Duration,
-    /// Whether the host may take its faster ways, each of which gives the plain way's result.
+    /// Whether the host may use its optimisations, none of which changes a result.
     pub shortcuts: bool,
-    /// Passed to librdkafka.
+    /// Properties that are passed on to librdkafka.
     pub kafka: BTreeMap<String, Secret>,
     pub retention: Retention,
     pub topics: BTreeMap<String, TopicSettings>,
@@ -59,6 +64,7 @@ pub struct Settings {
     pub outbox: OutboxSettings,
 }
 
+/// How log lines are written.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
 pub enum LogFormat {
@@ -66,15 +72,15 @@ pub enum LogFormat {
     Json,
 }
 
-/// `[tables.NAME]`: what the catalogue cannot say about a table.
+/// `[tables.NAME]`: facts about a table that the database's catalogue cannot give.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TableSettings {
     /// A unique key that writes name in place of the primary key.
     pub key: Option<Vec<String>>,
-    /// The table's triggers and policies look at no row but their own, so its writes may be batched.
+    /// Declares that the table's triggers and policies read no other row, so writes may be batched.
     pub independent_triggers: bool,
-    /// The same for the functions that its defaults, checks, generated columns and indexes call.
+    /// Declares the same of the functions in its defaults, checks, generated columns and indexes.
     pub independent_functions: bool,
 }
 
@@ -91,7 +97,7 @@ pub struct Retention {
     pub every: Option<Duration>,
 }
 
-/// The settings or the command line are wrong, which has an exit status of its own.
+/// An error in the settings or on the command line. It has an exit status of its own.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct BadSettings(pub anyhow::Error);
@@ -133,12 +139,10 @@ impl Settings {
         within("database_timeout", self.database_timeout, second, hour)?;
         within("startup_timeout", self.startup_timeout, second, 24 * hour)?;
         let Retention { guard_rows, outbox_rows, every } = self.retention;
-        for (key, age) in
-            [("guard_rows", guard_rows), ("outbox_rows", outbox_rows), ("every", every)]
-        {
-            age.map_or(Ok(()), |age| {
-                within(&format!("retention.{key}"), age, second, 36_500 * 24 * hour)
-            })?;
+        let ages = [("guard_rows", guard_rows), ("outbox_rows", outbox_rows), ("every", every)];
+        for (key, age) in ages {
+            let Some(age) = age else { continue };
+            within(&format!("retention.{key}"), age, second, 36_500 * 24 * hour)?;
         }
         ensure!(
             every.is_none() || guard_rows.or(outbox_rows).is_some(),
@@ -159,7 +163,7 @@ impl Settings {
     }
 }
 
-/// One of a few words, in any letter case. The config crate's own error would not list them.
+/// Reads an enum's word in any letter case. The config crate's error would not list the choices.
 fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
     let word = String::deserialize(deserializer)?.to_lowercase().replace('_', "-");
     serde_json::from_value(word.into()).map_err(D::Error::custom)
@@ -178,7 +182,7 @@ fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Du
     duration(deserializer).map(Some)
 }
 
-/// `500ms`, `1h 30m`, `7 days` or `PT30S`.
+/// Parses a duration such as `500ms`, `1h 30m`, `7 days` or `PT30S`.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     let span: Span = text.trim().to_lowercase().parse().ok()?;
     span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()

@@ -1,3 +1,5 @@
+//! The settings of the outbox relay.
+
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -15,19 +17,19 @@ const PLACEHOLDER: &str = "{aggregate_type}";
 pub struct OutboxSettings {
     /// Whether `semel run` includes the relay.
     pub relay: bool,
-    /// A name, in which `{aggregate_type}` stands for the row's.
+    /// The topic to publish to. `{aggregate_type}` in it stands for that column of the row.
     pub topic: String,
     pub table: String,
     pub columns: OutboxColumns,
     /// The status of a row that is yet to be published.
     pub pending_status: String,
-    /// The zone of the table's times that have none. UTC if absent.
+    /// The zone of the table's timestamps that have none. If absent, it is UTC.
     #[serde(deserialize_with = "super::topic::time_zone")]
     pub time_zone: Option<TimeZone>,
     pub batch_size: usize,
     #[serde(deserialize_with = "super::duration")]
     pub poll_interval: Duration,
-    /// How long a silent relay keeps the outbox from the others.
+    /// How long a relay's lease lasts without renewal, before another relay may take over.
     #[serde(deserialize_with = "super::duration")]
     pub lease: Duration,
     /// How long Kafka may take to acknowledge a record before that counts as an outage.
@@ -35,7 +37,7 @@ pub struct OutboxSettings {
     pub send_timeout: Duration,
 }
 
-/// What the table calls each column.
+/// `[outbox.columns]`: what the user's table calls each column that the relay needs.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct OutboxColumns {
@@ -88,7 +90,7 @@ impl OutboxSettings {
         self.time_zone.clone().unwrap_or(TimeZone::UTC)
     }
 
-    /// The topic for rows of this type, or why Kafka can have none of that name.
+    /// The topic for rows of this aggregate type, or why that is no valid topic name.
     pub fn topic_for(&self, aggregate_type: &str) -> Result<String, String> {
         let topic = self.topic.replace(PLACEHOLDER, aggregate_type);
         let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);

@@ -7,14 +7,14 @@ use serde::Deserialize;
 
 const MAX_KIB: usize = 1_024;
 
-/// A setting that may hold a password.
+/// A setting that may hold a password. It has no `Display`, and its `Debug` hides the value.
 #[derive(Clone, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(String);
 
-/// `{ file = "PATH" }` or `{ env = "NAME" }`, in place of a secret.
+/// Where a secret is kept, if a setting is `{ file = "PATH" }` or `{ env = "NAME" }`.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Keeper {
+pub(super) enum SecretRef {
     File,
     Variable,
 }
@@ -35,6 +35,7 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// Whether the setting at this path may hold a secret.
 pub(super) fn may_be_secret(path: &[String]) -> bool {
     match path {
         [key] => key == "database" || key == "database_password",
@@ -44,8 +45,8 @@ pub(super) fn may_be_secret(path: &[String]) -> bool {
     }
 }
 
-impl Keeper {
-    /// What the last part of a setting's path says of the parts before it.
+impl SecretRef {
+    /// The reference that a path such as `database.file` or `database.env` makes, if it is one.
     pub fn named_by(path: &[String]) -> Option<Self> {
         let (last, setting) = path.split_last().filter(|(_, setting)| may_be_secret(setting))?;
         // Some of librdkafka's own names end in `.file`.
@@ -69,7 +70,7 @@ impl Keeper {
         }
     }
 
-    /// Editors and `echo` add line ends that are no part of the secret. Spaces may be.
+    /// Reads the secret, without the line ends that editors and `echo` add. Spaces are kept.
     pub fn read(self, name: &str, variables: &BTreeMap<String, String>) -> Result<String> {
         let text = match self {
             Self::File => read_file(name).with_context(|| format!("cannot read {name}"))?,

@@ -1,3 +1,5 @@
+//! The settings of a topic, which `decode/` follows.
+
 use std::{collections::BTreeMap, fmt, sync::LazyLock};
 
 use jiff::{fmt::temporal::DateTimeParser, tz::TimeZone};
@@ -9,7 +11,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 pub struct TopicSettings {
     #[serde(deserialize_with = "super::choice")]
     pub format: Format,
-    /// The parts of the id. Empty means the usual places.
+    /// The places that together make the event id. If empty, the default places are searched.
     #[serde(deserialize_with = "id_parts")]
     pub id: Vec<Place>,
     #[serde(deserialize_with = "super::choice")]
@@ -25,13 +27,14 @@ pub struct TopicSettings {
 }
 
 impl TopicSettings {
-    /// Those of the topic, or the defaults.
+    /// The settings of this topic, or the defaults if it has none.
     pub fn of<'a>(topic: &str, all: &'a BTreeMap<String, Self>) -> &'a Self {
-        static USUAL: LazyLock<TopicSettings> = LazyLock::new(TopicSettings::default);
-        all.get(topic).unwrap_or(&USUAL)
+        static DEFAULTS: LazyLock<TopicSettings> = LazyLock::new(TopicSettings::default);
+        all.get(topic).unwrap_or(&DEFAULTS)
     }
 }
 
+/// The envelope that a topic's records have around their payload.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {
@@ -43,7 +46,7 @@ pub enum Format {
     DebeziumOutbox,
 }
 
-/// Within what an id is unique.
+/// Whether an event id is unique among all of a group's topics, or only within its own.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
 pub enum IdScope {
@@ -52,7 +55,7 @@ pub enum IdScope {
     Topic,
 }
 
-/// Where in a record a value is.
+/// Where in a record a field is found, such as `header:NAME` or `body:/json/pointer`.
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
 #[serde(try_from = "String")]
 pub enum Place {
@@ -63,6 +66,7 @@ pub enum Place {
     Key,
 }
 
+/// Where an event's time is found.
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
 #[serde(try_from = "String")]
 pub enum TimePlace {
@@ -71,6 +75,7 @@ pub enum TimePlace {
     Stated(Place),
 }
 
+/// The unit of a time that is given as a number since 1970.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
 pub enum TimeUnit {

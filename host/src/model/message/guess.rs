@@ -1,4 +1,7 @@
-//! Guessing which parts of a text are users' data, where its author has not marked them.
+//! Hides what looks like users' data in a text that comes without a public version: one from a
+//! handler, from the database, or stored by an earlier release.
+
+pub use without_values_after_colon as complaint;
 
 const MAX_CHARS: usize = 300;
 const MASK: char = '…';
@@ -6,18 +9,19 @@ const QUOTES: [(char, char); 7] =
     [('"', '"'), ('\'', '\''), ('{', '}'), ('“', '”'), ('‘', '’'), ('«', '»'), ('»', '«')];
 /// What is quoted after one of these is a name from the schema.
 const BEFORE_NAMES: [&str; 4] = ["relation", "table", "column", "constraint"];
-/// What stands in backticks is a name, except after these words of Rust's JSON parser.
+/// Text in backticks is a name, except after these words in serde_json's errors.
 const BEFORE_VALUES: [&str; 3] = ["variant", "character", "boolean"];
 
-/// For an earlier release's message: its own words, and after a colon those of whatever failed.
-pub fn complaint(message: &str) -> String {
+/// Conceals a message of an earlier release. Those have semel's own words, whose numbers stay, and
+/// after a colon the words of whatever failed.
+pub fn without_values_after_colon(message: &str) -> String {
     match message.lines().next().unwrap_or_default().split_once(": ") {
         Some((own, other)) => format!("{}: {}", without_quotes(own), without_values(other)),
         None => without_quotes(message),
     }
 }
 
-/// The first line, without what it quotes.
+/// The message's first line, with `…` in place of whatever it quotes.
 pub fn without_quotes(message: &str) -> String {
     let line = message.trim_start().lines().next().unwrap_or_default();
     let (mut rest, mut kept) = (&line[..line.floor_char_boundary(4 * MAX_CHARS)], String::new());
@@ -45,8 +49,8 @@ pub fn without_quotes(message: &str) -> String {
     }
 }
 
-/// Also without the words that look like data: those with a digit or an `@`, or after a `=`.
-/// Reasons that differ only in these come out the same.
+/// Like [`without_quotes`], and also hides the words that look like data: those with a digit or an
+/// `@`, or after a `=`. Reasons that differ only in such words come out the same.
 pub fn without_values(message: &str) -> String {
     let is_in_word = |c: char| c.is_alphanumeric() || "_-+.:/@%".contains(c);
     let (line, mut kept) = (without_quotes(message), String::new());
@@ -73,19 +77,19 @@ fn follows(before: &str, words: &[&str]) -> bool {
         .is_some_and(|it| words.contains(&it))
 }
 
-/// The character that ends the quotation which `mark` starts, if it starts one.
-fn closing_quote(before: &str, mark: char, after: &str) -> Option<char> {
+/// The character that ends the quotation which `opening` starts, if it starts one.
+fn closing_quote(before: &str, opening: char, after: &str) -> Option<char> {
     let suffix = after.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
     let is_apostrophe =
         before.ends_with(char::is_alphabetic) && ["", "s", "t", "re", "ve", "ll"].contains(&suffix);
-    match mark {
+    match opening {
         '\'' if is_apostrophe => None,
         '`' => follows(before, &BEFORE_VALUES).then_some('`'),
-        _ => QUOTES.iter().find(|(open, _)| *open == mark).map(|(_, close)| *close),
+        _ => QUOTES.iter().find(|(open, _)| *open == opening).map(|(_, close)| *close),
     }
 }
 
-/// A quotation that is not closed runs to the end of the line.
+/// The quoted text and what follows it. A quotation that is not closed runs to the line's end.
 fn split_at_close(text: &str, close: char) -> (&str, &str) {
     let split = |at: usize| (&text[..at], &text[at + close.len_utf8()..]);
     let closes = |(inside, after): &(&str, &str)| {
@@ -137,8 +141,8 @@ mod tests {
     }
 
     #[test]
-    fn complaint_keeps_the_hosts_own_numbers() {
+    fn numbers_before_the_colon_stay() {
         let pause = "51 of its last 100 events failed, the last with: card";
-        assert_eq!(complaint(&format!("{pause} 4111")), format!("{pause} …"));
+        assert_eq!(without_values_after_colon(&format!("{pause} 4111")), format!("{pause} …"));
     }
 }

@@ -1,4 +1,5 @@
-//! Messages that know which of their parts come from a record, so that the page can leave those out.
+//! Error messages that keep track of which parts come from a record. The web page has no login, so
+//! it shows a message without those parts.
 
 pub mod guess;
 
@@ -9,21 +10,21 @@ use super::excerpt;
 /// The most of a message that the page shows.
 const MAX_PUBLIC_BYTES: usize = 1_000;
 
-/// A message in two forms: in full, and as the page may show it.
+/// A message in two versions: the full one, and a public one with `…` in place of users' data.
 ///
-/// The forms are built side by side, so neither holds a marker that a record's text could imitate.
-/// There is no `Display`, as formatting a message into a string would lose the public form.
+/// The two are built side by side, so neither holds a marker that a record's text could imitate.
+/// There is no `Display`, as formatting a message into a string would lose the public version.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Message {
     full: String,
     public: String,
 }
 
-/// Builds a [`Message`] as `format!` builds a string. The literal, and each name that it captures,
-/// are semel's own words. Each further argument is a `Message`, and is evaluated once for each form.
+/// Builds a [`Message`] as `format!` builds a string. The literal and the variables that it
+/// captures are public. Each further argument must be a `Message`, and is evaluated twice.
 macro_rules! message {
     ($words:literal $(, $part:expr)* $(,)?) => {
-        $crate::model::Message::of_forms(
+        $crate::model::Message::new(
             std::fmt::format(format_args!($words $(, $part.full())*)),
             std::fmt::format(format_args!($words $(, $part.public())*)),
         )
@@ -32,34 +33,34 @@ macro_rules! message {
 pub(crate) use message;
 
 impl Message {
-    pub fn of_forms(full: String, public: String) -> Self {
+    pub fn new(full: String, public: String) -> Self {
         Self { full, public }
     }
 
-    /// Semel's own words, which may hold names and settings but nothing from a record.
+    /// Semel's own words, which are public. They may hold names, but nothing from a record.
     pub fn own(words: impl Display) -> Self {
         let words = words.to_string();
-        Self::of_forms(words.clone(), words)
+        Self::new(words.clone(), words)
     }
 
-    /// Something that was read or worked out from a record.
+    /// A value that was read or derived from a record. The public version hides it.
     pub fn value(value: impl Display) -> Self {
-        Self::of_forms(value.to_string(), "…".into())
+        Self::new(value.to_string(), "…".into())
     }
 
-    /// The start of a record's text, in quotes.
+    /// The start of a record's text, in quotes. The public version keeps only the quotes.
     pub fn quoted(text: &str) -> Self {
-        Self::of_forms(excerpt(text), "\"…\"".into())
+        Self::new(excerpt(text), "\"…\"".into())
     }
 
-    /// What a handler or the database wrote. Its values can only be guessed.
+    /// Text that a handler or the database wrote. The public version hides what looks like data.
     pub fn foreign(text: impl Display) -> Self {
         let full = text.to_string();
         let public = guess::without_values(&full);
-        Self::of_forms(full, public)
+        Self::new(full, public)
     }
 
-    /// A name that a handler gave, in this spelling. It is hidden unless it looks like a name.
+    /// A name that a handler gave, shown as `spelling`. It is public only if it looks like a name.
     pub fn name(name: &str, spelling: String) -> Self {
         match name.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '_' | '.')) {
             true => Self::own(spelling),
@@ -67,37 +68,45 @@ impl Message {
         }
     }
 
-    /// A reason as the database has it. Earlier releases stored no public form.
+    /// A message that was read from the database. Earlier releases stored no public version.
     pub fn stored(full: String, public: Option<String>) -> Self {
         match public {
-            Some(public) => Self::of_forms(full, public),
+            Some(public) => Self::new(full, public),
             None => Self::foreign(full),
         }
     }
 
-    /// The full form and the public one.
-    pub fn into_forms(self) -> (String, String) {
+    /// The full version and the public one.
+    pub fn into_parts(self) -> (String, String) {
         let public = self.public().to_owned();
         (self.full, public)
+    }
+
+    pub fn of_forms(full: String, public: String) -> Self {
+        Self::new(full, public)
+    }
+
+    pub fn into_forms(self) -> (String, String) {
+        self.into_parts()
     }
 
     pub fn full(&self) -> &str {
         &self.full
     }
 
-    /// Without the later lines, which may quote a row or what a handler printed.
+    /// The message without its later lines, which may quote a row or what a handler printed.
     pub fn first_line(&self) -> Self {
-        Self::of_forms(self.full.lines().next().unwrap_or_default().into(), self.public().into())
+        Self::new(self.full.lines().next().unwrap_or_default().into(), self.public().into())
     }
 
-    /// The first line, with `…` for each value. Later lines may hold anything, marked or not.
+    /// The public version. It is only the first line, as later lines may hold anything.
     pub fn public(&self) -> &str {
         let line = self.public.lines().next().unwrap_or_default();
         &line[..line.floor_char_boundary(MAX_PUBLIC_BYTES)]
     }
 }
 
-/// A literal can hold nothing from a record.
+/// A string literal is public, as it can hold nothing from a record.
 impl From<&'static str> for Message {
     fn from(words: &'static str) -> Self {
         Self::own(words)
@@ -109,7 +118,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_marked_values_and_guesses_in_foreign_text_are_hidden() {
+    fn public_version_hides_only_values_and_what_looks_like_data_in_foreign_text() {
         let (scale, value) = (2, Message::quoted("plain\" words\n…"));
         let inner = message!("{} does not fit numeric(9,{scale}). Set `id = \"key\"`", value);
         let outer = message!("{}: {}\nThe row has id = 7", Message::foreign("card 4111\nx"), inner);
