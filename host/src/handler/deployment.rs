@@ -4,37 +4,39 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use super::{
     Plugin, Runtime,
-    folder::{Folder, Loaded},
+    folder::{Folder, LoadedFile},
     subscription::Groups,
 };
 
+/// The plugins that a host should be running, and the files that it refuses.
 #[derive(Clone, Default)]
 pub struct Deployment {
-    /// By group.
+    /// The plugins, by the name of their group.
     pub plugins: BTreeMap<String, Arc<Plugin>>,
-    /// Why a file's present content does not run, by file. An older version of it may.
+    /// Why each refused file's present content does not run. An older version of it may still run.
     pub refused: BTreeMap<String, String>,
 }
 
-/// Loads the folder once.
+/// Loads the plugins folder once, for a command that does not follow it.
 pub fn scan(runtime: &Runtime, folder: &Path, groups: &Groups) -> anyhow::Result<Deployment> {
     let mut folder = Folder::new(runtime.clone(), folder.to_owned(), groups.clone());
     folder.refresh()?;
-    Ok(Deployment::default().advance(&folder, &|_| Ok(())))
+    Ok(Deployment::default().updated(&folder, &|_| Ok(())))
 }
 
-pub type Check<'a> = dyn Fn(&Plugin) -> anyhow::Result<()> + 'a;
+/// A further test that a plugin must pass before it runs, such as that its tables exist.
+pub type PluginCheck = dyn Fn(&Plugin) -> anyhow::Result<()> + Send;
 
 impl Deployment {
-    /// What should run now, given what runs and what the folder holds.
-    pub(super) fn advance(&self, folder: &Folder, check: &Check) -> Self {
+    /// The deployment that follows this one, given what the folder holds now.
+    pub(super) fn updated(&self, folder: &Folder, check: &PluginCheck) -> Self {
         let mut next = Self { plugins: self.plugins.clone(), refused: BTreeMap::new() };
         next.plugins.retain(|_, plugin| folder.files.contains_key(&plugin.file));
 
-        // By stem, so that orders.wasm wins a free group against orders-old.wasm.
+        // Files are sorted by stem, so that orders.wasm wins a free group against orders-old.wasm.
         let mut files: Vec<_> = folder.files.iter().collect();
         files.sort_by_key(|&(file, _)| Path::new(file).file_stem());
-        // One file may give up a group that an earlier one asked for: then go round again.
+        // A file may give up a group that an earlier file asked for, which takes another pass.
         loop {
             let mut released = false;
             for (file, loaded) in &files {
@@ -60,13 +62,13 @@ impl Deployment {
         next
     }
 
-    /// Takes in what a file offers. Returns whether the file gave up a group.
-    fn admit(&mut self, file: &str, loaded: &Loaded, check: &Check) -> bool {
-        let mut faults = loaded.faults.clone();
+    /// Adds a file's plugins, or records why it is refused. Returns whether it gave up a group.
+    fn admit(&mut self, file: &str, loaded: &LoadedFile, check: &PluginCheck) -> bool {
+        let mut errors = loaded.errors.clone();
         for plugin in &loaded.plugins {
             let group = &plugin.subscription.group;
             match self.plugins.get(group) {
-                Some(running) if running.file != file => faults.push(format!(
+                Some(running) if running.file != file => errors.push(format!(
                     "{file} asks for the group `{group}`, which {} already runs. Remove one of \
                      the two files, or give it another group",
                     running.file
@@ -75,13 +77,13 @@ impl Deployment {
                 _ => match check(plugin) {
                     Ok(()) => drop(self.plugins.insert(group.clone(), Arc::clone(plugin))),
                     Err(error) => {
-                        faults.push(format!("{file} cannot run as the group `{group}`: {error:#}"));
+                        errors.push(format!("{file} cannot run as the group `{group}`: {error:#}"));
                     }
                 },
             }
         }
-        if !faults.is_empty() {
-            self.refused.insert(file.to_owned(), faults.join("\n"));
+        if !errors.is_empty() {
+            self.refused.insert(file.to_owned(), errors.join("\n"));
             return false;
         }
 

@@ -14,36 +14,37 @@ use anyhow::{Context, ensure};
 
 use super::{
     HandleError, Plugin, Runtime,
-    compile::{Priority, compile, version_of},
     subscription::{Groups, subscribe_all},
+    wasm::{Priority, compile, version_of},
 };
 
 const FILE_MIB: u64 = 256;
-/// File times are coarse: within this many seconds, a second change may leave them as they are.
-const SETTLE_SECONDS: u64 = 2;
+/// File times are coarse, so a second change within this many seconds may leave them unchanged.
+const STABLE_AFTER_SECONDS: u64 = 2;
 
+/// The plugins folder, and what each of its files held at the last scan.
 pub struct Folder {
     runtime: Runtime,
     pub path: PathBuf,
     pub groups: Groups,
     pub priority: Priority,
-    pub files: BTreeMap<String, Loaded>,
+    pub files: BTreeMap<String, LoadedFile>,
 }
 
-/// What a file's present content offers.
+/// The result of loading one file: a plugin for each group that it can run as, and any errors.
 #[derive(Default)]
-pub struct Loaded {
+pub struct LoadedFile {
     pub plugins: Vec<Arc<Plugin>>,
-    pub faults: Vec<String>,
-    /// None where the next scan must load the file again.
+    pub errors: Vec<String>,
+    /// None if the next scan must load the file again.
     version: Option<String>,
-    /// None where the next scan must hash the file again.
-    stamp: Option<Stamp>,
+    /// None if the next scan must hash the file again.
+    stamp: Option<FileStamp>,
 }
 
-/// Differs whenever the content may.
+/// The metadata that changes whenever a file's content may have. It saves reading the file.
 #[derive(PartialEq)]
-struct Stamp {
+struct FileStamp {
     inode: (u64, u64),
     length: u64,
     changed: (i64, i64),
@@ -54,7 +55,7 @@ impl Folder {
         Self { runtime, path, groups, priority: Priority::Foreground, files: BTreeMap::new() }
     }
 
-    /// Brings `files` up to date. On an error they stay as they were.
+    /// Brings `files` up to date. If the folder cannot be read, they stay as they were.
     pub fn refresh(&mut self) -> anyhow::Result<()> {
         let paths = list(&self.path).with_context(|| {
             format!(
@@ -65,18 +66,18 @@ impl Folder {
         self.files.retain(|file, _| paths.contains_key(file));
         for (file, path) in paths {
             let known = self.files.remove(&file).unwrap_or_default();
-            let loaded = self.load(&file, &path, known).unwrap_or_else(|error| Loaded {
-                faults: vec![format!("cannot read {file}: {error:#}")],
-                ..Loaded::default()
+            let loaded = self.load(&file, &path, known).unwrap_or_else(|error| LoadedFile {
+                errors: vec![format!("cannot read {file}: {error:#}")],
+                ..LoadedFile::default()
             });
             self.files.insert(file, loaded);
         }
         Ok(())
     }
 
-    fn load(&self, file: &str, path: &Path, known: Loaded) -> anyhow::Result<Loaded> {
+    fn load(&self, file: &str, path: &Path, known: LoadedFile) -> anyhow::Result<LoadedFile> {
         let metadata = fs::metadata(path)?;
-        let stamp = Stamp::if_settled(&metadata);
+        let stamp = FileStamp::if_stable(&metadata);
         if stamp.is_some() && stamp == known.stamp {
             return Ok(known);
         }
@@ -88,13 +89,13 @@ impl Folder {
 
         let version = Some(version_of(&bytes));
         if version == known.version {
-            return Ok(Loaded { stamp, ..known });
+            return Ok(LoadedFile { stamp, ..known });
         }
         let results = match compile(&self.runtime, file, &bytes, self.priority) {
             Ok(code) => subscribe_all(&code, file, &self.groups),
             Err(error) => vec![Err(error)],
         };
-        let mut loaded = Loaded { version, stamp, ..Loaded::default() };
+        let mut loaded = LoadedFile { version, stamp, ..LoadedFile::default() };
         for result in results {
             match result {
                 Ok(plugin) => loaded.plugins.push(Arc::new(plugin)),
@@ -102,7 +103,7 @@ impl Folder {
                     if let Some(HandleError::Host(_)) = error.downcast_ref() {
                         (loaded.version, loaded.stamp) = (None, None);
                     }
-                    loaded.faults.push(format!("{error:#}"));
+                    loaded.errors.push(format!("{error:#}"));
                 }
             }
         }
@@ -110,7 +111,7 @@ impl Folder {
     }
 }
 
-/// The `.wasm` files by name. Hidden ones are editors' and copy tools' work in progress.
+/// The folder's `.wasm` files by name, without the hidden ones that editors and copy tools leave.
 fn list(folder: &Path) -> std::io::Result<BTreeMap<String, PathBuf>> {
     let mut paths = BTreeMap::new();
     for entry in fs::read_dir(folder)? {
@@ -123,10 +124,10 @@ fn list(folder: &Path) -> std::io::Result<BTreeMap<String, PathBuf>> {
     Ok(paths)
 }
 
-impl Stamp {
-    fn if_settled(metadata: &Metadata) -> Option<Self> {
+impl FileStamp {
+    fn if_stable(metadata: &Metadata) -> Option<Self> {
         let now = UNIX_EPOCH.elapsed().ok()?.as_secs();
-        (now.abs_diff(metadata.ctime().try_into().ok()?) > SETTLE_SECONDS).then(|| Self {
+        (now.abs_diff(metadata.ctime().try_into().ok()?) > STABLE_AFTER_SECONDS).then(|| Self {
             inode: (metadata.dev(), metadata.ino()),
             length: metadata.len(),
             changed: (metadata.ctime(), metadata.ctime_nsec()),

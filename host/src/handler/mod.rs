@@ -1,48 +1,55 @@
-//! Runs handlers in their sandbox, and follows the plugins folder. The only user of wasmtime.
+//! An event in, writes out.
 //!
-//! Every call here blocks: make it from a plain or a `spawn_blocking` thread.
+//! A [`Plugin`] is a handler that is ready to run as one group, and its [`Runner`] turns each event
+//! into writes. Start there, and go on to `wasm/`, which runs WebAssembly handlers. Another kind of
+//! handler would be a folder beside that one, and [`Plugin::runner`] would choose between them.
+//!
+//! The other files decide which plugins run: `folder.rs` loads the plugins folder, `watch.rs`
+//! follows it, `subscription.rs` checks what a plugin asks for, and `deployment.rs` picks one for
+//! each group. Every call here blocks, so make it from a plain or a `spawn_blocking` thread.
 
-mod cache;
-mod compile;
-mod contract;
 mod deployment;
-mod direct;
-mod draft;
 mod folder;
-mod guest;
-mod limits;
-mod output;
-mod runner;
-mod runtime;
 mod subscription;
-mod wasi;
+mod wasm;
 mod watch;
-
-use std::sync::Arc;
+mod write_builder;
 
 pub use deployment::{Deployment, scan};
-pub use runner::{HandleError, Runner};
-pub use runtime::{Runtime, THREAD_STACK};
 pub use subscription::FAILS_TO_SUBSCRIBE;
+pub use wasm::{Runner, Runtime, THREAD_STACK};
 pub use watch::watch;
 
-use crate::{model::Subscription, settings::GroupSettings};
+use crate::{
+    model::{Message, Subscription},
+    settings::GroupSettings,
+};
 
-/// One version of one file, ready to run as one group.
+/// One version of one plugin file, ready to run as one group.
 pub struct Plugin {
     pub file: String,
     /// The first 12 hex digits of the file's SHA-256.
     pub version: String,
-    /// After the operator's overrides.
+    /// What the plugin asked for, with the operator's overrides applied.
     pub subscription: Subscription,
     pub settings: GroupSettings,
-    code: compile::Code,
-    terms: Arc<guest::GuestConfig>,
+    handler: wasm::WasmHandler,
+}
+
+/// Why a handler gave no writes for an event.
+#[derive(Debug, thiserror::Error)]
+pub enum HandleError {
+    /// The handler failed on this event, which becomes a dead letter with this reason.
+    #[error("{}", .0.full())]
+    Event(Message),
+    /// The host could not run the handler, for lack of memory, say. The event is to be tried again.
+    #[error(transparent)]
+    Host(anyhow::Error),
 }
 
 impl Plugin {
-    /// A runner for one batch. Waits while the pool is full.
+    /// A runner for the events of one batch. This waits while the pool of instances is full.
     pub fn runner(&self) -> Runner<'_> {
-        Runner::new(&self.code, &self.terms)
+        Runner::new(&self.handler)
     }
 }

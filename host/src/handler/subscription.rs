@@ -1,54 +1,50 @@
-//! Settles what a plugin asks for against what the operator allows.
+//! Checks what compiled code asks for against the operator's settings, and makes it a [`Plugin`].
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::{
     HandleError, Plugin, Runner, Runtime,
-    compile::{Code, Priority, compile},
-    guest::GuestConfig,
+    wasm::{Code, Priority, WasmHandler, compile},
 };
 use crate::{
     model::{Subscription, excerpt},
     settings::GroupSettings,
 };
 
-/// In a reason for refusing a file, this comes before whatever its handler said.
+/// In the reason for refusing a file, these words come before anything that its handler said.
 pub const FAILS_TO_SUBSCRIBE: &str = "fails in `subscribe`";
 
-/// The operator's `[groups.*]`.
+/// The settings of each `[groups.NAME]`, by name.
 pub type Groups = BTreeMap<String, GroupSettings>;
 
-/// Kafka's limit for a topic, applied to groups and tables as well.
+/// The longest name of a topic, which is Kafka's limit. Groups and tables have the same.
 const NAME_BYTES: usize = 249;
 /// The most topics, and the most tables, of one group.
-const NAMES: usize = 1_000;
+const MAX_NAMES: usize = 1_000;
 
 impl Runtime {
-    /// Compiles, type-checks and subscribes. `group` replaces the group that the file asks for.
+    /// Loads one file as one group. `group`, if given, replaces the one that the file asks for.
     pub fn load(
         &self,
         file: &str,
         bytes: &[u8],
         group: Option<&str>,
         groups: &Groups,
-    ) -> anyhow::Result<Plugin> {
+    ) -> Result<Plugin> {
         let code = compile(self, file, bytes, Priority::Foreground)?;
-        let own = if group.is_none() { own_group(&code, file)? } else { None };
-        let group = group.or(own.as_deref()).or_else(|| groups_naming(file, groups).next());
+        let requested = if group.is_none() { default_group(&code, file)? } else { None };
+        let group = group.or(requested.as_deref()).or_else(|| groups_naming(file, groups).next());
         subscribe(&code, file, group.ok_or_else(|| no_group(file))?, groups)
     }
 }
 
-/// The file as each group that it runs as. One group's refusal does not affect the others.
-pub fn subscribe_all(code: &Code, file: &str, groups: &Groups) -> Vec<anyhow::Result<Plugin>> {
+/// Loads a file as every group that it runs as. One group's refusal does not affect the others.
+pub fn subscribe_all(code: &Code, file: &str, groups: &Groups) -> Vec<Result<Plugin>> {
     let named = groups_naming(file, groups);
     let mut plugins: Vec<_> = named.map(|group| subscribe(code, file, group, groups)).collect();
-    match own_group(code, file) {
+    match default_group(code, file) {
         Err(error) => plugins.push(Err(error)),
         Ok(None) if plugins.is_empty() => plugins.push(Err(no_group(file))),
         Ok(None) => {}
@@ -76,21 +72,19 @@ fn no_group(file: &str) -> anyhow::Error {
     )
 }
 
-/// The group that the file asks for when it has no settings.
-fn own_group(code: &Code, file: &str) -> anyhow::Result<Option<String>> {
-    let group = ask(code, file, "", &GroupSettings::default())?.group;
+/// The group that the file asks for when it is given no settings, if it asks for one.
+fn default_group(code: &Code, file: &str) -> Result<Option<String>> {
+    let group = call_subscribe(code, file, "", &GroupSettings::default())?.group;
     Ok(Some(group).filter(|group| !group.is_empty()))
 }
 
-fn ask(
+fn call_subscribe(
     code: &Code,
     file: &str,
     group: &str,
     settings: &GroupSettings,
-) -> anyhow::Result<Subscription> {
-    let terms =
-        GuestConfig { group: group.to_owned(), tables: Vec::new(), settings: settings.clone() };
-    Runner::new(code, &Arc::new(terms)).subscribe().map_err(|error| {
+) -> Result<Subscription> {
+    Runner::new(&WasmHandler::new(code, group, &[], settings)).subscribe().map_err(|error| {
         let call = match group {
             "" => format!("{file} {FAILS_TO_SUBSCRIBE}, which is first called with no settings"),
             _ => format!("{file} {FAILS_TO_SUBSCRIBE} as the group `{group}`"),
@@ -102,7 +96,7 @@ fn ask(
     })
 }
 
-fn subscribe(code: &Code, file: &str, group: &str, groups: &Groups) -> anyhow::Result<Plugin> {
+fn subscribe(code: &Code, file: &str, group: &str, groups: &Groups) -> Result<Plugin> {
     ensure!(
         is_name(group, |character| !character.is_control() && !character.is_whitespace()),
         "{file} cannot run as the group {}. Use a name of 1 to {NAME_BYTES} bytes, without spaces \
@@ -110,30 +104,26 @@ fn subscribe(code: &Code, file: &str, group: &str, groups: &Groups) -> anyhow::R
         excerpt(group)
     );
     let settings = groups.get(group).cloned().unwrap_or_default();
-    let asked = ask(code, file, group, &settings)?;
+    let asked = call_subscribe(code, file, group, &settings)?;
     let topics = distinct(settings.topics.clone().unwrap_or(asked.topics));
     let tables = distinct(asked.tables);
     ensure!(
-        topics.len().max(tables.len()) <= NAMES,
-        "{file} asks for more than {NAMES} topics or tables. Split it into several plugins"
+        topics.len().max(tables.len()) <= MAX_NAMES,
+        "{file} asks for more than {MAX_NAMES} topics or tables. Split it into several plugins"
     );
     check_topics(file, group, &topics)?;
     check_tables(file, group, &tables, settings.tables.as_deref())?;
 
-    let group = group.to_owned();
-    let terms =
-        GuestConfig { group: group.clone(), tables: tables.clone(), settings: settings.clone() };
     Ok(Plugin {
         file: file.to_owned(),
         version: code.version.clone(),
-        subscription: Subscription { group, topics, tables },
+        handler: WasmHandler::new(code, group, &tables, &settings),
+        subscription: Subscription { group: group.to_owned(), topics, tables },
         settings,
-        code: code.clone(),
-        terms: Arc::new(terms),
     })
 }
 
-fn check_topics(file: &str, group: &str, topics: &[String]) -> anyhow::Result<()> {
+fn check_topics(file: &str, group: &str, topics: &[String]) -> Result<()> {
     ensure!(
         !topics.is_empty(),
         "{file} has no topic. Return one from `subscribe`, or set `topics` in [groups.{group}]"
@@ -155,7 +145,7 @@ fn check_tables(
     group: &str,
     tables: &[String],
     granted: Option<&[String]>,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     for table in tables {
         ensure!(
             is_name(table, |character| !character.is_control()),

@@ -16,15 +16,13 @@ use notify_debouncer_full::{DebounceEventResult, Debouncer, RecommendedCache, ne
 use tokio::sync::watch::{Receiver, channel};
 
 use super::{
-    Deployment, Plugin, Runtime, THREAD_STACK, compile::Priority, folder::Folder,
-    subscription::Groups,
+    Deployment, Runtime, THREAD_STACK, deployment::PluginCheck, folder::Folder,
+    subscription::Groups, wasm::Priority,
 };
 
 const DEBOUNCE: Duration = Duration::from_millis(100);
-/// Finds what notifications miss, such as a change on a network mount or behind a symlink.
+/// How often the folder is scanned anyway, as notifications miss network mounts and symlinks.
 const RESCAN: Duration = Duration::from_secs(3);
-
-type Check = Box<dyn Fn(&Plugin) -> anyhow::Result<()> + Send>;
 
 /// Scans the folder, then follows it on a thread of its own until the receivers are dropped.
 ///
@@ -34,10 +32,10 @@ pub fn watch(
     runtime: Runtime,
     folder: PathBuf,
     groups: Groups,
-    check: Check,
+    check: Box<PluginCheck>,
 ) -> anyhow::Result<Receiver<Deployment>> {
     let (wake, woken) = mpsc::sync_channel(1);
-    // Before the first scan, so that no change falls between the two.
+    // Watching starts before the first scan, so that no change is missed in between.
     let notifier = notify_changes(&folder, wake.clone());
     let mut folder = Folder::new(runtime, folder, groups);
     folder.refresh()?;
@@ -46,7 +44,7 @@ pub fn watch(
             "cannot watch the plugins folder, so changes take up to {RESCAN:?}: {error}"
         );
     }
-    let mut current = Deployment::default().advance(&folder, &check);
+    let mut current = Deployment::default().updated(&folder, &check);
     log_changes(&Deployment::default(), &current);
     let (sender, receiver) = channel(current.clone());
 
@@ -65,7 +63,7 @@ pub fn watch(
                 tracing::warn!("running plugins are kept: {error:#}");
             }
             was_readable = refreshed.is_ok();
-            let next = current.advance(&folder, &check);
+            let next = current.updated(&folder, &check);
             if log_changes(&current, &next) {
                 sender.send_replace(next.clone());
             }
@@ -92,7 +90,7 @@ fn notify_changes(
     Ok(debouncer)
 }
 
-/// Returns whether anything changed.
+/// Logs the differences between two deployments, and returns whether there are any.
 fn log_changes(old: &Deployment, new: &Deployment) -> bool {
     let mut changed = old.refused != new.refused;
     for (group, plugin) in &new.plugins {

@@ -59,7 +59,7 @@ impl HandleStage {
     ) -> Result<(Vec<Item>, usize)> {
         let mut runner = plugin.runner();
         if !self.shortcuts {
-            runner.forgo_shortcut();
+            runner.disable_shortcut();
         }
         let started = Instant::now();
         let (mut items, mut bytes) = (Vec::with_capacity(deliveries.len()), 0);

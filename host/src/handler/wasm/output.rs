@@ -1,4 +1,4 @@
-//! What a guest prints and logs: bounded while the call runs, and logged when it ends.
+//! Collects what a guest prints and logs, up to a limit, and logs it when the call ends.
 
 use std::{
     mem,
@@ -19,17 +19,18 @@ use crate::{
     model::{Event, text::one_line},
 };
 
-const LINES: usize = 100;
-const BYTES: usize = 16 << 10;
-/// Enough for a panic message or the end of a traceback.
-const STDERR_TAIL: usize = 2 << 10;
+const MAX_LINES: usize = 100;
+const MAX_BYTES: usize = 16 << 10;
+/// How much of stderr goes into a dead letter: enough for a panic or the end of a traceback.
+const STDERR_TAIL_BYTES: usize = 2 << 10;
 
+/// A handle on the current call's output, which the guest's stdout, stderr and `log` share.
 #[derive(Clone, Default)]
-pub struct Output(Arc<Mutex<Transcript>>);
+pub struct Output(Arc<Mutex<CallOutput>>);
 
 /// The output of one call.
 #[derive(Default)]
-pub struct Transcript {
+pub struct CallOutput {
     lines: Vec<Line>,
     bytes: usize,
     overflowed: bool,
@@ -37,14 +38,15 @@ pub struct Transcript {
 }
 
 struct Line {
-    source: Source,
+    channel: Channel,
     level: Level,
     text: Vec<u8>,
     ended: bool,
 }
 
+/// The way by which a guest wrote a line.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Source {
+pub enum Channel {
     Log,
     Stdout,
     Stderr,
@@ -52,53 +54,53 @@ pub enum Source {
 
 impl Output {
     pub fn log(&self, level: Level, message: &str) {
-        // Lines that nobody will see must not use up the allowance.
+        // Lines that nobody will see must not count against the limit.
         if level != Level::Debug || tracing::enabled!(tracing::Level::DEBUG) {
-            self.transcript().append(Source::Log, level, message.as_bytes(), true);
+            self.lock().append(Channel::Log, level, message.as_bytes(), true);
         }
     }
 
-    pub fn stream(&self, source: Source) -> Stream {
-        Stream { output: self.clone(), source }
+    pub fn stream(&self, channel: Channel) -> Stream {
+        Stream { output: self.clone(), channel }
     }
 
-    pub fn take(&self) -> Transcript {
-        mem::take(&mut self.transcript())
+    pub fn take(&self) -> CallOutput {
+        mem::take(&mut self.lock())
     }
 
-    fn transcript(&self) -> MutexGuard<'_, Transcript> {
+    fn lock(&self) -> MutexGuard<'_, CallOutput> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Transcript {
-    fn print(&mut self, source: Source, bytes: &[u8]) {
+impl CallOutput {
+    fn print(&mut self, channel: Channel, bytes: &[u8]) {
         let mut level = Level::Info;
-        if source == Source::Stderr {
+        if channel == Channel::Stderr {
             level = Level::Warn;
-            self.stderr_tail.extend(&bytes[bytes.len().saturating_sub(STDERR_TAIL)..]);
-            self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(STDERR_TAIL));
+            self.stderr_tail.extend(&bytes[bytes.len().saturating_sub(STDERR_TAIL_BYTES)..]);
+            self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(STDERR_TAIL_BYTES));
         }
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
-            self.append(source, level, piece, piece.ends_with(b"\n"));
+            self.append(channel, level, piece, piece.ends_with(b"\n"));
         }
     }
 
-    fn append(&mut self, source: Source, level: Level, text: &[u8], ended: bool) {
+    fn append(&mut self, channel: Channel, level: Level, text: &[u8], ended: bool) {
         if self.overflowed {
             return;
         }
-        let kept = &text[..text.len().min(BYTES - self.bytes)];
+        let kept = &text[..text.len().min(MAX_BYTES - self.bytes)];
         self.bytes += kept.len();
         self.overflowed = kept.len() < text.len();
-        let is_full = self.lines.len() == LINES;
-        match self.lines.iter_mut().rfind(|line| line.source == source && !line.ended) {
+        let is_full = self.lines.len() == MAX_LINES;
+        match self.lines.iter_mut().rfind(|line| line.channel == channel && !line.ended) {
             Some(line) => {
                 line.text.extend(kept);
                 line.ended = ended;
             }
             None if is_full => self.overflowed = true,
-            None => self.lines.push(Line { source, level, text: kept.to_vec(), ended }),
+            None => self.lines.push(Line { channel, level, text: kept.to_vec(), ended }),
         }
     }
 
@@ -106,17 +108,17 @@ impl Transcript {
         String::from_utf8_lossy(&self.stderr_tail).trim().to_owned()
     }
 
-    /// There is no event in `subscribe`.
+    /// Writes the lines to the host's log. `event` is None for a call of `subscribe`.
     pub fn emit(&self, group: &str, event: Option<&Event>) {
         let id = event.map(|event| &*event.id);
         let (at, headers) = event.map(|event| (event.position, event.headers)).unwrap_or_default();
         for line in &self.lines {
             let text = String::from_utf8_lossy(&line.text);
             let text = text.trim_end();
-            let source = match line.source {
-                Source::Log => "log",
-                Source::Stdout => "stdout",
-                Source::Stderr => "stderr",
+            let source = match line.channel {
+                Channel::Log => "log",
+                Channel::Stdout => "stdout",
+                Channel::Stderr => "stderr",
             };
             match line.level {
                 _ if text.is_empty() => {}
@@ -127,7 +129,7 @@ impl Transcript {
             }
         }
         if self.overflowed {
-            let limit = format_args!("{LINES} lines or {} KiB", BYTES >> 10);
+            let limit = format_args!("{MAX_LINES} lines or {} KiB", MAX_BYTES >> 10);
             about!(warn, id, at, headers, group, "output past {limit} for one event was dropped");
         }
     }
@@ -148,7 +150,7 @@ pub fn printable(text: &str, limit: usize) -> String {
 #[derive(Clone)]
 pub struct Stream {
     output: Output,
-    source: Source,
+    channel: Channel,
 }
 
 impl IsTerminal for Stream {
@@ -170,7 +172,7 @@ impl StdoutStream for Stream {
 
 impl OutputStream for Stream {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        self.output.transcript().print(self.source, &bytes);
+        self.output.lock().print(self.channel, &bytes);
         Ok(())
     }
 
@@ -179,7 +181,7 @@ impl OutputStream for Stream {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(BYTES)
+        Ok(MAX_BYTES)
     }
 }
 

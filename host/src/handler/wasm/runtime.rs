@@ -1,4 +1,4 @@
-//! What all plugins share: the engine, the linker and the pool of instances.
+//! What all plugins share: Wasmtime's engine, the linker and the pool of instances.
 
 use std::{
     path::Path,
@@ -18,7 +18,7 @@ use super::{cache::Cache, contract::Handler, guest::Guest, limits, wasi};
 const MIB: usize = 1 << 20;
 const GUEST_STACK: usize = MIB;
 
-/// The stack that a thread needs to run guests: theirs, and as much again for the host's calls.
+/// The stack size of a thread that runs guests: their stack, and as much again for the host.
 pub const THREAD_STACK: usize = 2 * GUEST_STACK;
 
 /// How many instances can be alive at once.
@@ -27,9 +27,10 @@ const MEMORIES_PER_SLOT: u32 = 4;
 const TABLES_PER_SLOT: u32 = 16;
 const CORE_INSTANCES_PER_SLOT: u32 = 1_000;
 
-/// How often a running guest is asked how much time it has used.
+/// How often a running guest is interrupted, to check how much time it has used.
 const TICK: Duration = Duration::from_millis(10);
 
+/// The WebAssembly runtime of a process. Clones share it.
 #[derive(Clone)]
 pub struct Runtime(Arc<Shared>);
 
@@ -40,11 +41,11 @@ struct Shared {
     slot_freed: Condvar,
 }
 
-/// The right to keep one instance alive.
+/// A reservation of room for one instance in the pool. Dropping it frees the room.
 pub(super) struct Slot<'a>(&'a Shared);
 
 impl Runtime {
-    /// `cache` is the folder that keeps compiled code between runs.
+    /// Starts the runtime. `cache` is the folder that keeps compiled code between runs.
     pub fn new(cache: Option<&Path>) -> anyhow::Result<Self> {
         let engine = new_engine()?;
         let mut linker = Linker::new(&engine);

@@ -5,8 +5,10 @@ use std::{mem, slice};
 use wasmtime::component::{ComponentType, Lower};
 
 pub use self::semel::handler::{db, events, host};
-use super::draft::Draft;
-use crate::model::{self, Action, Condition, Purpose, Test};
+use crate::{
+    handler::write_builder::WriteBuilder,
+    model::{self, Action, Comparison, Condition, Purpose},
+};
 
 wasmtime::component::bindgen!({
     path: "wit",
@@ -84,37 +86,40 @@ impl From<db::Fallback> for model::Fallback {
     }
 }
 
-/// Takes the values out of the fields and the conditions, and borrows their names.
-pub fn draft<'a>(
+/// Builds a write from a call's arguments. It moves their values out, and borrows their names.
+pub fn build_write<'a>(
     table: &'a str,
     action: Action,
     fields: [&'a mut [db::Field]; 3],
     conditions: &'a mut [db::Condition],
-) -> Draft<'a> {
+) -> WriteBuilder<'a> {
     use db::Comparison::*;
     let take = |value: &mut db::Value| mem::replace(value, db::Value::Null).into();
     let parts = fields.iter().map(|fields| fields.len()).sum::<usize>() + conditions.len();
-    let mut draft = Draft::new(table.as_bytes(), action, parts);
-    for (fields, purpose) in fields.into_iter().zip(Draft::FIELDS) {
+    let mut builder = WriteBuilder::new(table.as_bytes(), action, parts);
+    for (fields, purpose) in fields.into_iter().zip(WriteBuilder::FIELDS) {
         for db::Field { column, value } in fields {
-            draft.values.push(take(value));
-            draft.name(column.as_bytes(), purpose);
+            builder.values.push(take(value));
+            builder.end_part(column.as_bytes(), purpose);
         }
     }
     for db::Condition { column, comparison, otherwise } in conditions {
         let (test, operands) = match comparison {
-            Equals(value) => (Test::Equals, slice::from_mut(value)),
-            NotEquals(value) => (Test::NotEquals, slice::from_mut(value)),
-            LessThan(value) => (Test::LessThan, slice::from_mut(value)),
-            AtMost(value) => (Test::AtMost, slice::from_mut(value)),
-            GreaterThan(value) => (Test::GreaterThan, slice::from_mut(value)),
-            AtLeast(value) => (Test::AtLeast, slice::from_mut(value)),
-            OneOf(values) => (Test::OneOf, &mut values[..]),
-            NoneOf(values) => (Test::NoneOf, &mut values[..]),
+            Equals(value) => (Comparison::Equals, slice::from_mut(value)),
+            NotEquals(value) => (Comparison::NotEquals, slice::from_mut(value)),
+            LessThan(value) => (Comparison::LessThan, slice::from_mut(value)),
+            AtMost(value) => (Comparison::AtMost, slice::from_mut(value)),
+            GreaterThan(value) => (Comparison::GreaterThan, slice::from_mut(value)),
+            AtLeast(value) => (Comparison::AtLeast, slice::from_mut(value)),
+            OneOf(values) => (Comparison::OneOf, &mut values[..]),
+            NoneOf(values) => (Comparison::NoneOf, &mut values[..]),
         };
-        draft.values.extend(operands.iter_mut().map(take));
+        builder.values.extend(operands.iter_mut().map(take));
         let (operands, otherwise) = (operands.len() as u32, (*otherwise).into());
-        draft.name(column.as_bytes(), Purpose::Condition(Condition { test, operands, otherwise }));
+        builder.end_part(
+            column.as_bytes(),
+            Purpose::Condition(Condition { test, operands, otherwise }),
+        );
     }
-    draft
+    builder
 }

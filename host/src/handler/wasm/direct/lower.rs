@@ -1,30 +1,32 @@
 //! Writes values into the guest's memory, laid out by the component model's canonical ABI.
 //!
-//! A call into the guest costs more than an allocation. So a value is walked twice: once to list
-//! the allocations, which are then made in one call, and once to fill them. They come in the same
-//! order as Wasmtime's, so a handler sees the same addresses.
+//! Calling into the guest costs more than the allocation that it makes. So a value is walked twice:
+//! once to list its allocations, which are then made in one call, and once to fill them. They come
+//! in the same order as Wasmtime's, so a handler sees the same addresses.
 
 use smallvec::SmallVec;
 use wasmtime::{AsContextMut, Memory, Result, TypedFunc, ensure};
 
 use super::{
-    allocator::{self, Request},
+    allocator::{self, Allocation},
     rewind,
 };
 use crate::model::Event;
 
+/// The guest's memory, and the means to allocate in it.
 pub struct Heap {
     pub memory: Memory,
-    pub ledger: Memory,
+    pub shadow: Memory,
     pub allocate: TypedFunc<u32, ()>,
 }
 
 enum Walk<'a> {
-    Listing(&'a mut SmallVec<[Request; 32]>),
+    Listing(&'a mut SmallVec<[Allocation; 32]>),
     Filling { memory: &'a mut [u8], addresses: std::slice::Iter<'a, u32> },
 }
 
 impl Heap {
+    /// Copies an event into the guest's memory, and returns its address.
     pub fn lower_event(&self, store: impl AsContextMut, event: &Event) -> Result<u32> {
         self.lower(store, |walk| {
             let at = walk.allocate(8, 80);
@@ -48,7 +50,7 @@ impl Heap {
 
     /// Stores a `string` result where the guest has asked for it.
     pub fn return_text(&self, mut store: impl AsContextMut, at: u32, text: &str) -> Result<()> {
-        self.claim(&mut store, &[Request { align: 4, size: 8 }], &[at])?;
+        self.check_and_flag(&mut store, &[Allocation { align: 4, size: 8 }], &[at])?;
         self.lower(store, |walk| walk.put_bytes(at as usize, text.as_bytes()))
     }
 
@@ -58,30 +60,35 @@ impl Heap {
         at: u32,
         text: Option<&str>,
     ) -> Result<()> {
-        self.claim(&mut store, &[Request { align: 4, size: 12 }], &[at])?;
+        self.check_and_flag(&mut store, &[Allocation { align: 4, size: 12 }], &[at])?;
         self.lower(store, |walk| walk.put_option(at as usize, text.map(str::as_bytes)))
     }
 
     fn lower<T>(&self, mut store: impl AsContextMut, value: impl Fn(&mut Walk) -> T) -> Result<T> {
         let mut requests = SmallVec::new();
         value(&mut Walk::Listing(&mut requests));
-        let end = allocator::ask(self.ledger.data_mut(&mut store), &requests)?;
+        let end = allocator::write_requests(self.shadow.data_mut(&mut store), &requests)?;
         self.allocate.call(&mut store, end)?;
         let addresses: SmallVec<[u32; 32]> =
-            allocator::answers(self.ledger.data(&store), end).collect();
-        self.claim(&mut store, &requests, &addresses)?;
+            allocator::read_addresses(self.shadow.data(&store), end).collect();
+        self.check_and_flag(&mut store, &requests, &addresses)?;
         let memory = self.memory.data_mut(&mut store);
         Ok(value(&mut Walk::Filling { memory, addresses: addresses.iter() }))
     }
 
-    /// Checks and marks places that the guest has named. Only such places are written.
-    fn claim(&self, mut store: impl AsContextMut, places: &[Request], at: &[u32]) -> Result<()> {
+    /// Checks ranges that the guest has chosen, and flags them dirty. The host writes no others.
+    fn check_and_flag(
+        &self,
+        mut store: impl AsContextMut,
+        ranges: &[Allocation],
+        at: &[u32],
+    ) -> Result<()> {
         let memory_size = self.memory.data_size(&store);
-        let ledger = self.ledger.data_mut(&mut store);
-        for (&Request { align, size }, &at) in places.iter().zip(at) {
+        let shadow = self.shadow.data_mut(&mut store);
+        for (&Allocation { align, size }, &at) in ranges.iter().zip(at) {
             let bytes = at as usize..at as usize + size;
             ensure!(at & (align - 1) == 0 && bytes.end <= memory_size, "a wrong address");
-            rewind::mark(ledger, bytes)?;
+            rewind::flag_dirty(shadow, bytes)?;
         }
         Ok(())
     }
@@ -92,7 +99,7 @@ impl Walk<'_> {
     fn allocate(&mut self, align: u32, size: usize) -> usize {
         match self {
             Self::Listing(requests) => {
-                requests.push(Request { align, size });
+                requests.push(Allocation { align, size });
                 0
             }
             Self::Filling { addresses, .. } => *addresses.next().expect("it was listed") as usize,
@@ -128,8 +135,8 @@ impl Walk<'_> {
     ) {
         let count = items.len();
         let start = self.allocate(4, count * item_size);
-        for (place, item) in items.enumerate() {
-            put_item(self, start + place * item_size, item);
+        for (index, item) in items.enumerate() {
+            put_item(self, start + index * item_size, item);
         }
         self.put(at, &span(start, count));
     }

@@ -1,4 +1,4 @@
-//! Turns a file's bytes into code that fits the contract, or says why they do not.
+//! Compiles a plugin file and checks it against the contract, or says what is wrong with it.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use sha2::{Digest, Sha256};
 use wasmtime::component::{ComponentExportIndex, InstancePre};
 
-use super::{Runtime, contract::HandlerPre, direct::Direct, guest::Guest};
+use super::{Runtime, contract::HandlerPre, direct::DirectModule, guest::Guest};
 
 const MAGIC: &[u8] = b"\0asm";
 const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
@@ -20,17 +20,20 @@ pub struct Code {
     pub linked: InstancePre<Guest>,
     pub subscribe: ComponentExportIndex,
     pub handle: ComponentExportIndex,
-    pub direct: Option<Arc<Direct>>,
+    /// The component's core module, if it can be called directly.
+    pub direct: Option<Arc<DirectModule>>,
 }
 
+/// The processor priority of a compilation.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Priority {
-    /// Somebody is waiting, and no group runs yet.
+    /// Normal priority, for when somebody is waiting and no group is running yet.
     Foreground,
-    /// Gives way to running groups.
+    /// Low priority, which gives way to running groups.
     Background,
 }
 
+/// A plugin's version: the first 12 hex digits of its file's SHA-256.
 pub fn version_of(bytes: &[u8]) -> String {
     hex::encode(&Sha256::digest(bytes)[..6])
 }
@@ -78,18 +81,18 @@ pub fn compile(
     };
     // The generated bindings check the exports' types.
     HandlerPre::new(linked.clone()).map_err(|error| other_world(format!("{error:#}")))?;
-    let direct = threads.install(|| Direct::compile(cache, bytes));
+    let direct = threads.install(|| DirectModule::compile(cache, bytes));
     let direct = direct.inspect_err(|why| tracing::debug!("{file} has no shortcut: {why:#}"));
     let (runtime, direct) = (runtime.clone(), direct.ok().map(Arc::new));
     Ok(Code { runtime, version: version_of(bytes), linked, subscribe, handle, direct })
 }
 
-/// Threads for one compilation, which take their memory with them when they end.
+/// A thread pool for one compilation. Its threads end with it, which frees their memory.
 fn compiler_threads(priority: Priority) -> anyhow::Result<rayon::ThreadPool> {
     rayon::ThreadPoolBuilder::new()
         .thread_name(|_| "plugin-compile".into())
         .start_handler(move |_| {
-            // Only Linux gives a thread its own priority. A refusal costs nothing but fairness.
+            // Only Linux gives a thread its own priority. If that fails, only fairness suffers.
             if cfg!(target_os = "linux") && priority == Priority::Background {
                 let _ = rustix::process::nice(5);
             }

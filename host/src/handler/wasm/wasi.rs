@@ -29,7 +29,7 @@ use wasmtime_wasi::{
 use super::{
     guest::Guest,
     limits::{HANDLES, Violation},
-    output::Source,
+    output::Channel,
 };
 use crate::model::message;
 
@@ -37,6 +37,7 @@ const RANDOM_MIB: u64 = 16;
 /// Each reading moves the monotonic clock this far, so that a busy wait ends.
 const STEP_NANOS: u64 = 1_000;
 
+/// Links Wasmtime's WASI, and then replaces its clocks and random numbers with deterministic ones.
 pub fn add_to_linker(linker: &mut Linker<Guest>) -> Result<()> {
     type Own = HasSelf<Guest>;
     p2::add_to_linker_sync(linker)?;
@@ -49,14 +50,14 @@ pub fn add_to_linker(linker: &mut Linker<Guest>) -> Result<()> {
 }
 
 /// The part of WASI that lasts as long as an instance.
-pub struct System {
-    /// Built on first use, which for most events is never.
+pub struct WasiState {
+    /// Built on first use, as most handlers never need it.
     context: Option<Box<WasiCtx>>,
     handles: ResourceTable,
     monotonic_nanos: Arc<AtomicU64>,
 }
 
-impl Default for System {
+impl Default for WasiState {
     fn default() -> Self {
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(HANDLES);
@@ -66,14 +67,14 @@ impl Default for System {
 
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let ctx = self.system.context.get_or_insert_with(|| {
+        let ctx = self.wasi.context.get_or_insert_with(|| {
             let mut context = WasiCtx::builder();
-            context.stdout(self.output.stream(Source::Stdout));
-            context.stderr(self.output.stream(Source::Stderr));
+            context.stdout(self.output.stream(Channel::Stdout));
+            context.stderr(self.output.stream(Channel::Stderr));
             context.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
             Box::new(context.build())
         });
-        WasiCtxView { ctx, table: &mut self.system.handles }
+        WasiCtxView { ctx, table: &mut self.wasi.handles }
     }
 }
 
@@ -92,8 +93,8 @@ impl wall_clock::Host for Guest {
 
 impl monotonic_clock::Host for Guest {
     fn now(&mut self) -> Result<u64> {
-        let now = self.system.monotonic_nanos.load(Relaxed).saturating_add(STEP_NANOS);
-        self.system.monotonic_nanos.store(now, Relaxed);
+        let now = self.wasi.monotonic_nanos.load(Relaxed).saturating_add(STEP_NANOS);
+        self.wasi.monotonic_nanos.store(now, Relaxed);
         Ok(now)
     }
 
@@ -102,17 +103,17 @@ impl monotonic_clock::Host for Guest {
     }
 
     fn subscribe_instant(&mut self, due: u64) -> Result<Resource<DynPollable>> {
-        let clock = Arc::clone(&self.system.monotonic_nanos);
-        let timer = self.system.handles.push(Timer { clock, due })?;
-        p2::subscribe(&mut self.system.handles, timer)
+        let clock = Arc::clone(&self.wasi.monotonic_nanos);
+        let timer = self.wasi.handles.push(Timer { clock, due })?;
+        p2::subscribe(&mut self.wasi.handles, timer)
     }
 
     fn subscribe_duration(&mut self, nanos: u64) -> Result<Resource<DynPollable>> {
-        self.subscribe_instant(self.system.monotonic_nanos.load(Relaxed).saturating_add(nanos))
+        self.subscribe_instant(self.wasi.monotonic_nanos.load(Relaxed).saturating_add(nanos))
     }
 }
 
-/// Waiting for it moves the clock forward instead of taking time.
+/// A timer on the virtual clock. Waiting for it moves the clock forward, and takes no time.
 struct Timer {
     clock: Arc<AtomicU64>,
     due: u64,
@@ -135,8 +136,8 @@ pub struct Random {
 impl Guest {
     fn random(&mut self) -> &mut Random {
         self.call.random.get_or_insert_with(|| {
-            // A group's name holds no NUL.
-            let seed = Sha256::digest(format!("{}\0{}", self.terms.group, self.call.event_id));
+            // The NUL is an unambiguous separator, as no group's name holds one.
+            let seed = Sha256::digest(format!("{}\0{}", self.config.group, self.call.event_id));
             let stream = |number| {
                 let mut generator = ChaCha12Rng::from_seed(seed.into());
                 generator.set_stream(number);

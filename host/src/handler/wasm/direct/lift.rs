@@ -3,11 +3,11 @@
 use wasmtime::{Result, bail, ensure, error::Context as _};
 
 use crate::{
-    handler::draft::Draft,
-    model::{Action, Condition, Fallback, Purpose, Test, Value},
+    handler::write_builder::WriteBuilder,
+    model::{Action, Comparison, Condition, Fallback, Purpose, Value},
 };
 
-/// The most that one call may pass. Lists can share their items, and so exceed any memory.
+/// The most that one call may pass. Lists can overlap, so the memory's size is no limit on that.
 const MAX_BYTES: usize = 1 << 20;
 
 /// Where a list or a string starts, and how many items it has.
@@ -32,8 +32,8 @@ pub fn fallback(case: u32) -> Result<Fallback> {
     cases.get(case as usize).copied().context("no such fallback")
 }
 
-fn test(case: u8) -> Result<Test> {
-    use Test::*;
+fn comparison(case: u8) -> Result<Comparison> {
+    use Comparison::*;
     let cases = [Equals, NotEquals, LessThan, AtMost, GreaterThan, AtLeast, OneOf, NoneOf];
     cases.get(usize::from(case)).copied().context("no such comparison")
 }
@@ -47,38 +47,38 @@ impl<'a> Lifter<'a> {
         Ok(str::from_utf8(self.bytes(span)?)?)
     }
 
-    /// `fields` are the lists that [`Draft::FIELDS`] names.
-    pub fn draft(
+    /// Reads a write's arguments. `fields` are the lists that [`WriteBuilder::FIELDS`] names.
+    pub fn write(
         &mut self,
         table: Span,
         action: Action,
         fields: [Span; 3],
         conditions: Span,
-    ) -> Result<Draft<'a>> {
+    ) -> Result<WriteBuilder<'a>> {
         let [key, values, initial] = fields.map(|span| self.list::<24>(span));
         let (fields, conditions) = ([key?, values?, initial?], self.list::<40>(conditions)?);
         let parts = fields.iter().map(|fields| fields.len()).sum::<usize>() + conditions.len();
-        let mut draft = Draft::new(self.bytes(table)?, action, parts);
-        for (fields, purpose) in fields.into_iter().zip(Draft::FIELDS) {
+        let mut builder = WriteBuilder::new(self.bytes(table)?, action, parts);
+        for (fields, purpose) in fields.into_iter().zip(WriteBuilder::FIELDS) {
             for field in fields {
-                draft.values.push(self.value(&field[8..])?);
-                draft.name(self.bytes(span_in(field))?, purpose);
+                builder.values.push(self.value(&field[8..])?);
+                builder.end_part(self.bytes(span_in(field))?, purpose);
             }
         }
         for condition in conditions {
-            let (test, payload) = (test(condition[8])?, &condition[16..32]);
+            let (test, payload) = (comparison(condition[8])?, &condition[16..32]);
             let operands = match test.takes_list() {
                 true => self.list::<16>(span_in(payload))?,
                 false => payload.as_chunks().0,
             };
             for operand in operands {
-                draft.values.push(self.value(operand)?);
+                builder.values.push(self.value(operand)?);
             }
             let (operands, otherwise) = (operands.len() as u32, fallback(condition[32].into())?);
             let purpose = Purpose::Condition(Condition { test, operands, otherwise });
-            draft.name(self.bytes(span_in(condition))?, purpose);
+            builder.end_part(self.bytes(span_in(condition))?, purpose);
         }
-        Ok(draft)
+        Ok(builder)
     }
 
     fn value(&mut self, variant: &[u8]) -> Result<Value> {

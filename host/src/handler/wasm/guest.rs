@@ -1,4 +1,4 @@
-//! The host's side of one instance: what the contract's imports read and record.
+//! The host's side of one instance: its state, and the contract's functions that the guest calls.
 
 use std::sync::Arc;
 
@@ -6,37 +6,38 @@ use uuid::{Uuid, uuid};
 use wasmtime::{Result, bail};
 
 use super::{
-    contract::{db, draft, events, host},
-    draft::{Draft, Forms},
+    contract::{build_write, db, events, host},
     limits::{MemoryBudget, Stopwatch, Violation, WRITE_MIB},
     output::{Output, printable},
-    wasi::{Random, System},
+    wasi::{Random, WasiState},
 };
 use crate::{
+    handler::write_builder::{FormCache, WriteBuilder},
     model::{Action, Event, Message, Micros, Writes, message},
     settings::GroupSettings,
 };
 
-/// Derived ids are keys in users' tables, so this can never change.
+/// The namespace of derived ids. They are keys in users' tables, so it can never change.
 const ID_NAMESPACE: Uuid = uuid!("6f0c2b1e-5d3a-4c87-9b41-73656d656c00");
 
-/// What a plugin may do as one group.
+/// The group that a guest runs as, the tables that it may write, and its limits and settings.
 pub struct GuestConfig {
     pub group: String,
     pub tables: Vec<String>,
     pub settings: GroupSettings,
 }
 
+/// The host's state for one instance, which lasts as long as the instance does.
 pub struct Guest {
-    pub terms: Arc<GuestConfig>,
+    pub config: Arc<GuestConfig>,
     pub memory: MemoryBudget,
-    pub system: System,
+    pub wasi: WasiState,
     pub output: Output,
     pub call: Call,
-    forms: Forms,
+    forms: FormCache,
 }
 
-/// What starts anew with each event, also in an instance that is reused.
+/// The state of one call. It starts anew with each event, even in an instance that is reused.
 #[derive(Default)]
 pub struct Call {
     pub event_id: String,
@@ -54,20 +55,21 @@ impl Call {
 }
 
 impl Guest {
-    pub fn new(terms: &Arc<GuestConfig>) -> Self {
+    pub fn new(config: &Arc<GuestConfig>) -> Self {
         Self {
-            terms: Arc::clone(terms),
-            memory: MemoryBudget::new(terms.settings.memory_limit_mib),
-            system: System::default(),
+            config: Arc::clone(config),
+            memory: MemoryBudget::new(config.settings.memory_limit_mib),
+            wasi: WasiState::default(),
             output: Output::default(),
             call: Call::default(),
-            forms: Forms::default(),
+            forms: FormCache::default(),
         }
     }
 
-    pub fn record(&mut self, draft: Draft) -> Result<()> {
-        let write = draft.finish(&mut self.forms)?;
-        let GuestConfig { tables, settings, .. } = &*self.terms;
+    /// Adds a write to the current call, or traps if it breaks the group's grants or limits.
+    pub fn record(&mut self, builder: WriteBuilder) -> Result<()> {
+        let write = builder.finish(&mut self.forms)?;
+        let GuestConfig { tables, settings, .. } = &*self.config;
         if !tables.iter().any(|table| *table == write.form.table) {
             bail!(Violation(message!(
                 "the handler writes `{}`, which is not granted. It may write only the tables that \
@@ -110,7 +112,12 @@ impl db::Host for Guest {
             db::OnConflict::OverwriteIf(conditions) => (Action::Upsert, conditions),
             db::OnConflict::Keep(then) => (Action::Insert { if_exists: then.into() }, Vec::new()),
         };
-        self.record(draft(&table, action, [&mut key, &mut values, &mut initial], &mut conditions))
+        self.record(build_write(
+            &table,
+            action,
+            [&mut key, &mut values, &mut initial],
+            &mut conditions,
+        ))
     }
 
     fn update_if(
@@ -122,7 +129,7 @@ impl db::Host for Guest {
         on_absent: db::Fallback,
     ) -> Result<()> {
         let action = Action::Update { if_absent: on_absent.into() };
-        self.record(draft(&table, action, [&mut key, &mut values, &mut []], &mut conditions))
+        self.record(build_write(&table, action, [&mut key, &mut values, &mut []], &mut conditions))
     }
 }
 
@@ -132,7 +139,7 @@ impl host::Host for Guest {
     }
 
     fn setting(&mut self, name: String) -> Result<Option<String>> {
-        Ok(self.terms.settings.settings.get(&name).cloned())
+        Ok(self.config.settings.settings.get(&name).cloned())
     }
 
     fn log(&mut self, level: host::Level, message: String) -> Result<()> {
@@ -141,7 +148,7 @@ impl host::Host for Guest {
     }
 }
 
-/// Two steps, so that no other pair of id and name can spell the same input.
+/// Hashes in two steps, so that no other pair of id and name can spell the same input.
 fn derive_id(event_id: &str, name: &str) -> Uuid {
     Uuid::new_v5(&Uuid::new_v5(&ID_NAMESPACE, event_id.as_bytes()), name.as_bytes())
 }

@@ -8,23 +8,23 @@ use wasmtime::{Engine, ResourceLimiter, Result, Store, UpdateDeadline, bail};
 use super::guest::Guest;
 use crate::model::{Message, message};
 
-/// The size of one event's writes, and of anything else that a guest passes in one call.
+/// The most that one event's writes may hold, or that a guest may pass to the host in one call.
 pub const WRITE_MIB: usize = 32;
-/// Open streams, timers and the like.
+/// The most streams, timers and other resources that a guest may have open.
 pub const HANDLES: usize = 10_000;
 pub const TABLE_ELEMENTS: usize = 250_000;
 
-/// A rule that the guest broke. It traps, so the guest cannot catch it.
+/// A rule or a limit that the guest broke. It is raised as a trap, so the guest cannot catch it.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.full())]
 pub struct Violation(pub Message);
 
-/// The host failed, through no fault of the guest.
+/// The host failed to provide memory that was within the guest's limit.
 #[derive(Debug, thiserror::Error)]
 #[error("the host cannot provide memory for the handler")]
-pub struct HostFault;
+pub struct HostError;
 
-/// A store that holds the guest in `data` to its memory budget, and each of its calls to this time.
+/// Creates a Wasmtime store that enforces the guest's memory budget and `time_limit` for each call.
 pub fn limited_store<T>(
     engine: &Engine,
     data: T,
@@ -40,10 +40,10 @@ pub fn limited_store<T>(
     store
 }
 
-/// Counts the thread's processor time, so that a frozen or overloaded host blames no event.
+/// Times a call in processor time, so that a frozen or overloaded host fails no event.
 #[derive(Default)]
 pub struct Stopwatch {
-    /// Read at the call's first tick: most calls end before it, and are spared a system call.
+    /// The time at the call's first tick. Most calls end before that, and so make no system call.
     started: Option<Duration>,
 }
 
@@ -60,7 +60,7 @@ impl Stopwatch {
     }
 }
 
-/// One allowance for all the memories and tables of an instance.
+/// One limit for all the memories and tables of an instance together.
 pub struct MemoryBudget {
     limit_mib: usize,
     used: usize,
@@ -71,7 +71,8 @@ impl MemoryBudget {
         Self { limit_mib, used: 0 }
     }
 
-    /// Whether growth by `bytes` may go ahead. Past its own declared maximum, a guest is told no.
+    /// Whether the guest may grow by `bytes`. Past the budget it traps, but past the maximum that
+    /// it declared itself it is only refused.
     fn grow(&mut self, bytes: usize, within_maximum: bool) -> Result<bool> {
         let used = self.used.saturating_add(bytes);
         if used > self.limit_mib.saturating_mul(1 << 20) {
@@ -99,7 +100,7 @@ impl ResourceLimiter for MemoryBudget {
 
     fn memory_grow_failed(&mut self, error: wasmtime::Error) -> Result<()> {
         if error.is::<rustix::io::Errno>() || error.is::<std::io::Error>() {
-            return Err(error.context(HostFault));
+            return Err(error.context(HostError));
         }
         // The guest asked for more than it can address.
         bail!(self.exceeded())

@@ -1,4 +1,4 @@
-//! Makes a write out of a handler's arguments, with the form of an earlier write where that fits.
+//! Builds a [`Write`] from a handler's arguments, sharing an earlier write's form where it can.
 
 use std::{str::Utf8Error, sync::Arc};
 
@@ -6,36 +6,37 @@ use smallvec::SmallVec;
 
 use crate::model::{Action, Form, Part, Purpose, Value, Write};
 
-/// More than most handlers have, and few enough to search one by one.
+/// The size of a [`FormCache`]: more than most handlers use, and few enough for a linear search.
 const FORMS_KEPT: usize = 16;
 
-/// Its names are still bytes: one that equals a known name need not be checked or copied.
-pub struct Draft<'a> {
+/// A write under construction. Its names stay bytes in the handler's memory, because a name that
+/// equals a cached one needs neither a UTF-8 check nor a copy.
+pub struct WriteBuilder<'a> {
     table: &'a [u8],
     action: Action,
     parts: SmallVec<[(&'a [u8], Purpose); 16]>,
     pub values: Vec<Value>,
 }
 
-/// Those that an instance has used last, the oldest first.
+/// The forms that an instance of a handler has created most recently, the oldest first.
 #[derive(Default)]
-pub struct Forms(Vec<Arc<Form>>);
+pub struct FormCache(Vec<Arc<Form>>);
 
-impl<'a> Draft<'a> {
-    /// The lists of fields that a write has, in the order of its parts.
+impl<'a> WriteBuilder<'a> {
+    /// The purposes of a write's three lists of fields, in the order of its parts.
     pub const FIELDS: [Purpose; 3] = [Purpose::Key, Purpose::Value, Purpose::Initial];
 
     pub fn new(table: &'a [u8], action: Action, parts: usize) -> Self {
         Self { table, action, parts: SmallVec::new(), values: Vec::with_capacity(parts) }
     }
 
-    /// Ends the part whose values have just been added.
-    pub fn name(&mut self, column: &'a [u8], purpose: Purpose) {
+    /// Ends a part, whose values the caller has just pushed to `values`.
+    pub fn end_part(&mut self, column: &'a [u8], purpose: Purpose) {
         self.parts.push((column, purpose));
     }
 
-    pub fn finish(self, Forms(known): &mut Forms) -> Result<Write, Utf8Error> {
-        let form = match known.iter().rfind(|form| self.has(form)) {
+    pub fn finish(self, FormCache(known): &mut FormCache) -> Result<Write, Utf8Error> {
+        let form = match known.iter().rfind(|form| self.matches(form)) {
             Some(form) => form.clone(),
             None => {
                 let form = Arc::new(self.form()?);
@@ -47,7 +48,7 @@ impl<'a> Draft<'a> {
         Ok(Write { form, values: self.values.into() })
     }
 
-    fn has(&self, Form { table, action, parts }: &Form) -> bool {
+    fn matches(&self, Form { table, action, parts }: &Form) -> bool {
         let known = parts.iter().map(|part| (part.column.as_bytes(), part.purpose));
         (self.action, self.parts.len(), self.table) == (*action, parts.len(), table.as_bytes())
             && known.eq(self.parts.iter().copied())
@@ -67,17 +68,22 @@ impl<'a> Draft<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Condition, Fallback, Test};
+    use crate::model::{Comparison, Condition, Fallback};
 
     type Named<'a> = (&'a [u8], Purpose);
 
-    fn form(forms: &mut Forms, table: &str, action: Action, parts: &[Named]) -> Option<Arc<Form>> {
-        let mut draft = Draft::new(table.as_bytes(), action, 0);
-        parts.iter().for_each(|(column, purpose)| draft.name(column, *purpose));
-        Some(draft.finish(forms).ok()?.form)
+    fn form(
+        forms: &mut FormCache,
+        table: &str,
+        action: Action,
+        parts: &[Named],
+    ) -> Option<Arc<Form>> {
+        let mut builder = WriteBuilder::new(table.as_bytes(), action, 0);
+        parts.iter().for_each(|(column, purpose)| builder.end_part(column, *purpose));
+        Some(builder.finish(forms).ok()?.form)
     }
 
-    fn when(test: Test, operands: u32, otherwise: Fallback) -> Named<'static> {
+    fn when(test: Comparison, operands: u32, otherwise: Fallback) -> Named<'static> {
         (b"a", Purpose::Condition(Condition { test, operands, otherwise }))
     }
 
@@ -85,7 +91,7 @@ mod tests {
     fn writes_share_a_form_only_if_they_differ_in_nothing_but_values() {
         use {Action::*, Fallback::*};
         let key: Named = (b"a", Purpose::Key);
-        let drafts: [(&str, Action, &[Named]); _] = [
+        let cases: [(&str, Action, &[Named]); _] = [
             ("t", Upsert, &[key]),
             ("u", Upsert, &[key]),
             ("t", Insert { if_exists: Ignore }, &[key]),
@@ -95,25 +101,25 @@ mod tests {
             ("t", Upsert, &[key, key]),
             ("t", Upsert, &[(b"b", Purpose::Key)]),
             ("t", Upsert, &[(b"a", Purpose::Value)]),
-            ("t", Upsert, &[when(Test::OneOf, 1, Ignore)]),
-            ("t", Upsert, &[when(Test::NoneOf, 1, Ignore)]),
-            ("t", Upsert, &[when(Test::OneOf, 2, Ignore)]),
-            ("t", Upsert, &[when(Test::OneOf, 1, SkipEvent)]),
+            ("t", Upsert, &[when(Comparison::OneOf, 1, Ignore)]),
+            ("t", Upsert, &[when(Comparison::NoneOf, 1, Ignore)]),
+            ("t", Upsert, &[when(Comparison::OneOf, 2, Ignore)]),
+            ("t", Upsert, &[when(Comparison::OneOf, 1, SkipEvent)]),
         ];
-        let mut forms = Forms::default();
+        let mut forms = FormCache::default();
         let [first, again] = [(); 2].map(|()| {
-            drafts.map(|(table, action, parts)| form(&mut forms, table, action, parts).unwrap())
+            cases.map(|(table, action, parts)| form(&mut forms, table, action, parts).unwrap())
         });
-        for (place, one) in first.iter().enumerate() {
+        for (index, one) in first.iter().enumerate() {
             let shared: Vec<_> =
                 (0..again.len()).filter(|&at| Arc::ptr_eq(one, &again[at])).collect();
-            assert_eq!(shared, [place]);
+            assert_eq!(shared, [index]);
         }
     }
 
     #[test]
     fn few_forms_are_kept_and_none_with_a_name_that_is_no_text() {
-        let mut forms = Forms::default();
+        let mut forms = FormCache::default();
         assert_eq!(form(&mut forms, "t", Action::Upsert, &[(b"\xff", Purpose::Key)]), None);
         for table in 0..100 {
             form(&mut forms, &table.to_string(), Action::Upsert, &[]).unwrap();

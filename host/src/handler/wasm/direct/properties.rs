@@ -1,4 +1,4 @@
-//! A marked module does what the original does, and rewinding undoes all of it.
+//! Tests that an instrumented module does what the original does, and that rewinding undoes it all.
 
 use std::sync::{LazyLock, OnceLock};
 
@@ -12,7 +12,7 @@ use wasm_encoder::{
 use wasmtime::{Engine, Instance, Memory, Module, Store};
 
 use super::{
-    marking::{BLOCK, LEDGER, add_marks},
+    instrument::{BLOCK, SHADOW, instrument},
     rewind::Rewinder,
 };
 
@@ -25,7 +25,7 @@ static ENGINE: LazyLock<Engine> = LazyLock::new(Engine::default);
 
 type Code = Vec<Instruction<'static>>;
 
-/// Its `run` takes one parameter and has one local, which the added locals must leave alone.
+/// A module whose `run` executes `code`. It has a parameter and a local, which must be preserved.
 fn module(code: &[Instruction]) -> Vec<u8> {
     let mut module = wasm_encoder::Module::new();
     let mut types = TypeSection::new();
@@ -64,7 +64,7 @@ fn module(code: &[Instruction]) -> Vec<u8> {
     module.finish()
 }
 
-/// Mostly near the edge of a block or half a block, where a mark could fall short.
+/// An address or a length, mostly near the edge of a block or half-block, where a flag could miss.
 fn number(blocks: i32) -> impl Strategy<Value = i32> {
     let near_edge =
         (0..blocks * 2, -17..17).prop_map(|(half, step)| half * BLOCK as i32 / 2 + step);
@@ -143,17 +143,18 @@ impl Running {
     }
 }
 
-fn with_marks<'a>(
+fn start_instrumented<'a>(
     code: &[Instruction],
     image: &'a OnceLock<super::Image>,
 ) -> (Running, Rewinder<'a>) {
-    let marked = add_marks(&module(code)).unwrap();
-    let mut running = Running::new(&marked.module);
-    let (memory, ledger) = (running.memory("memory"), running.memory(LEDGER));
+    let instrumented = instrument(&module(code)).unwrap();
+    let mut running = Running::new(&instrumented.module);
+    let (memory, shadow) = (running.memory("memory"), running.memory(SHADOW));
     let Running { store, instance } = &mut running;
-    let globals = marked.globals.iter().map(|name| instance.get_global(&mut *store, name).unwrap());
+    let globals =
+        instrumented.globals.iter().map(|name| instance.get_global(&mut *store, name).unwrap());
     let globals = globals.collect();
-    let rewinder = Rewinder::new(store, memory, ledger, globals, image);
+    let rewinder = Rewinder::new(store, memory, shadow, globals, image);
     (running, rewinder)
 }
 
@@ -165,18 +166,18 @@ proptest! {
         ..ProptestConfig::default()
     })]
 
-    /// Few changes at a time, or one's mark would cover for another's.
+    /// Each case makes few changes, or the flag of one would hide that another set none.
     #[test]
     fn every_run_is_that_of_a_fresh_original(changes in vec(change(), 1..4)) {
         let (code, image) = (changes.concat(), OnceLock::new());
         let mut original = Running::new(&module(&code));
         let (fresh, result, changed) = (original.bytes(), original.run(), original.bytes());
-        let (mut marked, mut rewinder) = with_marks(&code, &image);
+        let (mut instrumented, mut rewinder) = start_instrumented(&code, &image);
         for _ in 0..2 {
-            prop_assert_eq!(marked.run(), result);
-            prop_assert!(marked.bytes() == changed, "the marks changed what it does");
-            rewinder.rewind(&mut marked.store).unwrap();
-            prop_assert!(marked.bytes() == fresh, "a change was left behind");
+            prop_assert_eq!(instrumented.run(), result);
+            prop_assert!(instrumented.bytes() == changed, "the flags changed what it does");
+            rewinder.rewind(&mut instrumented.store).unwrap();
+            prop_assert!(instrumented.bytes() == fresh, "a change was left behind");
         }
     }
 }
@@ -184,9 +185,10 @@ proptest! {
 #[test]
 fn grown_memory_is_not_rewound() {
     let image = OnceLock::new();
-    let (mut marked, mut rewinder) = with_marks(&[I32Const(1), MemoryGrow(0), Drop], &image);
-    marked.run();
-    assert!(rewinder.rewind(&mut marked.store).is_err());
+    let (mut instrumented, mut rewinder) =
+        start_instrumented(&[I32Const(1), MemoryGrow(0), Drop], &image);
+    instrumented.run();
+    assert!(rewinder.rewind(&mut instrumented.store).is_err());
 }
 
 #[test]
@@ -201,16 +203,16 @@ fn module_that_changes_a_table_or_a_segment_is_refused() {
         vec![ElemDrop(0)],
         vec![DataDrop(0)],
     ] {
-        let refusal = add_marks(&module(&code)).err().unwrap().to_string();
+        let refusal = instrument(&module(&code)).err().unwrap().to_string();
         assert_eq!(refusal, "it changes a table or a segment", "{code:?}");
     }
 }
 
 #[test]
-fn module_cannot_name_the_marks_or_store_in_a_way_that_has_no_mark() {
+fn module_cannot_address_the_flags_or_store_without_setting_one() {
     let store = |memory_index, store: fn(MemArg) -> Instruction<'static>| {
         let memarg = MemArg { offset: 0, align: 2, memory_index };
-        add_marks(&module(&[I32Const(0), I32Const(0), store(memarg)]))
+        instrument(&module(&[I32Const(0), I32Const(0), store(memarg)]))
     };
     assert!(store(0, I32Store).is_ok());
     assert!(store(1, I32Store).is_err());

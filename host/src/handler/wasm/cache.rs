@@ -35,19 +35,22 @@ impl Cache {
     }
 
     pub fn component(&self, wasm: &[u8]) -> Result<Component> {
-        // SAFETY: see `load`.
-        let restore =
-            |engine: &Engine, code: &[u8]| unsafe { Component::deserialize(engine, code) };
-        self.load(wasm, Component::from_binary, Component::serialize, restore)
+        self.load(wasm, Component::from_binary, Component::serialize, |engine, code| {
+            // SAFETY: `load` passes only what `Component::serialize` returned for this `wasm`.
+            unsafe { Component::deserialize(engine, code) }
+        })
     }
 
     pub fn module(&self, wasm: &[u8]) -> Result<Module> {
-        // SAFETY: see `load`.
-        let restore = |engine: &Engine, code: &[u8]| unsafe { Module::deserialize(engine, code) };
-        self.load(wasm, Module::from_binary, Module::serialize, restore)
+        self.load(wasm, Module::from_binary, Module::serialize, |engine, code| {
+            // SAFETY: `load` passes only what `Module::serialize` returned for this `wasm`.
+            unsafe { Module::deserialize(engine, code) }
+        })
     }
 
-    /// `restore` gets only bytes that `serialize` gave for this `wasm`, as the checksum shows.
+    /// Restores compiled code from the folder, or else compiles it and stores it there.
+    ///
+    /// `restore` gets only bytes that `serialize` returned for this `wasm`, as the checksum shows.
     /// Whoever can write to the folder could forge that, and so is trusted like the host itself.
     fn load<T>(
         &self,
@@ -57,7 +60,7 @@ impl Cache {
         restore: fn(&Engine, &[u8]) -> Result<T>,
     ) -> Result<T> {
         let Some(folder) = &self.folder else { return compile(&self.engine, wasm) };
-        let entry = Entry { folder, key: self.key(wasm) };
+        let entry = CacheEntry { folder, key: self.key(wasm) };
         if let Some(compiled) = entry.read().and_then(|code| restore(&self.engine, &code).ok()) {
             return Ok(compiled);
         }
@@ -74,7 +77,8 @@ impl Cache {
         Ok(compiled)
     }
 
-    /// A digest of the source, Wasmtime's version and settings, and the processor's features.
+    /// An entry's key: a digest of the source, Wasmtime's version and settings, and the CPU's
+    /// features.
     fn key(&self, wasm: &[u8]) -> [u8; 32] {
         let mut compiler = Xxh3::new();
         self.engine.precompile_compatibility_hash().hash(&mut compiler);
@@ -83,28 +87,28 @@ impl Cache {
 }
 
 /// One file of the cache: compiled code, and then a checksum of the key and the code.
-struct Entry<'a> {
+struct CacheEntry<'a> {
     folder: &'a Path,
     key: [u8; 32],
 }
 
-impl Entry<'_> {
+impl CacheEntry<'_> {
     fn path(&self) -> PathBuf {
         self.folder.join(file_name(self.key))
     }
 
-    /// The code, unless the file is missing or damaged.
+    /// Returns the code and records its use, unless the file is missing or damaged.
     fn read(&self) -> Option<Vec<u8>> {
         let mut code = fs::read(self.path()).ok()?;
         let checksum = code.split_off(code.len().checked_sub(self.key.len())?);
-        // A read-only cache, baked into an image, is still worth reading.
+        // This fails in a read-only cache, such as one in an image, which is still worth reading.
         File::open(self.path()).and_then(|file| file.set_modified(SystemTime::now())).ok();
         (checksum == digest(&self.key, &code)).then_some(code)
     }
 
     fn write(&self, code: &[u8]) -> io::Result<()> {
         fs::create_dir_all(self.folder)?;
-        // It is named like an entry, so that `trim` removes it in time if this process is killed.
+        // The temporary file is named like an entry, so that `trim` removes one that a kill leaves.
         let name = file_name(digest(&self.key, uuid::Uuid::new_v4().as_bytes()));
         let mut file = tempfile::Builder::new()
             .prefix(&name)
@@ -144,7 +148,7 @@ fn trim(folder: &Path, max_bytes: u64) -> io::Result<()> {
     for (_, size, path) in entries {
         total += size;
         if total > max_bytes {
-            // Another host may have been quicker.
+            // Another host may have removed it already.
             fs::remove_file(path).ok();
         }
     }
@@ -159,7 +163,7 @@ mod tests {
     fn full_cache_loses_its_least_recently_used_entries_and_no_other_file() {
         let folder = tempfile::tempdir().unwrap();
         let folder = folder.path();
-        let entries = [1, 2, 3].map(|key| Entry { folder, key: [key; 32] });
+        let entries = [1, 2, 3].map(|key| CacheEntry { folder, key: [key; 32] });
         let others = ["semel.db".into(), "semel-1.compiled".into(), file_name([4; 32]) + ".copy"];
         for name in &others {
             fs::write(folder.join(name), [0; 1000]).unwrap();
@@ -181,7 +185,7 @@ mod tests {
     #[test]
     fn entry_with_a_changed_byte_or_under_another_key_is_not_read() {
         let folder = tempfile::tempdir().unwrap();
-        let [entry, other] = [1, 2].map(|key| Entry { folder: folder.path(), key: [key; 32] });
+        let [entry, other] = [1, 2].map(|key| CacheEntry { folder: folder.path(), key: [key; 32] });
         entry.write(b"code").unwrap();
         assert_eq!(entry.read().unwrap(), b"code");
         fs::copy(entry.path(), other.path()).unwrap();

@@ -1,7 +1,8 @@
-//! Rewrites a module so that all it changes can be found and undone.
+//! Rewrites a module so that everything it changes can be found and undone.
 //!
-//! Each store also sets a mark in a second memory, the **ledger**, which the module's own code cannot
-//! name. Mutable globals are exported. A module that can change anything else is refused.
+//! Each store instruction also sets a *dirty flag* for its block of memory. The flags are in an
+//! added *shadow memory*, which the module's own code cannot address. Mutable globals are exported,
+//! so that the host can reset them. A module that can change anything else is refused.
 
 use wasm_encoder::{
     BlockType, CodeSection, ExportKind, ExportSection, Function, FunctionSection, MemArg,
@@ -17,45 +18,47 @@ use wasmtime::{Result, ensure};
 
 use super::allocator;
 
-pub const LEDGER: &str = "semel:ledger";
-pub const LEDGER_INDEX: u32 = 1;
-/// The marks are the ledger's last page. The first is the [`allocator`]'s.
-pub const MARKS_START: usize = PAGE as usize;
-/// Mark N says that blocks N and N + 1 of memory may have changed.
+pub const SHADOW: &str = "semel:shadow";
+pub const SHADOW_INDEX: u32 = 1;
+/// Where the flags start: on the shadow memory's second page. The first is the [`allocator`]'s.
+pub const FLAGS_START: usize = PAGE as usize;
+/// The size of a block of memory. Flag N says that blocks N and N + 1 may have changed.
 pub const BLOCK: usize = 512;
-/// One page of marks covers this much. A store past it traps.
-const MARKED_BYTES: u64 = BLOCK as u64 * PAGE;
+/// How much memory one page of flags covers. A store beyond it traps.
+const TRACKED_BYTES: u64 = BLOCK as u64 * PAGE;
 const PAGE: u64 = 64 << 10;
 
-/// [`effect`] knows every instruction of these that changes more than a local or a global.
+/// The allowed features. [`effect`] knows all their instructions that change memory or tables.
 const FEATURES: WasmFeatures =
     WasmFeatures::WASM2.union(WasmFeatures::TAIL_CALL).union(WasmFeatures::EXTENDED_CONST);
-/// wit-component would prefer these to `cabi_realloc`.
+/// Exports that wit-component would call in place of `cabi_realloc`.
 const OTHER_ALLOCATORS: [&str; 3] =
     ["canonical_abi_realloc", "cabi_import_realloc", "cabi_export_realloc"];
-/// The locals that each function gains: one for a stored value of each type, then two more.
+/// The types of the locals that each function gains, to hold a stored value. Two more follow, for
+/// an address and a length.
 const OPERANDS: [ValType; 5] =
     [ValType::I32, ValType::I64, ValType::F32, ValType::F64, ValType::V128];
 
-pub struct Marked {
+pub struct Instrumented {
     pub module: Vec<u8>,
     /// The names under which the mutable globals are exported.
     pub globals: Vec<String>,
 }
 
-pub fn add_marks(module: &[u8]) -> Result<Marked> {
+pub fn instrument(module: &[u8]) -> Result<Instrumented> {
     let types = Validator::new_with_features(FEATURES).validate_all(module)?;
     let pages = types.as_ref().memory_at(0).initial;
-    ensure!(pages * PAGE < MARKED_BYTES, "it starts with too much memory");
-    let mut marker = Marker { types, next_function: 0, realloc: None, globals: Vec::new() };
-    let mut marked = wasm_encoder::Module::new();
-    marker
-        .parse_core_module(&mut marked, Parser::new(0), module)
+    ensure!(pages * PAGE < TRACKED_BYTES, "it starts with too much memory");
+    let mut instrumenter =
+        Instrumenter { types, next_function: 0, realloc: None, globals: Vec::new() };
+    let mut output = wasm_encoder::Module::new();
+    instrumenter
+        .parse_core_module(&mut output, Parser::new(0), module)
         .map_err(|error| wasmtime::format_err!("{error}"))?;
-    Ok(Marked { module: marked.finish(), globals: marker.globals })
+    Ok(Instrumented { module: output.finish(), globals: instrumenter.globals })
 }
 
-struct Marker {
+struct Instrumenter {
     types: Types,
     next_function: u32,
     realloc: Option<u32>,
@@ -64,7 +67,7 @@ struct Marker {
 
 type Reencoded<T = ()> = Result<T, Error<&'static str>>;
 
-impl Reencode for Marker {
+impl Reencode for Instrumenter {
     type Error = &'static str;
 
     fn parse_type_section(
@@ -113,7 +116,7 @@ impl Reencode for Marker {
             }
         }
         utils::parse_export_section(self, exports, section)?;
-        exports.export(LEDGER, ExportKind::Memory, LEDGER_INDEX);
+        exports.export(SHADOW, ExportKind::Memory, SHADOW_INDEX);
         let types = self.types.as_ref();
         exports.export(allocator::EXPORT, ExportKind::Func, types.function_count());
         for index in (0..types.global_count()).filter(|&index| types.global_at(index).mutable) {
@@ -128,7 +131,7 @@ impl Reencode for Marker {
         Err(Error::UserError("it has a start function"))
     }
 
-    /// Some of them describe the code by its offsets.
+    /// Drops custom sections, as some refer to offsets in the code, which change.
     fn parse_custom_section(
         &mut self,
         _: &mut wasm_encoder::Module,
@@ -162,7 +165,7 @@ impl Reencode for Marker {
         }
         locals.extend(OPERANDS.map(|kind| (1, kind)));
         locals.push((2, ValType::I32));
-        let mut function = MarkedFunction { code: Function::new(locals), first_added: count };
+        let mut function = InstrumentedFunction { code: Function::new(locals), first_added: count };
 
         let mut operators = body.get_operators_reader()?;
         while !operators.eof() {
@@ -183,6 +186,7 @@ impl Reencode for Marker {
     }
 }
 
+/// What an instruction changes, apart from locals and globals.
 enum Effect {
     None,
     /// Takes an address and a value of this type, and stores at most 16 bytes at this offset.
@@ -221,12 +225,12 @@ fn effect(operator: &Operator) -> Effect {
     }
 }
 
-struct MarkedFunction {
+struct InstrumentedFunction {
     code: Function,
     first_added: u32,
 }
 
-impl MarkedFunction {
+impl InstrumentedFunction {
     const SHIFT: i32 = BLOCK.ilog2() as i32;
 
     fn operand(&self, kind: ValType) -> u32 {
@@ -245,8 +249,9 @@ impl MarkedFunction {
         let (address, value) = (self.address(), self.operand(kind));
         self.code.instructions().local_set(value).local_tee(address).local_get(value);
         self.keep(original);
-        // The mark reaches far enough, and the stores to one structure then share its arithmetic.
-        self.mark(offset - offset % (BLOCK as u32 / 2));
+        // A flag covers two blocks, so the offset can be rounded down. The stores to one structure
+        // then compute the same flag, and can share that work.
+        self.set_flag(offset - offset % (BLOCK as u32 / 2));
     }
 
     fn store_many(&mut self, original: &[u8]) {
@@ -256,25 +261,25 @@ impl MarkedFunction {
         code.local_set(length).local_set(source);
         code.local_tee(address).local_get(source).local_get(length);
         self.keep(original);
-        self.mark(0);
+        self.set_flag(0);
         let mut code = self.code.instructions();
         code.local_get(length).i32_const(BLOCK as i32).i32_gt_u().if_(BlockType::Empty);
         code.local_get(address).i32_const(Self::SHIFT).i32_shr_u();
-        code.i32_const(MARKS_START as i32).i32_add().i32_const(1);
+        code.i32_const(FLAGS_START as i32).i32_add().i32_const(1);
         code.local_get(length).i32_const(Self::SHIFT).i32_shr_u().i32_const(1).i32_add();
-        code.memory_fill(LEDGER_INDEX).end();
+        code.memory_fill(SHADOW_INDEX).end();
     }
 
-    /// The sum cannot wrap, as the store would have trapped.
-    fn mark(&mut self, offset: u32) {
+    /// Flags the last address plus `offset`. That sum cannot wrap, or the store would have trapped.
+    fn set_flag(&mut self, offset: u32) {
         let address = self.address();
         let mut code = self.code.instructions();
         code.local_get(address).i32_const(offset as i32).i32_add();
         code.i32_const(Self::SHIFT).i32_shr_u().i32_const(1);
         code.i32_store8(MemArg {
-            offset: MARKS_START as u64,
+            offset: FLAGS_START as u64,
             align: 0,
-            memory_index: LEDGER_INDEX,
+            memory_index: SHADOW_INDEX,
         });
     }
 }

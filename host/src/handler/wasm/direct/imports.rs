@@ -10,7 +10,7 @@ use super::{
     lower::Heap,
 };
 use crate::{
-    handler::{
+    handler::wasm::{
         contract::host::{Host, Level},
         guest::Guest,
     },
@@ -32,8 +32,9 @@ pub fn link(module: &Module) -> Result<InstancePre<State>> {
     linker.instantiate_pre(module)
 }
 
-/// Lends `serve` the guest's heap. Meanwhile the guest's allocator cannot call the host again.
-fn serving(
+/// Runs a host function with the guest's heap. Meanwhile the guest's allocator cannot call the
+/// host.
+fn with_heap(
     mut caller: Caller<State>,
     serve: impl FnOnce(&mut Caller<State>, &Heap) -> Result<()>,
 ) -> Result<()> {
@@ -43,25 +44,20 @@ fn serving(
     Ok(())
 }
 
-fn open<'a>(caller: &'a mut Caller<State>, heap: &Heap) -> (Lifter<'a>, &'a mut Guest) {
+fn lifter_and_guest<'a>(caller: &'a mut Caller<State>, heap: &Heap) -> (Lifter<'a>, &'a mut Guest) {
     let (memory, state) = heap.memory.data_and_store_mut(caller);
     (Lifter::new(memory), &mut state.guest)
 }
 
 #[expect(clippy::too_many_arguments, reason = "the ABI passes each list as two numbers")]
+#[rustfmt::skip]
 fn upsert(
     caller: Caller<State>,
-    table: u32,
-    table_length: u32,
-    key: u32,
-    key_length: u32,
-    values: u32,
-    values_length: u32,
-    initial: u32,
-    initial_length: u32,
-    on_conflict: u32,
-    payload: u32,
-    payload_length: u32,
+    table: u32, table_length: u32,
+    key: u32, key_length: u32,
+    values: u32, values_length: u32,
+    initial: u32, initial_length: u32,
+    on_conflict: u32, payload: u32, payload_length: u32,
 ) -> Result<()> {
     let (action, conditions) = match on_conflict {
         0 => (Action::Upsert, EMPTY),
@@ -74,16 +70,13 @@ fn upsert(
 }
 
 #[expect(clippy::too_many_arguments, reason = "the ABI passes each list as two numbers")]
+#[rustfmt::skip]
 fn update_if(
     caller: Caller<State>,
-    table: u32,
-    table_length: u32,
-    key: u32,
-    key_length: u32,
-    conditions: u32,
-    conditions_length: u32,
-    values: u32,
-    values_length: u32,
+    table: u32, table_length: u32,
+    key: u32, key_length: u32,
+    conditions: u32, conditions_length: u32,
+    values: u32, values_length: u32,
     on_absent: u32,
 ) -> Result<()> {
     let action = Action::Update { if_absent: fallback(on_absent)? };
@@ -98,31 +91,31 @@ fn record(
     fields: [Span; 3],
     conditions: Span,
 ) -> Result<()> {
-    serving(caller, |caller, heap| {
-        let (mut lifter, guest) = open(caller, heap);
-        guest.record(lifter.draft(table, action, fields, conditions)?)
+    with_heap(caller, |caller, heap| {
+        let (mut lifter, guest) = lifter_and_guest(caller, heap);
+        guest.record(lifter.write(table, action, fields, conditions)?)
     })
 }
 
 fn derive_id(caller: Caller<State>, name: u32, length: u32, result: u32) -> Result<()> {
-    serving(caller, |caller, heap| {
-        let (mut lifter, guest) = open(caller, heap);
+    with_heap(caller, |caller, heap| {
+        let (mut lifter, guest) = lifter_and_guest(caller, heap);
         let id = guest.derive_id(lifter.text((name, length))?.into())?;
         heap.return_text(caller, result, &id)
     })
 }
 
 fn setting(caller: Caller<State>, name: u32, length: u32, result: u32) -> Result<()> {
-    serving(caller, |caller, heap| {
-        let (mut lifter, guest) = open(caller, heap);
+    with_heap(caller, |caller, heap| {
+        let (mut lifter, guest) = lifter_and_guest(caller, heap);
         let value = guest.setting(lifter.text((name, length))?.into())?;
         heap.return_option(caller, result, value.as_deref())
     })
 }
 
 fn log(caller: Caller<State>, level: u32, message: u32, length: u32) -> Result<()> {
-    serving(caller, |caller, heap| {
-        let (mut lifter, guest) = open(caller, heap);
+    with_heap(caller, |caller, heap| {
+        let (mut lifter, guest) = lifter_and_guest(caller, heap);
         let levels = [Level::Debug, Level::Info, Level::Warn, Level::Error];
         let level = *levels.get(level as usize).context("no such level")?;
         guest.log(level, lifter.text((message, length))?.into())

@@ -1,0 +1,40 @@
+//! Runs WebAssembly handlers in a sandbox. This is the only folder that uses Wasmtime.
+//!
+//! A file's bytes come in through `compile.rs`. After that an event comes in and writes go out
+//! through `runner.rs`, which is the file to read first. The sandboxed code is called the *guest*:
+//! `guest.rs` and `wasi.rs` are the functions that it may call, and `limits.rs` stops it when it
+//! takes too much. `direct/` is a faster way to call small handlers.
+
+mod cache;
+mod compile;
+mod contract;
+mod direct;
+mod guest;
+mod limits;
+mod output;
+mod runner;
+mod runtime;
+mod wasi;
+
+use std::sync::Arc;
+
+pub use compile::{Code, Priority, compile, version_of};
+use guest::GuestConfig;
+pub use runner::Runner;
+pub use runtime::{Runtime, THREAD_STACK};
+
+use crate::settings::GroupSettings;
+
+/// A compiled component, and what it may do as one group.
+pub struct WasmHandler {
+    code: Code,
+    config: Arc<GuestConfig>,
+}
+
+impl WasmHandler {
+    pub fn new(code: &Code, group: &str, tables: &[String], settings: &GroupSettings) -> Self {
+        let config =
+            GuestConfig { group: group.into(), tables: tables.into(), settings: settings.clone() };
+        Self { code: code.clone(), config: Arc::new(config) }
+    }
+}
