@@ -1,4 +1,5 @@
-//! CloudEvents in the two modes of their Kafka binding. Both give the same event.
+//! CloudEvents, in the binary and the structured mode of their Kafka binding. Both modes give the
+//! same event.
 
 use std::{borrow::Cow, sync::LazyLock};
 
@@ -6,8 +7,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use memchr::memmem::Finder;
 
 use super::{
-    Envelope, Opened,
-    fields::{Found, header},
+    Contents, Envelope,
+    fields::{Fields, RawField, header},
     json::{self, Body, Object},
 };
 use crate::model::Header;
@@ -15,9 +16,18 @@ use crate::model::Header;
 const STRUCTURED_TYPE: &[u8] = b"application/cloudevents";
 static SPECVERSION: LazyLock<Finder> = LazyLock::new(|| Finder::new("specversion"));
 
-/// Leaves a record that is no CloudEvent as it is.
-pub(super) fn open<'a>(opened: &mut Opened<'a>, headers: &[Header], body: &Body<'a>) {
-    let content_type = header(headers, "content-type").and_then(|value| Found::Bytes(value).text());
+struct CloudEvent;
+
+impl Envelope for CloudEvent {
+    fn field<'a>(&self, fields: &Fields<'a>, _: &str, short_name: &str) -> Option<RawField<'a>> {
+        fields.attribute(short_name)
+    }
+}
+
+/// Removes a CloudEvent's envelope, and leaves any other record as it is.
+pub(super) fn open<'a>(contents: &mut Contents<'a>, headers: &[Header], body: &Body<'a>) {
+    let content_type =
+        header(headers, "content-type").and_then(|value| RawField::Bytes(value).text());
     let declared = content_type.as_ref().is_some_and(|content_type| {
         let start = content_type.as_bytes().get(..STRUCTURED_TYPE.len());
         start.is_some_and(|start| start.eq_ignore_ascii_case(STRUCTURED_TYPE))
@@ -26,10 +36,10 @@ pub(super) fn open<'a>(opened: &mut Opened<'a>, headers: &[Header], body: &Body<
     let recognised =
         |body: &Object| ["specversion", "id", "source"].iter().all(|name| body.get(name).is_some());
     match (declared || body.may_have(&SPECVERSION)).then(|| body.object()).flatten() {
-        Some(body) if declared || (!in_headers && recognised(body)) => structured(opened, body),
-        _ if in_headers => binary(opened, headers, content_type),
+        Some(body) if declared || (!in_headers && recognised(body)) => structured(contents, body),
+        _ if in_headers => binary(contents, headers, content_type),
         _ if declared => {
-            opened.fault = Some(
+            contents.error = Some(
                 "The content type promises a CloudEvent, but the body is not one JSON object. \
                  Send one event per record, or set `format = \"plain\"` and `id` for the topic."
                     .into(),
@@ -37,13 +47,14 @@ pub(super) fn open<'a>(opened: &mut Opened<'a>, headers: &[Header], body: &Body<
         }
         _ => return,
     }
-    opened.envelope = Envelope::CloudEvent;
-    opened.attributes.sort_by(|a, b| a.0.cmp(&b.0));
+    contents.envelope = Some(&CloudEvent);
+    contents.attributes.sort_by(|a, b| a.0.cmp(&b.0));
 }
 
-fn binary(opened: &mut Opened, headers: &[Header], content_type: Option<Cow<str>>) {
+/// Binary mode: the attributes are in `ce_` headers, and the body is the payload.
+fn binary(contents: &mut Contents, headers: &[Header], content_type: Option<Cow<str>>) {
     if let Some(content_type) = content_type {
-        opened.attributes.push(("datacontenttype".into(), content_type.into()));
+        contents.attributes.push(("datacontenttype".into(), content_type.into()));
     }
     for header in headers {
         let name = header.name.to_ascii_lowercase();
@@ -51,22 +62,23 @@ fn binary(opened: &mut Opened, headers: &[Header], content_type: Option<Cow<str>
         // A value that is not UTF-8 is left out: a lossy one could give two events one id.
         let value = header.value.and_then(|value| match name? {
             "id" => str::from_utf8(value).ok().map(Cow::Borrowed),
-            _ => Found::Bytes(value).text(),
+            _ => RawField::Bytes(value).text(),
         });
         if let (Some(name), Some(value)) = (name, value) {
-            opened.attributes.push((name.into(), value.into()));
+            contents.attributes.push((name.into(), value.into()));
         }
     }
 }
 
-fn structured<'a>(opened: &mut Opened<'a>, body: &Object<'a>) {
-    opened.attributes = body.attributes(&["data", "data_base64"]);
+/// Structured mode: the body is a JSON object that holds the attributes and the payload.
+fn structured<'a>(contents: &mut Contents<'a>, body: &Object<'a>) {
+    contents.attributes = body.attributes(&["data", "data_base64"]);
     let present = |name| body.get(name).filter(|value| *value != "null");
     let data_is_json = present("datacontenttype").and_then(json::string).is_none_or(|declared| {
         let media_type = declared.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
         media_type.ends_with("/json") || media_type.ends_with("+json")
     });
-    opened.payload = match (present("data"), present("data_base64")) {
+    contents.payload = match (present("data"), present("data_base64")) {
         (Some(data), _) => Some(match json::string(data) {
             Some(text) if !data_is_json => text.into_owned().into_bytes().into(),
             _ => data.as_bytes().into(),
@@ -74,7 +86,7 @@ fn structured<'a>(opened: &mut Opened<'a>, body: &Object<'a>) {
         (None, Some(encoded)) => {
             let data = json::string(encoded).and_then(|text| BASE64_STANDARD.decode(&*text).ok());
             if data.is_none() {
-                opened.fault =
+                contents.error =
                     Some("The CloudEvent's `data_base64` is not base64. Fix its producer.".into());
             }
             data.map(Cow::Owned)

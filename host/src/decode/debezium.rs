@@ -1,46 +1,65 @@
-//! Debezium's outbox event router, as Kafka Connect's converters write it.
+//! The format of Debezium's outbox event router, as Kafka Connect's converters write it.
 
 use std::borrow::Cow;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::{
-    Envelope, Opened,
-    fields::{header, same_name},
+    Contents, Envelope,
+    fields::{Fields, RawField, header, same_name},
+    id::{self, DefaultId},
     json::{self, Object},
 };
-use crate::model::Header;
+use crate::model::{Header, Message};
 
 const TYPE_NAMES: [&str; 2] = ["event_type", "type"];
 
-pub(super) fn open(opened: &mut Opened<'_>, headers: &[Header]) {
-    opened.envelope = Envelope::Debezium;
-    if let Some(Cow::Borrowed(key)) = opened.key {
-        opened.key = column(without_schema(key).0);
+struct DebeziumOutbox;
+
+impl Envelope for DebeziumOutbox {
+    fn id<'a>(&self, fields: &Fields<'a>) -> Result<DefaultId<'a>, Message> {
+        let found = fields.header("id");
+        let column = found.and_then(|id| column(without_schema(id.bytes()).0));
+        let part = column.and_then(|id| id::part_of_bytes(&id));
+        Ok((part.ok_or_else(|| id::missing(fields, "header `id`", found))?, None))
     }
-    let Some(Cow::Borrowed(value)) = opened.payload else { return };
+
+    fn field<'a>(&self, fields: &Fields<'a>, name: &str, short_name: &str) -> Option<RawField<'a>> {
+        let candidates =
+            [fields.header(short_name), fields.attribute(name), fields.attribute(short_name)];
+        candidates.into_iter().flatten().find(RawField::is_present)
+    }
+}
+
+/// Removes what the converter and the router have put around the key and the payload.
+pub(super) fn open(contents: &mut Contents<'_>, headers: &[Header]) {
+    contents.envelope = Some(&DebeziumOutbox);
+    if let Some(Cow::Borrowed(key)) = contents.key {
+        contents.key = column(without_schema(key).0);
+    }
+    let Some(Cow::Borrowed(value)) = contents.payload else { return };
     let (mut payload, schema) = without_schema(value);
 
-    // Columns placed in the `envelope` sit beside the payload. Only the type's column tells that
-    // from an expanded payload with a field of the same name.
+    // The router can put extra columns in an object beside `payload`. An event may have a field of
+    // that name too, so the object counts as the router's only if it, and no header, has the type.
     let is_type = |name: &str| TYPE_NAMES.iter().any(|known| same_name(name, known));
     if TYPE_NAMES.iter().all(|name| header(headers, name).is_none())
         && let Some(envelope) = Object::parse(payload)
         && envelope.members().any(|(name, _)| is_type(name))
         && let Some(inner) = envelope.get("payload")
     {
-        opened.attributes = envelope.attributes(&["payload"]);
+        contents.attributes = envelope.attributes(&["payload"]);
         payload = inner.as_bytes();
     }
-    opened.payload = column(payload);
+    contents.payload = column(payload);
 
     if schema.is_some_and(|schema| json::pointer(schema.as_bytes(), "/type") == Some("\"bytes\""))
-        && let Some(encoded) = opened.payload.take()
+        && let Some(encoded) = contents.payload.take()
     {
         match BASE64_STANDARD.decode(encoded) {
-            Ok(bytes) => opened.payload = Some(bytes.into()),
+            Ok(bytes) => contents.payload = Some(bytes.into()),
             Err(_) => {
-                opened.fault = Some(
+                contents.error = Some(
                     "The payload's schema says bytes, but it is not base64. Leave the connector's \
                      `binary.handling.mode` at its default."
                         .into(),
@@ -50,8 +69,8 @@ pub(super) fn open(opened: &mut Opened<'_>, headers: &[Header]) {
     }
 }
 
-/// Takes apart the `{"schema": …, "payload": …}` that `schemas.enable` adds.
-pub(super) fn without_schema(bytes: &[u8]) -> (&[u8], Option<&str>) {
+/// The payload and the schema of the wrapper that `schemas.enable` adds, or else just the bytes.
+fn without_schema(bytes: &[u8]) -> (&[u8], Option<&str>) {
     if let Some(object) = Object::parse(bytes)
         && object.members().count() == 2
         && let (Some(schema), Some(payload)) = (object.get("schema"), object.get("payload"))
@@ -62,8 +81,8 @@ pub(super) fn without_schema(bytes: &[u8]) -> (&[u8], Option<&str>) {
     (bytes, None)
 }
 
-/// What the outbox column held. The JSON converter writes a column of text or JSON as a string.
-pub(super) fn column(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
+/// The value of an outbox column. The JSON converter writes a text or JSON column as a string.
+fn column(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
     match str::from_utf8(bytes).ok().and_then(json::string) {
         Some(text) => Some(text.into_owned().into_bytes().into()),
         None => (bytes != b"null").then_some(bytes.into()),

@@ -1,9 +1,9 @@
-//! The places of a record in which an id, a kind or a time can be.
+//! Looks up a field of a record: in its headers, its key, its envelope's attributes or its body.
 
 use std::borrow::Cow;
 
 use super::{
-    Envelope, Opened,
+    Contents,
     json::{self, Body, Object},
 };
 use crate::{
@@ -11,74 +11,73 @@ use crate::{
     settings::Place,
 };
 
+/// All the parts of a record in which an id, a kind or a time can be found.
 pub(super) struct Fields<'a> {
     pub record: &'a Record,
-    /// The record's, unpacked once for all that look through them.
+    /// The record's headers, unpacked once for all lookups.
     pub headers: &'a [Header<'a>],
-    pub opened: &'a Opened<'a>,
+    pub contents: &'a Contents<'a>,
     pub body: Body<'a>,
 }
 
+/// A field's value as the record has it: plain bytes, or JSON text from the body.
 #[derive(Clone, Copy)]
-pub(super) enum Found<'a> {
+pub(super) enum RawField<'a> {
     Bytes(&'a [u8]),
     Json(&'a str),
 }
 
 impl<'a> Fields<'a> {
-    pub fn header(&self, name: &str) -> Option<Found<'a>> {
-        header(self.headers, name).map(Found::Bytes)
+    pub fn header(&self, name: &str) -> Option<RawField<'a>> {
+        header(self.headers, name).map(RawField::Bytes)
     }
 
-    pub fn attribute(&self, name: &str) -> Option<Found<'a>> {
-        let attribute = self.opened.attributes.iter().rfind(|(have, _)| same_name(have, name));
-        attribute.map(|(_, value)| Found::Bytes(value.as_bytes()))
+    pub fn attribute(&self, name: &str) -> Option<RawField<'a>> {
+        let attribute = self.contents.attributes.iter().rfind(|(have, _)| same_name(have, name));
+        attribute.map(|(_, value)| RawField::Bytes(value.as_bytes()))
     }
 
     /// The top-level members of the body that spell this name in any way.
-    pub fn members(&self, name: &str) -> impl Iterator<Item = Found<'a>> {
+    pub fn members(&self, name: &str) -> impl Iterator<Item = RawField<'a>> {
         let members = self.body.object().into_iter().flat_map(Object::members);
-        members.filter(move |member| same_name(member.0, name)).map(|member| Found::Json(member.1))
+        members
+            .filter(move |member| same_name(member.0, name))
+            .map(|member| RawField::Json(member.1))
     }
 
-    pub fn at(&self, place: &Place) -> Option<Found<'a>> {
+    /// The field at the place that a setting names.
+    pub fn at(&self, place: &Place) -> Option<RawField<'a>> {
         match place {
             Place::Header(name) => {
-                // Some records hold both `MessageId` and `message-id`, with different meanings.
+                // An exact match wins, as `MessageId` and `message-id` may mean different things.
                 match self.headers.iter().rfind(|header| header.name == name) {
-                    Some(exact) => exact.value.map(Found::Bytes),
+                    Some(exact) => exact.value.map(RawField::Bytes),
                     None => self.header(name),
                 }
             }
             Place::Body(pointer) => {
-                json::pointer(self.opened.payload.as_deref()?, pointer).map(Found::Json)
+                json::pointer(self.contents.payload.as_deref()?, pointer).map(RawField::Json)
             }
             Place::Attribute(name) => self.attribute(name),
-            Place::Key => self.opened.key.as_deref().map(Found::Bytes),
+            Place::Key => self.contents.key.as_deref().map(RawField::Bytes),
         }
     }
 
-    /// The first stated of: header `name`, the envelope's `short_name`, and `name` in the body.
-    pub fn usual(&self, name: &str, short_name: &str) -> Option<Found<'a>> {
-        let stated = |found: Option<Found<'a>>| found.filter(Found::is_stated);
-        stated(self.header(name))
-            .or_else(|| match self.opened.envelope {
-                Envelope::None => None,
-                Envelope::CloudEvent => stated(self.attribute(short_name)),
-                Envelope::Debezium => stated(self.header(short_name))
-                    .or_else(|| stated(self.attribute(name)))
-                    .or_else(|| stated(self.attribute(short_name))),
-            })
-            .or_else(|| stated(self.members(name).last()))
+    /// The first that is present of: the header `name`, the envelope's field, the body's `name`.
+    pub fn by_default_names(&self, name: &str, short_name: &str) -> Option<RawField<'a>> {
+        let present = |found: Option<RawField<'a>>| found.filter(RawField::is_present);
+        present(self.header(name))
+            .or_else(|| present(self.contents.envelope?.field(self, name, short_name)))
+            .or_else(|| present(self.members(name).last()))
     }
 
-    /// Where the settings for this record go.
-    pub fn section(&self) -> Message {
+    /// The name of the settings' section for this record's topic, for use in a message.
+    pub fn settings_section(&self) -> Message {
         Message::own(format_args!("[topics.{:?}]", self.record.position.topic))
     }
 }
 
-impl<'a> Found<'a> {
+impl<'a> RawField<'a> {
     pub fn bytes(self) -> &'a [u8] {
         match self {
             Self::Bytes(bytes) => bytes,
@@ -86,11 +85,12 @@ impl<'a> Found<'a> {
         }
     }
 
-    pub fn is_stated(&self) -> bool {
+    pub fn is_present(&self) -> bool {
         !matches!(self.bytes(), b"" | b"\"\"" | b"null")
     }
 
-    /// A string without its JSON quotes, which Spring also puts on headers, or a number's digits.
+    /// The field as text: a number's digits, or a string without JSON quotes (as in Spring's
+    /// headers).
     pub fn text(self) -> Option<Cow<'a, str>> {
         match self {
             Self::Bytes(bytes) => {
@@ -104,13 +104,13 @@ impl<'a> Found<'a> {
         }
     }
 
-    /// As [`Self::text`], or else as it was written.
-    pub fn spelling(self) -> Cow<'a, str> {
+    /// Like [`Self::text`], but a value that is no text comes back as it was written.
+    pub fn lossy_text(self) -> Cow<'a, str> {
         self.text().unwrap_or_else(|| String::from_utf8_lossy(self.bytes()))
     }
 
     pub fn quoted(self) -> Message {
-        Message::quoted(&self.spelling())
+        Message::quoted(&self.lossy_text())
     }
 }
 
@@ -119,7 +119,8 @@ pub(super) fn header<'a>(headers: &[Header<'a>], name: &str) -> Option<&'a [u8]>
     headers.iter().rfind(|header| same_name(header.name, name))?.value
 }
 
-/// `event_id`, `eventId` and `EVENT-ID` are one name. `_id` and `id` are two.
+/// Whether two names are equal but for letter case and separators, like `event_id`, `eventId` and
+/// `EVENT-ID`. A leading separator counts, so `_id` is not `id`.
 #[inline]
 pub(super) fn same_name(a: &str, b: &str) -> bool {
     fn letters(name: &str) -> impl DoubleEndedIterator<Item = u8> {
@@ -127,6 +128,6 @@ pub(super) fn same_name(a: &str, b: &str) -> bool {
         letters.map(|letter| letter.to_ascii_lowercase())
     }
     let first = |name: &str| name.bytes().next().map(|byte| byte.to_ascii_lowercase());
-    // The ends tell most names apart, and most that match are spelt alike.
+    // The comparison runs backwards, as many names share a prefix such as `event`.
     first(a) == first(b) && (a == b || letters(a).rev().eq(letters(b).rev()))
 }

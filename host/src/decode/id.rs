@@ -1,9 +1,9 @@
-//! An event's id: where it is found, and how it is spelled in the database.
+//! An event's id: where it is found, and how it is encoded in the database.
 //!
-//! Ids are stored for good, so the spelling can never change. One part of text is stored as it is.
-//! Anything else, and text that starts with `[`, is a JSON array of the parts followed by what
-//! scopes them. A part is a string or `{"hex": …}`, so an array that starts with any other object
-//! is no event's id.
+//! Ids are stored for good, so the encoding can never change. An id that is a single text is stored
+//! as it is. Any other id, and a text that starts with `[`, is a JSON array of its parts followed
+//! by their scope. A part is a string or `{"hex": …}`, so the claims that semel makes up, which are
+//! arrays that start with another object, can never equal an event's id.
 
 use std::borrow::Cow;
 
@@ -12,28 +12,29 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{
-    Envelope, debezium,
-    fields::{Fields, Found},
-};
+use super::fields::{Fields, RawField};
 use crate::{
     model::{Message, Record, excerpt, message},
     settings::{IdScope, TopicSettings},
 };
 
-/// Well within what PostgreSQL can index, even when quoted again in a conflict's claim.
+/// The longest id. PostgreSQL can index it even when it is quoted again in a conflict's claim.
 const MAX_BYTES: usize = 1_024;
 const MAX_HEADERS_LISTED: usize = 20;
-/// What a missing value turns into as text. As an id, it would make many events duplicates of one.
+/// What producers print for a missing value. As an id, it would make different events duplicates.
 const PLACEHOLDERS: [&str; 4] = ["", "null", "undefined", "None"];
 
+/// One part of an id. An id has several if the `id` setting lists several places.
 #[derive(PartialEq)]
-pub(super) enum Part {
+pub(super) enum IdPart {
     Text(String),
     Binary(Vec<u8>),
 }
 
-impl Part {
+/// An id that was found without a setting, and the CloudEvent source within which it is unique.
+pub(super) type DefaultId<'a> = (IdPart, Option<Cow<'a, str>>);
+
+impl IdPart {
     pub(super) fn to_json(&self) -> Value {
         match self {
             Self::Text(text) => json!(text),
@@ -42,8 +43,8 @@ impl Part {
     }
 }
 
-/// What a record with no id is claimed under. The hash tells apart the records that a recreated
-/// topic holds at one position.
+/// The id under which a record with no usable id is claimed. It holds a hash besides the position,
+/// because a recreated topic puts other records at the same positions.
 pub fn claim_without_id(record: &Record) -> String {
     let headers = record.headers.iter();
     let headers = headers.flat_map(|header| [Some(header.name.as_bytes()), header.value]);
@@ -56,27 +57,31 @@ pub fn claim_without_id(record: &Record) -> String {
     json!([{ "record": record.position.to_string(), "hash": hash }]).to_string()
 }
 
-/// What a record that reuses `id` with another payload is claimed under, as a dead letter.
+/// The id under which a record is claimed as a dead letter, if it reuses `id` for another payload.
 pub fn claim_for_conflict(id: &str, payload_hash: i64) -> String {
     json!([{ "reuses": id, "hash": format!("{payload_hash:016x}") }]).to_string()
 }
 
-/// The id of which this claim is a conflict, if it is one.
+/// The inverse of [`claim_for_conflict`]: the id that was reused, if this claim is a conflict's.
 pub fn reused_id(claim: &str) -> Option<String> {
     serde_json::from_str::<Value>(claim).ok()?[0]["reuses"].as_str().map(String::from)
 }
 
+/// Finds a record's event id and encodes it, or says why it has no usable one.
 pub(super) fn find(fields: &Fields, settings: &TopicSettings) -> Result<String, Message> {
     let topic = (settings.id_scope == IdScope::Topic).then_some(&*fields.record.position.topic);
     let id = if settings.id.is_empty() {
-        let (part, source) = usual(fields)?;
-        spell(vec![part], source.as_deref(), topic)
+        let (part, source) = match fields.contents.envelope {
+            Some(envelope) => envelope.id(fields)?,
+            None => in_default_places(fields)?,
+        };
+        encode(vec![part], source.as_deref(), topic)
     } else {
         let parts = settings.id.iter().map(|place| {
             let found = fields.at(place);
             found.and_then(part).ok_or_else(|| missing(fields, &format!("`{place}`"), found))
         });
-        spell(parts.collect::<Result<_, _>>()?, None, topic)
+        encode(parts.collect::<Result<_, _>>()?, None, topic)
     };
     if id.len() > MAX_BYTES {
         return Err(message!(
@@ -84,32 +89,27 @@ pub(super) fn find(fields: &Fields, settings: &TopicSettings) -> Result<String, 
              in {}.",
             Message::quoted(&id),
             Message::value(id.len()),
-            fields.section()
+            fields.settings_section()
         ));
     }
     Ok(id)
 }
 
-/// The id from the first of the usual places to hold one, with its source if it is a CloudEvent's.
-fn usual<'a>(fields: &Fields<'a>) -> Result<(Part, Option<Cow<'a, str>>), Message> {
-    if fields.opened.envelope == Envelope::Debezium {
-        let found = fields.header("id");
-        let column = found.and_then(|id| debezium::column(debezium::without_schema(id.bytes()).0));
-        let part = column.and_then(|id| part_of_bytes(&id));
-        return Ok((part.ok_or_else(|| missing(fields, "header `id`", found))?, None));
-    }
+/// Takes the id from the first of these to hold one: a header, a CloudEvent's attributes, the body.
+pub(super) fn in_default_places<'a>(fields: &Fields<'a>) -> Result<DefaultId<'a>, Message> {
     let header = fields.header("event_id");
     if let Some(part) = header.and_then(part) {
         return Ok((part, None));
     }
     let cloud_id = fields.attribute("id");
     if let Some(part) = cloud_id.and_then(part) {
-        let source = fields.attribute("source").filter(Found::is_stated).and_then(Found::text);
+        let source =
+            fields.attribute("source").filter(RawField::is_present).and_then(RawField::text);
         let source = source.ok_or_else(|| {
             message!(
                 "The CloudEvent has no source, and its id is unique only within one. Send it, or \
                  set `id = \"attribute:id\"` in {}.",
-                fields.section()
+                fields.settings_section()
             )
         })?;
         return Ok((part, Some(source)));
@@ -128,22 +128,23 @@ fn usual<'a>(fields: &Fields<'a>) -> Result<(Part, Option<Cow<'a, str>>), Messag
         return Err(message!(
             "The body names `event_id` more than once, with different values. Say which is the \
              id, as in `id = \"body:/event_id\"`, in {}.",
-            fields.section()
+            fields.settings_section()
         ));
     }
     Ok((first, None))
 }
 
-fn part(found: Found) -> Option<Part> {
+fn part(found: RawField) -> Option<IdPart> {
     match found {
-        Found::Bytes(bytes) => part_of_bytes(bytes),
-        Found::Json(json) if json.starts_with('"') => part_of_bytes(found.text()?.as_bytes()),
-        // A number, which is no UUID even if it has 32 digits.
-        Found::Json(_) => Some(Part::Text(found.text()?.into())),
+        RawField::Bytes(bytes) => part_of_bytes(bytes),
+        RawField::Json(json) if json.starts_with('"') => part_of_bytes(found.text()?.as_bytes()),
+        // A JSON number is never taken for a UUID, even if it has 32 digits.
+        RawField::Json(_) => Some(IdPart::Text(found.text()?.into())),
     }
 }
 
-pub(super) fn part_of_bytes(bytes: &[u8]) -> Option<Part> {
+/// Normalises a part, so that all spellings of a UUID are one id. Returns None for a placeholder.
+pub(super) fn part_of_bytes(bytes: &[u8]) -> Option<IdPart> {
     const URN: &[u8] = b"urn:uuid:";
     let bare = bytes.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(bytes);
     let digits = match bare.split_at_checked(URN.len()) {
@@ -152,29 +153,30 @@ pub(super) fn part_of_bytes(bytes: &[u8]) -> Option<Part> {
     };
     if let Ok(uuid) = Uuid::try_parse_ascii(digits) {
         let text = || uuid.as_hyphenated().encode_lower(&mut [0; 36]).to_owned();
-        return (!uuid.is_nil()).then(text).map(Part::Text);
+        return (!uuid.is_nil()).then(text).map(IdPart::Text);
     }
     match str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control)) {
-        None => (bytes != Uuid::nil().as_bytes()).then(|| Part::Binary(bytes.into())),
+        None => (bytes != Uuid::nil().as_bytes()).then(|| IdPart::Binary(bytes.into())),
         Some(_) if PLACEHOLDERS.contains(&String::from_utf8_lossy(bare).trim()) => None,
-        Some(text) => Some(Part::Text(text.into())),
+        Some(text) => Some(IdPart::Text(text.into())),
     }
 }
 
-pub(super) fn spell(mut parts: Vec<Part>, source: Option<&str>, topic: Option<&str>) -> String {
-    if let ([Part::Text(text)], None, None) = (&mut parts[..], source, topic)
+/// The stored form of an id with these parts, within this CloudEvent source or this topic.
+pub(super) fn encode(mut parts: Vec<IdPart>, source: Option<&str>, topic: Option<&str>) -> String {
+    if let ([IdPart::Text(text)], None, None) = (&mut parts[..], source, topic)
         && !text.starts_with('[')
     {
         return std::mem::take(text);
     }
-    let parts = parts.iter().map(Part::to_json);
+    let parts = parts.iter().map(IdPart::to_json);
     let source = source.map(|source| json!({ "source": source }));
     let topic = topic.map(|topic| json!({ "topic": topic }));
     parts.chain(source).chain(topic).collect::<Value>().to_string()
 }
 
-/// Why there is no id: what was looked at, what the record has instead, and the setting to use.
-fn missing(fields: &Fields, places: &str, found: Option<Found>) -> Message {
+/// The message for a missing id: where it was sought, what the record has, and the setting to use.
+pub(super) fn missing(fields: &Fields, places: &str, found: Option<RawField>) -> Message {
     let found = found.map(|found| message!(": {} identifies nothing", found.quoted()));
     let names = fields.headers.iter().take(MAX_HEADERS_LISTED).map(|header| excerpt(header.name));
     let names = Message::value(names.collect::<Vec<_>>().join(", "));
@@ -183,7 +185,7 @@ fn missing(fields: &Fields, places: &str, found: Option<Found>) -> Message {
         1..=MAX_HEADERS_LISTED => message!("The record's headers are {}", names),
         count => message!("The record's {} headers start with {}", Message::value(count), names),
     };
-    let body = match fields.opened.payload.as_deref().map(serde_json::from_slice::<IgnoredAny>) {
+    let body = match fields.contents.payload.as_deref().map(serde_json::from_slice::<IgnoredAny>) {
         None => ", and it has no body".into(),
         Some(Err(error)) => message!(", and its body is not JSON ({})", Message::value(&error)),
         Some(Ok(_)) if fields.body.object().is_none() => {
@@ -198,6 +200,6 @@ fn missing(fields: &Fields, places: &str, found: Option<Found>) -> Message {
          `\"key\"`, or `format = \"debezium-outbox\"`. Use the key only if no two events share \
          a key: all but the first would be dropped as duplicates.",
         reason,
-        fields.section()
+        fields.settings_section()
     )
 }

@@ -1,5 +1,5 @@
-//! Looks into JSON one level at a time. Values stay as they were written, so no digit is lost and
-//! no depth of nesting recurses.
+//! Reads JSON one level at a time. Values stay as they were written, so no digit is lost, and deep
+//! nesting causes no recursion.
 
 use std::{borrow::Cow, cell::OnceCell, fmt, sync::LazyLock};
 
@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 /// An object's members in order, each value as JSON text.
 pub(super) struct Object<'a>(Vec<(Cow<'a, str>, &'a str)>);
 
-/// What may be an object. It is parsed when it is first needed: where headers say all, never.
+/// A body that may be a JSON object. It is parsed on first use, so never if the headers suffice.
 pub(super) struct Body<'a> {
     bytes: &'a [u8],
     parsed: OnceCell<Option<Object<'a>>>,
@@ -24,7 +24,7 @@ impl<'a> Body<'a> {
         Self { bytes: bytes.unwrap_or_default(), parsed: OnceCell::new() }
     }
 
-    /// With what is parsed already. The cell keeps the compiler from doing this by itself.
+    /// The same body with a shorter lifetime. The cell keeps the compiler from shortening it.
     pub fn narrowed<'b>(self) -> Body<'b>
     where
         'a: 'b,
@@ -37,7 +37,8 @@ impl<'a> Body<'a> {
         self.parsed.get_or_init(|| Object::parse(self.bytes)).as_ref()
     }
 
-    /// False only if no member has the name that `finder` looks for, which consists of letters.
+    /// A quick test that needs no parsing. It is false only if no member can have the name that
+    /// `finder` looks for, which must consist of letters.
     pub fn may_have(&self, finder: &Finder) -> bool {
         static ESCAPE: LazyLock<Finder> = LazyLock::new(|| Finder::new("\\u"));
         [finder, &ESCAPE].iter().any(|finder| finder.find(self.bytes).is_some())
@@ -73,7 +74,7 @@ impl<'a> Object<'a> {
     }
 }
 
-/// What a JSON string stands for.
+/// The text of a JSON string, or None for any other JSON value.
 pub(super) fn string(json: &str) -> Option<Cow<'_, str>> {
     if !json.starts_with('"') {
         return None;

@@ -1,4 +1,10 @@
 //! A record in, an event out. `docs/events.md` is the reference for users.
+//!
+//! Start with [`decode`], which does no I/O. It removes the record's envelope, and then finds the
+//! event's id (`id.rs`), kind and time (`time.rs`) among the record's fields (`fields.rs`).
+//!
+//! A format is one file, such as `debezium.rs`, with an `open` function and an [`Envelope`]. To add
+//! one, write that file, name it in [`Format`], and give it an arm in the `match` in [`decode`].
 
 mod cloud_event;
 mod debezium;
@@ -14,7 +20,8 @@ mod time;
 
 use std::borrow::Cow;
 
-use fields::{Fields, Found};
+use fields::{Fields, RawField};
+use id::DefaultId;
 pub use id::{claim_for_conflict, claim_without_id, reused_id};
 use json::{Body, Object};
 pub use search::IdSearch;
@@ -27,53 +34,58 @@ use crate::{
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// A record with its envelope, if it has one, taken apart.
-struct Opened<'a> {
-    envelope: Envelope,
+/// A record's key and payload. A format's `open` takes them out of their envelope.
+struct Contents<'a> {
+    envelope: Option<&'static dyn Envelope>,
     key: Option<Cow<'a, [u8]>>,
     payload: Option<Cow<'a, [u8]>>,
     attributes: Vec<(String, String)>,
     /// What is wrong with the envelope. It is reported once the id is known, if there is one.
-    fault: Option<Message>,
+    error: Option<Message>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Envelope {
-    None,
-    CloudEvent,
-    Debezium,
+/// Where a format keeps an event's id, kind and time. It is asked only if no setting names a place.
+trait Envelope {
+    /// Finds the event id, or says why there is none.
+    fn id<'a>(&self, fields: &Fields<'a>) -> Result<DefaultId<'a>, Message> {
+        id::in_default_places(fields)
+    }
+
+    /// Finds the kind or the time, given its two names, such as `event_type` and `type`.
+    fn field<'a>(&self, fields: &Fields<'a>, name: &str, short_name: &str) -> Option<RawField<'a>>;
 }
 
+/// Reads a record as an event, as its topic's settings say.
 pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<'a>, Undecodable> {
     let value = record.value.as_deref();
-    let unmarked = value.and_then(|bytes| bytes.strip_prefix(BYTE_ORDER_MARK));
-    let value = unmarked.filter(|bytes| Object::parse(bytes).is_some()).or(value);
+    let without_bom = value.and_then(|bytes| bytes.strip_prefix(BYTE_ORDER_MARK));
+    let value = without_bom.filter(|bytes| Object::parse(bytes).is_some()).or(value);
     let body = Body::new(value);
-    let mut opened = Opened {
-        envelope: Envelope::None,
+    let mut contents = Contents {
+        envelope: None,
         key: record.key.as_deref().map(Cow::Borrowed),
         payload: value.map(Cow::Borrowed),
         attributes: Vec::new(),
-        fault: None,
+        error: None,
     };
     let headers: SmallVec<[_; 16]> = record.headers.iter().collect();
     match settings.format {
-        Format::Auto => cloud_event::open(&mut opened, &headers, &body),
-        Format::DebeziumOutbox => debezium::open(&mut opened, &headers),
+        Format::Auto => cloud_event::open(&mut contents, &headers, &body),
+        Format::DebeziumOutbox => debezium::open(&mut contents, &headers),
         Format::Plain => {}
     }
-    let body = match opened.envelope {
-        Envelope::None => body.narrowed(),
-        _ => Body::new(opened.payload.as_deref()),
+    let body = match contents.envelope {
+        None => body.narrowed(),
+        Some(_) => Body::new(contents.payload.as_deref()),
     };
-    let fields = Fields { record, headers: &headers, opened: &opened, body };
+    let fields = Fields { record, headers: &headers, contents: &contents, body };
 
     let id = id::find(&fields, settings).map_err(|reason| Undecodable {
         id: None,
-        reason: opened.fault.clone().unwrap_or(reason),
+        reason: contents.error.clone().unwrap_or(reason),
     })?;
-    let rest = match &opened.fault {
-        Some(fault) => Err(fault.clone()),
+    let rest = match &contents.error {
+        Some(error) => Err(error.clone()),
         None => kind(&fields, settings).and_then(|kind| Ok((kind, time(&fields, settings)?))),
     };
     match rest {
@@ -82,10 +94,10 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
             id,
             kind,
             topic: &record.position.topic,
-            key: opened.key,
-            payload: opened.payload,
+            key: contents.key,
+            payload: contents.payload,
             headers: &record.headers,
-            attributes: opened.attributes,
+            attributes: contents.attributes,
             occurred_at,
             position: Some(&record.position),
         }),
@@ -94,15 +106,15 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
 
 fn kind(fields: &Fields, settings: &TopicSettings) -> Result<Option<String>, Message> {
     let found = match &settings.kind {
-        Some(place) => fields.at(place).filter(Found::is_stated),
-        None => fields.usual("event_type", "type"),
+        Some(place) => fields.at(place).filter(RawField::is_present),
+        None => fields.by_default_names("event_type", "type"),
     };
     let Some(found) = found else { return Ok(None) };
     found.text().map(|kind| Some(kind.into_owned())).ok_or_else(|| {
         message!(
             "The event's type {} is not text. Say where the type is with `kind` in {}.",
             found.quoted(),
-            fields.section()
+            fields.settings_section()
         )
     })
 }
@@ -110,16 +122,16 @@ fn kind(fields: &Fields, settings: &TopicSettings) -> Result<Option<String>, Mes
 fn time(fields: &Fields, settings: &TopicSettings) -> Result<Micros, Message> {
     let found = match &settings.time {
         Some(TimePlace::Record) => None,
-        Some(TimePlace::Stated(place)) => fields.at(place).filter(Found::is_stated),
-        None => fields.usual("event_time", "time"),
+        Some(TimePlace::Stated(place)) => fields.at(place).filter(RawField::is_present),
+        None => fields.by_default_names("event_time", "time"),
     };
     let Some(found) = found else { return Ok(fields.record.timestamp) };
-    time::parse(&found.spelling(), settings).map_err(|fault| {
+    time::parse(&found.lossy_text(), settings).map_err(|error| {
         message!(
-            "The event's time {} {fault} in {}, or `time = \"record\"` to use the record's \
+            "The event's time {} {error} in {}, or `time = \"record\"` to use the record's \
              timestamp.",
             found.quoted(),
-            fields.section()
+            fields.settings_section()
         )
     })
 }

@@ -1,4 +1,4 @@
-//! Decoding never panics, never changes a payload, and never gives two events one id.
+//! Tests that decoding never panics, never changes a payload, and never gives two events one id.
 
 use std::collections::HashMap;
 
@@ -40,7 +40,7 @@ fn any_record() -> impl Strategy<Value = Record> {
     })
 }
 
-/// Parts that are spelled like the encodings of each other.
+/// The parts are chosen to look like the encoded forms of other ids.
 #[test]
 fn different_ids_never_share_a_stored_form() {
     let mut parts: Vec<Vec<u8>> =

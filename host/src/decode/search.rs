@@ -1,25 +1,26 @@
-//! From an id as a person types it to the claims that it may be stored under.
+//! Turns an id as a person types it into the claims that it may be stored under.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::id::{Part, part_of_bytes, spell};
+use super::id::{IdPart, encode, part_of_bytes};
 
-/// Above the longest claim, which is a conflict's.
+/// The longest text that is searched for. It exceeds the longest claim, which is a conflict's.
 const MAX_BYTES: usize = 4 << 10;
 
+/// What to look for in the database, to find the events that a typed id may mean.
 pub struct IdSearch {
-    /// As it was typed.
+    /// The id as it was typed.
     pub id: String,
-    /// The first and last claim of each range of the guard's key that holds a match.
+    /// Inclusive ranges of claimed ids that match, for the guard's index to search.
     pub ranges: Vec<(String, String)>,
-    /// How its producer may have written the id, without any scope.
+    /// The ways in which a producer may have written the id, without any scope.
     pub texts: Vec<String>,
 }
 
 impl IdSearch {
-    /// Finds the id itself, the ids whose first part it is, and the conflicts that reuse either.
+    /// A search for the id itself, the ids whose first part it is, and the conflicts of either.
     pub fn new(typed: &str) -> Result<Self> {
         ensure!(!typed.trim().is_empty(), "the id is empty. Give it as its producer sent it");
         ensure!(
@@ -35,35 +36,36 @@ impl IdSearch {
                 texts.extend(parts.first().and_then(Value::as_str).map(String::from));
                 ids.push(Value::Array(parts).to_string());
             }
-            // Text that is not normalised is how a JSON number of 32 digits is stored.
+            // The text is also tried as it is, since a JSON number of 32 digits is stored that way.
             texts.push(text.to_owned());
             texts.extend(normalised(text));
         }
         let uuids: Vec<Uuid> = texts.iter().filter_map(|text| text.parse().ok()).collect();
 
-        let mut starts = Vec::new();
+        let mut prefixes = Vec::new();
         let whole = [typed, typed.trim()].into_iter().flat_map(|text| {
-            let as_typed = (!text.contains(char::is_control)).then(|| Part::Text(text.into()));
+            let as_typed = (!text.contains(char::is_control)).then(|| IdPart::Text(text.into()));
             as_typed.into_iter().chain(part_of_bytes(text.as_bytes()))
         });
         let binary = normalised(typed.trim()).and_then(|text| text.parse::<Uuid>().ok());
-        for part in whole.chain(binary.map(|uuid| Part::Binary(uuid.into()))) {
-            starts.push(format!("[{},", part.to_json()));
-            ids.push(spell(vec![part], None, None));
+        for part in whole.chain(binary.map(|uuid| IdPart::Binary(uuid.into()))) {
+            prefixes.push(format!("[{},", part.to_json()));
+            ids.push(encode(vec![part], None, None));
         }
         let reuses = |id: &str| format!("[{{\"reuses\":{}", json!(id));
         let conflicts = ids.iter().map(|id| reuses(id) + ",");
-        let scoped_conflicts = starts.iter().map(|start| {
-            let mut open = reuses(start);
+        let scoped_conflicts = prefixes.iter().map(|prefix| {
+            let mut open = reuses(prefix);
             open.pop();
             open
         });
         let conflicts: Vec<_> = conflicts.chain(scoped_conflicts).collect();
 
-        // Every start ends with a comma, and the hyphen is the next character.
-        let starting = |start: String| (start.clone(), format!("{}-", &start[..start.len() - 1]));
+        // Every prefix ends with a comma, so its range ends at the next character, the hyphen.
+        let with_prefix =
+            |prefix: String| (prefix.clone(), format!("{}-", &prefix[..prefix.len() - 1]));
         let mut ranges: Vec<_> = ids.into_iter().map(|id| (id.clone(), id)).collect();
-        ranges.extend(starts.into_iter().chain(conflicts).map(starting));
+        ranges.extend(prefixes.into_iter().chain(conflicts).map(with_prefix));
         ranges.sort();
         ranges.dedup();
 
@@ -81,16 +83,16 @@ impl IdSearch {
 
 fn normalised(text: &str) -> Option<String> {
     match part_of_bytes(text.as_bytes())? {
-        Part::Text(text) => Some(text),
-        Part::Binary(_) => None,
+        IdPart::Text(text) => Some(text),
+        IdPart::Binary(_) => None,
     }
 }
 
-/// One part of a stored form that someone has typed by hand.
+/// Normalises one part of an id that was typed as a JSON array.
 fn normalise(part: &mut Value) {
     match part {
         Value::Number(number) => *part = number.to_string().into(),
-        // 32 digits can be stored only as they are.
+        // A string of 32 digits would be taken for a UUID, but came from a number.
         Value::String(text) if !text.bytes().all(|byte| byte.is_ascii_digit()) => {
             *text = normalised(text).unwrap_or_else(|| text.clone());
         }

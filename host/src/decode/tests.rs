@@ -1,3 +1,5 @@
+//! Tests of decoding, by example: ids, envelopes, kinds and times.
+
 use serde_json::json;
 
 use super::*;
@@ -30,9 +32,9 @@ fn id(record: &Record, toml: &str) -> String {
 
 #[track_caller]
 fn refused(record: &Record, toml: &str, because: &str) -> Undecodable {
-    let fault = decode(record, &settings(toml)).unwrap_err();
-    assert!(fault.reason.full().contains(because), "{:?}", fault.reason);
-    fault
+    let error = decode(record, &settings(toml)).unwrap_err();
+    assert!(error.reason.full().contains(because), "{:?}", error.reason);
+    error
 }
 
 #[test]
@@ -86,8 +88,8 @@ fn last_header_comes_before_cloud_event_and_body() {
 #[test]
 fn record_without_usable_id_is_refused_with_its_headers_and_the_setting() {
     for unusable in ["", " ", "null", "\"\"", "undefined", &"0".repeat(32), &"\0".repeat(16)] {
-        let fault = refused(&record(&[("event_id", unusable)], "{}"), "", "identifies nothing");
-        assert_eq!(fault.id, None);
+        let error = refused(&record(&[("event_id", unusable)], "{}"), "", "identifies nothing");
+        assert_eq!(error.id, None);
     }
     for unusable in ["null", "true", "{}", "[1]", r#""\ud800""#] {
         refused(&record(&[], &format!("{{\"event_id\": {unusable}}}")), "", "identifies nothing");
@@ -108,11 +110,11 @@ fn id_past_the_limit_is_refused() {
 }
 
 #[test]
-fn deep_marked_and_absent_bodies_are_events() {
+fn body_may_be_deep_or_absent_or_have_a_byte_order_mark() {
     let deep = format!(r#"{{"a": {}{}, "event_id": "e"}}"#, "[".repeat(99_999), "]".repeat(99_999));
     assert_eq!(id(&record(&[], &deep), ""), "e");
-    let marked = record(&[], "\u{feff}{\"event_id\": 1}");
-    assert_eq!(*decode(&marked, &settings("")).unwrap().payload.unwrap(), *b"{\"event_id\": 1}");
+    let with_bom = record(&[], "\u{feff}{\"event_id\": 1}");
+    assert_eq!(*decode(&with_bom, &settings("")).unwrap().payload.unwrap(), *b"{\"event_id\": 1}");
     let tombstone = Record { value: None, ..record(&[("event_id", "e")], "") };
     let event = decode(&tombstone, &settings("")).unwrap();
     assert_eq!((event.payload, event.kind, event.occurred_at), (None, None, RECORD_TIME));
@@ -237,7 +239,7 @@ fn time_is_the_same_however_it_is_spelled() {
 }
 
 #[test]
-fn ambiguous_time_is_refused_with_the_setting_that_settles_it() {
+fn ambiguous_time_is_refused_with_the_setting_that_resolves_it() {
     for (time, toml, fix) in [
         ("2026-01-31T09:30:00", "", "`time_zone`"),
         ("2026-11-01T01:30:00", "time_zone = 'EST5EDT,M3.2.0,M11.1.0'", "clocks changed"),

@@ -1,4 +1,4 @@
-//! The time that a producer states, cut to the microsecond.
+//! Parses the time that a producer gives an event, and truncates it to the microsecond.
 
 use jiff::{
     civil::{self, Time},
@@ -11,7 +11,7 @@ use crate::{
     settings::{TimeUnit, TopicSettings},
 };
 
-// Each of these ends with the setting to change.
+// These are the middle of a message, between the time and the name of the settings' section.
 const UNREADABLE: &str = "is neither RFC 3339, such as 2026-01-31T09:30:00Z, nor an array such as \
                           [2026,1,31,9,30], nor a number since 1970. Set `time` to a place that \
                           holds one";
@@ -34,7 +34,8 @@ pub(super) fn parse(text: &str, settings: &TopicSettings) -> Result<Micros, &'st
 
 fn number(text: &str, unit: Option<TimeUnit>) -> Result<i128, &'static str> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    // These lengths each mean 2001 to 2286 in one unit, and nothing likely in another.
+    // With no unit, the length decides: 10, 13, 16 or 19 digits are the years 2001 to 2286 in one
+    // unit each, and an unlikely time in any other.
     let nanos_digits = match (unit, whole.parse::<u64>().ok().and_then(u64::checked_ilog10)) {
         (Some(TimeUnit::Seconds), _) | (None, Some(9)) => 9,
         (Some(TimeUnit::Milliseconds), _) | (None, Some(12)) => 6,
