@@ -1,3 +1,5 @@
+//! Detects a bad deploy, which would otherwise turn a whole topic into dead letters.
+
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
@@ -7,29 +9,29 @@ use crate::{
     store::Item,
 };
 
-/// Watches for a bad deploy, which would otherwise empty a topic into dead letters.
+/// A group's most recent outcomes. When most of them are failures, the group should pause.
 #[derive(Default)]
 pub struct FailureWindow {
-    /// The last events. Only those that say something about the plugin count.
-    recent: VecDeque<Seen>,
+    /// The successes and the plugin's failures. Other outcomes say nothing about the plugin.
+    recent: VecDeque<Sample>,
     failures: usize,
-    /// How many of those each record key has, by its hash.
+    /// How many of the failures each record key has, by the key's hash.
     failures_by_key: HashMap<i64, usize>,
     last_reason: Message,
 }
 
-enum Seen {
+enum Sample {
     Success,
     Failure { key: Option<i64> },
 }
 
 impl FailureWindow {
-    /// One record key fills little more than a quarter of the window with failures, and its further
-    /// ones are left out. So one key cannot cause a pause, while two that fail throughout do.
+    /// Adds a batch's outcomes. A record key's failures are left out once they fill over a quarter
+    /// of the window, so one key cannot cause a pause, while two that always fail do.
     pub fn observe(&mut self, items: &[Item], outcomes: &[Outcome], window: usize) {
         for (item, outcome) in items.iter().zip(outcomes) {
             match outcome {
-                Outcome::Applied | Outcome::Skipped => self.recent.push_back(Seen::Success),
+                Outcome::Applied | Outcome::Skipped => self.recent.push_back(Sample::Success),
                 Outcome::Dead(failure) if outcome.is_plugin_failure() => {
                     let key = item.key_hash();
                     if let Some(key) = key {
@@ -39,7 +41,7 @@ impl FailureWindow {
                         }
                         *of_key += 1;
                     }
-                    self.recent.push_back(Seen::Failure { key });
+                    self.recent.push_back(Sample::Failure { key });
                     self.failures += 1;
                     self.last_reason = failure.message().first_line();
                 }
@@ -52,7 +54,7 @@ impl FailureWindow {
     }
 
     fn forget_oldest(&mut self) {
-        let Some(Seen::Failure { key }) = self.recent.pop_front() else { return };
+        let Some(Sample::Failure { key }) = self.recent.pop_front() else { return };
         self.failures -= 1;
         if let Some(key) = key
             && let Some(count @ 2..) = self.failures_by_key.remove(&key)

@@ -1,4 +1,4 @@
-//! From records to the writes that a handler wants. It runs outside any transaction.
+//! The first stage: decodes records and runs the handler on them, outside any transaction.
 
 use std::{
     collections::BTreeMap,
@@ -13,19 +13,20 @@ use super::Delivery;
 use crate::{
     decode::decode,
     handler::{HandleError, Plugin},
-    model::{Cause, Event, Failure, Micros, Record, Write, Writes},
+    model::{Event, Failure, FailureCause, Micros, Record, Write, Writes},
     settings::{Settings, TopicSettings},
     store::Item,
 };
 
 /// Handling stops after this long, so that a slow handler still commits, reloads and stops promptly.
 const BATCH_TIME: Duration = Duration::from_millis(250);
-/// A batch ends once its records and writes hold this much.
+/// A batch ends once its records and writes hold this many bytes.
 pub const BATCH_BYTES: usize = 16 << 20;
 
-/// Where among the items an event first came, by its id's hash and its time.
-type Firsts = HashMap<(i64, Micros), usize>;
+/// The index of the item in which each event first came, by its id's hash and its time.
+type FirstIndexes = HashMap<(i64, Micros), usize>;
 
+/// Turns deliveries into [`Item`]s, which hold the writes or the failure for the store to commit.
 #[derive(Clone)]
 pub struct HandleStage {
     topics: Arc<BTreeMap<String, TopicSettings>>,
@@ -37,8 +38,8 @@ impl HandleStage {
         Self { topics: Arc::new(settings.topics.clone()), shortcuts: settings.shortcuts }
     }
 
-    /// Handles the first delivery, and as many after it as the limits allow. Also gives the
-    /// bytes that the items hold. An error is the host's own trouble, and no event's fault.
+    /// Handles the first delivery, and as many after it as the limits allow. Returns the items and
+    /// the bytes that they hold. An error is the host's: an event's failure is part of its item.
     pub async fn handle<'a>(
         &self,
         plugin: &Arc<Plugin>,
@@ -64,12 +65,13 @@ impl HandleStage {
         let started = Instant::now();
         let (mut items, mut bytes) = (Vec::with_capacity(deliveries.len()), 0);
         let mut elapsed = Duration::ZERO;
-        let mut firsts = Firsts::with_capacity_and_hasher(deliveries.len(), Default::default());
+        let mut first_indexes =
+            FirstIndexes::with_capacity_and_hasher(deliveries.len(), Default::default());
         for delivery in deliveries {
             let settings = TopicSettings::of(&delivery.record.position.topic, &self.topics);
             let mut item = handle_one(settings, delivery, |record, event| {
                 let id = (Item::hash(event.id.as_bytes()), event.occurred_at);
-                match items.get(*firsts.entry(id).or_insert(items.len())) {
+                match items.get(*first_indexes.entry(id).or_insert(items.len())) {
                     // Handlers are deterministic, so a copy of a record makes the same writes.
                     Some(Item { record: first, writes: Ok(writes), .. })
                         if self.shortcuts && record.is_copy_of(first) =>
@@ -99,15 +101,15 @@ fn handle_one(
 ) -> Result<Item> {
     let hash = |payload: Option<&[u8]>| Item::hash(payload.unwrap_or_default());
     let (event_id, payload_hash, writes) = match decode(&record, settings) {
-        Err(fault) => (
-            fault.id,
+        Err(error) => (
+            error.id,
             hash(record.value.as_deref()),
-            Err(Failure::new(Cause::Decode, fault.reason)),
+            Err(Failure::new(FailureCause::Decode, error.reason)),
         ),
         Ok(event) => {
             let writes = match handler(&record, &event) {
                 Ok(writes) => Ok(writes),
-                Err(HandleError::Event(reason)) => Err(Failure::new(Cause::Handler, reason)),
+                Err(HandleError::Event(reason)) => Err(Failure::new(FailureCause::Handler, reason)),
                 Err(HandleError::Host(error)) => return Err(error),
             };
             (Some(event.id), hash(event.payload.as_deref()), writes)

@@ -1,8 +1,12 @@
-//! Decode, handle, commit: the one path of live records, retries, replays and tests. It knows no Kafka.
+//! Decode, handle, commit: the one path of live records, retries, replays and `semel test`.
+//!
+//! [`Delivery`]s come in, from any source, and their committed outcomes go out. Start with
+//! [`Pipeline::run`], which shows both stages: `handle.rs` decodes and calls the handler, and the
+//! store's [`Writer`] commits. `failure_window.rs` and `missing_kinds.rs` watch the results.
 
 mod failure_window;
 mod handle;
-mod kinds;
+mod missing_kinds;
 
 use std::sync::Arc;
 
@@ -10,7 +14,7 @@ use anyhow::Result;
 
 pub use failure_window::FailureWindow;
 pub use handle::{BATCH_BYTES, HandleStage};
-pub use kinds::MissingKinds;
+pub use missing_kinds::MissingKinds;
 
 use crate::{
     handler::Plugin,
@@ -19,6 +23,7 @@ use crate::{
     store::{CommitError, Committed, FailedEvent, GroupContext, Item, Origin, Store, Writer},
 };
 
+/// One arrival of a record: from its source, from a replay, or from the stored failed events.
 #[derive(Clone, Debug)]
 pub struct Delivery {
     pub record: Arc<Record>,
@@ -31,7 +36,7 @@ impl From<&FailedEvent> for Delivery {
     }
 }
 
-/// The path of one group's events.
+/// The two stages of one group's events. A group runs them side by side, and a command in sequence.
 pub struct Pipeline {
     pub handling: HandleStage,
     pub writer: Writer,
@@ -42,7 +47,7 @@ impl Pipeline {
         Self { handling: HandleStage::new(settings), writer: Writer::new(store) }
     }
 
-    /// Another path for the same group, which may be used at the same time.
+    /// Another pipeline for the same group, which may be used at the same time as this one.
     pub fn sibling(&self) -> Self {
         Self { handling: self.handling.clone(), writer: self.writer.sibling() }
     }
@@ -53,17 +58,18 @@ impl Pipeline {
         plugin: &Plugin,
         items: &[Item],
     ) -> Result<Committed, CommitError> {
-        let target = GroupContext {
+        let context = GroupContext {
             group: &plugin.subscription.group,
             version: &plugin.version,
             tables: &plugin.subscription.tables,
             settings: &plugin.settings,
         };
-        self.writer.commit(&target, items).await
+        self.writer.commit(&context, items).await
     }
 
-    /// Takes deliveries all the way, for a command, and shows `observe` each transaction. Unlike a
-    /// group it does not wait out an outage.
+    /// Handles and commits all the deliveries, and calls `observe` after each transaction. This is
+    /// for commands: unlike a group, it returns an outage as an error and does not wait for its
+    /// end.
     pub async fn run(
         &mut self,
         plugin: &Arc<Plugin>,
@@ -75,13 +81,13 @@ impl Pipeline {
             deliveries = &deliveries[items.len()..];
             let mut rest = &items[..];
             while !rest.is_empty() {
-                let settled = match self.commit(plugin, rest).await {
+                let committed = match self.commit(plugin, rest).await {
                     Err(error) if error.is_deadlock() => continue,
                     result => result?,
                 };
                 let done;
-                (done, rest) = rest.split_at(settled.outcomes.len());
-                observe(done, settled)?;
+                (done, rest) = rest.split_at(committed.outcomes.len());
+                observe(done, committed)?;
             }
         }
         Ok(())
