@@ -1,4 +1,4 @@
-//! Rows sorted by aggregate into runs of records, and what became of each.
+//! Turns a batch of rows into the records of each aggregate, and Kafka's answers into row results.
 
 use foldhash::HashMap;
 
@@ -11,31 +11,33 @@ use crate::{
 
 /// One aggregate's part of a batch.
 pub struct Aggregate {
+    /// The aggregate type.
     pub kind: String,
     pub run: Run,
-    /// The id and the event id of each record's row, and whether that was in doubt.
+    /// For each record: the id of its row, its event id, and whether it may have been sent before.
     rows: Vec<(i64, String, bool)>,
-    /// The row after those, if no record can be made of it, and why.
-    unfit: Option<(i64, String)>,
+    /// The id of the row after those, if no record can be made of it, and why.
+    invalid: Option<(i64, String)>,
 }
 
-pub fn sort(rows: Vec<OutboxRow>, settings: &OutboxSettings) -> Vec<Aggregate> {
-    let mut places = HashMap::default();
+/// Groups the rows by aggregate, in their order. An aggregate's rows end at the first invalid one.
+pub fn by_aggregate(rows: Vec<OutboxRow>, settings: &OutboxSettings) -> Vec<Aggregate> {
+    let mut indexes = HashMap::default();
     let mut aggregates = Vec::new();
     for row in rows {
         let topic = settings.topic_for(&row.aggregate_type);
         let key = (row.aggregate_type.clone(), row.aggregate_id.clone().ok_or(row.id));
-        let place = *places.entry(key).or_insert_with(|| {
+        let index = *indexes.entry(key).or_insert_with(|| {
             aggregates.push(Aggregate {
                 kind: row.aggregate_type.clone(),
                 run: Run::new(topic.clone().unwrap_or_default()),
                 rows: Vec::new(),
-                unfit: None,
+                invalid: None,
             });
             aggregates.len() - 1
         });
-        let aggregate = &mut aggregates[place];
-        if aggregate.unfit.is_some() {
+        let aggregate = &mut aggregates[index];
+        if aggregate.invalid.is_some() {
             continue;
         }
         let (id, in_doubt) = (row.id, row.in_doubt);
@@ -49,7 +51,7 @@ pub fn sort(rows: Vec<OutboxRow>, settings: &OutboxSettings) -> Vec<Aggregate> {
                 aggregate.run.records.push(record);
                 aggregate.rows.push((id, event_id, in_doubt));
             }
-            Err(reason) => aggregate.unfit = Some((id, reason)),
+            Err(reason) => aggregate.invalid = Some((id, reason)),
         }
     }
     aggregates
@@ -77,29 +79,29 @@ impl Aggregate {
         self.rows.iter().map(|(id, ..)| *id)
     }
 
-    /// The id and the event id of each row.
+    /// Returns the id and the event id of each row.
     pub fn identities(&self) -> impl Iterator<Item = (i64, String)> {
         self.rows.iter().map(|(id, event_id, _)| (*id, event_id.clone()))
     }
 
-    /// Adds what became of the rows, after the run was sent.
-    pub fn settle(self, settlement: &mut Settlement) {
+    /// Adds what became of the rows to `results`. Call it after the records were sent.
+    pub fn add_results(self, results: &mut Settlement) {
         let Run { acknowledged, attempted, obstacle, .. } = self.run;
         let refusal = match obstacle {
-            None => self.unfit,
+            None => self.invalid,
             Some(Obstacle::Record(reason)) => Some((self.rows[acknowledged].0, reason)),
             Some(_) => None,
         };
-        settlement.is_partial |= refusal.is_some() || acknowledged < self.rows.len();
-        for (place, (id, event_id, in_doubt)) in self.rows.into_iter().enumerate() {
-            if place < acknowledged {
-                settlement.published.push((id, event_id));
-                settlement.republished += u64::from(in_doubt);
-            } else if place < attempted && refusal.is_none() {
+        results.is_partial |= refusal.is_some() || acknowledged < self.rows.len();
+        for (index, (id, event_id, in_doubt)) in self.rows.into_iter().enumerate() {
+            if index < acknowledged {
+                results.published.push((id, event_id));
+                results.republished += u64::from(in_doubt);
+            } else if index < attempted && refusal.is_none() {
                 // After a refused record, Kafka has taken nothing.
-                settlement.in_doubt.push(id);
+                results.in_doubt.push(id);
             }
         }
-        settlement.failed.extend(refusal);
+        results.failed.extend(refusal);
     }
 }

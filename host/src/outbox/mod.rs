@@ -1,12 +1,18 @@
-//! The relay: it publishes the outbox table to Kafka, at least once and in order per aggregate.
+//! The relay. Pending rows of the outbox table come in, and Kafka records go out: at least once,
+//! and in order for each aggregate.
 //!
 //! One relay at a time holds the lease. That keeps duplicates rare, but order does not depend on
 //! it. A relay reads an aggregate's rows from the first that is not published, and Kafka takes
-//! them from it without gaps. So whatever a relay still sends after losing the lease, each row
-//! that it sends has every earlier one before it in the topic.
+//! them from it without gaps. So even a row that is sent after the lease was lost has every
+//! earlier row of its aggregate before it in the topic.
+//!
+//! Start with [`Relay::run`], which takes the lease (`lease.rs`) and runs the loop in `publish.rs`.
 
 mod batch;
-mod round;
+mod deferred;
+mod lease;
+mod publish;
+mod sender;
 
 use std::{
     sync::{
@@ -17,14 +23,13 @@ use std::{
 };
 
 use anyhow::Result;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    backoff::backoff,
     logging::OngoingError,
     model::{
-        Message, message,
+        Message,
         report::{OutboxCounts, RelayReport, RelayState},
         text::one_line,
     },
@@ -32,13 +37,14 @@ use crate::{
     source::kafka::{Cluster, Publisher},
     store::{Outbox, Store, Term},
 };
-use round::Rounds;
+use lease::Lease;
+use publish::PublishLoop;
+use sender::Sender;
 
-/// How often a standby asks for the lease, and the longest that its holder goes without renewing.
-const LEASE_TICK: Duration = Duration::from_secs(1);
-/// How long the batch in hand may delay a stop.
+/// How long the current batch may delay a stop.
 const GRACE: Duration = Duration::from_secs(5);
 
+/// The relay of one outbox table.
 pub struct Relay {
     outbox: Outbox,
     settings: OutboxSettings,
@@ -46,16 +52,17 @@ pub struct Relay {
     status: Arc<RelayStatus>,
 }
 
+/// The state and the counts that a running relay shares with the host's report.
 #[derive(Default)]
 pub struct RelayStatus {
     holds_lease: AtomicBool,
-    complaint: OngoingError,
+    error: OngoingError,
     counts: Mutex<OutboxCounts>,
     retries: Arc<AtomicU64>,
 }
 
 impl Relay {
-    /// Says why the table or the settings will not do, if so.
+    /// Checks that the table can be published with these settings.
     pub async fn new(store: &Store, cluster: &Cluster, settings: &OutboxSettings) -> Result<Self> {
         let status = Arc::<RelayStatus>::default();
         let publisher = Publisher::new(cluster, settings.send_timeout, status.retries.clone())?;
@@ -77,10 +84,10 @@ impl Relay {
     pub async fn run(self, stop: CancellationToken) {
         let Self { outbox, settings, publisher, status } = self;
         let mut lease = Lease { outbox: &outbox, status: &status, stored_retries: 0 };
-        let mut rounds = Rounds::new(&outbox, &settings, publisher, &status);
+        let mut publishing = PublishLoop::new(Sender::new(&outbox, &settings, publisher), &status);
         while !stop.is_cancelled() {
-            let term = Term::fresh();
-            if stop.run_until_cancelled(lease.acquire(&term)).await.is_some() {
+            let holder = Term::fresh();
+            if stop.run_until_cancelled(lease.acquire(&holder)).await.is_some() {
                 status.holds_lease.store(true, Relaxed);
                 tracing::info!("publishing {}", one_line(&settings.table));
                 let overdue = async {
@@ -88,75 +95,27 @@ impl Relay {
                     sleep(GRACE).await;
                 };
                 tokio::select! {
-                    () = rounds.run(&term, &stop) => {}
-                    () = lease.keep(&term, LEASE_TICK.min(settings.lease / 4)) => {}
+                    () = publishing.run(&holder, &stop) => {}
+                    () = lease.keep(&holder, settings.lease) => {}
                     () = overdue => {}
                 }
                 status.holds_lease.store(false, Relaxed);
             }
-            rounds.abandon();
-            timeout(LEASE_TICK, lease.resign(&term)).await.ok();
+            // This drops what the producer still holds. Those rows stay in flight.
+            publishing.sender.publisher.reset();
+            lease.release(&holder).await;
             if !stop.is_cancelled() {
                 tracing::info!("no longer publishing: standing by");
-                stop.run_until_cancelled(sleep(rounds.next_delay())).await;
+                stop.run_until_cancelled(sleep(publishing.next_delay())).await;
             }
         }
         tracing::info!("stopped: {}", status.report().counts.tally());
     }
 }
 
-struct Lease<'a> {
-    outbox: &'a Outbox,
-    status: &'a RelayStatus,
-    /// The producer's retries reach the database with the renewals.
-    stored_retries: u64,
-}
-
-impl Lease<'_> {
-    async fn acquire(&self, term: &Term) {
-        let mut delays = backoff();
-        loop {
-            match self.outbox.acquire(term).await {
-                Ok(true) => return,
-                Ok(false) => {
-                    self.status.complaint.clear();
-                    sleep(LEASE_TICK).await;
-                }
-                Err(fault) => {
-                    self.status
-                        .complaint
-                        .report_message(message!("waiting for the database: {}", fault.message));
-                    sleep(delays.next().unwrap_or_default()).await;
-                }
-            }
-        }
-    }
-
-    /// Returns when another relay has the lease.
-    async fn keep(&mut self, term: &Term, every: Duration) {
-        loop {
-            sleep(every).await;
-            let retries = self.status.retries.load(Relaxed);
-            match self.outbox.renew(term, retries - self.stored_retries).await {
-                Ok(true) => self.stored_retries = retries,
-                Ok(false) => return,
-                // The rounds report an outage.
-                Err(_) => {}
-            }
-        }
-    }
-
-    async fn resign(&mut self, term: &Term) {
-        let retries = self.status.retries.load(Relaxed);
-        if self.outbox.resign(term, retries - self.stored_retries).await.is_ok() {
-            self.stored_retries = retries;
-        }
-    }
-}
-
 impl RelayStatus {
     pub fn report(&self) -> RelayReport {
-        let reason = self.complaint.message();
+        let reason = self.error.message();
         let state = match (&reason, self.holds_lease.load(Relaxed)) {
             (Some(_), _) => RelayState::Waiting,
             (None, true) => RelayState::Publishing,

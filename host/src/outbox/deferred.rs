@@ -8,16 +8,18 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use tokio::time::Instant;
 
-use crate::{outbox::batch::Aggregate, source::kafka::Publisher};
+use super::batch::Aggregate;
+use crate::source::kafka::Publisher;
 
 const RECHECK: Duration = Duration::from_secs(2);
-/// Each read carries the list, so past this many rows the aggregate's whole type waits instead.
+/// The most rows that are deferred. Each read carries their list, so past this the aggregate's
+/// whole type waits instead.
 const MAX_ROWS: usize = 20_000;
 
 pub struct Deferred {
     /// The topics that lack a leader, each with whether each of its partitions has one.
     topics: BTreeMap<String, Vec<bool>>,
-    /// The id and the event id of each.
+    /// The id and the event id of each deferred row.
     pub rows: Vec<(i64, String)>,
     checked_at: Instant,
 }
@@ -45,7 +47,7 @@ impl Deferred {
         Ok(())
     }
 
-    /// Says whether the aggregate must wait for a leader. If so, its rows are noted while there is room.
+    /// Returns whether the aggregate must wait for a leader, and if so defers its rows while there is room.
     pub fn defer(&mut self, aggregate: &Aggregate, publisher: &Publisher) -> bool {
         let topic = &aggregate.run.topic;
         let found = publisher.has_leaders(topic);
@@ -65,7 +67,7 @@ impl Deferred {
         self.rows.len() >= MAX_ROWS
     }
 
-    /// Why rows wait, if any do.
+    /// Returns why rows wait, if any do.
     pub fn reason(&self) -> Option<String> {
         let (topic, known) = self.topics.first_key_value().filter(|_| !self.rows.is_empty())?;
         let partitions: Vec<_> = (0..known.len()).filter(|&partition| !known[partition]).collect();
