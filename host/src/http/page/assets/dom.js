@@ -1,10 +1,11 @@
-// The only place that makes nodes. A string always becomes a text node, never markup.
+// Creates and updates all DOM nodes. A string always becomes a text node, never markup.
 
 /** @typedef {Node | string | null | undefined | false} Child */
 
 const SVG_TAGS = new Set(["svg", "path"]);
 
 /**
+ * Creates an element. Children that are falsy are left out.
  * @param {string} spec A tag and its classes, as in "p.note.wide".
  * @param {(Child | Child[])[]} children
  */
@@ -33,7 +34,7 @@ export function byId(id) {
 }
 
 /**
- * Changes only what differs, so that a selection or the focus survives a refresh.
+ * Gives an element these children. It changes only what differs, so that a selection or the focus survives a refresh.
  * @param {string} id
  * @param {(Child | Child[])[]} children
  */
@@ -42,7 +43,7 @@ export function show(id, ...children) {
 }
 
 /**
- * A list of names and values, without those that have no value.
+ * Creates a list of names and values, without those that have no value.
  * @param {[string, Child][]} pairs
  */
 export function facts(pairs) {
@@ -61,8 +62,8 @@ function present(children) {
 function patch(shown, wanted) {
   const children = [...wanted.childNodes];
   while (shown.childNodes.length > children.length) shown.lastChild?.remove();
-  children.forEach((child, place) => {
-    const old = shown.childNodes[place];
+  children.forEach((child, index) => {
+    const old = shown.childNodes[index];
     if (!old) {
       shown.append(child);
     } else if (old instanceof Element && child instanceof Element && old.cloneNode().isEqualNode(child.cloneNode())) {

@@ -1,3 +1,4 @@
+// Formats numbers, times, messages and commands.
 import { attr, el } from "./dom.js";
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
@@ -31,7 +32,7 @@ export function duration(seconds) {
 }
 
 /**
- * In UTC, as the commands and the logs have it.
+ * Formats a time in UTC, as the commands and the logs do.
  * @param {string | number} time
  */
 export function utc(time) {
@@ -40,7 +41,7 @@ export function utc(time) {
 
 /**
  * @param {string} time
- * @param {string} now The host's, as the browser's clock may be wrong.
+ * @param {string} now The host's time, as the browser's clock may be wrong.
  */
 export function ago(time, now) {
   const age = duration((Date.parse(now) - Date.parse(time)) / 1000);
@@ -52,11 +53,11 @@ export function ago(time, now) {
  * @param {string} text
  */
 export function message(text) {
-  return text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? el("code", part) : part));
+  return text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", part) : part));
 }
 
 /**
- * A command of semel's, with each word quoted as a shell needs it.
+ * Formats a semel command, with each word quoted as a shell needs it.
  * @param {string[]} words
  */
 export function command(...words) {

@@ -1,3 +1,4 @@
+// Draws the headline and the table of groups.
 /** @import { GroupStatus, Overview, Sample } from "./api.d.ts" */
 import { attr, el, show } from "./dom.js";
 import { ago, command, counted, message, number, state } from "./format.js";
@@ -88,7 +89,7 @@ function rows(group, samples, now) {
       "tr",
       attr(el("th", el("span.name", group.group), el("span.note", plugin)), { scope: "row" }),
       el("td", state(group.state)),
-      cells.map((cell, place) => attr(el("td.number", cell), { "data-name": COLUMNS[place] })),
+      cells.map((cell, index) => attr(el("td.number", cell), { "data-name": COLUMNS[index] })),
     ),
     remark && el("tr", attr(el("td.wide", remark, next), { colspan: COLUMNS.length + 2 })),
   );

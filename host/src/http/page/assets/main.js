@@ -1,3 +1,4 @@
+// The entry point: it polls the host, and has the other files draw each answer.
 /** @import { Overview, Sample } from "./api.d.ts" */
 import { attr, byId, el, show } from "./dom.js";
 import { message, utc } from "./format.js";
@@ -7,8 +8,8 @@ import { LONGEST_MS, showPlots } from "./plots.js";
 import { showSearch, showTrace } from "./trace.js";
 
 const POLL_MS = 2000;
-/** Longer than the host waits for its database. */
-const PATIENCE_MS = 15_000;
+/** How long a request may take, which is longer than the host waits for its database. */
+const TIMEOUT_MS = 15_000;
 
 const scope = /** @type {HTMLSelectElement} */ (byId("scope"));
 /** @type {Sample[]} */
@@ -16,21 +17,21 @@ let samples = [];
 /** @type {number | null} */
 let pointer = null;
 /** @type {string | null} */
-let heardAt = null;
+let answeredAt = null;
 
-/** The host answered, and said no. */
-class Refusal extends Error {}
+/** An answer with an error status, as opposed to no answer. */
+class HttpError extends Error {}
 
 /**
- * The path is relative, so that a proxy can serve the page under any prefix.
+ * Fetches JSON from the API. The path is relative, so that a proxy can serve the page under any prefix.
  * @param {string} path
  * @param {Record<string, string>} query
  */
 async function ask(path, query) {
-  const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (response.ok) return response.json();
   const isOurs = response.headers.get("content-type")?.startsWith("text/plain");
-  throw new Refusal(isOurs ? await response.text() : `The answer had the status ${response.status}.`);
+  throw new HttpError(isOurs ? await response.text() : `The answer had the status ${response.status}.`);
 }
 
 /**
@@ -73,11 +74,11 @@ async function refresh() {
   const answer = await ask("overview", { after: String(samples.at(-1)?.at ?? 0) }).catch((error) => error);
   byId("overview").classList.toggle("stale", answer instanceof Error);
   if (answer instanceof Error) {
-    const parts = [answer instanceof Refusal && answer.message, heardAt && `What you see is from ${utc(heardAt)}.`];
-    const heading = answer instanceof Refusal ? "The host is not ready" : "The host does not answer";
+    const parts = [answer instanceof HttpError && answer.message, answeredAt && `What you see is from ${utc(answeredAt)}.`];
+    const heading = answer instanceof HttpError ? "The host is not ready" : "The host does not answer";
     showHealth("No answer", [heading, [...parts, "The page keeps trying."].filter(Boolean).join(" ")]);
   } else {
-    heardAt = answer.now;
+    answeredAt = answer.now;
     draw(answer);
   }
 }
@@ -98,7 +99,7 @@ async function search(id) {
   try {
     showTrace(await ask("trace", { id }));
   } catch (error) {
-    showSearch(id, el("p.remark.dead", error instanceof Refusal ? error.message : "The host does not answer."));
+    showSearch(id, el("p.remark.dead", error instanceof HttpError ? error.message : "The host does not answer."));
   }
 }
 

@@ -1,3 +1,4 @@
+// Draws the panels: dead letters, reload errors, the outbox, incidents and hosts.
 /** @import { Overview, Reason } from "./api.d.ts" */
 import { attr, el, facts, show } from "./dom.js";
 import { ago, command, counted, duration, message, number, state } from "./format.js";

@@ -1,3 +1,4 @@
+// Draws the plots of rate, duplicates and lag.
 /** @import { Activity, Sample } from "./api.d.ts" */
 import { attr, el, show } from "./dom.js";
 import { duration, number, short, utc } from "./format.js";
@@ -30,9 +31,9 @@ export function series(samples, name, group) {
     const values = chosen.map(([, activity]) => activity[name]).filter((value) => value !== null);
     return values.length ? sum(values) : null;
   });
-  return samples.map(({ at }, place) => {
-    if (name === "lag" || totals[place] === null) return { at, value: totals[place] };
-    const span = [Math.max(0, place + 1 - SMOOTHING), place + 1];
+  return samples.map(({ at }, index) => {
+    if (name === "lag" || totals[index] === null) return { at, value: totals[index] };
+    const span = [Math.max(0, index + 1 - SMOOTHING), index + 1];
     const count = sum(totals.slice(...span).map((total) => total ?? 0));
     return { at, value: count / sum(samples.slice(...span).map((sample) => sample.seconds)) };
   });
@@ -92,16 +93,16 @@ function scales(points) {
 }
 
 /**
- * A line and the area under it, with a gap wherever the value is unknown.
+ * Draws a line and the area under it, with a gap wherever the value is unknown.
  * @param {Point[]} points
  * @param {ReturnType<typeof scales>} scale
  */
 function curve(points, { x, y }) {
   let [line, area] = ["", ""];
-  points.forEach(({ at, value }, place) => {
+  points.forEach(({ at, value }, index) => {
     if (value === null) return;
     const here = `${x(at)} ${y(value)}`;
-    const [starts, ends] = [place - 1, place + 1].map((other) => points[other]?.value == null);
+    const [starts, ends] = [index - 1, index + 1].map((other) => points[other]?.value == null);
     line += `${starts ? "M" : "L"}${here}`;
     area += `${starts ? `M${x(at)} ${HEIGHT}` : ""}L${here}${ends ? `V${HEIGHT}Z` : ""}`;
   });

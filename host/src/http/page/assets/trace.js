@@ -1,3 +1,4 @@
+// Draws the result of a search for an event id.
 /** @import { OutboxEntry, Trace, Traced } from "./api.d.ts" */
 import { attr, el, facts, show } from "./dom.js";
 import { command, message, state, utc } from "./format.js";
@@ -23,7 +24,7 @@ export function showTrace({ id, events, more, absent, outbox, outbox_error }) {
     outbox?.length === 0 && "The outbox has no row for it.",
     outbox_error && `The outbox cannot be read: ${outbox_error}`,
   ].filter(Boolean);
-  const items = [...events.map((event) => fate(event, id)), ...(outbox ?? []).map(outboxRow)];
+  const items = [...events.map((event) => groupOutcome(event, id)), ...(outbox ?? []).map(outboxRow)];
   showSearch(id, items.length > 0 && el("ul", items), notes.length > 0 && el("p.empty", notes.join(" ")));
 }
 
@@ -31,7 +32,7 @@ export function showTrace({ id, events, more, absent, outbox, outbox_error }) {
  * @param {Traced} event
  * @param {string} asked
  */
-function fate(event, asked) {
+function groupOutcome(event, asked) {
   const { failure, replay } = event;
   const hasFailed = !["applied", "skipped"].includes(event.outcome);
   const started = replay?.started_at ? `, started ${utc(replay.started_at)}` : "";
