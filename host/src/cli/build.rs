@@ -1,3 +1,5 @@
+//! `semel build`.
+
 use std::path::PathBuf;
 
 use anyhow::Result;

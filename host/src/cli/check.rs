@@ -1,13 +1,15 @@
+//! `semel check`.
+
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 
 use super::{
-    files::{Schema, load_plugin},
+    files::{load_plugin, read_schema},
     output::{say, say_json},
 };
-use crate::{handler::Plugin, model::Subscription, settings::Settings, store::Store};
+use crate::{handler::Plugin, model::Subscription, operate::tables, settings::Settings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,16 +26,18 @@ pub struct Args {
     json: bool,
 }
 
-/// `borrow` says that --database was given, as for `semel test`.
-pub async fn run(args: Args, settings: &Settings, borrow: bool) -> Result<()> {
-    let loaded = load_plugin(&args.plugin, args.group.as_deref(), settings);
-    let plugin = match loaded {
+/// `use_database` says that --database was given, as for `semel test`.
+pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<()> {
+    let plugin = match load_plugin(&args.plugin, args.group.as_deref(), settings) {
         Err(error) if args.json => {
             return say_json(&json!({ "problem": format!("{error:#}") })).and(Err(error));
         }
         loaded => loaded?,
     };
-    let checked = check_tables(&plugin, &args.schema, settings, borrow).await;
+    let checked = match read_schema(&args.schema) {
+        Ok(schema) => tables::check(&plugin, &schema, settings, use_database).await,
+        Err(error) => Err(error),
+    };
     let Plugin { file, version, subscription: Subscription { group, topics, tables }, .. } =
         &plugin;
     if args.json {
@@ -51,29 +55,7 @@ pub async fn run(args: Args, settings: &Settings, borrow: bool) -> Result<()> {
     say(format!("plugin   {file}\nversion  {version}\ngroup    {group}"))?;
     say(format!("topics   {}\ntables   {}\n", topics.join(", "), tables.join(", ")))?;
     match checked? {
-        Some(place) => say(format!("It can run on {place}.")),
+        Some(against) => say(format!("It can run on {against}.")),
         None => say("It loads. To check its tables too, add --database URL or --schema FILE."),
     }
-}
-
-/// Gives what the tables were checked against, if there is anything. Changes nothing.
-async fn check_tables(
-    plugin: &Plugin,
-    schema: &[PathBuf],
-    settings: &Settings,
-    borrow: bool,
-) -> Result<Option<String>> {
-    if !schema.is_empty() {
-        let schema = Schema::read(schema)?;
-        schema.scratch(plugin, settings, borrow).await?;
-        return Ok(Some(Vec::from_iter(schema.0.into_iter().map(|(file, _)| file)).join(" and ")));
-    }
-    let is_default = settings.database.expose() == Settings::default().database.expose();
-    let store = match Store::existing(settings) {
-        Err(_) if is_default && !borrow => return Ok(None),
-        store => store?,
-    };
-    let checked = store.check_tables(&plugin.subscription.tables).await;
-    checked.with_context(|| format!("{} cannot run on {}", plugin.file, store.describe()))?;
-    Ok(Some(store.describe()))
 }

@@ -1,3 +1,5 @@
+//! `semel completions`.
+
 use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;

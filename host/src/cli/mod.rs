@@ -1,4 +1,7 @@
-//! The command line, with a file for each command.
+//! The command line, and the only user of clap. Arguments come in, and text or JSON goes out.
+//!
+//! Each command has a file that declares its flags, calls `operate/`, `host/` or `project/`, and
+//! prints the result. Start with `execute` below. Doc comments on flags and commands are the help.
 
 mod build;
 mod check;
@@ -26,7 +29,7 @@ mod time;
 mod trace;
 mod verify;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{io, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Parser, Subcommand};
@@ -118,13 +121,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    // Left to librdkafka, OpenSSL would set itself up to be freed at exit, under running threads.
+    // If librdkafka initialised OpenSSL, it would be freed at exit while threads still use it.
     openssl_sys::init();
     let Err(error) = execute(Cli::parse()) else { return ExitCode::SUCCESS };
-    if error
-        .downcast_ref::<std::io::Error>()
-        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-    {
+    if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
     logging::last_words(&error);
@@ -138,7 +138,7 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
     }
     let _failpoints = fail::FailScenario::setup();
     let mut settings = global.settings().map_err(BadSettings)?;
-    let named_database = global.database.is_some();
+    let use_database = global.database.is_some();
     let uses_dev = match command {
         Command::Dev(_) if global.brokers.is_some() => {
             let problem = anyhow!("`semel dev` has its own broker. For --brokers, use `semel run`");
@@ -153,16 +153,11 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
         | Command::Resume(_) => !global.names("database") && dev::use_database(&mut settings),
         _ => false,
     };
-    // Only a host or a handler has a story to tell; the other commands print their result.
-    let tells =
-        matches!(command, Command::Run | Command::Relay(_) | Command::Dev(_) | Command::Test(_));
-    let usual = if tells { "info" } else { "error" };
+    // A command that runs a host or tries a handler logs as it goes. The others print a result.
     let authoring = matches!(command, Command::Dev(_) | Command::Test(_));
-    logging::start(
-        settings.log.get_or_insert_with(|| usual.into()),
-        settings.log_format,
-        authoring,
-    )?;
+    let logs = authoring || matches!(command, Command::Run | Command::Relay(_));
+    let filter = settings.log.get_or_insert_with(|| if logs { "info" } else { "error" }.into());
+    logging::start(filter, settings.log_format, authoring)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(THREAD_STACK)
@@ -175,10 +170,10 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             Command::Outbox(command) => outbox::run(command, &settings).await,
             Command::New(args) => new::run(args, &settings),
             Command::Build(args) => build::run(args, &settings),
-            Command::Dev(args) => dev::run(args, settings, named_database).await,
+            Command::Dev(args) => dev::run(args, settings, use_database).await,
             Command::Send(args) => send::run(args, settings, uses_dev).await,
-            Command::Check(args) => check::run(args, &settings, named_database).await,
-            Command::Test(args) => test::run(args, &settings, named_database).await,
+            Command::Check(args) => check::run(args, &settings, use_database).await,
+            Command::Test(args) => test::run(args, &settings, use_database).await,
             Command::Status(args) => status::run(args, &settings).await,
             Command::Trace(args) => trace::run(args, &settings).await,
             Command::Dead(command) => dead::run(command, &settings).await,

@@ -1,3 +1,5 @@
+//! `semel new`.
+
 use std::path::PathBuf;
 
 use anyhow::Result;

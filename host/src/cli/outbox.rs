@@ -1,8 +1,11 @@
+//! `semel outbox`.
+
 use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::output::{say, say_json, table};
 use crate::{
+    operate::outbox::{self, Ids, TableState},
     settings::Settings,
     store::{FailedRow, Store},
 };
@@ -44,31 +47,27 @@ pub struct Choice {
 
 pub async fn run(command: Command, settings: &Settings) -> Result<()> {
     if let Command::Create { print: true } = command {
-        return say(Store::unopened(settings)?.outbox_schema(&settings.outbox));
+        return say(outbox::schema(settings)?);
     }
-    let store = Store::open(settings).await?;
-    let outbox = store.outbox(&settings.outbox);
+    let (store, table) = (&Store::open(settings).await?, &settings.outbox);
     match command {
-        Command::Create { .. } => create(&store, settings).await,
-        Command::Failed { limit, json } => list(&outbox.await?.failed(limit as usize).await?, json),
-        Command::Retry(rows) => rows.report("retried", &outbox.await?.retry(rows.ids()).await?),
-        Command::Discard(rows) => {
-            rows.report("discarded", &outbox.await?.discard(rows.ids()).await?)
+        Command::Create { .. } => match outbox::create(store, table).await? {
+            TableState::Created => {
+                say(format!("Created `{}` in {}.", table.table, store.describe()))
+            }
+            TableState::Existed { missing_indexes } => {
+                say(format!("`{}` is there already, and the relay can publish it.", table.table))?;
+                let advice = |sql| format!("To keep polls from reading all of it, run:\n{sql}");
+                missing_indexes.map(advice).map_or(Ok(()), say)
+            }
+        },
+        Command::Failed { limit, json } => {
+            list(&outbox::failed(store, table, limit as usize).await?, json)
         }
-    }
-}
-
-async fn create(store: &Store, settings: &Settings) -> Result<()> {
-    let name = &settings.outbox.table;
-    if store.create_outbox(&settings.outbox).await? {
-        return say(format!("Created `{name}` in {}.", store.describe()));
-    }
-    say(format!("`{name}` is there already, and the relay can publish it."))?;
-    match store.outbox(&settings.outbox).await?.missing_indexes().await? {
-        Some(statements) => {
-            say(format!("To keep polls from reading all of it, run:\n{statements}"))
+        Command::Retry(it) => it.report("retried", &outbox::retry(store, table, it.ids()).await?),
+        Command::Discard(it) => {
+            it.report("discarded", &outbox::discard(store, table, it.ids()).await?)
         }
-        None => Ok(()),
     }
 }
 
@@ -89,10 +88,11 @@ fn list(rows: &[FailedRow], json: bool) -> Result<()> {
 }
 
 impl Choice {
-    fn ids(&self) -> Option<&[i64]> {
+    fn ids(&self) -> Ids<'_> {
         (!self.all).then_some(&self.ids)
     }
 
+    /// Prints how many rows were `found`, and fails if an id that was given is not among them.
     fn report(&self, done: &str, found: &[i64]) -> Result<()> {
         if self.json {
             say_json(&json!({ done: found.len() }))?;

@@ -1,6 +1,9 @@
-//! Printing a command's result.
+//! Prints a command's result as text, tables or JSON.
 
-use std::io::{Write, stdout};
+use std::{
+    fmt::Display,
+    io::{Write, stdout},
+};
 
 use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
@@ -8,15 +11,28 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{model::text::one_line, store::Rows};
+use crate::{
+    model::{Outcome, text::one_line},
+    operate::Progress,
+    store::Rows,
+};
 
-/// Unlike `println!`, it does not panic when the reader has gone, as `head` does.
-pub fn say(text: impl std::fmt::Display) -> Result<()> {
+/// Prints a line. Unlike `println!`, it does not panic when a reader such as `head` has gone.
+pub fn say(text: impl Display) -> Result<()> {
     Ok(writeln!(stdout(), "{text}")?)
 }
 
 pub fn say_json(value: &impl Serialize) -> Result<()> {
     say(serde_json::to_string_pretty(value)?)
+}
+
+/// Draws a progress bar on standard error, if that is a terminal, until the result is dropped.
+pub fn progress() -> impl Progress {
+    let bar = progress_bar(0);
+    move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    }
 }
 
 /// On standard error, and only if that is a terminal.
@@ -27,6 +43,7 @@ pub fn progress_bar(total: u64) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
+/// Lays out rows in columns, with control characters escaped.
 pub fn table(header: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_preset(NOTHING).set_header(header.iter().map(|name| one_line(name.as_ref())));
@@ -37,14 +54,31 @@ pub fn table(header: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<Stri
     table.trim_fmt()
 }
 
-/// An indented line for each name that has a value.
+/// Lays out an indented line for each name that has a value.
 pub fn fields(lines: &[(&str, String)]) -> String {
     let filled = lines.iter().filter(|(_, value)| !value.is_empty());
     filled.map(|(name, value)| format!("  {name:12}{}\n", one_line(value))).collect()
 }
 
-/// Some of a table's rows, under its header.
+/// Lays out some of a database table's rows under its header.
 pub fn rows_table<'a>(of: &Rows, rows: impl IntoIterator<Item = &'a Vec<Value>>) -> String {
     let cell = |cell: &Value| cell.as_str().map_or_else(|| cell.to_string(), String::from);
     table(&of.columns, rows.into_iter().map(|row| row.iter().map(cell).collect()))
+}
+
+/// Prints each database table under its name.
+pub fn say_tables(tables: &[Rows]) -> Result<()> {
+    let text = |it: &Rows| format!("\n{}\n{}", one_line(&it.table), rows_table(it, &it.rows));
+    tables.iter().map(text).try_for_each(say)
+}
+
+/// Returns an object with the rows of each database table.
+pub fn tables_json(tables: &[Rows]) -> Value {
+    tables.iter().map(|rows| (rows.table.clone(), serde_json::json!(rows))).collect()
+}
+
+/// Returns "3 applied, 0 duplicate, …" for counts in the order of [`Outcome::NAMES`].
+pub fn outcome_counts(counts: [impl Display; Outcome::NAMES.len()]) -> String {
+    let parts = counts.iter().zip(Outcome::NAMES).map(|(count, name)| format!("{count} {name}"));
+    parts.collect::<Vec<_>>().join(", ")
 }

@@ -1,3 +1,5 @@
+//! `semel relay`.
+
 use anyhow::Result;
 
 use super::run::serve;

@@ -1,3 +1,5 @@
+//! `semel run`, and stopping a host on a signal.
+
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -19,7 +21,8 @@ pub async fn serve(name: &str, start: impl Future<Output = Result<Host>>) -> Res
     Ok(())
 }
 
-/// The first SIGTERM or Ctrl-C asks for a clean stop, and a second one exits at once, which is safe too.
+/// Returns a token that the first SIGTERM or Ctrl-C cancels, for a clean stop. A second signal
+/// exits at once, which is safe too.
 pub fn stop_on_signal() -> Result<CancellationToken> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -1,10 +1,12 @@
+//! `semel status`.
+
 use anyhow::Result;
 
 use super::output::{fields, say, say_json, table};
 use crate::{
     model::{
         Outcome,
-        report::{BlockedEvent, HostReport},
+        report::{BlockedEvent, GroupReport, HostReport},
         text::one_line,
     },
     operate::status::{GroupStatus, SILENT_AFTER, Status},
@@ -65,7 +67,7 @@ fn row(group: &GroupStatus) -> Vec<String> {
     about.into_iter().chain(counts).map(|cell| cell.unwrap_or_else(|| UNKNOWN.into())).collect()
 }
 
-/// Says nothing of a group about which there is nothing to say.
+/// Prints what the group's row in the table has no room for, if there is anything.
 fn print_remarks(group: &GroupStatus) -> Result<()> {
     let failed = group.failed.unwrap_or_default();
     let stored = [("waiting", failed.waiting), ("dead", failed.dead)].map(|(name, count)| {
@@ -88,12 +90,10 @@ fn print_remarks(group: &GroupStatus) -> Result<()> {
         ("no writes", unwritten.unwrap_or_default()),
         ("last error", error.unwrap_or_default()),
     ];
-    remarks.extend(group.blocked.iter().map(
-        |BlockedEvent { event_id, position, reason, since }| {
-            let id = event_id.as_deref().unwrap_or("a record");
-            ("blocked", format!("{id} at {position}, since {since:.0}: {reason}"))
-        },
-    ));
+    for BlockedEvent { event_id, position, reason, since } in &group.blocked {
+        let id = event_id.as_deref().unwrap_or("a record");
+        remarks.push(("blocked", format!("{id} at {position}, since {since:.0}: {reason}")));
+    }
     let remarks = fields(&remarks);
     if remarks.is_empty() { Ok(()) } else { say(format!("{}\n{remarks}", one_line(&group.group))) }
 }
@@ -113,13 +113,10 @@ fn print_outbox(outbox: &OutboxStatus) -> Result<()> {
 
 fn print_host(host: &HostReport) -> Result<()> {
     let mut lines = Vec::new();
-    for group in &host.groups {
-        let (state, partitions) = (group.state.name(), group.partitions);
-        let unit = if partitions == 1 { "partition" } else { "partitions" };
-        lines.push(format!(
-            "{} is {state} with {partitions} {unit}, version {}",
-            group.group, group.version
-        ));
+    for GroupReport { group, state, partitions, version, .. } in &host.groups {
+        let (state, unit) =
+            (state.name(), if *partitions == 1 { "partition" } else { "partitions" });
+        lines.push(format!("{group} is {state} with {partitions} {unit}, version {version}"));
     }
     if let Some(relay) = &host.relay {
         lines.push(format!("The relay is {}: {}.", relay.state.name(), relay.counts.tally()));

@@ -1,12 +1,14 @@
+//! Parses the times that flags take.
+
 use anyhow::{Context, Result};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use crate::settings::parse_duration;
 
-/// A time as a flag gives it.
+/// Parses a timestamp, a date, or an age such as `2h`.
 pub fn parse_time(text: &str) -> Result<Timestamp> {
     let ago = || Timestamp::now().checked_sub(parse_duration(text.trim_end_matches(" ago"))?).ok();
-    // Without an offset it is UTC, in which every time is printed.
+    // A time without an offset is UTC, as every printed time is.
     let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     text.parse()
         .ok()

@@ -1,3 +1,5 @@
+//! `semel trace`.
+
 use anyhow::Result;
 
 use super::output::{fields, say, say_json};
@@ -55,34 +57,34 @@ fn print(trace: &Trace) -> Result<()> {
     }
 }
 
-fn print_event(Traced { fate, conflict }: &Traced) -> Result<()> {
-    let mut lines = vec![("event", fate.event_id.clone())];
+fn print_event(Traced { event, conflict }: &Traced) -> Result<()> {
+    let mut lines = vec![("event", event.event_id.clone())];
     lines.extend(conflict.then(|| ("conflict", "it reuses the id with another payload".into())));
     lines.extend(
-        fate.without_writes.then(|| ("writes", "none: the handler recorded no write".into())),
+        event.without_writes.then(|| ("writes", "none: the handler recorded no write".into())),
     );
-    let has_failed = !matches!(&*fate.outcome, "applied" | "skipped");
-    lines.push((if has_failed { "failed" } else { "when" }, format!("{:.3}", fate.at)));
-    let from = [fate.source.as_deref(), fate.position.as_deref()].into_iter().flatten();
+    let has_failed = !matches!(&*event.outcome, "applied" | "skipped");
+    lines.push((if has_failed { "failed" } else { "when" }, format!("{:.3}", event.at)));
+    let from = [event.source.as_deref(), event.position.as_deref()].into_iter().flatten();
     lines.push(("from", from.collect::<Vec<_>>().join(" ")));
-    if let Some(replay) = &fate.replay {
+    if let Some(replay) = &event.replay {
         let started = replay.started_at.map(|at| format!(", started {at:.0}")).unwrap_or_default();
         lines.push(match replay.forced {
             true => ("run again", format!("by the forced replay {}{started}", replay.id)),
             false => ("replay", format!("{}{started}", replay.id)),
         });
     }
-    lines.extend(fate.plugin_version.clone().map(|version| ("version", version)));
-    if let Some(failure) = &fate.failure {
+    lines.extend(event.plugin_version.clone().map(|version| ("version", version)));
+    if let Some(failure) = &event.failure {
         let since = format!("{} since {:.0}", failure.attempts, failure.first_failed_at);
         lines.push(("attempts", since));
         lines.extend(failure.retry_at.map(|at| ("next try", format!("{at:.0}"))));
         lines.push(("cause", failure.cause.clone()));
         lines.extend(failure.reason.lines().map(|line| ("reason", line.to_owned())));
-        let flag = if fate.outcome == "waiting" { " --waiting" } else { "" };
+        let flag = if event.outcome == "waiting" { " --waiting" } else { "" };
         lines.push(("see", format!("semel dead show '#{}'{flag}", failure.number)));
     }
-    say(format!("{}: {}\n{}", one_line(&fate.group), fate.outcome, fields(&lines)))
+    say(format!("{}: {}\n{}", one_line(&event.group), event.outcome, fields(&lines)))
 }
 
 fn print_outbox_row(row: &OutboxEntry) -> Result<()> {

@@ -1,24 +1,31 @@
-//! The running host: one group for each plugin in the folder, for as long as the file is there.
+//! A running semel process. Settings come in. The host runs a group for each plugin in the folder,
+//! the relay, scheduled pruning and the HTTP server, and a report on all of them goes out.
+//!
+//! Start with [`Host::run`]. `groups.rs` starts and stops the groups. `demo.rs` and `dev.rs` put a
+//! host on the embedded broker.
 
+pub mod demo;
+mod dev;
+mod groups;
 mod open_files;
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use tokio::{
     runtime::Handle,
     sync::watch,
-    task::{JoinSet, spawn_blocking},
+    task::spawn_blocking,
     time::{Instant, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+pub use dev::DevBroker;
+
 use crate::{
-    group::{Group, Status},
     handler::{self, Deployment, Plugin, Runtime},
     http::{Readiness, Server},
-    logging::OngoingError,
     model::report::{HostReport, REPORT_EVERY},
     operate::prune,
     outbox::Relay,
@@ -26,40 +33,32 @@ use crate::{
     source::kafka::Cluster,
     store::Store,
 };
+use groups::RunningGroups;
 use open_files::OpenFiles;
 
 /// How soon a change of state reaches the report.
 const TICK: Duration = Duration::from_millis(250);
 
+/// A host that has reached its database and its source, and is ready to run.
 pub struct Host {
     settings: Arc<Settings>,
     store: Store,
     cluster: Cluster,
     deployment: watch::Receiver<Deployment>,
-    groups: BTreeMap<String, Running>,
     open_files: OpenFiles,
-    /// Raised while a group is not started for lack of open files.
-    file_shortage: OngoingError,
     relay: Option<Relay>,
-    tasks: JoinSet<()>,
     report: watch::Sender<HostReport>,
     readiness: Arc<Readiness>,
     server: Option<Server>,
 }
 
-struct Running {
-    plugin: watch::Sender<Arc<Plugin>>,
-    status: Arc<Status>,
-    stop: CancellationToken,
-}
-
 impl Host {
-    /// Reaches the database and the broker, and loads the plugins.
+    /// Connects to the database and the broker, and loads the plugins.
     pub async fn start(settings: Settings) -> Result<Self> {
         Self::start_with(settings, true).await
     }
 
-    /// The same with the outbox relay, and no plugin.
+    /// Like [`Self::start`], for a host that runs the outbox relay and no plugin.
     pub async fn relay_alone(mut settings: Settings) -> Result<Self> {
         settings.outbox.relay = true;
         Self::start_with(settings, false).await
@@ -83,8 +82,8 @@ impl Host {
             true => load_plugins(settings.clone(), store.clone()).await?,
             false => watch::channel(Deployment::default()).1,
         };
-        let (reached, patience) = (cluster.clone(), settings.startup_timeout);
-        let brokers = spawn_blocking(move || reached.reach(patience)).await??;
+        let (reached, limit) = (cluster.clone(), settings.startup_timeout);
+        let brokers = spawn_blocking(move || reached.reach(limit)).await??;
         let open_files = OpenFiles::new(&settings, brokers);
         open_files.check(&deployment.borrow()).map_err(BadSettings)?;
         Ok(Self {
@@ -92,11 +91,8 @@ impl Host {
             store,
             cluster,
             deployment,
-            groups: BTreeMap::new(),
             open_files,
-            file_shortage: OngoingError::default(),
             relay,
-            tasks: JoinSet::new(),
             report,
             readiness,
             server,
@@ -116,7 +112,7 @@ impl Host {
         self.deployment.clone()
     }
 
-    /// Follows how the host is doing while it runs.
+    /// Subscribes to the host's report, which is renewed several times a second while it runs.
     pub fn reports(&self) -> watch::Receiver<HostReport> {
         self.report.subscribe()
     }
@@ -134,10 +130,11 @@ impl Host {
             self.deployment(),
         );
         let pruner = tokio::spawn(pruner);
+        let mut groups = RunningGroups::default();
         let relay_status = self.relay.as_ref().map(Relay::status);
         if let Some(relay) = self.relay.take() {
             let span = tracing::error_span!("relay", outbox = self.settings.outbox.table);
-            self.tasks.spawn(relay.run(stop.clone()).instrument(span));
+            groups.tasks.spawn(relay.run(stop.clone()).instrument(span));
         } else if self.deployment.borrow().plugins.is_empty() {
             tracing::warn!(
                 "no plugin is running. Drop a component into {}",
@@ -146,14 +143,8 @@ impl Host {
         }
         while !stop.is_cancelled() {
             let mut deployment = self.deployment.borrow_and_update().clone();
-            self.follow(&mut deployment, &stop);
-            let mut report = HostReport::new(
-                self.groups
-                    .values()
-                    .map(|group| group.status.report(&group.plugin.borrow()))
-                    .collect(),
-                deployment.refused,
-            );
+            groups.update(&self, &mut deployment, &stop);
+            let mut report = HostReport::new(groups.reports(), deployment.refused);
             report.relay = relay_status.as_ref().map(|status| status.report());
             report.id = id.clone();
             report.has_plugins = self.report.borrow().has_plugins;
@@ -161,65 +152,22 @@ impl Host {
             tokio::select! {
                 () = stop.cancelled() => {}
                 Ok(()) = self.deployment.changed() => {}
-                Some(_) = self.tasks.join_next() => {}
+                Some(_) = groups.tasks.join_next() => {}
                 () = tokio::time::sleep(TICK) => {}
             }
         }
         self.readiness.note_stop();
-        while self.tasks.join_next().await.is_some() {}
+        while groups.tasks.join_next().await.is_some() {}
         pruner.abort();
         publisher.abort();
         timeout(TICK * 4, self.store.withdraw_report(&id)).await.ok();
-        for group in self.groups.values().map(|group| group.status.report(&group.plugin.borrow())) {
+        for group in groups.reports() {
             tracing::info!(group = group.group, "stopped: {}", group.tally());
-        }
-    }
-
-    /// Starts and stops groups. A file whose group would pass the limit on open files is added to
-    /// the refused ones.
-    fn follow(&mut self, deployment: &mut Deployment, stop: &CancellationToken) {
-        for (_, gone) in
-            self.groups.extract_if(.., |name, _| !deployment.plugins.contains_key(name))
-        {
-            gone.stop.cancel();
-        }
-        for (name, plugin) in &deployment.plugins {
-            if let Some(running) = self.groups.get(name) {
-                if running.plugin.send_replace(plugin.clone()).version != plugin.version {
-                    running.status.count_reload();
-                }
-                continue;
-            }
-            if !self.open_files.allow(self.groups.len() + 1, deployment)
-                && let Err(shortage) = self.open_files.check(deployment)
-            {
-                self.file_shortage.report(format!("not every group is started: {shortage}"));
-                deployment.refused.insert(plugin.file.clone(), shortage.to_string());
-                continue;
-            }
-            let running = Running {
-                plugin: watch::Sender::new(plugin.clone()),
-                status: Arc::default(),
-                stop: stop.child_token(),
-            };
-            let group = Group {
-                name: name.clone(),
-                plugin: running.plugin.subscribe(),
-                settings: self.settings.clone(),
-                store: self.store.clone(),
-                cluster: self.cluster.clone(),
-                status: running.status.clone(),
-            };
-            self.tasks.spawn(
-                group
-                    .run(running.stop.clone())
-                    .instrument(tracing::error_span!("group", group = name)),
-            );
-            self.groups.insert(name.clone(), running);
         }
     }
 }
 
+/// Starts to watch the plugins folder. A plugin whose tables cannot be written is refused.
 async fn load_plugins(
     settings: Arc<Settings>,
     store: Store,
@@ -239,7 +187,7 @@ async fn load_plugins(
     spawn_blocking(load).await?
 }
 
-/// Leaves the report where `semel status` finds it: when it changes, and as a sign of life.
+/// Writes the report to the database for `semel status`: whenever it changes, and as a heartbeat.
 async fn publish(
     store: Store,
     id: String,
@@ -255,7 +203,7 @@ async fn publish(
             // The groups log an outage themselves.
             let result = store.publish_report(&id, &report).await;
             published = result.is_ok().then(|| (report, Instant::now()));
-            readiness.note_report(result.map_err(|fault| fault.to_string()));
+            readiness.note_report(result.map_err(|error| error.to_string()));
         }
         tokio::time::sleep(2 * TICK).await;
     }

@@ -7,7 +7,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{handler::Deployment, settings::Settings};
 
-/// For the runtime, the log, the plugins folder and the clients of the page.
+// The most open files that each part needs.
+/// The runtime, the log, the plugins folder and the clients of the page.
 const HOST: u64 = 48;
 /// A socket, and with `sslrootcert` both ends of another.
 const DATABASE_CONNECTION: u64 = 3;
@@ -20,6 +21,7 @@ const PLUGIN_FILE: u64 = 2;
 /// The relay and the pruning each have up to two clients, which count as a group each.
 const OTHER_CLIENTS: u64 = 4;
 
+/// The limit, and an estimate of what the host needs.
 pub struct OpenFiles {
     limit: u64,
     /// What a host without groups needs.
@@ -50,7 +52,7 @@ impl OpenFiles {
         self.needed(groups, deployment) <= self.limit
     }
 
-    /// Says why the host cannot run all of the deployment's groups, if so.
+    /// Fails with advice if the host cannot run all of the deployment's groups.
     pub fn check(&self, deployment: &Deployment) -> Result<()> {
         let groups = deployment.plugins.len();
         let needed = self.needed(groups, deployment);

@@ -1,4 +1,4 @@
-//! Whether the host can do its work. Its reports are writes, so they double as the test of the database.
+//! The answer of `/readyz`.
 
 use std::{
     sync::Mutex,
@@ -10,11 +10,13 @@ use crate::model::report::REPORT_EVERY;
 /// How late a report may be before the database counts as silent.
 const GRACE: Duration = Duration::from_secs(5);
 
+/// Whether the host can do its work. The host writes its report to the database every few seconds,
+/// so the result of that write serves as the database's health check.
 #[derive(Default)]
-pub struct Readiness(Mutex<Known>);
+pub struct Readiness(Mutex<Health>);
 
 #[derive(Default)]
-struct Known {
+struct Health {
     /// When the last report was written, or why it was not.
     report: Option<Result<Instant, String>>,
     stopping: bool,
@@ -29,13 +31,13 @@ impl Readiness {
         self.0.lock().unwrap().stopping = true;
     }
 
-    /// Says why the host is not ready, if so.
+    /// Fails with the reason if the host is not ready.
     pub fn check(&self) -> Result<(), String> {
-        let known = self.0.lock().unwrap();
-        match &known.report {
-            _ if known.stopping => Err("stopping".into()),
+        let health = self.0.lock().unwrap();
+        match &health.report {
+            _ if health.stopping => Err("stopping".into()),
             None => Err("starting".into()),
-            Some(Err(fault)) => Err(format!("waiting for the database: {fault}")),
+            Some(Err(error)) => Err(format!("waiting for the database: {error}")),
             Some(Ok(at)) if at.elapsed() > REPORT_EVERY + GRACE => {
                 Err("waiting for the database: it does not answer".into())
             }

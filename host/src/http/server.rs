@@ -3,7 +3,7 @@
 use std::{io::ErrorKind, net::SocketAddr, sync::Arc};
 
 use anyhow::{Result, anyhow};
-use axum::{Router, http::StatusCode, routing::get};
+use axum::{http::StatusCode, routing::get};
 use tokio::{net::TcpListener, sync::watch::Receiver, task::JoinSet};
 
 use super::{Readiness, metrics, page};
@@ -13,14 +13,14 @@ use crate::{
     store::Store,
 };
 
-/// Serves until it is dropped.
+/// A running server. It stops when it is dropped.
 pub struct Server {
     pub address: SocketAddr,
     _tasks: JoinSet<()>,
 }
 
 impl Server {
-    /// None if `listen` is off.
+    /// Starts to serve, or returns None if `listen` is off.
     pub async fn start(
         store: Store,
         reports: Receiver<HostReport>,
@@ -29,16 +29,11 @@ impl Server {
     ) -> Result<Option<Self>> {
         let Some(listener) = bind(&settings.listen).await? else { return Ok(None) };
         let address = listener.local_addr()?;
-        let router = Router::new()
-            .merge(metrics::router(
-                store.clone(),
-                reports.clone(),
-                settings.clone(),
-                readiness.clone(),
-            ))
-            .merge(page::router(store, reports, settings))
-            .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(async move || ready(&readiness)));
+        let router =
+            metrics::router(store.clone(), reports.clone(), settings.clone(), readiness.clone())
+                .merge(page::router(store, reports, settings))
+                .route("/healthz", get(async || "ok\n"))
+                .route("/readyz", get(async move || ready(&readiness)));
         let mut tasks = JoinSet::new();
         tasks.spawn(async move {
             axum::serve(listener, router).await.ok();

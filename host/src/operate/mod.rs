@@ -1,6 +1,22 @@
-//! What an operator can ask or do.
+//! What an operator can ask or do, each written once for both `cli/` and `http/`.
+//!
+//! An operation takes a store, settings and plain arguments, and returns plain data. It prints
+//! nothing. Each has a file or a folder named after its command, and `trial/` is `semel test`.
+//! Start with `status.rs` for one that reads, and `skip.rs` for one that acts on a running host.
 
+pub mod dead;
+pub mod groups;
+pub mod outbox;
 pub mod prune;
 pub mod replay;
+pub mod skip;
 pub mod status;
+pub mod tables;
+pub mod totals;
 pub mod trace;
+pub mod trial;
+
+/// A function that a long operation calls with the number of events that are done, and the total.
+pub trait Progress: Fn(u64, u64) {}
+
+impl<F: Fn(u64, u64)> Progress for F {}

@@ -9,22 +9,27 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::dead::{self, Reason};
 use crate::{
-    model::report::{BlockedEvent, GroupReport, HostReport, LastError, REPORT_EVERY, State},
+    model::{
+        Message,
+        report::{BlockedEvent, GroupReport, HostReport, LastError, REPORT_EVERY, State},
+    },
     settings::OutboxSettings,
-    store::{FailedNow, Incident, OutboxStatus, Store},
+    store::{FailedNow, Incident, OutboxStatus, Store, explain},
 };
 
 /// A host that has not reported for this long counts as gone.
 pub const SILENT_AFTER: Duration = REPORT_EVERY.saturating_mul(3);
-/// How long the groups of a host that went silent are down, before they are merely stopped.
-const MISSED_FOR: Duration = Duration::from_hours(24);
+/// For how long the groups of a host that went silent count as down. After that they are stopped.
+const DOWN_FOR: Duration = Duration::from_hours(24);
 const INCIDENTS_SHOWN: i64 = 10;
 
-#[derive(Clone, Serialize)]
+/// The state of all groups and hosts that share a database, and of its outbox.
+#[derive(Clone, Default, Serialize)]
 pub struct Status {
     pub groups: Vec<GroupStatus>,
-    /// Those that run.
+    /// The hosts that are running.
     pub hosts: Vec<HostReport>,
     pub incidents: Vec<Incident>,
     pub outbox: Option<OutboxStatus>,
@@ -33,17 +38,17 @@ pub struct Status {
     pub public_outbox_error: Option<String>,
 }
 
-/// Counts are sums over the hosts that run the group, each since it started there.
+/// The state of one group. Counts are sums over the hosts that run it, each since it started there.
 #[derive(Clone, Default, Serialize)]
 pub struct GroupStatus {
     pub group: String,
     pub state: GroupState,
-    /// Why it is not running.
+    /// Why the group is not running.
     pub reason: Option<String>,
     #[serde(skip)]
     pub public_reason: Option<String>,
     pub plugin: Option<String>,
-    /// More than one while a deploy has reached only some hosts.
+    /// The plugin versions that run. There are several while a deploy has reached only some hosts.
     pub versions: BTreeSet<String>,
     pub hosts: usize,
     pub partitions: usize,
@@ -54,10 +59,11 @@ pub struct GroupStatus {
     pub without_writes: u64,
     pub last_error: Option<LastError>,
     pub blocked: Vec<BlockedEvent>,
-    /// None only where the database was not asked.
+    /// The events that are waiting or dead now. None if the database was not asked.
     pub failed: Option<FailedNow>,
 }
 
+/// A group's state over all hosts. Where hosts differ, the later variant wins.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum GroupState {
@@ -72,13 +78,14 @@ pub enum GroupState {
 }
 
 impl Status {
-    /// `own` is the report of the host that asks, which may be unable to write it to the database.
+    /// Reads the status from the database. A host that asks passes its `own` report, which replaces
+    /// the stored one, since the host may be unable to write it.
     pub async fn read(
         store: &Store,
         outbox: &OutboxSettings,
         own: Option<HostReport>,
     ) -> Result<Self> {
-        let mut reports = reports(store, MISSED_FOR).await?;
+        let mut reports = reports(store, DOWN_FOR).await?;
         let now = Timestamp::now();
         if let Some(own) = own {
             reports.retain(|(report, _)| report.id != own.id);
@@ -102,23 +109,17 @@ impl Status {
                 Some(failed);
         }
         let incidents = store.incidents(INCIDENTS_SHOWN).await?;
-        // A host that only consumes may have no right to read it.
+        // A host that only consumes may have no right to read the outbox.
         let (outbox, outbox_error) = match store.outbox_status(outbox).await {
             Ok(outbox) => (outbox, None),
-            Err(fault) => (None, Some(fault.message.into_forms())),
+            Err(error) => (None, Some(error.message.into_forms())),
         };
         let (outbox_error, public_outbox_error) = outbox_error.unzip();
-        Ok(Self {
-            groups: groups.into_values().collect(),
-            hosts,
-            incidents,
-            outbox,
-            outbox_error,
-            public_outbox_error,
-        })
+        let groups = groups.into_values().collect();
+        Ok(Self { groups, hosts, incidents, outbox, outbox_error, public_outbox_error })
     }
 
-    /// Without the second form of each message, which only the page needs.
+    /// Drops the public form of each message, which only the page needs.
     pub fn without_public_forms(mut self) -> Self {
         for host in &mut self.hosts {
             host.relay.iter_mut().for_each(|relay| relay.public_reason = None);
@@ -132,22 +133,25 @@ impl Status {
         self
     }
 
-    /// What a host knows without the database.
+    /// Returns what a host knows without the database.
     pub fn of_host(own: HostReport) -> Self {
-        let hosts = vec![own];
-        let groups = GroupStatus::of_hosts(&hosts).into_values().collect();
-        Self {
-            groups,
-            hosts,
-            incidents: Vec::new(),
-            outbox: None,
-            outbox_error: None,
-            public_outbox_error: None,
-        }
+        let groups = GroupStatus::of_hosts([&own]).into_values().collect();
+        Self { groups, hosts: vec![own], ..Self::default() }
     }
 }
 
-/// The reports that are at most `age` old, each with its time, the newest first.
+/// Reads the status, and the dead letters by reason, for the page of the host that reported `own`.
+pub async fn overview(
+    store: &Store,
+    outbox: &OutboxSettings,
+    own: HostReport,
+) -> Result<(Status, Vec<Reason>), Message> {
+    let status = Status::read(store, outbox, Some(own)).await.map_err(|error| explain(&error))?;
+    let reasons = dead::by_reason(store, &status.groups).await.map_err(|error| error.message)?;
+    Ok((status, reasons))
+}
+
+/// Reads the hosts' reports that are at most `age` old, each with its time, the newest first.
 pub async fn reports(store: &Store, age: Duration) -> Result<Vec<(HostReport, Timestamp)>> {
     let parse = |(id, report, seen_at): (String, String, Timestamp)| {
         let report = serde_json::from_str(&report)
@@ -158,6 +162,7 @@ pub async fn reports(store: &Store, age: Duration) -> Result<Vec<(HostReport, Ti
 }
 
 impl GroupStatus {
+    /// Sums up these hosts' reports, by group.
     pub fn of_hosts<'a>(hosts: impl IntoIterator<Item = &'a HostReport>) -> BTreeMap<String, Self> {
         let mut by_group = BTreeMap::<_, Vec<_>>::new();
         for report in hosts.into_iter().flat_map(|host| &host.groups) {
@@ -166,7 +171,7 @@ impl GroupStatus {
         by_group.into_iter().map(|(name, reports)| (name.clone(), Self::sum(&reports))).collect()
     }
 
-    /// The host that does worst gives the state.
+    /// Sums up one group's reports. The host that does worst gives the state.
     fn sum(reports: &[&GroupReport]) -> Self {
         let worst = reports.iter().max_by_key(|report| GroupState::from(report.state));
         let worst = worst.expect("a group is known by its reports");
@@ -204,7 +209,8 @@ impl GroupStatus {
         Self { group: name.to_owned(), reason: Some("no host runs it".into()), ..Self::default() }
     }
 
-    /// Its old counts and lag would pass for present ones, so they are left out.
+    /// Describes a group whose host went silent. The last counts and lag are left out, as they
+    /// would pass for current ones.
     fn down(report: &GroupReport, host: &HostReport, seen_at: Timestamp) -> Self {
         let lag = report.lag.map(|lag| format!(", when the lag was {lag}")).unwrap_or_default();
         Self {

@@ -8,27 +8,30 @@ use crate::{
     store::{DbError, GroupOutcome, OutboxEntry, Store},
 };
 
-/// An id can be the first part of many, as an order's is of its versions.
+/// The most matches that a trace lists for a group. An id can be the first part of many composite
+/// ids, such as an order id in the ids of its versions.
 pub const MOST_PER_GROUP: usize = 20;
 
+/// Everything that the database holds about one event id.
 #[derive(Serialize)]
 pub struct Trace {
-    /// As it was asked for.
+    /// The id as the operator gave it.
     pub id: String,
     pub events: Vec<Traced>,
-    /// A group has more matches than are listed.
+    /// Whether a group has more matches than are listed.
     pub more: bool,
     pub absent: Vec<Absence>,
-    /// None if there is no outbox table, or it cannot be read.
+    /// The event's outbox rows. None if there is no outbox table, or it cannot be read.
     pub outbox: Option<Vec<OutboxEntry>>,
     pub outbox_error: Option<String>,
 }
 
+/// The outcome of a matching event in one group.
 #[derive(Serialize)]
 pub struct Traced {
     #[serde(flatten)]
-    pub fate: GroupOutcome,
-    /// This record reused the id of an earlier event, with another payload.
+    pub event: GroupOutcome,
+    /// Whether this record reused the id of an earlier event, with another payload.
     pub conflict: bool,
 }
 
@@ -36,7 +39,7 @@ pub struct Traced {
 #[derive(Serialize)]
 pub struct Absence {
     pub group: String,
-    /// Some of its guard rows have been pruned, so it may have had one.
+    /// Whether some of the group's guard rows have been pruned, so that it may have had one.
     pub pruned: bool,
 }
 
@@ -49,32 +52,32 @@ impl Trace {
         let (mut events, mut absent, mut more) = (Vec::new(), Vec::new(), false);
         let pruned = store.pruned_groups().await?;
         for group in store.groups_to_trace(&search.ranges).await? {
-            let mut fates = store.fates(&group, &search.ranges, MOST_PER_GROUP + 1).await?;
-            if fates.is_empty() {
+            let mut found = store.fates(&group, &search.ranges, MOST_PER_GROUP + 1).await?;
+            if found.is_empty() {
                 absent.push(Absence { pruned: pruned.contains(&group), group });
             }
-            if fates.len() > MOST_PER_GROUP {
-                // No other spelling would find the plain id alone, so it must not be cut.
-                fates.sort_by_key(|fate| fate.event_id.starts_with('['));
-                fates.truncate(MOST_PER_GROUP);
+            if found.len() > MOST_PER_GROUP {
+                // Keep the plain id ahead of composite ones: no narrower search would find it.
+                found.sort_by_key(|event| event.event_id.starts_with('['));
+                found.truncate(MOST_PER_GROUP);
                 more = true;
             }
-            events.extend(fates.into_iter().map(Traced::new));
+            events.extend(found.into_iter().map(Traced::new));
         }
-        // A host that only consumes may have no right to read it.
+        // A host that only consumes may have no right to read the outbox.
         let (outbox, outbox_error) = match store.outbox_entries(outbox, &search.texts).await {
             Ok(rows) => (rows, None),
-            Err(fault) => (None, Some(fault.to_string())),
+            Err(error) => (None, Some(error.to_string())),
         };
         Ok(Self { id: search.id, events, more, absent, outbox, outbox_error })
     }
 }
 
 impl Traced {
-    fn new(fate: GroupOutcome) -> Self {
-        match reused_id(&fate.event_id) {
-            Some(event_id) => Self { fate: GroupOutcome { event_id, ..fate }, conflict: true },
-            None => Self { fate, conflict: false },
+    fn new(event: GroupOutcome) -> Self {
+        match reused_id(&event.event_id) {
+            Some(event_id) => Self { event: GroupOutcome { event_id, ..event }, conflict: true },
+            None => Self { event, conflict: false },
         }
     }
 }

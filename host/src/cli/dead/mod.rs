@@ -1,14 +1,20 @@
-//! `semel dead`: looking at dead letters, and dealing with them.
+//! `semel dead`. This file turns the flags into a filter and calls `operate::dead`. `view.rs` prints
+//! the events, and `advice.rs` words the commands that come next.
 
-mod act;
 mod advice;
 mod view;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use serde_json::json;
 
-use super::{groups::require_group, time::parse_time};
+use super::{
+    output::{outcome_counts, progress, say, say_json},
+    time::parse_time,
+};
 use crate::{
+    model::{Outcome, text::one_line},
+    operate::dead,
     settings::Settings,
     store::{Filter, Store},
 };
@@ -77,40 +83,36 @@ pub async fn run(command: Command, settings: &Settings) -> Result<()> {
     let store = &Store::open_used(settings).await?;
     match command {
         Command::List { selection, limit, json } => {
-            view::list(store, &selection.filter(store).await?, limit, json).await
+            view::list(store, &selection.filter(), limit, json).await
         }
-        Command::Show { selection, json } => {
-            view::show(store, &selection.filter(store).await?, json).await
+        Command::Show { selection, json } => view::show(store, &selection.filter(), json).await,
+        Command::Retry(Bulk { selection, json, .. }) => {
+            let retried = dead::retry(store, settings, &selection.filter(), progress()).await?;
+            let outcomes = &retried.outcomes;
+            let counts = outcome_counts(Outcome::NAMES.map(|name| outcomes[name]));
+            if json { say_json(outcomes) } else { say(format!("Retried: {counts}.")) }?;
+            let (dead, reason) = (outcomes["dead"], retried.last_reason.unwrap_or_default());
+            ensure!(dead == 0, "{dead} failed again, the last with: {}", one_line(&reason));
+            Ok(())
         }
-        Command::Retry(bulk) => {
-            act::retry(store, &bulk.selection.filter(store).await?, settings, bulk.json).await
-        }
-        Command::Discard(bulk) => {
-            act::discard(store, &bulk.selection.filter(store).await?, bulk.json).await
+        Command::Discard(Bulk { selection, json, .. }) => {
+            let count = dead::discard(store, &selection.filter(), progress()).await?;
+            match json {
+                true => say_json(&json!({ "discarded": count })),
+                false => say(format!("Discarded {count}.")),
+            }
         }
     }
 }
 
 impl Selection {
-    async fn filter(self, store: &Store) -> Result<Filter> {
+    fn filter(self) -> Filter {
         let Self { id, group, reason, since, until, waiting } = self;
         let number = id.as_deref().and_then(|id| id.strip_prefix('#')?.parse().ok());
         let event_id = id.filter(|_| number.is_none());
         let event_id =
             event_id.map(|id| uuid::Uuid::try_parse(&id).map_or(id, |uuid| uuid.to_string()));
-        let kind = if waiting { "waiting" } else { "dead" };
-        let status = Some(kind);
-        let filter =
-            Filter { status, group, id: number, event_id, reason, since, until, up_to: None };
-        if store.failed_events(&filter, 0, 1).await?.is_empty() {
-            if let Some(group) = &filter.group {
-                require_group(store, group).await?;
-            }
-            anyhow::ensure!(
-                filter.id.is_none() && filter.event_id.is_none(),
-                "no {kind} event matches that id. `semel dead list` shows those that there are"
-            );
-        }
-        Ok(filter)
+        let status = Some(if waiting { "waiting" } else { "dead" });
+        Filter { status, group, id: number, event_id, reason, since, until, up_to: None }
     }
 }

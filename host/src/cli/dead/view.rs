@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+//! `semel dead list` and `semel dead show`.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -7,81 +7,59 @@ use super::advice;
 use crate::{
     cli::output::{say, say_json, table},
     model::text::one_line,
+    operate::dead,
     store::{FailedEvent, Filter, Store},
 };
 
-const PAGE: usize = 1_000;
-/// One id can be dead in several groups, but not in more than this.
-const MOST_SHOWN: usize = 100;
 const REASON_WIDTH: usize = 120;
 
 pub async fn list(store: &Store, filter: &Filter, limit: usize, json: bool) -> Result<()> {
-    let (mut summaries, mut rows, mut after) = (Vec::new(), Vec::new(), 0);
-    let (mut first, mut plugins) = (None, BTreeSet::new());
-    while rows.len() < limit {
-        let page = store.failed_events(filter, after, PAGE.min(limit - rows.len())).await?;
-        let Some(last) = page.last() else { break };
-        after = last.stored.id;
-        summaries.extend(page.iter().map(summary));
-        rows.extend(page.iter().map(row));
-        plugins.extend(page.iter().map(advice::plugin_of));
-        first = first.or(page.into_iter().next());
-    }
+    let events = dead::list(store, filter, limit).await?;
     if json {
-        return say_json(&summaries);
+        return say_json(&events.iter().map(summary).collect::<Vec<_>>());
     }
-    let total: usize = store.count_failed(filter).await?.iter().map(|(_, _, count)| count).sum();
-    let shown = rows.len();
+    let total: usize = dead::count(store, filter).await?.iter().map(|(_, _, count)| count).sum();
+    let (shown, header) = (events.len(), ["number", "group", "event", "first failed", "reason"]);
     if shown > 0 {
-        say(table(&["number", "group", "event", "first failed", "reason"], rows))?;
+        say(table(&header, events.iter().map(row)))?;
     }
     let more = if shown < total { " Raise --limit to see more." } else { "" };
     say(format!("{shown} of {total} {} events.{more}", filter.status.unwrap_or_default()))?;
-    let Some(first) = first else { return Ok(()) };
-    let mut next = vec![advice::to_show(&first)];
-    next.extend(advice::to_resume(store, plugins).await?);
-    next.extend(advice::to_settle(&first));
+    let Some(first) = events.first() else { return Ok(()) };
+    let mut next = vec![advice::to_show(first)];
+    next.extend(dead::paused_groups(store, &events).await?.into_iter().map(advice::to_resume));
+    next.extend(advice::to_retry_or_discard(first));
     next.push(advice::FOR_ALL.into());
     say(format!("\n{}", next.join("\n")))
 }
 
 pub async fn show(store: &Store, filter: &Filter, json: bool) -> Result<()> {
-    let events = store.failed_events(filter, 0, MOST_SHOWN).await?;
+    let events = dead::show(store, filter).await?;
     if json {
         return say_json(&events.iter().map(details).collect::<Vec<_>>());
     }
     for event in &events {
-        let FailedEvent { stored, record, .. } = event;
+        let FailedEvent { stored, record, status, plugin_version: version, .. } = event;
+        let status =
+            format!("{status} at attempt {}, by plugin version {version}", stored.attempts);
         let mut fields = vec![
             ("number", format!("#{}", stored.id)),
             ("group", event.group.clone()),
             ("event", event.event_id.clone().unwrap_or_else(|| "(no id)".into())),
-            (
-                "status",
-                format!(
-                    "{} at attempt {}, by plugin version {}",
-                    event.status, stored.attempts, event.plugin_version
-                ),
-            ),
+            ("status", status),
             ("first failed", format!("{:.0}", stored.failed_at)),
             ("position", record.position.to_string()),
         ];
         fields.extend(event.reason.lines().map(|line| ("reason", line.to_owned())));
         fields.push(("key", as_text(record.key.as_deref())));
-        fields.extend(
-            record
-                .headers
-                .iter()
-                .map(|it| ("header", format!("{}: {}", it.name, as_text(it.value)))),
-        );
+        let headers = record.headers.iter().map(|it| format!("{}: {}", it.name, as_text(it.value)));
+        fields.extend(headers.map(|header| ("header", header)));
         fields.push(("value", as_text(record.value.as_deref())));
-        let resume = advice::to_resume(store, [advice::plugin_of(event)].into()).await?;
-        let next = resume.into_iter().chain(advice::to_settle(event));
-        fields.extend(next.map(|line| ("next", line)));
-        say(fields
-            .iter()
-            .map(|(name, value)| format!("{name:14}{}\n", one_line(value)))
-            .collect::<String>())?;
+        let paused = dead::paused_groups(store, std::slice::from_ref(event)).await?;
+        let next = paused.into_iter().map(advice::to_resume);
+        fields.extend(next.chain(advice::to_retry_or_discard(event)).map(|line| ("next", line)));
+        let lines = fields.iter().map(|(name, value)| format!("{name:14}{}\n", one_line(value)));
+        say(lines.collect::<String>())?;
     }
     Ok(())
 }
@@ -127,7 +105,7 @@ fn details(event: &FailedEvent) -> Value {
     details
 }
 
-/// A string, `{"hex": …}` for bytes that are not UTF-8, or null.
+/// Returns a string, `{"hex": …}` for bytes that are not UTF-8, or null.
 fn as_json(bytes: Option<&[u8]>) -> Value {
     bytes.map_or(Value::Null, |bytes| {
         str::from_utf8(bytes).map_or_else(|_| json!({ "hex": hex::encode(bytes) }), Value::from)

@@ -1,29 +1,22 @@
-//! A host on the embedded broker and a new SQLite file, which prints the rows as they change.
+//! `semel dev`: a host on the embedded broker and a new SQLite file. This file starts it, `view.rs`
+//! prints the rows as they change, and `lock.rs` lets other commands find it.
 
-mod presence;
+mod lock;
 mod view;
 
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
-use tokio::sync::watch::Receiver;
 
-use super::{
-    files::{self, Schema},
-    output::say,
-    run::stop_on_signal,
-};
+use super::{files::read_schema, output::say, run::stop_on_signal};
 use crate::{
-    handler::Deployment,
-    host::Host,
+    host::{DevBroker, Host},
     settings::{Secret, Settings},
-    source::kafka::EmbeddedBroker,
-    store::Store,
 };
-use presence::{Claim, Presence};
-pub use presence::{use_broker, use_database};
+use lock::{Addresses, DevLock};
+pub use lock::{use_broker, use_database};
 
-const USUAL_SCHEMA: &str = "schema.sql";
+const DEFAULT_SCHEMA: &str = "schema.sql";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,67 +26,45 @@ pub struct Args {
     schema: Vec<PathBuf>,
 }
 
-/// `borrow` says that --database was given. A database in the settings is not for experiments.
-pub async fn run(mut args: Args, mut settings: Settings, borrow: bool) -> Result<()> {
-    if args.schema.is_empty() && !borrow && fs::exists(USUAL_SCHEMA)? {
-        args.schema.push(USUAL_SCHEMA.into());
+/// `use_database` says that --database was given. A database in the settings is not for experiments.
+pub async fn run(mut args: Args, mut settings: Settings, use_database: bool) -> Result<()> {
+    if args.schema.is_empty() && !use_database && fs::exists(DEFAULT_SCHEMA)? {
+        args.schema.push(DEFAULT_SCHEMA.into());
     }
-    let schema = Schema::read(&args.schema)?;
+    let schema = read_schema(&args.schema)?;
     let stop = stop_on_signal()?;
-    let claim = Claim::take()?;
-    let broker = EmbeddedBroker::start()?;
-    settings.brokers = broker.address();
-    settings.kafka.clear();
-    let own_database = if borrow { None } else { Some(claim.new_database()?) };
+    let lock = DevLock::acquire()?;
+    let broker = DevBroker::start(&mut settings)?;
+    let own_database = if use_database { None } else { Some(lock.new_database()?) };
     if let Some(url) = &own_database {
         settings.database = Secret::new(url);
     }
     fs::create_dir_all(&settings.plugins)
         .with_context(|| format!("cannot create {}", settings.plugins.display()))?;
 
-    let store = Store::open(&settings).await?;
-    for (file, sql) in &schema.0 {
-        let on_postgres = settings.database.expose().starts_with("postgres");
-        store.run_script(sql).await.map_err(|fault| files::failure(file, &fault, on_postgres))?;
-    }
-    claim.announce(&Presence { brokers: settings.brokers.clone(), database: own_database })?;
+    let database = schema.create(&settings).await?;
+    lock.announce(&Addresses { brokers: settings.brokers.clone(), database: own_database })?;
     say(format!(
-        "Broker    {}\nDatabase  {}\nPlugins   {}\n\n\
+        "Broker    {}\nDatabase  {database}\nPlugins   {}\n\n\
          In another terminal: semel send --topic TOPIC events.jsonl",
         settings.brokers,
-        store.describe(),
         settings.plugins.display()
     ))?;
 
     let Some(host) = stop.run_until_cancelled(Host::start(settings)).await else { return Ok(()) };
     let host = host?;
-    host.address()
-        .iter()
-        .try_for_each(|address| say(format!("The page is at http://{address}/")))?;
+    if let Some(address) = host.address() {
+        say(format!("The page is at http://{address}/"))?;
+    }
     let view = view::follow(host.store().clone(), host.deployment(), host.reports());
-    let mut deployment = host.deployment();
+    let topics = broker.create_topics(host.deployment());
     let beside_host = async {
         let _stop_host_too = stop.drop_guard_ref();
         tokio::select! {
-            () = create_topics(&broker, &mut deployment) => Ok(()),
+            () = topics => Ok(()),
             () = stop.cancelled() => Ok(()),
             result = view => result,
         }
     };
     tokio::join!(biased; beside_host, host.run(stop.clone())).0
-}
-
-/// Or a group would wait for its topics, and find them only seconds after the first send.
-async fn create_topics(broker: &EmbeddedBroker, deployment: &mut Receiver<Deployment>) {
-    loop {
-        for plugin in deployment.borrow_and_update().plugins.values() {
-            for topic in &plugin.subscription.topics {
-                // It fails where the topic exists.
-                broker.create_topic(topic, 1).ok();
-            }
-        }
-        if deployment.changed().await.is_err() {
-            return;
-        }
-    }
 }

@@ -1,7 +1,7 @@
-//! Prints what each burst of events came to.
+//! Prints the outcomes and the changed rows after each burst of events.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     time::Duration,
 };
 
@@ -12,22 +12,23 @@ use crate::{
     cli::output::{rows_table, say},
     handler::Deployment,
     model::{Outcome, report::HostReport, text::one_line},
+    operate::{dead, tables},
     store::{Filter, Store},
 };
 
-const LOOK_EVERY: Duration = Duration::from_millis(400);
+const POLL_EVERY: Duration = Duration::from_millis(400);
 const ROWS_SHOWN: usize = 40;
 
-/// Differs whenever the rows may.
+/// The counts that are polled. While they stay the same, no event has changed a row.
 #[derive(Default, PartialEq)]
 struct Activity {
     /// Each group's deliveries, by outcome.
     outcomes: BTreeMap<String, [u64; Outcome::NAMES.len()]>,
-    /// A retry is no delivery, but shows here.
+    /// The waiting and dead events. A retry is not counted as a delivery, but changes these.
     failed: Vec<(String, String, usize)>,
 }
 
-/// Ends only when the output is closed.
+/// Polls and prints until the output is closed.
 pub async fn follow(
     store: Store,
     deployment: Receiver<Deployment>,
@@ -35,9 +36,9 @@ pub async fn follow(
 ) -> Result<()> {
     let (mut shown, mut seen) = (Activity::default(), BTreeMap::<String, HashSet<String>>::new());
     loop {
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_EVERY).await;
         // The groups report trouble with the database or a table themselves.
-        let Ok(failed) = store.count_failed(&Filter::default()).await else { continue };
+        let Ok(failed) = dead::count(&store, &Filter::default()).await else { continue };
         let groups = reports.borrow().groups.clone().into_iter();
         let outcomes = groups
             .filter(|group| group.deliveries() > 0)
@@ -46,9 +47,8 @@ pub async fn follow(
         if now == shown {
             continue;
         }
-        let plugins = deployment.borrow().plugins.clone().into_values();
-        let names: BTreeSet<_> = plugins.flat_map(|it| it.subscription.tables.clone()).collect();
-        let Ok(tables) = store.rows(&Vec::from_iter(names)).await else { continue };
+        let deployed = deployment.borrow().clone();
+        let Ok(tables) = tables::rows(&store, deployed).await else { continue };
 
         print_outcomes(&shown, &now)?;
         for table in &tables {

@@ -9,7 +9,7 @@ use prometheus_client::{
     metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge},
 };
 
-use super::survey::Survey;
+use super::cache::Totals;
 use crate::{
     model::{
         Outcome, RepeatCause,
@@ -21,10 +21,11 @@ use crate::{
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
+/// All that one scrape shows.
 #[derive(Debug)]
 pub struct Scrape {
     pub report: HostReport,
-    pub survey: Arc<Survey>,
+    pub totals: Arc<Totals>,
     pub ready: bool,
     pub started: Timestamp,
 }
@@ -42,9 +43,9 @@ impl Collector for Scrape {
         }
         deliveries(out, &report.groups)?;
         states(out, &report.groups)?;
-        totals(out, &self.survey.groups)?;
+        totals(out, &self.totals.groups)?;
         report.relay.iter().try_for_each(|report| relay(out, report))?;
-        self.survey.outbox.iter().try_for_each(|status| backlog(out, status))
+        self.totals.outbox.iter().try_for_each(|status| backlog(out, status))
     }
 }
 
@@ -195,7 +196,7 @@ fn backlog(out: &mut Families, status: &OutboxStatus) -> Result {
 struct Families<'a>(DescriptorEncoder<'a>);
 
 impl Families<'_> {
-    /// A counter's name gets `_total`. A metric without series is left out.
+    /// Encodes a metric, unless it has no series. A counter's name gets `_total`.
     fn add<'a>(
         &mut self,
         name: &str,
@@ -213,7 +214,7 @@ impl Families<'_> {
     }
 }
 
-/// A series for each group.
+/// Makes a series for each group.
 fn per<'a, T, M>(
     groups: impl Iterator<Item = (&'a str, T)>,
     value: impl Fn(T) -> M,
@@ -221,7 +222,7 @@ fn per<'a, T, M>(
     groups.map(|(name, group)| (vec![("group", name)], value(group))).collect()
 }
 
-/// A series for each group and each of a label's `values`, whose place `value` is given.
+/// Makes a series for each group and each of a label's `values`, whose index `value` is given.
 fn by<'a, T: Copy, M>(
     groups: impl Iterator<Item = (&'a str, T)>,
     label: &'static str,
@@ -242,7 +243,7 @@ fn gauge(value: u64) -> ConstGauge<u64> {
     ConstGauge::new(value)
 }
 
-/// Seconds since 1970, or 0 for never.
+/// Makes a gauge of the seconds since 1970, or of 0 for never.
 fn time(time: Option<Timestamp>) -> ConstGauge<i64> {
     ConstGauge::new(time.map_or(0, Timestamp::as_second))
 }

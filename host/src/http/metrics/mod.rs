@@ -1,8 +1,10 @@
-//! `/metrics`. Each scrape is made anew from the host's report and a survey of the database, so
-//! nothing is left of a group or a version that no longer runs.
+//! `/metrics`. The host's report and the database's totals come in, and Prometheus text goes out.
+//! Each scrape is built anew, so nothing is left of a group or a version that has stopped.
+//!
+//! Start with `families.rs`, which lists the metrics.
 
+mod cache;
 mod families;
-mod survey;
 
 use std::sync::Arc;
 
@@ -12,8 +14,8 @@ use tokio::sync::watch::Receiver;
 
 use super::Readiness;
 use crate::{model::report::HostReport, settings::Settings, store::Store};
+use cache::TotalsCache;
 use families::Scrape;
-use survey::Surveyor;
 
 const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -23,14 +25,14 @@ pub fn router(
     settings: Arc<Settings>,
     readiness: Arc<Readiness>,
 ) -> Router {
-    let surveyor = Surveyor::start(store, reports.clone(), settings);
+    let cache = TotalsCache::start(store, reports.clone(), settings);
     let started = jiff::Timestamp::now();
     let scrape = async move || {
         let ready = readiness.check().is_ok();
-        let survey = if ready { surveyor.survey().await } else { Arc::default() };
+        let totals = if ready { cache.get().await } else { Arc::default() };
         let report = reports.borrow().clone();
         let mut registry = Registry::with_prefix("semel");
-        registry.register_collector(Box::new(Scrape { report, survey, ready, started }));
+        registry.register_collector(Box::new(Scrape { report, totals, ready, started }));
         let mut text = String::new();
         encode(&mut text, &registry).expect("a string takes any text");
         ([(CONTENT_TYPE, TEXT_FORMAT)], text)

@@ -1,4 +1,4 @@
-//! The two questions that the page asks. However many browsers ask, each has one read under way.
+//! `/api/overview` and `/api/trace`. However many browsers ask, each runs one database read at a time.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -18,40 +18,45 @@ use tokio::{
 use super::{
     conceal,
     history::{self, Sample},
-    reasons::{self, Reason},
 };
 use crate::{
     decode::IdSearch,
     model::report::HostReport,
-    operate::{status::Status, trace::Trace},
+    operate::{
+        dead::Reason,
+        status::{self, Status},
+        trace::Trace,
+    },
     settings::Settings,
-    store::{Store, explain},
+    store::Store,
 };
 
-/// How long an answer waits for the database.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// A search is not repeated by itself, so it waits longer.
-const SEARCH_PATIENCE: Duration = Duration::from_secs(12);
+/// How long an overview waits for the database.
+const OVERVIEW_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a trace waits. It is longer, as the page does not repeat a trace.
+const TRACE_TIMEOUT: Duration = Duration::from_secs(12);
 /// How long one read serves all who ask.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
-/// The error is in its public form.
-type Stored = Result<(Status, Vec<Reason>), String>;
-type Refusal = (StatusCode, String);
+/// The part of an overview that the database holds, or the public form of the error.
+type Snapshot = Result<(Status, Vec<Reason>), String>;
+type HttpError = (StatusCode, String);
 
-pub struct Source {
+/// The state that all requests share.
+pub struct Api {
     store: Store,
     settings: Arc<Settings>,
     own: Receiver<HostReport>,
     history: Receiver<VecDeque<Sample>>,
-    survey: Mutex<Survey>,
-    tracing: Arc<Mutex<()>>,
+    cache: Mutex<SnapshotCache>,
+    /// Held while a trace is read.
+    trace_lock: Arc<Mutex<()>>,
 }
 
 #[derive(Default)]
-struct Survey {
-    last: Option<(Instant, Stored)>,
-    under_way: Option<JoinHandle<Stored>>,
+struct SnapshotCache {
+    last: Option<(Instant, Snapshot)>,
+    under_way: Option<JoinHandle<Snapshot>>,
 }
 
 #[derive(Serialize)]
@@ -76,13 +81,13 @@ pub struct TraceQuery {
     id: String,
 }
 
-impl Source {
+impl Api {
     pub fn new(store: Store, own: Receiver<HostReport>, settings: Arc<Settings>) -> Self {
         let history = history::record(store.clone(), own.clone());
-        Self { store, settings, own, history, survey: Mutex::default(), tracing: Arc::default() }
+        Self { store, settings, own, history, cache: Mutex::default(), trace_lock: Arc::default() }
     }
 
-    fn own_report(&self) -> Result<HostReport, Refusal> {
+    fn own_report(&self) -> Result<HostReport, HttpError> {
         let own = self.own.borrow().clone();
         let starting = "It is starting, and waits for the database, its plugins or Kafka.";
         if own.is_starting() {
@@ -92,70 +97,64 @@ impl Source {
         }
     }
 
-    /// A read outlives the request that began it: cancelling one would cost its connection.
-    async fn stored(&self, own: HostReport) -> Stored {
-        let mut survey = self.survey.lock().await;
-        if let Some((_, stored)) = survey.last.as_ref().filter(|(at, _)| at.elapsed() < FRESH_FOR) {
-            return stored.clone();
+    /// Returns a fresh enough result, or joins the read that is under way, or starts one. A read
+    /// outlives the request that began it, since cancelling it would cost its connection.
+    async fn snapshot(&self, own: HostReport) -> Snapshot {
+        let mut cache = self.cache.lock().await;
+        if let Some((_, snapshot)) = cache.last.as_ref().filter(|(at, _)| at.elapsed() < FRESH_FOR)
+        {
+            return snapshot.clone();
         }
-        // One that ended while nobody was waiting may be hours old.
-        survey.under_way.take_if(|read| read.is_finished());
+        // A read that ended while nobody was waiting may be hours old.
+        cache.under_way.take_if(|read| read.is_finished());
         let (store, settings) = (self.store.clone(), self.settings.clone());
         let read = async move {
-            let status = Status::read(&store, &settings.outbox, Some(own)).await;
-            let status = status.map_err(|error| explain(&error).public().to_owned())?;
-            let reasons = reasons::read(&store, &status.groups).await;
-            Ok((status, reasons.map_err(|fault| fault.message.public().to_owned())?))
+            let overview = status::overview(&store, &settings.outbox, own).await;
+            overview.map_err(|message| message.public().to_owned())
         };
-        let stored = survey.under_way.get_or_insert_with(|| tokio::spawn(read)).await;
-        let stored = stored.unwrap_or_else(|panic| Err(panic.to_string()));
-        *survey = Survey { last: Some((Instant::now(), stored.clone())), under_way: None };
-        stored
+        let snapshot = cache.under_way.get_or_insert_with(|| tokio::spawn(read)).await;
+        let snapshot = snapshot.unwrap_or_else(|panic| Err(panic.to_string()));
+        *cache = SnapshotCache { last: Some((Instant::now(), snapshot.clone())), under_way: None };
+        snapshot
     }
 }
 
 pub async fn overview(
-    State(source): State<Arc<Source>>,
+    State(api): State<Arc<Api>>,
     Query(OverviewQuery { after }): Query<OverviewQuery>,
-) -> Result<Json<Overview>, Refusal> {
-    let stored = timeout(PATIENCE, source.stored(source.own_report()?)).await;
-    let own = source.own_report()?;
+) -> Result<Json<Overview>, HttpError> {
+    let snapshot = timeout(OVERVIEW_TIMEOUT, api.snapshot(api.own_report()?)).await;
+    let own = api.own_report()?;
     let host = own.host.clone();
     let ((mut status, dead_letters), database_error) =
-        match stored.unwrap_or_else(|_| Err(silence(PATIENCE))) {
-            Ok(stored) => (stored, None),
+        match snapshot.unwrap_or_else(|_| Err(timed_out(OVERVIEW_TIMEOUT))) {
+            Ok(snapshot) => (snapshot, None),
             Err(error) => ((Status::of_host(own), Vec::new()), Some(error)),
         };
     conceal::status(&mut status);
-    let samples = source.history.borrow().iter().filter(|it| it.at > after).cloned().collect();
-    Ok(Json(Overview {
-        host,
-        now: Timestamp::now(),
-        database_error,
-        status,
-        dead_letters,
-        samples,
-    }))
+    let samples = api.history.borrow().iter().filter(|it| it.at > after).cloned().collect();
+    let now = Timestamp::now();
+    Ok(Json(Overview { host, now, database_error, status, dead_letters, samples }))
 }
 
 pub async fn trace(
-    State(source): State<Arc<Source>>,
+    State(api): State<Arc<Api>>,
     Query(TraceQuery { id }): Query<TraceQuery>,
-) -> Result<Json<Trace>, Refusal> {
+) -> Result<Json<Trace>, HttpError> {
     let search = IdSearch::new(&id)
         .map_err(|error| (StatusCode::BAD_REQUEST, format!("Cannot search: {error}.")))?;
-    source.own_report()?;
+    api.own_report()?;
     let read = async move {
-        let turn = source.tracing.clone().lock_owned().await;
+        let lock = api.trace_lock.clone().lock_owned().await;
         let read = tokio::spawn(async move {
-            let _turn = turn;
-            let trace = Trace::read(&source.store, &source.settings.outbox, search).await;
-            trace.map_err(|fault| fault.message.public().to_owned())
+            let _lock = lock;
+            let trace = Trace::read(&api.store, &api.settings.outbox, search).await;
+            trace.map_err(|error| error.message.public().to_owned())
         });
         read.await.unwrap_or_else(|panic| Err(panic.to_string()))
     };
     let trace =
-        timeout(SEARCH_PATIENCE, read).await.unwrap_or_else(|_| Err(silence(SEARCH_PATIENCE)));
+        timeout(TRACE_TIMEOUT, read).await.unwrap_or_else(|_| Err(timed_out(TRACE_TIMEOUT)));
     let mut trace = trace.map_err(|error| {
         (StatusCode::SERVICE_UNAVAILABLE, format!("The database does not answer: {error}"))
     })?;
@@ -163,6 +162,6 @@ pub async fn trace(
     Ok(Json(trace))
 }
 
-fn silence(waited: Duration) -> String {
+fn timed_out(waited: Duration) -> String {
     format!("nothing came within {waited:?}")
 }

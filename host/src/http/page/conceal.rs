@@ -1,7 +1,7 @@
-//! Taking users' data out of what the page gets. It has no login, and a reason can quote a payload.
+//! Takes users' data out of what the page gets. The page has no login, and a reason can quote a payload.
 //!
-//! Each message is replaced by its public form. What an earlier release wrote has none, and its
-//! values are guessed.
+//! Each message is replaced by its public form. A message that an earlier release stored has none,
+//! so the values in it are guessed.
 
 use std::mem::take;
 
@@ -19,7 +19,7 @@ pub fn status(status: &mut Status) {
         *full = public.unwrap_or_else(|| complaint(full));
     };
     for group in &mut status.groups {
-        // The group's reason names the first of them.
+        // The page does without blocked events: the group's reason names the first.
         group.blocked.clear();
         if let Some(reason) = &mut group.reason {
             hide(reason, group.public_reason.take());
@@ -29,7 +29,7 @@ pub fn status(status: &mut Status) {
         }
     }
     for host in &mut status.hosts {
-        // The page shows groups as they are summed up above.
+        // The page shows only the groups' sums over all hosts.
         host.groups.clear();
         host.refused.values_mut().for_each(|reason| *reason = reload_error(reason));
         if let Some(relay) = &mut host.relay
@@ -42,7 +42,7 @@ pub fn status(status: &mut Status) {
 }
 
 pub fn trace(trace: &mut Trace) {
-    for failure in trace.events.iter_mut().filter_map(|event| event.fate.failure.as_mut()) {
+    for failure in trace.events.iter_mut().filter_map(|traced| traced.event.failure.as_mut()) {
         let reason = Message::stored(take(&mut failure.reason), failure.public_reason.take());
         failure.reason = reason.public().into();
     }
@@ -53,7 +53,8 @@ pub fn trace(trace: &mut Trace) {
     trace.outbox_error = trace.outbox_error.as_deref().map(without_quotes);
 }
 
-/// No record is involved in loading a plugin, but its handler may quote its settings.
+/// Hides what a refused plugin's handler said, which may quote its settings. Hosts store this
+/// reason as plain text, so the handler's part is found by the words that introduce it.
 fn reload_error(reason: &str) -> String {
     let reason = Message::own(reason);
     let line = reason.public();

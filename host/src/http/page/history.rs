@@ -19,14 +19,15 @@ use crate::{
 };
 
 const EVERY: Duration = Duration::from_secs(2);
-/// Ten minutes.
+/// How many samples are kept, which makes ten minutes.
 const KEPT: usize = 300;
 
+/// What each group did since the sample before.
 #[derive(Clone, Serialize)]
 pub struct Sample {
-    /// Milliseconds since 1970.
+    /// When the sample was taken, in milliseconds since 1970.
     pub at: i64,
-    /// Since the sample before.
+    /// The time since the sample before.
     seconds: f64,
     groups: BTreeMap<String, Activity>,
 }
@@ -38,7 +39,7 @@ struct Activity {
     lag: Option<u64>,
 }
 
-/// Takes samples for as long as the host reports.
+/// Starts a task that takes samples for as long as the host reports.
 pub fn record(store: Store, own: Receiver<HostReport>) -> Receiver<VecDeque<Sample>> {
     let (history, samples) = watch::channel(VecDeque::new());
     tokio::spawn(async move {
@@ -84,7 +85,8 @@ pub fn record(store: Store, own: Receiver<HostReport>) -> Receiver<VecDeque<Samp
     samples
 }
 
-/// Counts are compared host by host, so that one which joins or leaves makes no spike.
+/// Returns what each group did between two sets of reports. Counts are compared host by host, so
+/// that a host which joins or leaves makes no spike.
 fn activity(before: &[HostReport], now: &[HostReport]) -> BTreeMap<String, Activity> {
     let lags = GroupStatus::of_hosts(now).into_iter();
     let mut groups: BTreeMap<_, _> =

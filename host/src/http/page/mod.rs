@@ -1,9 +1,9 @@
-//! The read-only page at `/`.
+//! The read-only page at `/`. A browser's requests come in, and the files in `assets/` and two JSON
+//! answers go out. Start with `api.rs`, and in the browser with `assets/main.js`.
 
 mod api;
 mod conceal;
 mod history;
-mod reasons;
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -61,11 +61,12 @@ pub fn router(store: Store, reports: Receiver<HostReport>, settings: Arc<Setting
     files
         .route("/api/overview", get(api::overview))
         .route("/api/trace", get(api::trace))
-        .with_state(Arc::new(api::Source::new(store, reports, settings.clone())))
-        .route_layer(middleware::from_fn_with_state(settings, guard))
+        .with_state(Arc::new(api::Api::new(store, reports, settings.clone())))
+        .route_layer(middleware::from_fn_with_state(settings, protect))
 }
 
-async fn guard(State(settings): State<Arc<Settings>>, request: Request, next: Next) -> Response {
+/// Refuses a request under a foreign host name, and adds the security headers to every answer.
+async fn protect(State(settings): State<Arc<Settings>>, request: Request, next: Next) -> Response {
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
     let host = host.and_then(|host| host.parse::<Authority>().ok());
     let name = host.as_ref().map_or("", Authority::host);
@@ -84,8 +85,9 @@ async fn guard(State(settings): State<Arc<Settings>>, request: Request, next: Ne
     response
 }
 
-/// Any website can point its own name at loopback, and then read this page through a visitor's
-/// browser. It can own no address, no name under `localhost`, and no name without a dot.
+/// Whether the page may be served under this host name. Any website can point its own name at
+/// loopback, and then read the page through a visitor's browser (DNS rebinding). But it cannot own
+/// an IP address, a name under `localhost` or a name without a dot.
 fn is_ours(name: &str, named: &str) -> bool {
     let is_address = name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     let is_local = !name.contains('.') || name.to_ascii_lowercase().ends_with(".localhost");

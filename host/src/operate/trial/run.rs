@@ -1,83 +1,55 @@
-//! One run of the events, in one order, on empty tables.
+//! One run of a trial's records, in one order, on empty tables.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::compare::{self, Wording};
+use super::{Trial, compare};
 use crate::{
-    cli::{event_file::Line, files::Schema},
-    handler::Plugin,
-    model::{Form, Outcome, Purpose, Record, Repeat},
+    model::{Form, Outcome, Purpose},
     pipeline::{BATCH_BYTES, Delivery, Pipeline},
-    settings::{GroupSettings, Settings},
+    settings::GroupSettings,
     store::{Filter, GroupContext, Item, Origin, Rows, Scratch, Writer},
 };
 
 const PAGE: usize = 500;
 
-/// What every trial starts from.
-pub struct Bench<'a> {
-    plugin: Arc<Plugin>,
-    schema: Schema,
-    settings: &'a Settings,
-    borrow: bool,
-    /// In the file's order, each with its line.
-    pub records: Vec<(usize, Arc<Record>)>,
-}
-
-pub struct Trial {
-    /// In the file's order.
-    pub events: Vec<Tried>,
+/// What a run left behind.
+pub struct RunResult {
+    /// The events, in their file's order.
+    pub events: Vec<EventResult>,
     pub tables: Vec<Rows>,
-    /// For each table, the columns that the handler named.
-    pub written: BTreeMap<String, BTreeSet<String>>,
-    pub changed_by_repeats: Vec<String>,
+    /// For each table, the columns that the handler wrote.
+    pub(super) written: BTreeMap<String, BTreeSet<String>>,
+    /// A line for each change that came from applying an event a second time.
+    pub(super) changed_by_repeats: Vec<String>,
 }
 
-pub struct Tried {
+/// The last outcome of one event, and whether it waited before that.
+pub struct EventResult {
     pub line: usize,
     pub id: Option<String>,
-    /// The last that it had.
     pub outcome: Outcome,
     pub waited: bool,
 }
 
-struct Run<'a> {
-    bench: &'a Bench<'a>,
+struct TrialRun<'a> {
+    trial: &'a Trial<'a>,
     scratch: Scratch,
     pipeline: Pipeline,
-    /// Applies each event for the second time.
+    /// The writer that applies each event a second time, if the run does that.
     repeater: Option<Writer>,
-    events: BTreeMap<i64, Tried>,
+    events: BTreeMap<i64, EventResult>,
     written: BTreeMap<String, BTreeSet<String>>,
     changed_by_repeats: Vec<String>,
 }
 
-impl<'a> Bench<'a> {
-    pub fn new(
-        plugin: Arc<Plugin>,
-        schema: Schema,
-        settings: &'a Settings,
-        borrow: bool,
-        lines: Vec<Line>,
-    ) -> Self {
-        let records = lines.into_iter().map(|line| (line.number, Arc::new(line.record))).collect();
-        Self { plugin, schema, settings, borrow, records }
-    }
-
-    pub async fn run_with_repeats(&self) -> Result<Trial> {
-        self.run(&Vec::from_iter(0..self.records.len()), true).await
-    }
-
-    /// `order` holds places in [`Self::records`].
-    pub async fn run(&self, order: &[usize], repeat: bool) -> Result<Trial> {
-        let scratch = self.schema.scratch(&self.plugin, self.settings, self.borrow).await?;
-        let mut run = Run {
-            bench: self,
+impl Trial<'_> {
+    /// Applies the records at the indexes in `order`, each twice if `repeat` is set.
+    pub(super) async fn run(&self, order: &[usize], repeat: bool) -> Result<RunResult> {
+        let scratch = self.schema.scratch(&self.plugin, self.settings, self.use_database).await?;
+        let mut run = TrialRun {
+            trial: self,
             pipeline: Pipeline::new(scratch.store.clone(), self.settings),
             repeater: repeat.then(|| Writer::new(scratch.store.clone())),
             scratch,
@@ -85,13 +57,13 @@ impl<'a> Bench<'a> {
             written: BTreeMap::new(),
             changed_by_repeats: Vec::new(),
         };
-        let delivery = |&place: &usize| Delivery {
-            record: self.records[place].1.clone(),
+        let delivery = |&index: &usize| Delivery {
+            record: self.records[index].1.clone(),
             origin: Origin::File,
         };
         run.deliver(order.iter().map(delivery)).await?;
         while run.retry_waiting().await? {}
-        Ok(Trial {
+        Ok(RunResult {
             tables: run.scratch.store.rows(&self.plugin.subscription.tables).await?,
             events: run.events.into_values().collect(),
             written: run.written,
@@ -100,10 +72,10 @@ impl<'a> Bench<'a> {
     }
 }
 
-impl Run<'_> {
-    /// Says whether any event stopped waiting, which may free another.
+impl TrialRun<'_> {
+    /// Runs the waiting events again. Returns whether any stopped waiting, which may free another.
     async fn retry_waiting(&mut self) -> Result<bool> {
-        let group = Some(self.bench.plugin.subscription.group.clone());
+        let group = Some(self.trial.plugin.subscription.group.clone());
         let waiting = Filter { status: Some("waiting"), group, ..Filter::default() };
         let (mut after, mut progress) = (0, false);
         loop {
@@ -114,7 +86,8 @@ impl Run<'_> {
         }
     }
 
-    /// Says whether any delivery got an outcome other than waiting.
+    /// Handles and commits the deliveries one by one. Returns whether any got an outcome other than
+    /// waiting.
     async fn deliver(&mut self, deliveries: impl Iterator<Item = Delivery>) -> Result<bool> {
         // A repeat is handled right behind its event, so that a reused instance sees both.
         let copies = 1 + usize::from(self.repeater.is_some());
@@ -124,7 +97,7 @@ impl Run<'_> {
         while handled < deliveries.len() {
             let rest = deliveries[handled..].iter();
             let (batch, _) =
-                self.pipeline.handling.handle(&self.bench.plugin, rest, BATCH_BYTES).await?;
+                self.pipeline.handling.handle(&self.trial.plugin, rest, BATCH_BYTES).await?;
             handled += batch.len();
             items.extend(batch);
             for pair in items.chunks_exact(copies) {
@@ -140,41 +113,43 @@ impl Run<'_> {
     }
 
     async fn commit(&mut self, item: &Item) -> Result<Outcome> {
-        let settled = self.pipeline.commit(&self.bench.plugin, std::slice::from_ref(item)).await?;
-        let outcome = settled.outcomes[0].clone();
+        let committed =
+            self.pipeline.commit(&self.trial.plugin, std::slice::from_ref(item)).await?;
+        let outcome = committed.outcomes[0].clone();
         for write in item.writes.iter().flatten() {
             let Form { table, parts, .. } = &*write.form;
             let fields = parts.iter().filter(|it| !matches!(it.purpose, Purpose::Condition(_)));
             let columns = self.written.entry(table.clone()).or_default();
             columns.extend(fields.map(|field| field.column.to_string()));
         }
-        let tried = Tried {
+        let result = EventResult {
             line: self.line(item),
             id: item.event_id.clone(),
             outcome: outcome.clone(),
             waited: matches!(item.origin, Origin::Stored(_)),
         };
-        self.events.insert(item.record.position.offset, tried);
+        self.events.insert(item.record.position.offset, result);
         Ok(outcome)
     }
 
-    /// Another group has no guard row for the event, and keeps what becomes of it out of the way.
+    /// Applies the event again, and notes what that changed. It runs as another group, which has no
+    /// guard row for the event, and whose dead letters do not mix with the trial's.
     async fn repeat(&mut self, item: &Item) -> Result<()> {
-        let (plugin, line) = (&self.bench.plugin, self.line(item));
+        let (plugin, line) = (&self.trial.plugin, self.line(item));
         let (Some(repeater), Ok(writes)) = (&mut self.repeater, &item.writes) else {
             return Ok(());
         };
-        let target = GroupContext {
+        let context = GroupContext {
             group: &format!("{} again", plugin.subscription.group),
             version: &plugin.version,
             tables: &plugin.subscription.tables,
             settings: &GroupSettings::default(),
         };
         let before = self.scratch.rows_named_by(writes).await?;
-        repeater.commit(&target, &[Item { origin: Origin::File, ..item.clone() }]).await?;
+        repeater.commit(&context, &[Item { origin: Origin::File, ..item.clone() }]).await?;
         for (before, after) in before.iter().zip(self.scratch.rows_named_by(writes).await?) {
             let wanted = compare::wanted(before, |_| true);
-            let changes = compare::differences(&wanted, &after, Wording::Was);
+            let changes = compare::differences(&wanted, &after, "was");
             let changes = changes.iter().map(|change| format!("line {line}: {change}"));
             self.changed_by_repeats.extend(changes);
         }
@@ -182,25 +157,13 @@ impl Run<'_> {
     }
 
     fn line(&self, item: &Item) -> usize {
-        self.bench.records[item.record.position.offset as usize].0
+        self.trial.records[item.record.position.offset as usize].0
     }
 }
 
-impl Trial {
+impl RunResult {
+    /// Counts the events whose last outcome has this name.
     pub fn count(&self, outcome: &str) -> usize {
         self.events.iter().filter(|event| event.outcome.name() == outcome).count()
-    }
-}
-
-impl Tried {
-    pub fn note(&self) -> &'static str {
-        match self.outcome {
-            Outcome::Duplicate(Repeat { conflicts: true, .. }) => {
-                "the id was used before, with another payload"
-            }
-            Outcome::Waiting(_) => "",
-            _ if self.waited => "after waiting",
-            _ => "",
-        }
     }
 }

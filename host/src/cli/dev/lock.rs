@@ -1,4 +1,4 @@
-//! How other commands find a running `semel dev`: by a file that it keeps locked.
+//! The file that a running `semel dev` keeps locked, and in which other commands find its addresses.
 
 use std::{
     env,
@@ -19,39 +19,40 @@ const FOLDER: &str = ".semel";
 const FILE: &str = "dev.json";
 const DATABASE_FILES: [&str; 3] = ["dev.db", "dev.db-wal", "dev.db-shm"];
 /// An empty file, which shows that the database beside it was made by `semel dev`.
-const DATABASE_MARK: &str = "dev.db.disposable";
+const MARKER_FILE: &str = "dev.db.disposable";
 
+/// What the locked file holds.
 #[derive(Deserialize, Serialize)]
-pub struct Presence {
+pub struct Addresses {
     pub brokers: String,
-    /// None where it was given with --database, as that may hold a password.
+    /// The database's URL. None if it was given with --database, as that may hold a password.
     pub database: Option<String>,
 }
 
-/// The right to be this folder's `semel dev`. It ends with the process, however that ends.
-pub struct Claim {
+/// The lock that allows one `semel dev` in a folder. It ends with the process, however that ends.
+pub struct DevLock {
     folder: PathBuf,
     file: File,
 }
 
-/// Points the settings at the broker of a running `semel dev`, and says whether there is one.
+/// Points the settings at the broker of a running `semel dev`, and returns whether there is one.
 pub fn use_broker(settings: &mut Settings) -> bool {
-    let Some(dev) = Presence::find() else { return false };
+    let Some(dev) = Addresses::find() else { return false };
     settings.brokers = dev.brokers;
     settings.kafka.clear();
     true
 }
 
-/// The same for its database.
+/// Points the settings at the database of a running `semel dev`, and returns whether there is one.
 pub fn use_database(settings: &mut Settings) -> bool {
-    let Some(url) = Presence::find().and_then(|dev| dev.database) else { return false };
+    let Some(url) = Addresses::find().and_then(|dev| dev.database) else { return false };
     eprintln!("Using the database of the `semel dev` that runs here.");
     settings.database = Secret::new(url);
     true
 }
 
-impl Presence {
-    /// The one that runs in this folder, or in the nearest above it.
+impl Addresses {
+    /// Reads those of the `semel dev` that runs in this folder, or in the nearest one above it.
     fn find() -> Option<Self> {
         let running = |folder: &Path| {
             let file = File::open(folder.join(FOLDER).join(FILE)).ok()?;
@@ -62,8 +63,8 @@ impl Presence {
     }
 }
 
-impl Claim {
-    pub fn take() -> Result<Self> {
+impl DevLock {
+    pub fn acquire() -> Result<Self> {
         let folder = env::current_dir()?.join(FOLDER);
         let open = || {
             create_ignored(&folder)?;
@@ -74,23 +75,23 @@ impl Claim {
             file.try_lock().is_ok(),
             "`semel dev` is already running in this folder. Stop it, or use another folder"
         );
-        let claim = Self { folder, file };
-        if claim.file.metadata()?.len() > 0 {
-            let last: Presence = serde_json::from_reader(&claim.file)
-                .ok()
-                .with_context(|| claim.in_the_way(FILE))?;
-            // Version 0.1.0 made the database without a mark.
+        let lock = Self { folder, file };
+        if lock.file.metadata()?.len() > 0 {
+            let last: Addresses =
+                serde_json::from_reader(&lock.file).ok().with_context(|| lock.in_the_way(FILE))?;
+            // Version 0.1.0 made the database without a marker file.
             if last.database.is_some() {
-                claim.mark_database()?;
+                lock.create_marker()?;
             }
         }
-        claim.file.set_len(0)?;
-        Ok(claim)
+        lock.file.set_len(0)?;
+        Ok(lock)
     }
 
-    /// The URL of an empty database. The broker starts empty, so the last run's guard would not fit.
+    /// Deletes the last run's database, and returns the URL for a new one. The broker starts empty,
+    /// so the old guard and checkpoints would not fit it.
     pub fn new_database(&self) -> Result<String> {
-        let is_disposable = self.folder.join(DATABASE_MARK).exists();
+        let is_disposable = self.folder.join(MARKER_FILE).exists();
         for name in DATABASE_FILES {
             let old = self.folder.join(name);
             if old.exists() {
@@ -99,13 +100,13 @@ impl Claim {
                     .with_context(|| format!("cannot remove {}", old.display()))?;
             }
         }
-        self.mark_database()?;
+        self.create_marker()?;
         Ok(format!("sqlite:{}", self.folder.join(DATABASE_FILES[0]).display()))
     }
 
-    fn mark_database(&self) -> Result<()> {
-        let mark = File::options().create(true).append(true).open(self.folder.join(DATABASE_MARK));
-        mark.map(drop).with_context(|| format!("cannot write to {}", self.folder.display()))
+    fn create_marker(&self) -> Result<()> {
+        let file = File::options().create(true).append(true).open(self.folder.join(MARKER_FILE));
+        file.map(drop).with_context(|| format!("cannot write to {}", self.folder.display()))
     }
 
     fn in_the_way(&self, name: &str) -> String {
@@ -115,7 +116,7 @@ impl Claim {
         )
     }
 
-    pub fn announce(&self, presence: &Presence) -> Result<()> {
-        Ok((&self.file).write_all(&serde_json::to_vec(presence)?)?)
+    pub fn announce(&self, addresses: &Addresses) -> Result<()> {
+        Ok((&self.file).write_all(&serde_json::to_vec(addresses)?)?)
     }
 }

@@ -13,6 +13,8 @@ use crate::{
 const READ_PER_GROUP: usize = 1_000;
 const SHOWN_PER_GROUP: usize = 10;
 
+/// The dead letters of one group that have the same cause and reason. The reason is in its public
+/// form, without values, so reasons that differ only in a value count as one.
 #[derive(Clone, Serialize)]
 pub struct Reason {
     group: String,
@@ -29,17 +31,16 @@ struct Example {
     failed_at: Timestamp,
 }
 
-/// The commonest first.
-pub async fn read(store: &Store, groups: &[GroupStatus]) -> Result<Vec<Reason>, DbError> {
+/// Groups the newest dead letters of these groups by reason, the commonest first.
+pub async fn by_reason(store: &Store, groups: &[GroupStatus]) -> Result<Vec<Reason>, DbError> {
     let mut all = Vec::new();
-    for GroupStatus { group, .. } in
-        groups.iter().filter(|it| it.failed.is_some_and(|now| now.dead > 0))
-    {
+    let has_dead = |group: &&GroupStatus| group.failed.is_some_and(|now| now.dead > 0);
+    for GroupStatus { group, .. } in groups.iter().filter(has_dead) {
         let mut alike = BTreeMap::new();
         for letter in store.dead_letters(group, READ_PER_GROUP).await? {
             let DeadLetter { number, claim_id, cause, reason, failed_at } = letter;
-            let key = (cause, reason);
-            alike.entry(key).or_insert((0, Example { number, claim_id, failed_at })).0 += 1;
+            let example = Example { number, claim_id, failed_at };
+            alike.entry((cause, reason)).or_insert((0, example)).0 += 1;
         }
         let reason = |((cause, reason), (count, newest))| Reason {
             group: group.clone(),

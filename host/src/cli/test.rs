@@ -1,8 +1,4 @@
-//! Runs a file of events through the real pipeline, into tables that are thrown away.
-
-mod compare;
-mod shuffle;
-mod trial;
+//! `semel test`.
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
@@ -11,15 +7,14 @@ use serde_json::{Map, Value, json};
 
 use super::{
     event_file::{EventFile, at},
-    files::{Schema, load_plugin},
-    output::{rows_table, say, say_json, table},
+    files::{load_plugin, read_schema, read_text},
+    output::{outcome_counts, say, say_json, say_tables, table, tables_json},
 };
 use crate::{
-    model::{Outcome, text::one_line},
+    model::{Outcome, Repeat, text::one_line},
+    operate::trial::{Check, EventResult, Expectation, RunResult, Trial},
     settings::Settings,
 };
-use compare::Expectation;
-use trial::{Bench, Trial};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,18 +44,11 @@ pub struct Args {
     json: bool,
 }
 
-/// One question that the test asked. It passes if there are no differences.
-struct Check {
-    name: &'static str,
-    passed: String,
-    failed: String,
-    differences: Vec<String>,
-}
-
-/// `borrow` says that --database was given. A database in the settings is not for tests.
-pub async fn run(args: Args, settings: &Settings, borrow: bool) -> Result<()> {
-    let schema = Schema::read(&args.schema)?;
-    let expectation = args.expect.as_deref().map(Expectation::read).transpose()?;
+/// `use_database` says that --database was given. A database in the settings is not for tests.
+pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<()> {
+    let schema = read_schema(&args.schema)?;
+    let read = |path: PathBuf| Expectation::parse(path.display().to_string(), &read_text(&path)?);
+    let expectation = args.expect.map(read).transpose()?;
     let plugin = Arc::new(load_plugin(&args.plugin, args.group.as_deref(), settings)?);
     let topics = &plugin.subscription.topics;
     let lines = args.events.read(topics.first().map(String::as_str))?;
@@ -75,32 +63,18 @@ pub async fn run(args: Args, settings: &Settings, borrow: bool) -> Result<()> {
         );
     }
 
-    let bench = Bench::new(plugin, schema, settings, borrow, lines);
-    let mut trial = bench.run_with_repeats().await?;
-    let mut checks = vec![Check {
-        name: "repeat",
-        passed: "Applying each event again, without the guard, changed no row.".into(),
-        failed: "applying an event again changed a row. A handler must keep no state between \
-                 events, and no trigger may change the row each time"
-            .into(),
-        differences: std::mem::take(&mut trial.changed_by_repeats),
-    }];
-    if let Some(expectation) = expectation {
-        checks.push(expectation.check(&trial)?);
-    }
-    if let Some(orders) = args.shuffle {
-        checks.push(shuffle::check(&bench, &trial, orders, args.seed).await?);
-    }
-
-    if args.json { say_json(&as_json(&trial, &checks)) } else { print(&trial, &checks) }?;
+    let records = lines.into_iter().map(|line| (line.number, Arc::new(line.record))).collect();
+    let trial = Trial { plugin, schema, settings, use_database, records };
+    let (result, checks) = trial.check(expectation, args.shuffle, args.seed).await?;
+    if args.json { say_json(&as_json(&result, &checks)) } else { print(&result, &checks) }?;
     let failed = checks.iter().filter(|check| !check.differences.is_empty());
     let failed: Vec<&str> = failed.map(|check| check.failed.as_str()).collect();
     ensure!(failed.is_empty(), "{}", failed.join("; and "));
     Ok(())
 }
 
-fn as_json(trial: &Trial, checks: &[Check]) -> Value {
-    let events = trial.events.iter().map(|event| {
+fn as_json(result: &RunResult, checks: &[Check]) -> Value {
+    let events = result.events.iter().map(|event| {
         json!({
             "line": event.line,
             "event_id": event.id,
@@ -109,32 +83,28 @@ fn as_json(trial: &Trial, checks: &[Check]) -> Value {
             "reason": event.outcome.failure().map(|failure| &failure.reason),
         })
     });
-    let tables = trial.tables.iter().map(|rows| (rows.table.clone(), json!(rows)));
     let differences = checks.iter().map(|check| (check.name, &check.differences));
     json!({
-        "outcomes": Map::from_iter(Outcome::NAMES.map(|name| (name.into(), trial.count(name).into()))),
-        "tables": Map::from_iter(tables),
+        "outcomes": Map::from_iter(Outcome::NAMES.map(|name| (name.into(), result.count(name).into()))),
+        "tables": tables_json(&result.tables),
         "events": Value::from_iter(events),
         "differences": BTreeMap::from_iter(differences),
     })
 }
 
-fn print(trial: &Trial, checks: &[Check]) -> Result<()> {
-    let events = trial.events.iter().map(|event| {
+fn print(result: &RunResult, checks: &[Check]) -> Result<()> {
+    let events = result.events.iter().map(|event| {
         let (id, outcome) = (event.id.clone().unwrap_or_default(), event.outcome.name().into());
-        vec![event.line.to_string(), id, outcome, event.note().into()]
+        vec![event.line.to_string(), id, outcome, note(event).into()]
     });
     say(table(&["line", "event", "outcome", ""], events))?;
-    for event in &trial.events {
+    for event in &result.events {
         let Some(failure) = event.outcome.failure() else { continue };
         let reason: Vec<_> = failure.reason.lines().map(one_line).collect();
         say(format!("\nLine {} is {}: {}", event.line, event.outcome.name(), reason.join("\n  ")))?;
     }
-    for rows in &trial.tables {
-        say(format!("\n{}\n{}", one_line(&rows.table), rows_table(rows, &rows.rows)))?;
-    }
-    let counts = Outcome::NAMES.map(|name| format!("{} {name}", trial.count(name)));
-    say(format!("\n{}.", counts.join(", ")))?;
+    say_tables(&result.tables)?;
+    say(format!("\n{}.", outcome_counts(Outcome::NAMES.map(|name| result.count(name)))))?;
     for check in checks {
         if check.differences.is_empty() {
             say(&check.passed)?;
@@ -144,4 +114,15 @@ fn print(trial: &Trial, checks: &[Check]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn note(event: &EventResult) -> &'static str {
+    match event.outcome {
+        Outcome::Duplicate(Repeat { conflicts: true, .. }) => {
+            "the id was used before, with another payload"
+        }
+        Outcome::Waiting(_) => "",
+        _ if event.waited => "after waiting",
+        _ => "",
+    }
 }

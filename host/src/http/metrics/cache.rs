@@ -1,0 +1,75 @@
+//! Reads the database's totals when a scrape asks, without holding the scrape up for long.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    sync::{mpsc, watch},
+    time::{sleep, timeout},
+};
+
+use crate::{
+    logging::OngoingError,
+    model::report::HostReport,
+    operate::totals,
+    settings::Settings,
+    store::{DbError, GroupTotals, OutboxStatus, Store},
+};
+
+/// How long a scrape waits for fresh totals before it takes the last ones.
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// After a read comes a pause of this many times its duration, however often scrapes come.
+const PAUSE_FACTOR: u32 = 10;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// The database-wide figures. Those that could not be read are left out.
+#[derive(Debug, Default)]
+pub struct Totals {
+    pub groups: Vec<GroupTotals>,
+    pub outbox: Option<OutboxStatus>,
+}
+
+/// A handle on the task that reads the totals, and on its last result.
+#[derive(Clone)]
+pub struct TotalsCache {
+    requests: mpsc::Sender<()>,
+    latest: watch::Receiver<Arc<Totals>>,
+}
+
+impl TotalsCache {
+    pub fn start(store: Store, own: watch::Receiver<HostReport>, settings: Arc<Settings>) -> Self {
+        let (requests, mut requested) = mpsc::channel(1);
+        let (found, latest) = watch::channel(Arc::default());
+        tokio::spawn(async move {
+            let (of_groups, of_outbox) = (OngoingError::default(), OngoingError::default());
+            while requested.recv().await.is_some() {
+                let (started, host) = (Instant::now(), own.borrow().clone());
+                let groups = or_log(totals::groups(&store, &host).await, &of_groups);
+                let outbox = totals::outbox(&store, &host, &settings.outbox).await;
+                found.send_replace(Arc::new(Totals { groups, outbox: or_log(outbox, &of_outbox) }));
+                sleep((started.elapsed() * PAUSE_FACTOR).min(LONGEST_PAUSE)).await;
+            }
+        });
+        Self { requests, latest }
+    }
+
+    /// Asks for a new read, and returns its result or, after [`TIMEOUT`], the one before.
+    pub async fn get(&self) -> Arc<Totals> {
+        let mut latest = self.latest.clone();
+        latest.mark_unchanged();
+        // If the channel is full, a read is already due.
+        self.requests.try_send(()).ok();
+        timeout(TIMEOUT, latest.changed()).await.ok();
+        latest.borrow().clone()
+    }
+}
+
+fn or_log<T: Default>(result: Result<T, DbError>, ongoing: &OngoingError) -> T {
+    match &result {
+        Ok(_) => drop(ongoing.clear()),
+        Err(error) => ongoing.report(format!("some metrics cannot be read: {error}")),
+    }
+    result.unwrap_or_default()
+}

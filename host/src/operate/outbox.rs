@@ -1,0 +1,50 @@
+//! The outbox table: creating it, and dealing with the rows that the relay could not publish.
+
+use anyhow::Result;
+
+use crate::{
+    settings::{OutboxSettings, Settings},
+    store::{FailedRow, Store},
+};
+
+/// What [`create`] found.
+pub enum TableState {
+    Created,
+    /// The table was there. `missing_indexes` is the SQL for those that it lacks.
+    Existed {
+        missing_indexes: Option<String>,
+    },
+}
+
+/// Returns the SQL that [`create`] would run, without connecting to the database.
+pub fn schema(settings: &Settings) -> Result<String> {
+    Ok(Store::unopened(settings)?.outbox_schema(&settings.outbox))
+}
+
+/// Creates the table and its indexes, or checks that the relay can publish the one that exists.
+pub async fn create(store: &Store, outbox: &OutboxSettings) -> Result<TableState> {
+    if store.create_outbox(outbox).await? {
+        return Ok(TableState::Created);
+    }
+    Ok(TableState::Existed {
+        missing_indexes: store.outbox(outbox).await?.missing_indexes().await?,
+    })
+}
+
+/// Returns the oldest `FAILED` rows.
+pub async fn failed(store: &Store, outbox: &OutboxSettings, most: usize) -> Result<Vec<FailedRow>> {
+    Ok(store.outbox(outbox).await?.failed(most).await?)
+}
+
+/// Makes the `FAILED` rows with these ids pending again, or all of them. Returns the ids it found.
+pub async fn retry(store: &Store, outbox: &OutboxSettings, ids: Ids<'_>) -> Result<Vec<i64>> {
+    Ok(store.outbox(outbox).await?.retry(ids).await?)
+}
+
+/// Like [`retry`], but deletes the rows.
+pub async fn discard(store: &Store, outbox: &OutboxSettings, ids: Ids<'_>) -> Result<Vec<i64>> {
+    Ok(store.outbox(outbox).await?.discard(ids).await?)
+}
+
+/// The ids of some rows. None stands for all.
+pub type Ids<'a> = Option<&'a [i64]>;
