@@ -6,9 +6,8 @@ use foldhash::HashMap;
 
 use super::{
     Item, Origin,
-    claims::{self, Claim, Claimant},
-    db::Session,
-    postponed,
+    claims::{self, Claimant},
+    database::{Claim, Session},
     transaction::{Abort, Transaction},
 };
 use crate::{
@@ -48,7 +47,7 @@ impl<'a> Transaction<'a> {
     /// `failed::lock` gave.
     pub(super) async fn claim(
         &self,
-        session: &mut Session<'_>,
+        session: &mut dyn Session,
         locked: &HashMap<i64, String>,
         outcomes: &mut [Outcome],
     ) -> Result<Vec<Entry<'a>>, Abort> {
@@ -73,16 +72,16 @@ impl<'a> Transaction<'a> {
             }
         }
         if let Some(run_id) = run_id
-            && !postponed::take(session, run_id, items).await?
+            && !session.take_postponed(run_id, items).await?
         {
             return Err(Abort::Rewound);
         }
-        claims::release(session, group, &freed).await?;
-        let renewed = claims::renew(session, self.target, items, &mut kept).await?;
+        session.release_claims(group, &freed).await?;
+        let renewed = session.renew_claims(self.target, items, &mut kept).await?;
         wanted.append(&mut kept);
 
-        let inserted = self.opening.inserted.as_deref();
-        let claimant = Claimant { target: self.target, run_id, recent: self.recent, inserted };
+        let granted = self.opening.granted.as_deref();
+        let claimant = Claimant { context: self.target, run_id, recent: self.recent, granted };
         let (granted, mut late) = claims::claim(session, claimant, items, wanted).await?;
         late.sort_unstable_by_key(|(place, _)| *place);
         let (mut repeats, mut conflicts) = (Vec::new(), Vec::new());
@@ -90,14 +89,14 @@ impl<'a> Transaction<'a> {
             outcomes[place] = Outcome::Duplicate(repeat);
             if repeat.conflicts { &mut conflicts } else { &mut repeats }.push(place);
         }
-        let claimant = Claimant { inserted: None, ..claimant };
+        let claimant = Claimant { granted: None, ..claimant };
         let conflicts = self.claim_conflicts(session, claimant, conflicts).await?;
         if let Some(replay) = self.replay.filter(|replay| replay.force) {
             let repeats = repeats.into_iter().map(|place| Claim::of(items, place));
-            again.extend(claims::claim_again(session, group, &replay.id, repeats.collect()).await?);
+            again.extend(session.claim_again(group, &replay.id, repeats.collect()).await?);
         }
 
-        let entry = |Claim { place, id }, grant| {
+        let entry = |Claim { index: place, id }, grant| {
             let item: &Item = &items[place];
             let refused =
                 || self.refusal.map(|fault| Failure::new(Cause::Write, fault.message.clone()));
@@ -120,7 +119,7 @@ impl<'a> Transaction<'a> {
     /// those that become dead letters. A stored item always does, as its row may be its only copy.
     async fn claim_conflicts(
         &self,
-        session: &mut Session<'_>,
+        session: &mut dyn Session,
         claimant: Claimant<'_>,
         places: Vec<usize>,
     ) -> Result<Vec<Claim<'a>>, Abort> {
@@ -130,7 +129,7 @@ impl<'a> Transaction<'a> {
         let by_payload = |place: usize| {
             let Item { event_id, payload_hash, .. } = &items[place];
             let id = decode::claim_for_conflict(event_id.as_ref()?, *payload_hash);
-            Some(Claim { place, id: id.into() })
+            Some(Claim { index: place, id: id.into() })
         };
         let places = places.into_iter().filter(|place| keeps_all || is_stored(place));
         let wanted = places.filter_map(by_payload).collect();
@@ -138,7 +137,7 @@ impl<'a> Transaction<'a> {
 
         // With the wrong id, two records that have one payload can still be two events.
         let by_position = |place: usize| Claim {
-            place,
+            index: place,
             id: decode::claim_without_id(&items[place].record).into(),
         };
         let late = late.into_iter().map(|(place, _)| place).filter(is_stored);

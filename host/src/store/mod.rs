@@ -1,31 +1,37 @@
-//! The database: the guard, the user's tables and the host's own. The only user of sqlx.
+//! Everything that semel keeps in a database: a batch of handled events goes in, and their
+//! outcomes come out once they are committed. This is the only user of sqlx.
 //!
-//! PostgreSQL and SQLite run the same transaction. They differ in their catalogues, in some SQL,
-//! and in that SQLite takes one event at a time.
+//! | Part | Job |
+//! |---|---|
+//! | `writer/` | Commits a batch: claims its ids, applies its writes, stores its failures. Read it first |
+//! | `tables/` | Checks the writes against the user's tables, and plans how to apply them |
+//! | `database/` | The seam: every operation that the rest of the store asks of a database |
+//! | `sql/` | The queries and rows with which those operations are written |
+//! | `postgres/`, `sqlite/` | Each database's connection, errors and own operations |
+//! | `outbox/` | The relay's storage, which no consumed event passes through |
+//! | `facade.rs` | The operations that other folders call directly on a [`Store`] |
 
 mod bisection;
 mod catalogue;
 mod claims;
-mod control;
+pub mod database;
 mod db;
 mod doubts;
 mod entries;
 mod explain;
-mod failed;
+mod facade;
+mod holds;
 mod item;
 mod opening;
 mod outbox;
 mod positions;
-mod postponed;
+mod postgres;
 mod prune;
 mod recent;
-mod replay;
 mod rows;
 mod scratch;
-mod skips;
-mod survey;
-mod totals;
-mod trace;
+mod sql;
+mod sqlite;
 mod transaction;
 mod turns;
 mod values;
@@ -37,20 +43,20 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use tokio::time::Instant;
 
-pub use control::Incident;
-pub use db::DbError;
+pub use database::{
+    DbError, DeadLetter, Due, FailedEvent, FailedNow, Filter, GroupOutcome, GroupTotals, Incident,
+    Queue, Replay, Stored, Tally,
+};
 pub use explain::explain;
-pub use failed::{Due, FailedEvent, Filter, Queue, Stored};
 pub use item::{Item, Origin};
-pub use outbox::{FailedRow, Outbox, OutboxEntry, OutboxRow, OutboxStatus, Settlement, Term};
+pub use outbox::{
+    FailedRow, LeaseHolder, Outbox, OutboxEntry, OutboxRow, OutboxStatus, SendResults,
+};
+pub use outbox::{LeaseHolder as Term, SendResults as Settlement};
 pub use positions::{Positions, StoredPosition};
 pub use prune::{GuardRow, PruneMark};
-pub use replay::{Replay, Tally};
 pub use rows::Rows;
 pub use scratch::Scratch;
-pub use survey::{DeadLetter, FailedNow};
-pub use totals::GroupTotals;
-pub use trace::GroupOutcome;
 pub use transaction::Committed;
 pub use writer::{CommitError, GroupContext, Writer};
 pub use writes::RowChange;
@@ -61,8 +67,9 @@ use crate::{
     settings::{BadSettings, Settings},
 };
 use catalogue::{Catalogue, Rules};
-use db::{DbErrorKind, Pool, Query, Row};
+use database::{DbErrorKind, Pool, PooledSession};
 
+/// A handle on the database. Its clones share one pool of connections.
 #[derive(Clone)]
 pub struct Store {
     pool: Arc<Pool>,
@@ -70,22 +77,24 @@ pub struct Store {
 }
 
 impl Store {
+    /// Connects, and creates or upgrades the host's tables.
     pub async fn open(settings: &Settings) -> Result<Self> {
         Self::unopened(settings)?.connect(settings).await
     }
 
-    /// Connects, and creates or upgrades the host's tables. Gives up after `startup_timeout`.
+    /// Opens a store from [`Self::unopened`]. It waits out an outage for up to `startup_timeout`.
     pub async fn connect(self, settings: &Settings) -> Result<Self> {
-        let (name, deadline) = (self.pool.describe(), Instant::now() + settings.startup_timeout);
-        let (mut delays, complaint) = (backoff(), OngoingError::default());
-        let mut last = DbError::silence(settings.startup_timeout);
-        while let Ok(attempt) = tokio::time::timeout_at(deadline, self.prepare()).await {
-            let Err(fault) = attempt else { return Ok(self) };
-            if fault.kind == DbErrorKind::Setup {
-                return Err(anyhow!("cannot use {name}: {fault}"));
+        let (name, deadline) = (self.describe(), Instant::now() + settings.startup_timeout);
+        let (mut delays, ongoing) = (backoff(), OngoingError::default());
+        let mut last = DbError::timed_out(settings.startup_timeout);
+        let migrate = || async { self.session().await?.migrate().await };
+        while let Ok(attempt) = tokio::time::timeout_at(deadline, migrate()).await {
+            let Err(error) = attempt else { return Ok(self) };
+            if error.kind == DbErrorKind::Setup {
+                return Err(anyhow!("cannot use {name}: {error}"));
             }
-            complaint.report(format!("waiting for {name}: {fault}"));
-            last = fault;
+            ongoing.report(format!("waiting for {name}: {error}"));
+            last = error;
             let resume = Instant::now() + delays.next().unwrap_or_default();
             tokio::time::sleep_until(resume.min(deadline)).await;
             if resume >= deadline {
@@ -97,26 +106,26 @@ impl Store {
         ))
     }
 
-    /// For a look at the user's tables: it creates nothing, not even a SQLite file.
+    /// Returns a store for reading the user's tables. It creates nothing, not even a SQLite file.
     pub fn existing(settings: &Settings) -> Result<Self> {
         let store = Self::unopened(settings)?;
-        if store.pool.file().is_some_and(|file| !file.exists()) {
+        if store.pool.database.is_missing() {
             return Err(anyhow!("there is no {}. Check the path in `database`", store.describe()));
         }
         Ok(store)
     }
 
-    /// Connects to nothing until it is used.
+    /// Returns a store that connects to nothing until it is used.
     pub fn unopened(settings: &Settings) -> Result<Self> {
         let pool = Pool::new(settings).map_err(BadSettings)?;
         Ok(Self { pool: Arc::new(pool), tables: Arc::new(Rules::of(settings)) })
     }
 
-    /// For a command that reads or mends what a host has stored. On a database that no host has
-    /// used, an empty answer would mislead.
+    /// Opens a database that a host has used, for a command that reads or mends what is stored. On
+    /// any other database, the command's empty answer would mislead.
     pub async fn open_used(settings: &Settings) -> Result<Self> {
         let store = Self::existing(settings)?;
-        let is_used = async { db::is_migrated(&mut store.pool.session().await?).await };
+        let is_used = async { store.session().await?.is_migrated().await };
         if let Ok(Ok(false)) = tokio::time::timeout(settings.startup_timeout, is_used).await {
             return Err(anyhow!(
                 "{} has none of semel's tables. Name the host's database with --database",
@@ -126,36 +135,33 @@ impl Store {
         Self::open(settings).await
     }
 
-    /// A store whose transactions are all rolled back together when it is dropped.
-    pub async fn rehearsal(settings: &Settings) -> Result<Self> {
+    /// Returns a store whose transactions are all rolled back together when it is dropped.
+    pub async fn dry_run(settings: &Settings) -> Result<Self> {
         let mut pool = Pool::new(settings).map_err(BadSettings)?;
-        pool.session().await?.begin_rehearsal().await?;
-        pool.rehearsing = true;
+        pool.session().await?.begin_dry_run().await?;
+        pool.forbid_new_connections();
         Ok(Self { pool: Arc::new(pool), tables: Arc::new(Rules::of(settings)) })
     }
 
-    async fn prepare(&self) -> Result<(), DbError> {
-        db::migrate(&mut self.pool.session().await?).await.map_err(DbError::while_migrating)
+    /// Borrows a session from the pool. Do not call the store while holding it: the pool may have
+    /// no other.
+    pub async fn session(&self) -> Result<PooledSession<'_>, DbError> {
+        self.pool.session().await
     }
 
     /// Names the database for a message, without its password.
     pub fn describe(&self) -> String {
-        self.pool.describe()
+        self.pool.database.describe()
     }
 
     /// Says why these tables cannot be written, if so, and else why some of them are slow to write.
     pub async fn check_tables(&self, names: &[String]) -> Result<Vec<String>> {
-        let catalogue =
-            Catalogue::read(&mut self.pool.session().await?, names, &self.tables).await?;
+        let catalogue = Catalogue::read(&mut *self.session().await?, names, &self.tables).await?;
         Ok(catalogue.slow_tables(&self.tables))
     }
 
     /// Runs the user's own SQL, such as a schema file.
     pub async fn run_script(&self, sql: &str) -> Result<(), DbError> {
-        self.pool.session().await?.script(sql).await
-    }
-
-    async fn run(&self, query: Query<'_>) -> Result<Vec<Row>, DbError> {
-        self.pool.session().await?.run(query).await
+        self.session().await?.script(sql).await
     }
 }

@@ -3,18 +3,17 @@
 
 use super::{
     GroupContext, Item, Origin,
-    catalogue::{Catalogue, Fingerprint},
-    claims::{self, Claim, FEWEST_TO_COPY},
-    db::{Row, Session},
-    failed, positions,
+    catalogue::Catalogue,
+    claims::{self, FEWEST_TO_COPY},
+    database::{Claim, Session},
     transaction::Abort,
 };
 
 pub struct Opening {
     /// The group has waiting events.
     pub some_wait: bool,
-    /// The ids that were free and are now claimed. None if no claim was tried.
-    pub inserted: Option<Vec<Row>>,
+    /// Whether each claim was granted. None if no claim was tried.
+    pub granted: Option<Vec<bool>>,
 }
 
 impl Opening {
@@ -24,7 +23,7 @@ impl Opening {
     /// Checks that the catalogue still describes the tables. A few live items, as a light load
     /// brings, also try their claims here.
     pub async fn run(
-        session: &mut Session<'_>,
+        session: &mut dyn Session,
         target: &GroupContext<'_>,
         catalogue: &Catalogue,
         items: &[Item],
@@ -33,21 +32,13 @@ impl Opening {
         let claims_now = items.len() < FEWEST_TO_COPY && items.iter().all(is_live);
         let places = if claims_now { 0..items.len() } else { 0..0 };
         let (firsts, _) = claims::firsts_and_late(places.map(|place| Claim::of(items, place)));
-        let (advance, partitions) = positions::advance(target.group, items);
-        let [moved, fingerprint, waiting, inserted] = session
-            .run_together([
-                advance,
-                catalogue.fingerprint_query(target.tables),
-                failed::any_waiting(target.group),
-                claims::insert_unless_taken(target, None, items, &firsts),
-            ])
-            .await?;
-        if moved.len() < partitions {
+        let opened = session.open_batch(target, catalogue, items, &firsts).await?;
+        if opened.is_rewound {
             return Err(Abort::Rewound);
         }
-        if Fingerprint::of(&fingerprint)? != catalogue.fingerprint {
+        if opened.fingerprint != catalogue.fingerprint {
             return Err(Abort::TableChanged);
         }
-        Ok(Self { some_wait: !waiting.is_empty(), inserted: claims_now.then_some(inserted) })
+        Ok(Self { some_wait: opened.some_wait, granted: claims_now.then_some(opened.granted) })
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value as Json};
 use super::{
     Store,
     catalogue::{Catalogue, Column, Table},
-    db::{DbError, Dialect, Query, Row, quote},
+    db::{DbError, Dialect, Query, ResultSet, Row, quote},
     values::{Kind, Rounding, convert, identity},
 };
 use crate::model::Value;
@@ -25,7 +25,7 @@ impl Store {
     /// Every row of each table, in the order of their keys.
     pub async fn rows(&self, names: &[String]) -> anyhow::Result<Vec<Rows>> {
         let mut session = self.pool.session().await?;
-        let catalogue = Catalogue::read(&mut session, names, &self.tables).await?;
+        let catalogue = Catalogue::read(&mut *session, names, &self.tables).await?;
         let mut tables = Vec::new();
         for table in &catalogue.tables {
             let key = table.key_columns().map(|column| format!("t.{}", quote(&column.name)));
@@ -39,7 +39,7 @@ impl Store {
 }
 
 impl Rows {
-    pub(super) fn new(table: &Table, found: &[Row]) -> Result<Self, DbError> {
+    pub(super) fn new(table: &Table, found: &ResultSet) -> Result<Self, DbError> {
         let kinds: Vec<Kind> = table.columns.iter().map(|column| column.kind.clone()).collect();
         let read = |row: &Row| {
             let cells = kinds.iter().enumerate().map(|(place, kind)| {

@@ -45,9 +45,9 @@ impl Scratch {
             return Ok(Self { store, outside: None, catalogue: None, _folder: folder });
         }
         let mut pool = Pool::new(&settings).map_err(BadSettings)?;
-        let outside = rehearse(&mut pool)
-            .await
-            .map_err(|fault| anyhow!("cannot make a schema in {}: {fault}", pool.describe()))?;
+        let outside = rehearse(&mut pool).await.map_err(|fault| {
+            anyhow!("cannot make a schema in {}: {fault}", pool.database.describe())
+        })?;
         let store = Store { pool: Arc::new(pool), tables: Arc::new(Rules::of(&settings)) };
         Ok(Self { store, outside: Some(outside), catalogue: None, _folder: folder })
     }
@@ -87,7 +87,7 @@ impl Scratch {
     /// Says why these tables cannot be written, if so. Comes after [`Self::create`].
     pub async fn choose_tables(&mut self, names: &[String]) -> Result<()> {
         let mut session = self.store.pool.session().await?;
-        let catalogue = Catalogue::read(&mut session, names, &self.store.tables).await?;
+        let catalogue = Catalogue::read(&mut *session, names, &self.store.tables).await?;
         if let Some((_, relations)) = &self.outside {
             for table in &catalogue.tables {
                 let real = Query::new("SELECT WHERE to_regclass($1) = ANY ($2::oid[])");
@@ -108,7 +108,7 @@ impl Scratch {
         let Some(catalogue) = &self.catalogue else { return Ok(Vec::new()) };
         let mut session = self.store.pool.session().await?;
         session.begin().await?;
-        let plan = match Plan::resolve(&mut session, catalogue, &[writes]).await {
+        let plan = match Plan::resolve(&mut *session, catalogue, &[writes]).await {
             Ok((plan, _)) => plan,
             Err(fault) if fault.kind == db::DbErrorKind::Data => {
                 session.rollback().await;
@@ -139,16 +139,17 @@ async fn rehearse(pool: &mut Pool) -> Result<(String, String), DbError> {
          WHERE nspname = ANY (current_schemas(false))",
     );
     let mut path = schema.clone();
-    for row in session.run(extensions).await? {
+    for row in session.run(extensions).await?.iter() {
         path += &format!(", {}", quote(row.get(0)?));
     }
     session.script(&format!("SET LOCAL search_path = {path}")).await?;
     // Lower numbers belong to the system's own catalogues.
     let relations = Query::new("SELECT ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384)::text");
     let relations = session.one(relations).await?.get(0)?;
+    session.postgres().set_host_prefix(format!("{schema}_host."));
+    session.state().is_dry_run = true;
+    session.migrate().await?;
     drop(session);
-
-    (pool.host_prefix, pool.rehearsing) = (format!("{schema}_host."), true);
-    db::migrate(&mut pool.session().await?).await?;
+    pool.forbid_new_connections();
     Ok((path, relations))
 }

@@ -7,10 +7,9 @@ use jiff::Timestamp;
 use super::{
     GroupContext, Item, Origin, Queue, Replay,
     catalogue::Catalogue,
-    claims,
-    db::{DbError, DbErrorKind, Session},
+    database::{DbError, DbErrorKind, Failed, Session},
     entries::{Entry, Grant},
-    failed::{self, Failed, Holds},
+    holds::Holds,
     opening::Opening,
     positions,
     recent::Recent,
@@ -95,11 +94,12 @@ impl Committed {
 
 impl<'a> Transaction<'a> {
     /// Does all between the opening and the commit.
-    pub async fn run(&self, session: &mut Session<'_>) -> Result<Committed, Abort> {
+    pub async fn run(&self, session: &mut dyn Session) -> Result<Committed, Abort> {
         // This stays the outcome of a stored event that another host has taken.
         let taken = Repeat { cause: RepeatCause::Redelivery, conflicts: false };
         let mut outcomes = vec![Outcome::Duplicate(taken); self.items.len()];
-        let locked = failed::lock(session, self.items.iter().filter_map(Item::stored)).await?;
+        let stored: Vec<_> = self.items.iter().filter_map(Item::stored).collect();
+        let locked = session.lock_failed(&stored).await?;
         let mut entries = self.claim(session, &locked, &mut outcomes).await?;
         let changes = self.write(session, &mut entries, &mut outcomes).await?;
         self.record(session, &entries, &outcomes, &locked).await?;
@@ -118,7 +118,7 @@ impl<'a> Transaction<'a> {
             )));
         }
         match self.replay {
-            Some(replay) if !replay.checkpoint(session, self.items, &settled).await? => {
+            Some(replay) if !session.checkpoint_replay(replay, self.items, &settled).await? => {
                 Err(Abort::Rewound)
             }
             _ => Ok(settled),
@@ -128,7 +128,7 @@ impl<'a> Transaction<'a> {
     /// Brings the claims and the failed events in line with the outcomes.
     async fn record(
         &self,
-        session: &mut Session<'_>,
+        session: &mut dyn Session,
         entries: &[Entry<'a>],
         outcomes: &[Outcome],
         locked: &HashMap<i64, String>,
@@ -148,24 +148,22 @@ impl<'a> Transaction<'a> {
                 (_, None) => marks.push((claim_id, outcome.name())),
             }
         }
-        claims::mark(session, self.target.group, &marks).await?;
+        session.set_outcomes(self.target.group, &marks).await?;
         if let Some(replay) = self.replay {
-            claims::stamp(session, self.target, &replay.id, stamps).await?;
+            session.record_rerun(self.target, &replay.id, stamps).await?;
         }
         if !locked.is_empty() {
             let stay: HashSet<_> =
                 failed.iter().filter_map(|it| Some(it.item.stored()?.id)).collect();
-            failed::delete(
-                session,
-                locked.keys().copied().filter(|id| !stay.contains(id)).collect(),
-            )
-            .await?;
+            session
+                .delete_failed(locked.keys().copied().filter(|id| !stay.contains(id)).collect())
+                .await?;
         }
-        failed::store(session, self.target, &failed).await
+        session.store_failed(self.target, &failed).await
     }
 
     /// Says whether any waiting event was woken.
-    async fn wake(&self, session: &mut Session<'_>, outcomes: &[Outcome]) -> Result<bool, DbError> {
+    async fn wake(&self, session: &mut dyn Session, outcomes: &[Outcome]) -> Result<bool, DbError> {
         if !self.opening.some_wait && !outcomes.iter().any(|it| matches!(it, Outcome::Waiting(_))) {
             return Ok(false);
         }
@@ -181,12 +179,12 @@ impl<'a> Transaction<'a> {
                 _ => {}
             }
         }
-        failed::wake(session, self.target.group, &queues).await
+        session.wake(self.target.group, &queues).await
     }
 
     async fn write(
         &self,
-        session: &mut Session<'_>,
+        session: &mut dyn Session,
         entries: &mut [Entry<'a>],
         outcomes: &mut [Outcome],
     ) -> Result<Vec<RowChange>, Abort> {
@@ -209,7 +207,9 @@ impl<'a> Transaction<'a> {
         let mut holds = Holds::read(session, self.target, self.items).await?;
         // A preview, and a key's line, need each event's own write.
         let chains = changes.is_none() && !self.target.settings.hold_key;
-        for mut wave in plan.waves(self.order, chains, |event| holds.lane(entries[event].item)) {
+        for mut wave in
+            plan.waves(self.order, chains, |event| holds.ordered_key(entries[event].item))
+        {
             wave.retain(|&event| {
                 let entry = &mut entries[event];
                 let failure = entry.failure.take().map(Outcome::Dead);

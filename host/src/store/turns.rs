@@ -10,7 +10,7 @@ use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use super::{
     Item,
     catalogue::Catalogue,
-    db::{DbError, Dialect, Session},
+    database::{BatchLocks, BeginError, Session},
 };
 use crate::backoff::Cooldown;
 
@@ -66,33 +66,19 @@ impl Turns {
 
     /// Begins a transaction that holds the locks of the `written` tables, so that their definition
     /// stays as it is until the commit. With a `timeout`, it waits for each lock only a small part
-    /// of that. The inner error is one of those locks', and the outer one any other.
+    /// of that.
     ///
     /// Writers of all hosts first take turns at the plugin's tables if these run the user's code,
     /// and after a deadlock, as large batches over shared rows would deadlock again and again.
     pub async fn begin(
         &self,
-        session: &mut Session<'_>,
+        session: &mut dyn Session,
         catalogue: &Catalogue,
         written: &[usize],
         timeout: Option<Duration>,
-    ) -> Result<Result<(), DbError>, DbError> {
-        if session.dialect() == Dialect::Sqlite {
-            return session.begin().await.map(Ok);
-        }
-        let brief = timeout.map(|timeout| (timeout / BRIEF_WAITS_IN_TIMEOUT).as_millis());
-        let brief = brief.map(|millis| format!("SET LOCAL lock_timeout = {millis}"));
-        let locks = written.iter().map(|&table| catalogue.tables[table].lock_sql.clone());
-        let locks = brief.into_iter().chain(locks).collect::<Vec<_>>().join("; ");
-        // A dry run would keep its turn for thousands of events, and it commits nothing.
-        if session.is_rehearsing() || !(catalogue.runs_code() || self.deadlocked.is_active()) {
-            return Ok(session.begin_with(&locks).await);
-        }
-        let mut keys: Vec<i64> =
-            catalogue.tables.iter().map(|table| Item::hash(table.sql.as_bytes())).collect();
-        keys.sort_unstable();
-        let turn = keys.iter().map(|key| format!("SELECT pg_advisory_xact_lock('{key}'::int8);"));
-        session.begin_with(&turn.collect::<String>()).await?;
-        Ok(session.script(&locks).await)
+    ) -> Result<(), BeginError> {
+        let lock_timeout = timeout.map(|timeout| timeout / BRIEF_WAITS_IN_TIMEOUT);
+        let exclusive = catalogue.runs_code() || self.deadlocked.is_active();
+        session.begin_batch(&BatchLocks { catalogue, written, lock_timeout, exclusive }).await
     }
 }

@@ -7,7 +7,7 @@ use super::{
     Item, Replay, Store,
     bisection::Bisection,
     catalogue::{Catalogue, CatalogueError},
-    db::{DbError, DbErrorKind, Dialect, Session},
+    database::{BeginError, DbError, DbErrorKind, Session},
     doubts::UnconfirmedCommits,
     opening::Opening,
     recent::Recent,
@@ -136,10 +136,10 @@ impl Writer {
                 // After a lost race the row is there to be found, so the same error does not come twice.
                 Err(Abort::Refused(fault, _))
                     if fault.kind == DbErrorKind::DataOrRace
-                        && races.last() != Some(&fault)
+                        && races.last() != Some(&fault.message)
                         && races.len() < MAX_RACES =>
                 {
-                    races.push(fault);
+                    races.push(fault.message);
                 }
                 Err(Abort::Refused(fault, _)) if refusal.is_none() => refusal = Some(fault),
                 Err(Abort::Blocked(fault, place)) => {
@@ -172,7 +172,7 @@ impl Writer {
             return Ok(catalogue);
         }
         let mut session = self.store.pool.session().await?;
-        match Catalogue::read(&mut session, target.tables, &self.store.tables).await {
+        match Catalogue::read(&mut *session, target.tables, &self.store.tables).await {
             Ok(catalogue) => Ok(catalogue),
             Err(CatalogueError::Unfit(reason)) => Err(DbError::outage(reason)),
             Err(CatalogueError::Db(fault)) => Err(fault),
@@ -180,13 +180,9 @@ impl Writer {
     }
 
     fn run_length(&self, catalogue: &Catalogue) -> usize {
-        match catalogue.dialect {
-            Dialect::Sqlite => 1,
-            Dialect::Postgres if catalogue.runs_code() => {
-                self.bisection.run_length().min(MOST_IN_ONE_TURN)
-            }
-            Dialect::Postgres => self.bisection.run_length(),
-        }
+        let most = if catalogue.runs_code() { MOST_IN_ONE_TURN } else { usize::MAX };
+        let most = most.min(self.store.pool.database.max_events_per_transaction());
+        self.bisection.run_length().min(most)
     }
 
     /// Empty if the database cannot tell. Halving then finds the event, or meets the outage.
@@ -200,8 +196,8 @@ impl Writer {
             items.iter().map(|item| item.writes.as_deref().unwrap_or(&[])).collect();
         let found = async {
             session.begin().await?;
-            let (plan, _) = Plan::resolve(&mut session, catalogue, &writes).await?;
-            plan.violating_events(&mut session).await
+            let (plan, _) = Plan::resolve(&mut *session, catalogue, &writes).await?;
+            plan.violating_events(&mut *session).await
         }
         .await;
         session.rollback().await;
@@ -223,14 +219,14 @@ impl Writer {
         let mut session = pool.session().await?;
         let is_brief = self.waits_briefly || turns.lock_timed_out_within(pool.timeout);
         let result = async {
-            let opening = &self.open(&mut session, target, catalogue, items, is_brief).await?;
+            let opening = &self.open(&mut *session, target, catalogue, items, is_brief).await?;
             let replay = self.replay.as_ref();
             // A replay is likely to bring old ids.
-            let may_guess = replay.is_none() && catalogue.dialect == Dialect::Postgres;
+            let may_guess = replay.is_none();
             let recent = (may_guess && self.store.tables.shortcuts).then_some(&*self.recent);
             let mut settled =
                 Transaction { target, catalogue, items, order, replay, refusal, recent, opening }
-                    .run(&mut session)
+                    .run(&mut *session)
                     .await?;
             let blamed =
                 settled.outcomes.iter().filter(|outcome| outcome.is_plugin_failure()).count();
@@ -267,7 +263,7 @@ impl Writer {
     /// Begins the transaction, and makes sure that the catalogue holds until its end.
     async fn open(
         &mut self,
-        session: &mut Session<'_>,
+        session: &mut dyn Session,
         target: &GroupContext<'_>,
         catalogue: &mut Catalogue,
         items: &[Item],
@@ -276,20 +272,16 @@ impl Writer {
         let written = catalogue.written_by(items.iter().flat_map(|it| it.writes.iter().flatten()));
         let timeout = is_brief.then_some(self.store.pool.timeout);
         match self.turns.begin(session, catalogue, &written, timeout).await {
-            Ok(Ok(())) => {}
-            Ok(Err(fault)) if fault.kind == DbErrorKind::Lock => {
-                return Err(Abort::Blocked(fault, None));
-            }
-            Ok(Err(fault)) | Err(fault) => return Err(Abort::Unavailable(fault)),
+            Ok(()) => {}
+            Err(BeginError::TableLocked(fault)) => return Err(Abort::Blocked(fault, None)),
+            Err(BeginError::Other(fault)) => return Err(Abort::Unavailable(fault)),
         }
         let opening = Opening::run(session, target, catalogue, items).await?;
         catalogue.read_checks(session, &written).await?;
-        if catalogue.dialect == Dialect::Postgres {
-            self.events_since_replan += items.len();
-            if self.events_since_replan >= REPLAN_AFTER_EVENTS {
-                self.events_since_replan = 0;
-                session.script("DISCARD PLANS").await?;
-            }
+        self.events_since_replan += items.len();
+        if self.events_since_replan >= REPLAN_AFTER_EVENTS {
+            self.events_since_replan = 0;
+            session.discard_plans().await?;
         }
         Ok(opening)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::quoted_name;
-use crate::store::db::{DbError, Dialect, Query, Row};
+use crate::store::db::{DbError, Dialect, Query, ResultSet};
 
 /// Changes when the definition of one of some tables does.
 #[derive(PartialEq)]
@@ -26,7 +26,7 @@ impl Fingerprint {
         }
     }
 
-    pub fn of(rows: &[Row]) -> Result<Self, DbError> {
+    pub fn of(rows: &ResultSet) -> Result<Self, DbError> {
         rows.iter().map(|row| row.get::<&str>(0)).collect::<Result<_, _>>().map(Self)
     }
 }

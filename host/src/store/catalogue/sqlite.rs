@@ -24,7 +24,7 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
          WHERE i.\"unique\" AND NOT i.partial AND c.key
          AND NOT EXISTS (SELECT 1 FROM pragma_index_info(i.name) WHERE name IS NULL)",
     );
-    for row in session.run(indexed.bind(name)).await? {
+    for row in session.run(indexed.bind(name)).await?.iter() {
         uniques.entry(row.get(0)?).or_default().push(row.get(1)?);
         if row.get::<&str>(2)? != "BINARY" {
             collations.insert(row.get(1)?, quote(row.get(2)?));
@@ -33,7 +33,7 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
 
     let (mut columns, mut primary_key) = (Vec::new(), Vec::new());
     let declared = Query::new("SELECT name, type, pk > 0, hidden > 1 FROM pragma_table_xinfo($1)");
-    for row in session.run(declared.bind(name)).await? {
+    for row in session.run(declared.bind(name)).await?.iter() {
         let name: String = row.get(0)?;
         if row.get(2)? {
             primary_key.push(name.clone());

@@ -143,7 +143,7 @@ impl Plan<'_> {
                 }
                 _ => statements.update_where_fit(&changes),
             };
-            for index in session.one(query).await?.indexes(0)? {
+            for index in session.postgres().indexes(query).await? {
                 events[places[index]] = &[];
             }
         }
@@ -157,7 +157,7 @@ impl Plan<'_> {
     ) -> Result<Vec<Option<Found>>, DbError> {
         let mut found = vec![None; changes.len()];
         for Alike { shape, places, changes } in by_shape(changes.iter().copied().enumerate()) {
-            for row in session.run(self.statements(shape).probe(&changes)).await? {
+            for row in session.run(self.statements(shape).probe(&changes)).await?.iter() {
                 found[places[row.index(0)?]] = Some(Found {
                     failed_condition: row.index(1)?.checked_sub(1),
                     frees_unique_value: row.get(2)?,

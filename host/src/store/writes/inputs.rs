@@ -15,7 +15,7 @@ impl Plan<'_> {
         for Alike { shape, changes, .. } in by_shape(self.all_changes()) {
             let statements = self.statements(shape);
             if statements.has_inputs() {
-                let rows = session.read_input(statements.read_inputs(&changes)).await?;
+                let rows = session.postgres().read_input(statements.read_inputs(&changes)).await?;
                 if rows[0].get(0)? {
                     return Err(DbError::data(
                         "the column's type modifier would change the key, and a key must be exact. \

@@ -41,7 +41,7 @@ impl Plan<'_> {
             return Ok(changes.iter().map(|change| of_row(change, Vec::new())).collect());
         }
         let mut changed = Vec::new();
-        for row in session.run(statements.differences(changes)).await? {
+        for row in session.run(statements.differences(changes)).await?.iter() {
             let (change, mut columns) = (changes[row.index(0)?], Vec::new());
             let values = statements
                 .shape

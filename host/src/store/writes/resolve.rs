@@ -15,7 +15,7 @@ use crate::{
     store::{
         catalogue::{Catalogue, Column, Table},
         db::{DbError, Dialect, Session},
-        outbox::local_time,
+        outbox::table::local_time,
         values::{self, Cell, FLOAT_DIGITS, Kind, Rounding},
     },
 };
@@ -117,7 +117,7 @@ impl<'a> Plan<'a> {
             let rows = session
                 .run(statements::first_of_equals(self.catalogue.dialect, table, &shared))
                 .await?;
-            for row in rows {
+            for row in rows.iter() {
                 changes[row.index(0)?].row = (index as RowId) << 64 | row.index(1)? as RowId;
             }
         }

@@ -5,7 +5,7 @@
 use super::{Change, Role, Shape, Slot, Test};
 use crate::store::{
     catalogue::{Check, Column, Table},
-    db::{Binary, Dialect, PgInstant, Query, quote},
+    db::{Dialect, Instant, Query, quote},
     values::{Cell, Comparison, Kind},
 };
 
@@ -361,14 +361,14 @@ fn with_cells<'c>(
             _ => unreachable!("the column's kind decides"),
         };
         let uuid = |cell: &Cell| match cell {
-            Cell::Uuid(uuid) => Binary(uuid.into_bytes()),
+            Cell::Uuid(uuid) => *uuid,
             _ => unreachable!("the column's kind decides"),
         };
         match table.columns[slot.column].kind {
             Kind::Integer { .. } if is_binary => query.column(name, cells.map(|it| it.map(number))),
             Kind::Uuid if is_binary => query.column(name, cells.map(|it| it.map(uuid))),
             Kind::Timestamp { zoned: true, .. } if is_binary => {
-                query.column(name, cells.map(|it| it.map(number).map(PgInstant::at)))
+                query.column(name, cells.map(|it| it.map(number).map(Instant)))
             }
             _ => query.column(name, cells.map(|it| it.map(Cell::text))),
         }

@@ -10,7 +10,7 @@ impl Plan<'_> {
         let mut breakers = Vec::new();
         for Alike { shape, places, changes } in by_shape(self.all_changes()) {
             if let Some(query) = self.statements(shape).violating_events(&changes) {
-                for row in session.run(query).await? {
+                for row in session.run(query).await?.iter() {
                     breakers.push(places[row.index(0)?]);
                 }
             }

@@ -1,0 +1,126 @@
+//! What hosts and operators tell each other through the database: pauses, requests to skip an
+//! event, incidents, and each host's report on itself.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::DbError;
+use crate::{
+    model::{Message, guess},
+    store::sql::{Query, Row, Sql},
+};
+
+/// Something that an operator must learn of, such as events that were deleted before they were read.
+#[derive(Clone, Debug, Serialize)]
+pub struct Incident {
+    pub group: String,
+    pub message: String,
+    pub noticed_at: Timestamp,
+}
+
+/// The operations on pauses, skip requests, incidents and reports.
+#[async_trait]
+pub trait Control: Sql {
+    /// Returns why this version of the group's plugin is paused, if it is.
+    async fn pause_reason(
+        &mut self,
+        group: &str,
+        version: &str,
+    ) -> Result<Option<Message>, DbError> {
+        let select = Query::host(
+            "SELECT reason, public_reason FROM semel.pause WHERE consumer_group = $1 AND plugin_version = $2",
+        );
+        let Some(row) = self.run(select.bind(group).bind(version)).await?.pop() else {
+            return Ok(None);
+        };
+        let full: String = row.get(0)?;
+        let public = row.get::<Option<String>>(1)?.unwrap_or_else(|| guess::complaint(&full));
+        Ok(Some(Message::of_forms(full, public)))
+    }
+
+    /// Pauses this version of the group's plugin on all hosts. The first reason is the one kept.
+    async fn pause(&mut self, group: &str, version: &str, reason: &Message) -> Result<(), DbError> {
+        let insert = Query::host(
+            "INSERT INTO semel.pause (consumer_group, plugin_version, reason, public_reason)
+             VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+        );
+        let insert = insert.bind(group).bind(version).bind(reason.full()).bind(reason.public());
+        self.run(insert).await.map(drop)
+    }
+
+    /// Ends the group's pause, and returns whether there was one.
+    async fn resume(&mut self, group: &str) -> Result<bool, DbError> {
+        let delete = Query::host("DELETE FROM semel.pause WHERE consumer_group = $1 RETURNING 1");
+        Ok(!self.run(delete.bind(group)).await?.is_empty())
+    }
+
+    /// Asks the host that is blocked at this event to make a dead letter of it.
+    async fn request_skip(&mut self, group: &str, event_id: &str) -> Result<(), DbError> {
+        let insert = Query::host(
+            "INSERT INTO semel.skip_request (consumer_group, event_id) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        );
+        self.run(insert.bind(group).bind(event_id)).await.map(drop)
+    }
+
+    /// Returns the ids of the events that are to be skipped.
+    async fn skip_requests(&mut self, group: &str) -> Result<Vec<String>, DbError> {
+        let select =
+            Query::host("SELECT event_id FROM semel.skip_request WHERE consumer_group = $1");
+        self.run(select.bind(group)).await?.map(|row| row.get(0))
+    }
+
+    async fn withdraw_skip(&mut self, group: &str, event_id: &str) -> Result<(), DbError> {
+        let delete = Query::host(
+            "DELETE FROM semel.skip_request WHERE consumer_group = $1 AND event_id = $2",
+        );
+        self.run(delete.bind(group).bind(event_id)).await.map(drop)
+    }
+
+    async fn record_incident(&mut self, group: &str, message: &str) -> Result<(), DbError> {
+        let insert =
+            Query::host("INSERT INTO semel.incident (consumer_group, message) VALUES ($1, $2)");
+        self.run(insert.bind(group).bind(message)).await.map(drop)
+    }
+
+    /// Returns the latest incidents, newest first.
+    async fn incidents(&mut self, limit: i64) -> Result<Vec<Incident>, DbError> {
+        let select = Query::host(
+            "SELECT consumer_group, message, noticed_at FROM semel.incident ORDER BY id DESC LIMIT $1",
+        );
+        self.run(select.bind(limit)).await?.map(|row| {
+            Ok(Incident { group: row.get(0)?, message: row.get(1)?, noticed_at: row.get(2)? })
+        })
+    }
+
+    /// Stores a host's report on itself, in place of its last one.
+    async fn publish_report(&mut self, host: &str, report: &str) -> Result<(), DbError> {
+        let upsert = Query::host(
+            "INSERT INTO semel.host (id, report, seen_at) VALUES ($1, $2, $3)
+             ON CONFLICT (id) DO UPDATE SET report = excluded.report, seen_at = excluded.seen_at",
+        );
+        self.run(upsert.bind(host).bind(report).bind(Timestamp::now())).await.map(drop)
+    }
+
+    /// Removes this host's report, and those of hosts that were killed over a day ago.
+    async fn withdraw_report(&mut self, host: &str) -> Result<(), DbError> {
+        let delete = Query::host("DELETE FROM semel.host WHERE id = $1 OR seen_at < $2");
+        let yesterday = Timestamp::now() - Duration::from_hours(24);
+        self.run(delete.bind(host).bind(yesterday)).await.map(drop)
+    }
+
+    /// Returns the id, report and time of each host that reported within `age`, newest first. There
+    /// is a limit, because a host that crashes over and over leaves a report each time.
+    async fn reports(
+        &mut self,
+        age: Duration,
+    ) -> Result<Vec<(String, String, Timestamp)>, DbError> {
+        let select = Query::host(
+            "SELECT id, report, seen_at FROM semel.host WHERE seen_at >= $1 ORDER BY seen_at DESC LIMIT 1000",
+        );
+        let read = |row: &Row| Ok((row.get(0)?, row.get(1)?, row.get(2)?));
+        self.read_report(select.bind(Timestamp::now() - age)).await?.map(read)
+    }
+}

@@ -1,0 +1,82 @@
+//! The operations that the rest of the host calls on a [`Store`]. Each borrows a session from the
+//! pool for one call of the operation with the same name in `database/`, where it is documented.
+
+use std::{sync::Arc, time::Duration};
+
+use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
+
+use super::{
+    DbError, DeadLetter, Due, FailedEvent, FailedNow, Filter, GroupOutcome, GroupTotals, Incident,
+    Queue, Replay, Store, Tally,
+};
+use crate::model::{Message, Range, Record};
+
+/// Defines a method for each signature that calls the session's operation of that name. The first
+/// line says where the store is, and which arguments come before the method's own.
+macro_rules! forward {
+    (|$this:ident| $store:expr, $first:tt; $($name:ident $arguments:tt -> $result:ty;)*) => {
+        $(forward!(@method $this, $store, $first, $name $arguments -> $result);)*
+    };
+    (@method $this:ident, $store:expr, ($($first:expr)?), $name:ident($($argument:ident: $type:ty),*) -> $result:ty) => {
+        pub async fn $name(&self, $($argument: $type),*) -> Result<$result, DbError> {
+            let $this = self;
+            $store.session().await?.$name($($first,)? $($argument),*).await
+        }
+    };
+}
+pub(super) use forward;
+
+impl Store {
+    forward! {
+        |store| store, ();
+
+        // FailedEvents
+        discard(group: &str, events: &[FailedEvent]) -> usize;
+        failed_events(filter: &Filter, after: i64, limit: usize) -> Vec<FailedEvent>;
+        waiting_events(ids: &[i64]) -> Vec<FailedEvent>;
+        waiting_from_replay(run: (&str, &str), after: i64, limit: usize) -> Vec<FailedEvent>;
+        count_failed(filter: &Filter) -> Vec<(String, String, usize)>;
+        newest_failed() -> i64;
+
+        // Retries
+        has_waiting(group: &str) -> bool;
+        woken(group: &str, limit: usize) -> Vec<Due>;
+        overdue(group: &str, limit: usize) -> Vec<Due>;
+        walk_keys(group: &str, hold_key: bool, from: i64, limit: usize) -> (Vec<Due>, i64);
+        queued_ids(group: &str, queues: &[Queue], after: i64, limit: usize) -> HashMap<Queue, Vec<i64>>;
+
+        // Replays
+        start_replay(id: &str, group: &str, request: &str, ranges: &[Range]) -> ();
+        finish_replay(replay: &Replay) -> ();
+        unfinished_replay(group: &str, request: &str) -> Option<(String, Tally, Vec<Range>)>;
+        postponed_ids(run_id: &str, after: i64, limit: usize) -> Vec<i64>;
+        postponed_in(run_id: &str, queues: &HashSet<Queue>, limit: usize) -> Vec<i64>;
+        postponed_records(run_id: &str, ids: &[i64]) -> Vec<(i64, Arc<Record>)>;
+
+        // Control
+        pause_reason(group: &str, version: &str) -> Option<Message>;
+        pause(group: &str, version: &str, reason: &Message) -> ();
+        resume(group: &str) -> bool;
+        request_skip(group: &str, event_id: &str) -> ();
+        skip_requests(group: &str) -> Vec<String>;
+        withdraw_skip(group: &str, event_id: &str) -> ();
+        record_incident(group: &str, message: &str) -> ();
+        incidents(limit: i64) -> Vec<Incident>;
+        publish_report(host: &str, report: &str) -> ();
+        withdraw_report(host: &str) -> ();
+        reports(age: Duration) -> Vec<(String, String, Timestamp)>;
+
+        // Reports
+        known_groups() -> Vec<String>;
+        failed_now() -> Vec<(String, FailedNow)>;
+        dead_letters(group: &str, limit: usize) -> Vec<DeadLetter>;
+        group_totals(groups: &[&str]) -> Vec<GroupTotals>;
+
+        // Traces
+        groups_to_trace(ranges: &[(String, String)]) -> Vec<String>;
+        pruned_groups() -> Vec<String>;
+        trace_claims(group: &str, ranges: &[(String, String)], limit: usize) -> Vec<GroupOutcome>;
+        outcomes_of(group: &str, ids: &[String]) -> Vec<Option<String>>;
+    }
+}

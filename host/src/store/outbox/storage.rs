@@ -1,0 +1,260 @@
+//! The outbox's area of the database seam.
+//!
+//! The **lease** says which relay publishes an outbox. It is a row that expires by the database's
+//! clock, so it works through a pooler, and a relay that freezes loses it.
+//!
+//! An outbox row is updated once, when Kafka has it. Until then its id is listed in the lease's row
+//! as **in flight**, and it becomes `PROCESSING` only if the result of sending it is never learnt.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use super::{
+    FailedRow, LeaseHolder, OutboxEntry, OutboxRow, OutboxStatus, OutboxTable, SendResults,
+    table::identity,
+};
+use crate::store::{
+    database::{DbError, Transactions},
+    sql::{Query, Sql},
+};
+
+/// Which pending rows the relay wants next.
+pub struct PendingFilter<'a> {
+    pub limit: usize,
+    /// The aggregate types to leave out.
+    pub except: &'a [&'a str],
+    /// The rows to leave out, by id and event id.
+    pub left_out: &'a [&'a [(i64, String)]],
+}
+
+impl PendingFilter<'_> {
+    /// Binds the limit, a JSON list of the types, and a JSON list of the rows' identities.
+    pub(in crate::store) fn bind<'q>(&self, query: Query<'q>) -> Query<'q> {
+        let rows: Vec<_> = self.left_out.iter().copied().flatten().map(identity).collect();
+        query.bind(self.limit as i64).bind(json_list(self.except)).bind(json_list(&rows))
+    }
+}
+
+/// The operations on an outbox. Those that take a holder return whether it has the lease, and
+/// change nothing if it has not.
+#[async_trait]
+pub trait OutboxStorage: Transactions {
+    /// Takes the lease if it is free or has expired.
+    async fn acquire_lease(
+        &mut self,
+        outbox: &OutboxTable,
+        holder: &LeaseHolder,
+    ) -> Result<bool, DbError>;
+
+    /// Makes the lease expire after `left`, and adds to the count of the producer's retries.
+    async fn set_lease(
+        &mut self,
+        outbox: &OutboxTable,
+        holder: &LeaseHolder,
+        left: Duration,
+        retries: u64,
+    ) -> Result<bool, DbError>;
+
+    /// Returns the first rows that are neither published nor behind a failed row of their aggregate.
+    /// There is no cursor, so a row that commits late is among the first the next time.
+    async fn pending_rows(
+        &mut self,
+        outbox: &OutboxTable,
+        filter: &PendingFilter<'_>,
+    ) -> Result<Vec<OutboxRow>, DbError>;
+
+    /// Lists every row that is about to be sent, or is sent and has no recorded result.
+    async fn set_in_flight(
+        &mut self,
+        outbox: &OutboxTable,
+        holder: &LeaseHolder,
+        ids: &[i64],
+    ) -> Result<bool, DbError> {
+        let update =
+            "UPDATE <host>outbox_relay SET in_flight = $3 WHERE outbox = $1 AND holder = $2";
+        let update = outbox.query(update).bind(outbox.name()).bind(&*holder.0);
+        Ok(self.change(update.bind(json_list(ids))).await? > 0)
+    }
+
+    /// Returns the rows that the last relay left in flight, as results that are still to record.
+    async fn left_in_flight(&mut self, outbox: &OutboxTable) -> Result<SendResults, DbError> {
+        let select = outbox.query("SELECT in_flight FROM <host>outbox_relay WHERE outbox = $1");
+        let row = self.one(select.bind(outbox.name())).await?;
+        let in_doubt = serde_json::from_str(row.get(0)?)
+            .map_err(|error| DbError::outage(format!("`in_flight` is no list of ids: {error}")))?;
+        Ok(SendResults { in_doubt, is_partial: true, ..SendResults::default() })
+    }
+
+    /// Records a batch's results in its rows and in the relay's counts, in one transaction.
+    async fn record_results(
+        &mut self,
+        outbox: &OutboxTable,
+        holder: &LeaseHolder,
+        results: &SendResults,
+    ) -> Result<bool, DbError> {
+        let SendResults { published, republished, in_doubt, failed, is_partial } = results;
+        self.begin_recording(outbox).await?;
+        let published = self.set_published(outbox, published).await? as i64;
+        self.set_status(outbox, "PROCESSING", in_doubt).await?;
+        let ids: Vec<i64> = failed.iter().map(|(id, _)| *id).collect();
+        let newly_failed = self.set_status(outbox, "FAILED", &ids).await?;
+        let reasons = outbox.query(
+            "INSERT INTO <host>outbox_failure (outbox, row_id, reason, failed_at)
+             SELECT $1, id, reason, $2 FROM v WHERE true ON CONFLICT (outbox, row_id)
+             DO UPDATE SET reason = excluded.reason, failed_at = excluded.failed_at",
+        );
+        let reasons = reasons.bind(outbox.name()).bind(Timestamp::now()).column("id", ids);
+        self.run(reasons.column("reason", failed.iter().map(|(_, reason)| &**reason))).await?;
+
+        // The lease is checked last, because the next batch needs its row meanwhile. The counts are
+        // of rows that changed, because this may be a second try after a commit that got no answer.
+        let count = outbox.query(&format!(
+            "UPDATE <host>outbox_relay SET published = published + $3, republished = republished + $4,
+             failed = failed + $5{} WHERE outbox = $1 AND holder = $2",
+            if *is_partial { ", in_flight = '[]'" } else { "" }
+        ));
+        let count = count.bind(outbox.name()).bind(&*holder.0).bind(published);
+        let count = count.bind(published.min(*republished as i64)).bind(newly_failed as i64);
+        if self.change(count).await? == 0 {
+            self.rollback().await;
+            return Ok(false);
+        }
+        self.commit().await.map(|()| true)
+    }
+
+    /// Begins the transaction of [`Self::record_results`].
+    async fn begin_recording(&mut self, _outbox: &OutboxTable) -> Result<(), DbError> {
+        self.begin().await
+    }
+
+    /// Sets these rows to `PUBLISHED` if they are pending or `PROCESSING`, and returns how many.
+    async fn set_published(
+        &mut self,
+        outbox: &OutboxTable,
+        rows: &[(i64, String)],
+    ) -> Result<usize, DbError>;
+
+    /// Gives these rows a status if they are pending or `PROCESSING`, and returns how many.
+    async fn set_status(
+        &mut self,
+        outbox: &OutboxTable,
+        status: &'static str,
+        ids: &[i64],
+    ) -> Result<usize, DbError>;
+
+    /// Returns the failed rows, oldest first.
+    async fn failed_rows(
+        &mut self,
+        outbox: &OutboxTable,
+        limit: usize,
+    ) -> Result<Vec<FailedRow>, DbError> {
+        let select = outbox.query(
+            "SELECT CAST(t.<id> AS bigint), CAST(t.<event_id> AS text), CAST(t.<aggregate_type> AS text),
+                    CAST(t.<aggregate_id> AS text), f.reason, f.failed_at
+             FROM <table> t LEFT JOIN <host>outbox_failure f ON f.outbox = $1 AND f.row_id = t.<id>
+             WHERE t.<status> = 'FAILED' ORDER BY t.<id> LIMIT $2",
+        );
+        self.run(select.bind(outbox.name()).bind(limit as i64)).await?.map(|row| {
+            Ok(FailedRow {
+                id: row.get(0)?,
+                event_id: row.get(1)?,
+                aggregate_type: row.get(2)?,
+                aggregate_id: row.get(3)?,
+                reason: row.get(4)?,
+                failed_at: row.get(5)?,
+            })
+        })
+    }
+
+    /// Makes these failed rows pending again, or all if `ids` is None. Returns the ids that it found.
+    async fn retry_rows(
+        &mut self,
+        outbox: &OutboxTable,
+        ids: Option<&[i64]>,
+    ) -> Result<Vec<i64>, DbError> {
+        resolve(self, outbox, "UPDATE <table> SET <status> = <pending>", ids).await
+    }
+
+    /// Deletes these failed rows, or all if `ids` is None. Returns the ids that it found.
+    async fn discard_rows(
+        &mut self,
+        outbox: &OutboxTable,
+        ids: Option<&[i64]>,
+    ) -> Result<Vec<i64>, DbError> {
+        resolve(self, outbox, "DELETE FROM <table>", ids).await
+    }
+
+    /// Deletes up to `limit` rows that were published before `before`, and returns how many. Where
+    /// an earlier publisher has left `published_at` empty, `created_at` counts.
+    async fn delete_published(
+        &mut self,
+        outbox: &OutboxTable,
+        before: Timestamp,
+        limit: usize,
+    ) -> Result<usize, DbError>;
+
+    async fn outbox_status(&mut self, outbox: &OutboxTable) -> Result<OutboxStatus, DbError>;
+
+    /// Returns the rows that have one of these event ids.
+    async fn outbox_entries(
+        &mut self,
+        outbox: &OutboxTable,
+        ids: &[String],
+    ) -> Result<Vec<OutboxEntry>, DbError>;
+
+    /// Returns the statements that the user should run, if no index covers the status.
+    async fn missing_indexes(&mut self, outbox: &OutboxTable) -> Result<Option<String>, DbError>;
+}
+
+/// Runs the templates of [`OutboxStorage::set_published`], with the time as `$1` and each row's `id`
+/// and identity (`sent`) in `v`. It fails if `left` finds a row that `update` should have changed,
+/// as that row would be sent again without end.
+pub async fn publish(
+    session: &mut impl Sql,
+    outbox: &OutboxTable,
+    [update, left]: [String; 2],
+    rows: &[(i64, String)],
+) -> Result<usize, DbError> {
+    let over_rows = |template: &str| {
+        let query = outbox.query(template).column("id", rows.iter().map(|(id, _)| *id));
+        query.column("sent", rows.iter().map(identity))
+    };
+    let now = outbox.format_time(&outbox.settings.columns.published_at, Timestamp::now());
+    let published = session.change(over_rows(&update).bind(now)).await?;
+    if published < rows.len() && !session.run(over_rows(&left)).await?.is_empty() {
+        return Err(DbError::outage(
+            "the update leaves them as they are. Look for a trigger or a policy on the outbox",
+        ));
+    }
+    Ok(published)
+}
+
+/// Runs `action` on failed rows and forgets their reasons, in one transaction.
+async fn resolve(
+    session: &mut (impl Transactions + ?Sized),
+    outbox: &OutboxTable,
+    action: &str,
+    ids: Option<&[i64]>,
+) -> Result<Vec<i64>, DbError> {
+    let chosen = if ids.is_some() { "AND <id> IN (SELECT id FROM v)" } else { "" };
+    let mut change = outbox.query(&format!(
+        "{action} WHERE <status> = 'FAILED' {chosen} RETURNING CAST(<id> AS bigint)"
+    ));
+    if let Some(ids) = ids {
+        change = change.column("id", ids.iter().copied());
+    }
+    session.begin().await?;
+    let found: Vec<i64> = session.run(change).await?.map(|row| row.get(0))?;
+    let forget =
+        "DELETE FROM <host>outbox_failure WHERE outbox = $1 AND row_id IN (SELECT id FROM v)";
+    let forget = outbox.query(forget).bind(outbox.name()).column("id", found.iter().copied());
+    session.run(forget).await?;
+    session.commit().await?;
+    Ok(found)
+}
+
+fn json_list(items: &[impl serde::Serialize]) -> String {
+    serde_json::to_string(items).expect("numbers and text always serialise")
+}

@@ -1,0 +1,79 @@
+//! PostgreSQL behind the database seam: the setting `database` goes in, and sessions come out.
+//!
+//! `address.rs`, `servers.rs` and `tls.rs` make a connection. `session.rs` and `wire.rs` run
+//! statements on it, and `error.rs` classifies what fails. The other files hold the operations that
+//! PostgreSQL does in its own way. Read `batch.rs` first, which is on the path of every event.
+
+mod address;
+mod batch;
+mod error;
+mod error_text;
+mod migrations;
+mod outbox;
+mod planned;
+mod servers;
+mod session;
+mod tls;
+mod wire;
+
+use async_trait::async_trait;
+
+pub use session::PgSession;
+
+use super::database::{Control, Database, DbError, FailedEvents, Replays, Reports, Session};
+use crate::settings::{OutboxSettings, Settings};
+use servers::Servers;
+
+/// A PostgreSQL database, which may be on any one of several servers.
+pub struct Postgres {
+    servers: Servers,
+    max_connections: usize,
+}
+
+impl Postgres {
+    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
+        Ok(Self {
+            servers: Servers::new(settings)?,
+            max_connections: settings.database_connections,
+        })
+    }
+}
+
+#[async_trait]
+impl Database for Postgres {
+    async fn connect(&self) -> Result<Box<dyn Session>, DbError> {
+        Ok(Box::new(self.servers.connect().await?))
+    }
+
+    fn describe(&self) -> String {
+        self.servers.describe()
+    }
+
+    fn max_connections(&self) -> usize {
+        self.max_connections
+    }
+
+    fn max_events_per_transaction(&self) -> usize {
+        usize::MAX
+    }
+
+    fn outbox_schema(&self, settings: &OutboxSettings) -> String {
+        outbox::schema(settings)
+    }
+}
+
+impl Session for PgSession {
+    fn dialect(&self) -> super::db::Dialect {
+        super::db::Dialect::Postgres
+    }
+
+    fn postgres(&mut self) -> &mut PgSession {
+        self
+    }
+}
+
+// The standard SQL of these areas serves as it is.
+impl FailedEvents for PgSession {}
+impl Replays for PgSession {}
+impl Control for PgSession {}
+impl Reports for PgSession {}

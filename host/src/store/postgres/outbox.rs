@@ -1,0 +1,227 @@
+//! The outbox's operations that need PostgreSQL's clock, types or planner settings.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::PgSession;
+use crate::{
+    settings::OutboxSettings,
+    store::{
+        catalogue::quoted_name,
+        database::{DbError, Transactions},
+        outbox::{
+            LeaseHolder, Outbox, OutboxEntry, OutboxRow, OutboxStatus, OutboxStorage, OutboxTable,
+            PendingFilter, publish, schema, table::IDENTITY,
+        },
+        sql::{Query, Sql},
+        values::Kind,
+    },
+};
+
+/// Picks the rows of `v` that are not published or failed. The cast hides the status from the
+/// planner, which with stale statistics would go through the whole backlog for each id.
+const OPEN_ROWS: &str = "<id> = ANY (ARRAY(SELECT id FROM v))
+    AND CAST(<status> AS text) || '' IN (<pending>, 'PROCESSING')";
+
+pub fn schema(settings: &OutboxSettings) -> String {
+    let zone = match settings.zone().iana_name() {
+        Some(name) => format!("'{name}'"),
+        None => {
+            format!("interval '{} seconds'", settings.zone().to_offset(Timestamp::now()).seconds())
+        }
+    };
+    let now = format!("now() AT TIME ZONE {zone}");
+    schema::create_table(&quoted_name(&settings.table), "bigserial PRIMARY KEY", &now, settings)
+}
+
+#[async_trait]
+impl OutboxStorage for PgSession {
+    async fn acquire_lease(
+        &mut self,
+        outbox: &OutboxTable,
+        holder: &LeaseHolder,
+    ) -> Result<bool, DbError> {
+        let (now, end) = (clock(Duration::ZERO), clock(outbox.settings.lease));
+        let upsert = outbox.query(&format!(
+            "INSERT INTO <host>outbox_relay AS r (outbox, holder, expires_at) VALUES ($1, $2, {end})
+             ON CONFLICT (outbox) DO UPDATE SET holder = $2, expires_at = {end}
+             WHERE r.holder = $2 OR r.expires_at <= {now} RETURNING 1"
+        ));
+        Ok(self.change(upsert.bind(outbox.name()).bind(&*holder.0)).await? > 0)
+    }
+
+    async fn set_lease(
+        &mut self,
+        outbox: &OutboxTable,
+        holder: &LeaseHolder,
+        left: Duration,
+        retries: u64,
+    ) -> Result<bool, DbError> {
+        let update = outbox.query(&format!(
+            "UPDATE <host>outbox_relay SET expires_at = {}, producer_retries = producer_retries + $3
+             WHERE outbox = $1 AND holder = $2 RETURNING 1",
+            clock(left)
+        ));
+        Ok(self.change(update.bind(outbox.name()).bind(&*holder.0).bind(retries as i64)).await? > 0)
+    }
+
+    async fn pending_rows(
+        &mut self,
+        outbox: &OutboxTable,
+        filter: &PendingFilter<'_>,
+    ) -> Result<Vec<OutboxRow>, DbError> {
+        let payload = match outbox.kind(&outbox.settings.columns.payload) {
+            Kind::Bytes => "t.<payload>",
+            _ => "convert_to(t.<payload>::text, 'UTF8')",
+        };
+        let select = outbox.query(&format!(
+            "SELECT CAST(id AS bigint), event_id, aggregate_type, aggregate_id, event_type, created_at,
+                    CASE WHEN size <= {bytes} THEN payload END, size, unconfirmed
+             FROM (
+                 SELECT *, CAST(coalesce(length(payload), 0) AS bigint) AS size, sum(length(payload))
+                        OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) AS total
+                 FROM (
+                     SELECT t.<id> AS id, CAST(t.<event_id> AS text) AS event_id,
+                            coalesce(CAST(t.<aggregate_type> AS text), '') AS aggregate_type,
+                            CAST(t.<aggregate_id> AS text) AS aggregate_id, CAST(t.<event_type> AS text) AS event_type,
+                            CAST(t.<created_at> AS text) AS created_at,
+                            {payload} AS payload, t.<status> = 'PROCESSING' AS unconfirmed
+                     FROM <table> t WHERE t.<status> IN (<pending>, 'PROCESSING')
+                     AND {IDENTITY} NOT IN (SELECT value FROM json_array_elements_text($3::json))
+                     AND coalesce(CAST(t.<aggregate_type> AS text), '') NOT IN (SELECT value FROM json_array_elements_text($2::json))
+                     AND NOT EXISTS (
+                         SELECT 1 FROM <table> f WHERE f.<status> = 'FAILED' AND f.<aggregate_id> = t.<aggregate_id> AND f.<id> < t.<id>
+                         AND coalesce(CAST(f.<aggregate_type> AS text), '') = coalesce(CAST(t.<aggregate_type> AS text), '')
+                     )
+                     ORDER BY t.<id> LIMIT $1
+                 ) head
+             ) sized WHERE coalesce(total, 0) - size < {bytes} ORDER BY sized.id",
+            bytes = Outbox::BATCH_BYTES
+        ));
+        // With a plan or statistics from before a backlog, all of it would be sorted for each
+        // batch, or scanned for each row.
+        let by_index = "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_sort = off; \
+                        SET LOCAL enable_seqscan = off";
+        self.read_with(by_index, filter.bind(select)).await?.map(|row| OutboxRow::of(outbox, row))
+    }
+
+    async fn begin_recording(&mut self, outbox: &OutboxTable) -> Result<(), DbError> {
+        // A relay that freezes in the transaction must lose its locks along with its lease. And a
+        // plan that was made while the table was empty must still find rows by their ids.
+        let settings = format!(
+            "SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL enable_seqscan = off",
+            outbox.settings.lease.as_millis()
+        );
+        self.begin().await?;
+        self.script(&settings).await
+    }
+
+    async fn set_published(
+        &mut self,
+        outbox: &OutboxTable,
+        rows: &[(i64, String)],
+    ) -> Result<usize, DbError> {
+        let time = time_type(outbox, &outbox.settings.columns.published_at);
+        // `IS TRUE` keeps the planner from making a join of the list, so it builds a hash table.
+        let sent = format!("{OPEN_ROWS} AND ({IDENTITY} IN (SELECT sent FROM v)) IS TRUE");
+        let update = format!(
+            "UPDATE <table> AS t SET <status> = 'PUBLISHED', <published_at> = (SELECT $1::{time}) WHERE {sent}"
+        );
+        let left = format!("SELECT 1 FROM <table> t WHERE {sent} LIMIT 1");
+        publish(self, outbox, [update, left], rows).await
+    }
+
+    async fn set_status(
+        &mut self,
+        outbox: &OutboxTable,
+        status: &'static str,
+        ids: &[i64],
+    ) -> Result<usize, DbError> {
+        let update = format!("UPDATE <table> SET <status> = '{status}' WHERE {OPEN_ROWS}");
+        self.change(outbox.query(&update).column("id", ids.iter().copied())).await
+    }
+
+    async fn delete_published(
+        &mut self,
+        outbox: &OutboxTable,
+        before: Timestamp,
+        limit: usize,
+    ) -> Result<usize, DbError> {
+        let columns = [&outbox.settings.columns.published_at, &outbox.settings.columns.created_at];
+        let [published, created] = columns.map(|column| time_type(outbox, column));
+        let delete = outbox.query(&format!(
+            "DELETE FROM <table> WHERE <status> = 'PUBLISHED' AND <id> IN (
+                 SELECT <id> FROM <table> WHERE <status> = 'PUBLISHED'
+                 AND coalesce(<published_at> < $1::{published}, <created_at> < $2::{created}) ORDER BY <id> LIMIT $3
+             ) RETURNING 1"
+        ));
+        let [published, created] = columns.map(|column| outbox.format_time(column, before));
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        self.change(delete.bind(published).bind(created).bind(limit)).await
+    }
+
+    async fn outbox_status(&mut self, outbox: &OutboxTable) -> Result<OutboxStatus, DbError> {
+        let select = outbox.query(&format!(
+            "SELECT b.size, b.oldest, (SELECT count(*) FROM <table> WHERE <status> = 'FAILED'),
+                    r.published, r.republished, r.producer_retries, r.failed, r.expires_at > {}
+             FROM (SELECT count(*) AS size, CAST(min(<created_at>) AS text) AS oldest
+                   FROM <table> WHERE <status> IN (<pending>, 'PROCESSING')) b
+             LEFT JOIN <host>outbox_relay r ON r.outbox = $1",
+            clock(Duration::ZERO)
+        ));
+        OutboxStatus::of(outbox, &self.read_report(select.bind(outbox.name())).await?[0])
+    }
+
+    async fn outbox_entries(
+        &mut self,
+        outbox: &OutboxTable,
+        ids: &[String],
+    ) -> Result<Vec<OutboxEntry>, DbError> {
+        // The ids take the column's type, so that its index applies.
+        type Convert = fn(&String) -> Option<String>;
+        let (column, sql_type, convert): (_, _, Convert) = match outbox
+            .kind(&outbox.settings.columns.event_id)
+        {
+            Kind::Uuid => ("t.<event_id>", "uuid", |id| id.parse::<Uuid>().ok().map(String::from)),
+            Kind::Integer { .. } => {
+                ("t.<event_id>", "bigint", |id| Some(id.parse::<i64>().ok()?.to_string()))
+            }
+            Kind::Text { padded: true, .. } => ("t.<event_id>", "bpchar", |id| Some(id.clone())),
+            _ => ("CAST(t.<event_id> AS text)", "text", |id| Some(id.clone())),
+        };
+        let ids: Vec<String> = ids.iter().filter_map(convert).collect();
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let wanted: Vec<_> =
+            (2..ids.len() + 2).map(|n| format!("CAST(${n} AS {sql_type})")).collect();
+        let (columns, wanted, most) = (OutboxEntry::COLUMNS, wanted.join(", "), OutboxEntry::MOST);
+        let select =
+            format!("SELECT {columns} FROM <table> t WHERE {column} IN ({wanted}) LIMIT {most}");
+        let select = ids.into_iter().fold(outbox.query(&select).bind(outbox.name()), Query::bind);
+        self.read_report(select).await?.map(|row| OutboxEntry::of(outbox, row))
+    }
+
+    async fn missing_indexes(&mut self, outbox: &OutboxTable) -> Result<Option<String>, DbError> {
+        let (table, settings) = (outbox.name(), &outbox.settings);
+        let find = Query::new(
+            "SELECT FROM pg_index WHERE indrelid = to_regclass($1) AND indisvalid
+             AND strpos(split_part(pg_get_indexdef(indexrelid), ' USING ', 2), $2) > 0",
+        );
+        let is_missing =
+            self.run(find.bind(table).bind(&*settings.columns.status)).await?.is_empty();
+        Ok(is_missing.then(|| schema::create_indexes("CREATE INDEX CONCURRENTLY", table, settings)))
+    }
+}
+
+/// An expression for the server's time, `ahead` from now.
+fn clock(ahead: Duration) -> String {
+    format!("clock_timestamp() + interval '{} seconds'", ahead.as_secs_f64())
+}
+
+fn time_type(outbox: &OutboxTable, column: &str) -> &'static str {
+    if outbox.is_zoned(column) { "timestamptz" } else { "timestamp" }
+}
