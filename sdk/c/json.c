@@ -45,7 +45,7 @@ static bool skip_number(reader *in) {
     return skip_digits(in);
 }
 
-/* The four digits of a \u escape, or -1. */
+/* Reads the four hex digits of a \u escape, or returns -1 if they are invalid. */
 static long read_unit(reader *in) {
     char digits[5] = {0};
     for (int index = 0; index < 4; index++) {
@@ -55,7 +55,7 @@ static long read_unit(reader *in) {
     return strtol(digits, NULL, 16);
 }
 
-/* The character that follows a backslash, or -1. */
+/* Reads what follows a backslash, and returns the character that it stands for, or -1. */
 static long read_escape(reader *in) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
     if (take(in, letters)) return meanings[strchr(letters, in->at[-1]) - letters];

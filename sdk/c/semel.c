@@ -21,7 +21,7 @@ typedef struct block {
     max_align_t bytes[];
 } block;
 
-/* The state of the event in hand. */
+/* The state of the event that is being handled. */
 static block *blocks;
 static semel_row *rows, **last_row;
 static char failure[1024];
@@ -43,7 +43,7 @@ static handler_string_t string(const char *text) {
     return (handler_string_t){copy(text, strlen(text)), strlen(text)};
 }
 
-/* Room for one more item. A list is full when its length is a power of two. */
+/* Returns the list with room for one more item. It is full when its length is a power of two. */
 static void *grown(void *items, size_t length, size_t size) {
     if (length == 0) return semel_alloc(size);
     if (length & (length - 1)) return items;
@@ -150,7 +150,7 @@ static void record(semel_row *row) {
     semel_handler_db_upsert(&row->table, &row->key, &row->values, &row->initial, &conflict);
 }
 
-/* The bindings free what an export returns. */
+/* Copies names to the heap, because the bindings free whatever an export returns. */
 static handler_list_string_t owned_names(const char *const *names) {
     handler_list_string_t list = {NULL, 0};
     while (names[list.len]) list.len++;

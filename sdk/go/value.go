@@ -14,7 +14,7 @@ import (
 	db "semel/internal/semel_handler_db"
 )
 
-// mustLower panics, as an error that the caller could drop would commit the event without this write.
+// mustLower is like lower, but panics. An ignored error would commit the event without this write.
 func mustLower(column string, value any) db.Value {
 	lowered, err := lower(value)
 	if err != nil {
@@ -85,7 +85,7 @@ func lowerByKind(value reflect.Value) (db.Value, error) {
 	case kind == reflect.Slice && value.Type().Elem().Kind() == reflect.Uint8:
 		return db.MakeValueBytes(value.Bytes()), nil
 	}
-	// By address, or the marshalling methods of a type such as big.Int would be passed over.
+	// The value is taken by address, as a type such as big.Int has its methods on the pointer.
 	addressed := reflect.New(value.Type())
 	addressed.Elem().Set(value)
 	if marshaler, ok := addressed.Interface().(encoding.TextMarshaler); ok {

@@ -44,7 +44,7 @@ function lift({ id, kind, topic, key, payload, headers, attributes, occurredAt }
 }
 
 /**
- * The bindings live in another realm, whose arrays fail `instanceof` here.
+ * Makes a Uint8Array of this realm. Those from the bindings' realm fail `instanceof` here.
  * @param {Uint8Array | undefined} bytes
  */
 function ownBytes(bytes) {

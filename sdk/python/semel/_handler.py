@@ -69,7 +69,7 @@ class Handler:
         return self._register(listener, None)
 
     def _register(self, listener: Listener, *kinds: str | None) -> Listener:
-        # Calling either of these would run nothing, and the event would count as applied.
+        # Calling a coroutine or a generator runs nothing, yet the event would count as applied.
         if inspect.iscoroutinefunction(listener) or inspect.isgeneratorfunction(listener):
             raise TypeError(f"{listener.__name__} must be a plain function: no async, no yield")
         for kind in kinds:

@@ -1,5 +1,5 @@
-//! A fresh instance that grows its memory costs the host two system calls, which is more than a
-//! typical handler costs in all. So the first allocations come from a static block.
+//! An allocator that serves the first allocations from a static block. Growing the memory of a
+//! fresh instance would cost the host two system calls, more than a typical handler costs in all.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},

@@ -15,10 +15,10 @@ pub enum Value<'a> {
     Boolean(bool),
     Integer(i64),
     Float(f64),
-    /// Also the form for a uuid, an enum, an exact decimal, a date or an RFC 3339 time.
+    /// Text. It is also the form for a uuid, an enum, an exact decimal, a date or an RFC 3339 time.
     Text(Cow<'a, str>),
     Bytes(Cow<'a, [u8]>),
-    /// Also the form for an array.
+    /// A JSON document. It is also the form for an array.
     Json(Cow<'a, str>),
     Time(Timestamp),
 }

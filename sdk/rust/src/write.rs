@@ -130,7 +130,7 @@ impl<'a> Row<'a> {
         db::upsert(self.table, &key, &values, &lower(initial), on_conflict);
     }
 
-    /// The bindings borrow each list of operands, so the conditions cannot outlive this call.
+    /// Passes the conditions to `record`. They borrow local lists, so they cannot be returned.
     fn with_conditions(&self, record: impl FnOnce(&[db::Condition])) {
         let lists: Vec<_> = self.conditions.iter().map(|(_, is, _)| is.lower_list()).collect();
         let conditions =
