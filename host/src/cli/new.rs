@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::{ValueEnum, builder::PossibleValue};
 
 use super::output::say;
 use crate::{
@@ -29,4 +30,19 @@ pub fn run(Args { name, lang }: Args, settings: &Settings) -> Result<()> {
          semel build {name}\n    \
          semel test {plugin} {events} --schema {schema}"
     ))
+}
+
+impl ValueEnum for Language {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let alias = match self {
+            Self::Python => Some("py"),
+            Self::Javascript => Some("js"),
+            _ => None,
+        };
+        Some(PossibleValue::new(self.name()).aliases(alias))
+    }
 }

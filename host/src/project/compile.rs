@@ -18,6 +18,7 @@ use super::{
 
 const DEFAULT_RUST_TARGET: &str = "wasm32-wasip2";
 
+/// Brings the project's SDK up to date, runs its toolchain, and returns the component's bytes.
 pub fn component(project: &Path, language: Language) -> Result<Vec<u8>> {
     let sdk_changed = sdk::provide(project, language)?;
     let scratch = tempfile::tempdir()?;
@@ -101,7 +102,7 @@ fn python(project: &Path, output: &Path, sdk_changed: bool) -> Result<()> {
         componentize_py().args(["bindings"]).args([&scratch]).run()?;
         let (bindings, mut generated) = (files::read(&scratch)?, Generated::open(folder));
         generated.adopt(&bindings);
-        generated.renew(&bindings)?;
+        generated.update(&bindings)?;
     }
     componentize_py()
         .args(["componentize", "semel_main", "-p", ".semel/sdk/python", "-p", ".", "--output"])
@@ -116,7 +117,7 @@ fn javascript(project: &Path, output: &Path) -> Result<()> {
         .args(["--wit", ".semel/wit", "--world-name", "handler"])
         .args(["--disable", "http", "--disable", "fetch-event", "--out"])
         .args([output])
-        // All that it prints there is the scratch file's name.
+        // Its stdout is dropped, as it only names the temporary output file.
         .read()
         .map(drop)
 }

@@ -1,4 +1,4 @@
-//! What is made from `handler.wit`: bindings, and a component out of a core module.
+//! What is generated from `handler.wit`: a language's bindings, and a component from a core module.
 
 use std::path::Path;
 
@@ -22,6 +22,7 @@ const CORE_VERSION: [u8; 4] = [1, 0, 0, 0];
 const NO_HANDLER: &str = "the code compiles, but is no handler. Name one with `semel::handler!` in \
                           Rust, or `semel.Subscribe` in Go";
 
+/// `wit/handler.wit`, parsed.
 pub struct Contract {
     resolve: Resolve,
     world: WorldId,
@@ -45,7 +46,7 @@ impl Contract {
         Ok(files.iter().map(|(name, bytes)| (Path::new(folder).join(name), bytes.into())).collect())
     }
 
-    /// Names the world in a module whose bindings do not.
+    /// Records the contract's world in a core module, for toolchains whose bindings do not.
     pub fn embed(&self, module: &mut Vec<u8>) -> Result<()> {
         wit_component::embed_component_metadata(
             module,

@@ -1,4 +1,4 @@
-//! Sets of files, on their way from the binary into a project.
+//! Sets of files in memory: read from the binary or from disk, and written into a project.
 
 use std::{
     collections::BTreeMap,
@@ -9,10 +9,10 @@ use std::{
 use anyhow::{Context, Result};
 use include_dir::{Dir, DirEntry};
 
-/// Contents by relative path.
+/// The contents of files, by their relative paths.
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 
-/// The files under `root`, without the `.tmpl` that hides a name from the tools that act on it.
+/// The embedded files under `root`. A name loses the `.tmpl` that hid it from cargo, git or go.
 pub fn embedded(root: &Dir) -> Files {
     let mut files = Files::new();
     let mut entries: Vec<_> = root.entries().iter().collect();

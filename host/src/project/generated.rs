@@ -1,6 +1,4 @@
-//! A folder of generated files, which may hold other files too.
-//!
-//! A list in the folder names the files that semel wrote. Only those are ever replaced or deleted.
+//! Keeps a folder of generated files up to date, without harming the user's files in it.
 
 use std::{
     collections::BTreeSet,
@@ -14,6 +12,7 @@ use super::files::{self, Files};
 
 const LIST: &str = "written-by-semel.txt";
 
+/// A folder with a list of the files that semel wrote. Only those are ever replaced or deleted.
 pub struct Generated {
     folder: PathBuf,
     /// The relative paths of the files that semel wrote.
@@ -28,7 +27,7 @@ impl Generated {
         Self { written: list.lines().map(PathBuf::from).filter(is_inside).collect(), folder }
     }
 
-    /// Takes these files for semel's own if the folder has no list, as version 0.1.0 wrote none.
+    /// Treats these files as semel's own if the folder has no list, as version 0.1.0 wrote none.
     pub fn adopt(&mut self, files: &Files) {
         if self.written.is_empty() {
             self.written.extend(files.keys().cloned());
@@ -37,7 +36,7 @@ impl Generated {
 
     /// Makes `files` the generated files, and says whether any had to be written. A file that is
     /// already right is not touched, so compilers see no change.
-    pub fn renew(self, files: &Files) -> Result<bool> {
+    pub fn update(self, files: &Files) -> Result<bool> {
         let mut changed = files.clone();
         changed.retain(|path, new| !fs::read(self.folder.join(path)).is_ok_and(|old| old == *new));
         for path in changed.keys().filter(|&path| !self.written.contains(path)) {
@@ -56,7 +55,7 @@ impl Generated {
                     .with_context(|| format!("cannot remove {}", path.display()))?;
             }
         }
-        // The list comes first, so that a build that is interrupted leaves no file that it lacks.
+        // The list comes first, so that an interrupted build leaves no file that is not listed.
         let list: String = files.keys().map(|path| format!("{}\n", path.display())).collect();
         if !fs::read(self.folder.join(LIST)).is_ok_and(|old| old == list.as_bytes()) {
             files::write(&self.folder, &Files::from([(LIST.into(), list.into())]))?;
@@ -81,20 +80,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn file_that_is_no_longer_generated_goes_and_its_neighbours_stay() {
+    fn obsolete_generated_file_is_deleted_and_other_files_stay() {
         let root = tempfile::tempdir().unwrap();
         let folder = root.path().join("generated");
-        let renew = |names: &[&str]| {
+        let update = |names: &[&str]| {
             let files = names.iter().map(|name| (name.into(), b"generated".into())).collect();
-            Generated::open(folder.clone()).renew(&files).unwrap()
+            Generated::open(folder.clone()).update(&files).unwrap()
         };
-        assert!(renew(&["sdk/old.c", "sdk/kept.c"]));
-        assert!(!renew(&["sdk/old.c", "sdk/kept.c"]));
+        assert!(update(&["sdk/old.c", "sdk/kept.c"]));
+        assert!(!update(&["sdk/old.c", "sdk/kept.c"]));
         fs::write(folder.join("sdk/mine.c"), "").unwrap();
         fs::write(root.path().join("outside"), "").unwrap();
         fs::write(folder.join(LIST), "sdk/old.c\nsdk/kept.c\n../outside\n").unwrap();
 
-        renew(&["sdk/kept.c"]);
+        update(&["sdk/kept.c"]);
         let exist = ["sdk/old.c", "sdk/kept.c", "sdk/mine.c", "../outside"]
             .map(|name| folder.join(name).exists());
         assert_eq!(exist, [false, true, true, true]);

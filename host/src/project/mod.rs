@@ -1,4 +1,7 @@
-//! Handler projects: starting one, and building it into a component.
+//! Handler projects: `semel new` writes one, and `semel build` turns its folder into a plugin.
+//!
+//! Start with [`Project`]. `sdk.rs` writes the SDK into a project, and `compile.rs` runs each
+//! language's toolchain. A new project's own files are in `templates/`.
 
 mod compile;
 mod contract;
@@ -8,14 +11,13 @@ mod sdk;
 mod tool;
 
 use std::{
-    fmt, fs,
+    fs,
     io::{Read, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
 use include_dir::{Dir, include_dir};
 
 pub use generated::create_ignored;
@@ -24,19 +26,25 @@ static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/host/src/project/templ
 
 const NAME_LIMIT: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+/// A language that semel has an SDK for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     Rust,
-    #[value(alias = "py")]
     Python,
-    #[value(alias = "js")]
     Javascript,
     Go,
     C,
 }
 
 impl Language {
-    /// The files that mark a project as being in this language.
+    pub const ALL: [Self; 5] = [Self::Rust, Self::Python, Self::Javascript, Self::Go, Self::C];
+
+    /// The language's name on the command line, which is also that of its SDK's folder.
+    pub fn name(self) -> &'static str {
+        ["rust", "python", "javascript", "go", "c"][self as usize]
+    }
+
+    /// The files by which a project in this language is recognised.
     fn markers(self) -> &'static [&'static str] {
         match self {
             Self::Rust => &["Cargo.toml"],
@@ -45,12 +53,6 @@ impl Language {
             Self::Go => &["go.mod"],
             Self::C => &["handler.c"],
         }
-    }
-}
-
-impl fmt::Display for Language {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.to_possible_value().expect("no language is hidden").get_name())
     }
 }
 
@@ -80,7 +82,7 @@ impl Project {
         );
 
         let mut sources = files::Files::new();
-        for part in ["common".to_owned(), language.to_string()] {
+        for part in ["common", language.name()] {
             let templates = TEMPLATES.get_dir(part).expect("every language has its templates");
             sources.extend(files::embedded(templates));
         }
@@ -94,13 +96,14 @@ impl Project {
         Ok(project)
     }
 
+    /// Opens an existing project, and recognises its language by its files.
     pub fn open(folder: &Path) -> Result<Self> {
         let shown = folder.display();
         let folder = folder.canonicalize().with_context(|| {
             format!("cannot open {shown}. Start a project with `semel new NAME --lang LANGUAGE`")
         })?;
-        let languages = Language::value_variants().iter();
-        let markers = languages
+        let markers = Language::ALL
+            .iter()
             .flat_map(|&language| language.markers().iter().map(move |&marker| (marker, language)));
         let found: Vec<_> =
             markers.clone().filter(|found| folder.join(found.0).is_file()).collect();
@@ -125,7 +128,7 @@ impl Project {
     /// `orders/rust`.
     pub fn plugin_file(&self) -> String {
         let mut names = self.folder.iter().rev().map(|name| name.to_string_lossy());
-        let name = names.find(|name| *name != self.language.to_string()).unwrap_or_default();
+        let name = names.find(|name| *name != self.language.name()).unwrap_or_default();
         format!("{name}.wasm")
     }
 
@@ -145,7 +148,7 @@ impl Project {
     }
 }
 
-/// Whether the place is free, or holds what may be an earlier build or the start of one.
+/// Whether the path is free, or holds what may be an earlier build, whole or cut short.
 fn may_replace(destination: &Path) -> bool {
     const MAGIC: &[u8] = b"\0asm";
     let mut start = Vec::new();

@@ -14,7 +14,7 @@ use super::{
 
 const CONTRACT: &str = "wit/handler.wit";
 
-// `cargo package` leaves out any folder that holds a Cargo.toml, so this one is reached by links.
+// `cargo package` leaves out any folder that holds a Cargo.toml, so this one consists of links.
 static RUST: Dir = include_dir!("$CARGO_MANIFEST_DIR/host/src/project/rust-sdk");
 static PYTHON: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdk/python");
 static JAVASCRIPT: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdk/javascript");
@@ -24,7 +24,7 @@ static C: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdk/c");
 /// Brings the generated files up to date, and says whether any had to be written.
 pub fn provide(project: &Path, language: Language) -> Result<bool> {
     let folder = project.join(".semel");
-    let root = Path::new("sdk").join(language.to_string());
+    let root = Path::new("sdk").join(language.name());
     let mut files: Files =
         sources(language)?.into_iter().map(|(path, bytes)| (root.join(path), bytes)).collect();
     files.insert(CONTRACT.into(), contract::WIT.into());
@@ -35,7 +35,7 @@ pub fn provide(project: &Path, language: Language) -> Result<bool> {
     if old_contract.is_ok_and(|text| text.contains("package semel:handler@")) {
         generated.adopt(&files);
     }
-    generated.renew(&files)
+    generated.update(&files)
 }
 
 /// The files of a language's SDK, by their paths within it.

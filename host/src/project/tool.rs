@@ -1,4 +1,4 @@
-//! The programs that build handlers, and how to get each.
+//! Runs the external programs that build handlers, and says how to install a missing one.
 
 use std::{
     ffi::OsStr,
@@ -16,6 +16,7 @@ pub const INSTALL_GO: &str = "brew install go   # or Go 1.25 or later from https
 pub const INSTALL_CLANG: &str = "sudo apt-get install clang lld wasi-libc libclang-rt-dev-wasm32   \
                                  # or set WASI_SDK_PATH to a wasi-sdk";
 
+/// A command to run in a project's folder, and the way to install its program.
 pub struct Tool {
     pub command: Command,
     install: &'static str,
@@ -24,7 +25,7 @@ pub struct Tool {
 impl Tool {
     pub fn new(program: impl AsRef<OsStr>, install: &'static str, project: &Path) -> Self {
         let mut command = Command::new(program);
-        // Compilers speak to the user, but stdout is for semel's own report.
+        // The program's output goes to stderr, as stdout is for semel's own report.
         command.current_dir(project).stdin(Stdio::null()).stdout(io::stderr());
         Self { command, install }
     }
