@@ -1,5 +1,4 @@
-//! CloudEvents, in the binary and the structured mode of their Kafka binding. Both modes give the
-//! same event.
+//! CloudEvents, in both modes of their Kafka binding. The two modes give the same event.
 
 use std::{borrow::Cow, sync::LazyLock};
 

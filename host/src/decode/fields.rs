@@ -89,8 +89,7 @@ impl<'a> RawField<'a> {
         !matches!(self.bytes(), b"" | b"\"\"" | b"null")
     }
 
-    /// The field as text: a number's digits, or a string without JSON quotes (as in Spring's
-    /// headers).
+    /// A number's digits, or a string without its JSON quotes, which Spring puts on headers too.
     pub fn text(self) -> Option<Cow<'a, str>> {
         match self {
             Self::Bytes(bytes) => {

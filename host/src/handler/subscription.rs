@@ -9,7 +9,7 @@ use super::{
     wasm::{Code, Priority, WasmHandler, compile},
 };
 use crate::{
-    model::{Subscription, excerpt},
+    model::{Subscription, excerpt, text::is_topic_name},
     settings::GroupSettings,
 };
 
@@ -128,10 +128,9 @@ fn check_topics(file: &str, group: &str, topics: &[String]) -> Result<()> {
         !topics.is_empty(),
         "{file} has no topic. Return one from `subscribe`, or set `topics` in [groups.{group}]"
     );
-    let is_legal = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
     for topic in topics {
         ensure!(
-            is_name(topic, is_legal) && topic != "." && topic != "..",
+            is_topic_name(topic),
             "{file} cannot read the topic {} as the group `{group}`. Use a name of 1 to \
              {NAME_BYTES} letters, digits, dots, hyphens and underscores",
             excerpt(topic)

@@ -52,8 +52,7 @@ pub fn traceparent(headers: &Headers) -> Option<&str> {
     (1..=TRACEPARENT_BYTES).contains(&text.len()).then_some(text)
 }
 
-/// Installs the log. With `authoring`, a person is trying out a handler, so what the handler prints
-/// is never throttled.
+/// Installs the log. `authoring` turns off throttling of a handler's output, for its author's sake.
 pub fn start(level: &str, format: LogFormat, authoring: bool) -> Result<(), BadSettings> {
     let level: LevelFilter = level.parse().map_err(|_| {
         BadSettings(anyhow!("`log` is {level:?}. Set it to error, warn, info or debug"))

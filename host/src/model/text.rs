@@ -1,4 +1,4 @@
-//! Helpers for users' text: escaping and quoting it for messages, and sorting it.
+//! Helpers for users' text: escaping and quoting it for messages, checking it, and sorting it.
 
 use std::borrow::Cow;
 
@@ -46,4 +46,10 @@ pub fn sort_prefix(text: &str) -> u64 {
     let (mut prefix, length) = ([0; 8], text.len().min(8));
     prefix[..length].copy_from_slice(&text.as_bytes()[..length]);
     u64::from_be_bytes(prefix)
+}
+
+/// Whether Kafka allows a topic to have this name.
+pub fn is_topic_name(name: &str) -> bool {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    (1..=249).contains(&name.len()) && name.chars().all(is_legal) && !matches!(name, "." | "..")
 }

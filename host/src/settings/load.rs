@@ -21,20 +21,10 @@ use crate::model::text::did_you_mean;
 
 const DEFAULT_FILE: &str = "semel.toml";
 /// The settings that are in no section, whose variables have no `__`.
+#[rustfmt::skip]
 const TOP_LEVEL_KEYS: &[&str] = &[
-    "brokers",
-    "database",
-    "database_password",
-    "plugins",
-    "cache",
-    "log",
-    "log_format",
-    "listen",
-    "page_hosts",
-    "database_connections",
-    "database_timeout",
-    "startup_timeout",
-    "shortcuts",
+    "brokers", "database", "database_password", "plugins", "cache", "log", "log_format", "listen",
+    "page_hosts", "database_connections", "database_timeout", "startup_timeout", "shortcuts",
 ];
 
 /// One setting from a flag or a variable.

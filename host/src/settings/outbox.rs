@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::within;
-use crate::model::excerpt;
+use crate::model::{excerpt, text::is_topic_name};
 
 const PLACEHOLDER: &str = "{aggregate_type}";
 
@@ -93,8 +93,7 @@ impl OutboxSettings {
     /// The topic for rows of this aggregate type, or why that is no valid topic name.
     pub fn topic_for(&self, aggregate_type: &str) -> Result<String, String> {
         let topic = self.topic.replace(PLACEHOLDER, aggregate_type);
-        let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        if topic.len() > 249 || matches!(&*topic, "" | "." | "..") || !topic.chars().all(is_legal) {
+        if !is_topic_name(&topic) {
             return Err(format!(
                 "{} is no topic name, which has 1 to 249 of a-z, A-Z, 0-9, `.`, `_` and `-`",
                 excerpt(&topic)

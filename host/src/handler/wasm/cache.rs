@@ -77,8 +77,7 @@ impl Cache {
         Ok(compiled)
     }
 
-    /// An entry's key: a digest of the source, Wasmtime's version and settings, and the CPU's
-    /// features.
+    /// An entry's key: a digest of the source, Wasmtime's version and settings, and CPU features.
     fn key(&self, wasm: &[u8]) -> [u8; 32] {
         let mut compiler = Xxh3::new();
         self.engine.precompile_compatibility_hash().hash(&mut compiler);

@@ -1,8 +1,7 @@
 //! A function that is added to the module, and makes a whole list of allocations in one call.
 //!
-//! The host writes the list at the start of the shadow memory, as an alignment and a size for each
-//! allocation. The function calls the module's allocator, and overwrites each alignment with the
-//! address.
+//! The host writes an alignment and a size for each at the start of the shadow memory. The function
+//! calls the module's allocator, and overwrites each alignment with the address.
 
 use wasm_encoder::{BlockType, Function, MemArg, ValType};
 use wasmtime::{Result, ensure};

@@ -32,8 +32,7 @@ pub fn link(module: &Module) -> Result<InstancePre<State>> {
     linker.instantiate_pre(module)
 }
 
-/// Runs a host function with the guest's heap. Meanwhile the guest's allocator cannot call the
-/// host.
+/// Runs a host function with the guest's heap. Meanwhile the guest cannot call the host again.
 fn with_heap(
     mut caller: Caller<State>,
     serve: impl FnOnce(&mut Caller<State>, &Heap) -> Result<()>,
