@@ -7,18 +7,28 @@
 mod batch;
 mod blocked;
 mod committer;
+#[path = "../source/kafka/member/background.rs"]
 mod errands;
+#[path = "shared.rs"]
 mod gate;
 mod inbox;
+#[path = "../source/kafka/member/lag.rs"]
 mod lag;
+#[path = "../source/assignment.rs"]
 mod lease;
+#[path = "../source/kafka/member/start_position.rs"]
 mod placement;
+#[path = "../source/kafka/member/starter.rs"]
 mod placer;
+#[path = "../source/kafka/member/poller.rs"]
 mod poller;
+#[path = "../source/kafka/member/fetcher.rs"]
 mod reading;
 mod retries;
+#[path = "../source/kafka/member/fetch_schedule.rs"]
 mod rota;
 mod status;
+#[path = "pending_batch.rs"]
 mod tray;
 
 use std::{sync::Arc, time::Duration};
