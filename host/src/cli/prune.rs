@@ -9,7 +9,7 @@ use super::{
 use crate::{
     operate::prune,
     settings::{BadSettings, Retention, Settings, parse_duration},
-    source::kafka::Cluster,
+    source,
     store::Store,
 };
 
@@ -38,17 +38,17 @@ pub async fn run(Args { older_than, group, json }: Args, settings: &Settings) ->
         );
         return Err(BadSettings(problem).into());
     }
-    let (cluster, store) = (Cluster::new(settings)?, Store::open_used(settings).await?);
+    let (source, store) = (source::from_settings(settings)?, Store::open_used(settings).await?);
     if let Some(group) = &group {
         require_group(&store, group).await?;
     }
-    // A group that has never run has no position, and keeps the rows that were imported for it.
+    // A group that has never run has no checkpoint, and keeps the rows that were imported for it.
     let mut groups = store.known_groups().await?;
     groups.retain(|known| group.as_ref().is_none_or(|only| only == known));
     if retention.guard_rows.is_some() && !groups.is_empty() {
-        tokio::task::block_in_place(|| cluster.reach(settings.startup_timeout))?;
+        tokio::task::block_in_place(|| source.connect())?;
     }
-    let pruned = prune::prune(&store, &cluster, settings, &retention, &groups).await?;
+    let pruned = prune::prune(&store, &*source, settings, &retention, &groups).await?;
     if json {
         say_json(&pruned)?;
         return pruned.check();

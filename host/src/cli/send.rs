@@ -1,8 +1,8 @@
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use super::{
-    event_file::{EventFile, at},
+    event_file::EventFileArgs,
     output::{say, say_json},
 };
 use crate::{
@@ -21,7 +21,7 @@ const EMBEDDED_MIB: usize = 4;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    events: EventFile,
+    events: EventFileArgs,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -29,22 +29,20 @@ pub struct Args {
 
 /// `embedded` says that the broker is that of `semel dev`.
 pub async fn run(args: Args, mut settings: Settings, embedded: bool) -> Result<()> {
-    let lines = args.events.read(None)?;
+    let file = args.events.read(None)?;
     let size = |record: &Record| record.size() + RECORD_OVERHEAD;
     let limit = settings.kafka.get("message.max.bytes").and_then(|set| set.expose().parse().ok());
     let limit = limit.unwrap_or(USUAL_RECORD_LIMIT);
-    for line in &lines {
-        ensure!(
-            size(&line.record) <= limit,
-            "{} makes a record of {} bytes, and the limit is {limit}. Raise `message.max.bytes` \
+    if let Some((record, at)) = file.find(|record| size(record) > limit) {
+        bail!(
+            "{at} makes a record of {} bytes, and the limit is {limit}. Raise `message.max.bytes` \
              in [kafka] and on the topic. Nothing was sent",
-            at(line.number, &args.events.path),
-            size(&line.record)
+            size(record)
         );
     }
-    let records: Vec<Record> = lines.into_iter().map(|line| line.record).collect();
+    let records = file.reader().read_all()?;
     ensure!(
-        !embedded || records.iter().map(size).sum::<usize>() <= EMBEDDED_MIB << 20,
+        !embedded || records.iter().map(|record| size(record)).sum::<usize>() <= EMBEDDED_MIB << 20,
         "the broker of `semel dev` takes {EMBEDDED_MIB} MiB at a time. Send the file in parts, or \
          run it with `semel test`. Nothing was sent"
     );
@@ -52,7 +50,7 @@ pub async fn run(args: Args, mut settings: Settings, embedded: bool) -> Result<(
     // Records with no key then share a partition, and so keep the file's order.
     settings.kafka.entry("partitioner".into()).or_insert(Secret::new("murmur2"));
     let cluster = Cluster::new(&settings)?;
-    tokio::task::block_in_place(|| cluster.reach(settings.startup_timeout))?;
+    tokio::task::block_in_place(|| cluster.reach())?;
     let producer = Producer::new(&cluster)?;
     for run in records.chunk_by(|one, next| one.position.topic == next.position.topic) {
         producer.send(&run[0].position.topic, run).await?;

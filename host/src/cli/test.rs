@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use super::{
-    event_file::{EventFile, at},
+    event_file::EventFileArgs,
     files::{load_plugin, read_schema, read_text},
     output::{outcome_counts, say, say_json, say_tables, table, tables_json},
 };
@@ -21,7 +21,7 @@ pub struct Args {
     /// The component to run
     plugin: PathBuf,
     #[command(flatten)]
-    events: EventFile,
+    events: EventFileArgs,
     /// SQL that creates the plugin's tables; may be repeated. It runs on SQLite or, with
     /// --database, in a throwaway schema
     #[arg(long, value_name = "FILE", required = true)]
@@ -51,20 +51,19 @@ pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<
     let expectation = args.expect.map(read).transpose()?;
     let plugin = Arc::new(load_plugin(&args.plugin, args.group.as_deref(), settings)?);
     let topics = &plugin.subscription.topics;
-    let lines = args.events.read(topics.first().map(String::as_str))?;
-    for line in &lines {
-        let topic = &line.record.position.topic;
-        ensure!(
-            topics.iter().any(|read| **read == **topic),
-            "{} is for the topic {topic:?}, but {} reads {}. Correct the topic",
-            at(line.number, &args.events.path),
+    let file = args.events.read(topics.first().map(String::as_str))?;
+    if let Some((record, at)) =
+        file.find(|record| !topics.iter().any(|topic| **topic == *record.position.topic))
+    {
+        bail!(
+            "{at} is for the topic {:?}, but {} reads {}. Correct the topic",
+            record.position.topic,
             plugin.file,
             topics.join(", ")
         );
     }
 
-    let records = lines.into_iter().map(|line| (line.number, Arc::new(line.record))).collect();
-    let trial = Trial { plugin, schema, settings, use_database, records };
+    let trial = Trial { plugin, schema, settings, use_database, file };
     let (result, checks) = trial.check(expectation, args.shuffle, args.seed).await?;
     if args.json { say_json(&as_json(&result, &checks)) } else { print(&result, &checks) }?;
     let failed = checks.iter().filter(|check| !check.differences.is_empty());

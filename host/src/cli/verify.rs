@@ -9,13 +9,14 @@ use tokio::task::block_in_place;
 use super::{
     files::plugins_of,
     output::{progress_bar, say, say_json, table},
-    range::Selection,
+    range::RangeArgs,
 };
 use crate::{
-    decode::{claim_without_id, decode},
-    model::Record,
-    settings::{Settings, TopicSettings},
-    source::kafka::unguarded::Unguarded,
+    decode::claim_without_id,
+    group::StoredGroup,
+    model::{Cursor, Partition, Position},
+    settings::Settings,
+    source::{self, Opened},
     store::Store,
 };
 
@@ -26,7 +27,7 @@ pub struct Args {
     #[arg(long)]
     group: String,
     #[command(flatten)]
-    selection: Selection,
+    selection: RangeArgs,
     /// List at most this many of the events that have no outcome
     #[arg(long, default_value_t = 100, value_name = "N")]
     limit: usize,
@@ -49,7 +50,8 @@ struct Missing {
     event_id: Option<String>,
     topic: String,
     partition: i32,
-    offset: i64,
+    #[serde(rename = "offset")]
+    cursor: Cursor,
     /// The group has read past it, so it will not come by itself.
     passed: bool,
 }
@@ -57,34 +59,41 @@ struct Missing {
 pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let (group, store) = (&args.group, Store::open_used(settings).await?);
     let plugin = plugins_of(std::slice::from_ref(group), settings)?[group].clone();
-    let (mut reader, ranges) = block_in_place(|| args.selection.open(&plugin, settings))?;
-    let unguarded = Unguarded::find(&store, settings, group, &ranges).await?;
-    reader.read(&ranges);
+    let (selection, source) = (args.selection.parse(&plugin)?, source::from_settings(settings)?);
+    let Opened { mut reader, ranges, warnings } =
+        block_in_place(|| source.open(group, &selection))?;
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let stored = StoredGroup::new(group, &store, settings);
+    let is_unguarded = block_in_place(|| source.unguarded(&stored, &ranges))?;
     let (total, mut findings) = (reader.remaining(), Findings::default());
     let progress = progress_bar(total);
     while let records @ [_, ..] = &block_in_place(|| reader.next(RECORDS_AT_ONCE))?[..] {
-        let ids: Vec<_> = records.iter().map(|record| event_id(record, settings)).collect();
+        let ids: Vec<_> = records.iter().map(|record| stored.event_id(record)).collect();
         let claims = ids
             .iter()
             .zip(records)
             .map(|(id, record)| id.clone().unwrap_or_else(|| claim_without_id(record)));
-        // Positions first: a record that they have passed has its outcome by the time of the lookup.
-        let positions = store.positions(group).await?;
+        // Checkpoints first: a record that they have passed has its outcome by the time of the lookup.
+        let checkpoints = store.checkpoints(group).await?;
         let outcomes = store.outcomes_of(group, &claims.collect::<Vec<_>>()).await?;
         for ((record, event_id), outcome) in records.iter().zip(ids).zip(outcomes) {
-            let position = &record.position;
-            let (topic, partition, offset) =
-                (position.topic.to_string(), position.partition, position.offset);
-            let stored = positions.get(&(topic.clone(), partition));
-            let was_pruned = unguarded.includes(record);
+            let Position { ref topic, partition, cursor } = record.position;
+            let checkpoint = checkpoints.get(&Partition::of(&record.position));
+            let was_pruned = is_unguarded(record);
             if let Some(outcome) = outcome.or_else(|| was_pruned.then(|| "pruned".into())) {
                 *findings.outcomes.entry(outcome).or_default() += 1;
                 continue;
             }
             findings.without_outcome += 1;
             if findings.missing.len() < args.limit {
-                let passed = stored.is_some_and(|stored| offset < stored.next_offset);
-                findings.missing.push(Missing { event_id, topic, partition, offset, passed });
+                let passed = checkpoint.is_some_and(|checkpoint| cursor < checkpoint.next);
+                findings.missing.push(Missing {
+                    event_id,
+                    topic: topic.to_string(),
+                    partition,
+                    cursor,
+                    passed,
+                });
             }
         }
         findings.records += records.len();
@@ -102,16 +111,11 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-fn event_id(record: &Record, settings: &Settings) -> Option<String> {
-    let topic = TopicSettings::of(&record.position.topic, &settings.topics);
-    decode(record, topic).map_or_else(|fault| fault.id, |event| Some(event.id))
-}
-
 fn print(findings: &Findings) -> Result<()> {
     let row = |missing: &Missing| {
         vec![
             missing.event_id.clone().unwrap_or_else(|| "(no id)".into()),
-            format!("{}/{}/{}", missing.topic, missing.partition, missing.offset),
+            format!("{}/{}/{}", missing.topic, missing.partition, missing.cursor),
             if missing.passed { "has passed it" } else { "has not reached it yet" }.into(),
         ]
     };

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::model::{Headers, Position};
+use crate::model::{Cursor, Headers, Position};
 
 const UUID: &str = "0b9f6c1e-52a7-4d38-9c41-7e2f8a6d3b05";
 const RECORD_TIME: Micros = 42;
@@ -12,12 +12,12 @@ const STATED_TIME: Micros = 1_769_851_800_000_000;
 
 pub(super) fn record(headers: &[(&str, &str)], body: &str) -> Record {
     Record {
-        position: Position { topic: "orders".into(), partition: 2, offset: 7 },
+        position: Position { topic: "orders".into(), partition: 2, cursor: Cursor::from_raw(7) },
         timestamp: RECORD_TIME,
         key: Some(b"order-1".into()),
         value: Some(body.into()),
         headers: headers.iter().map(|(name, value)| (name, Some(value))).collect(),
-        leader_epoch: None,
+        source_tag: None,
     }
 }
 

@@ -1,19 +1,22 @@
+//! A batch on its way through a lane: first handled, then committed in one or more transactions.
+
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::lease::Lease;
 use crate::{
     handler::Plugin,
     model::Failure,
     pipeline::{Delivery, HandleStage},
+    source::Assignment,
     store::Item,
 };
 
+/// A delivery, and the assignment through which it is acknowledged.
 pub struct Entry {
     pub delivery: Delivery,
-    /// None for a stored event, which belongs to no partition.
-    pub lease: Option<Arc<Lease>>,
+    /// None for a waiting event that is run again, which comes from the database.
+    pub assignment: Option<Arc<Assignment>>,
 }
 
 /// Deliveries that still need an outcome, and the handler's writes for the first of them.
@@ -21,11 +24,11 @@ pub struct Entry {
 pub struct Batch {
     entries: Vec<Entry>,
     items: Vec<Item>,
-    /// How many of both have their outcome.
+    /// How many of the first entries, and of the items, have been committed.
     done: usize,
     handled_bytes: usize,
     handled_by: Option<Arc<Plugin>>,
-    /// It holds the event at which a lease is blocked. Every other batch drops that lease's records.
+    /// Whether it holds a blocked event. Every other batch drops the records of that event's assignment.
     is_blocker: bool,
 }
 
@@ -44,7 +47,8 @@ impl Batch {
         self.handled_bytes + unhandled.map(|entry| entry.delivery.record.size()).sum::<usize>()
     }
 
-    /// Keeps the later one's writes if they continue those that are there. Neither has been begun.
+    /// Appends a batch. Its writes are kept if they follow on from this one's and are the same plugin's
+    /// work. Nothing of either batch may have been committed.
     pub fn append(&mut self, mut later: Self) {
         if self.entries.is_empty() {
             *self = later;
@@ -67,16 +71,16 @@ impl Batch {
         self.done == self.entries.len()
     }
 
-    /// What can be committed now.
+    /// The handled entries that are still to be committed.
     pub fn items(&self) -> &[Item] {
         &self.items[self.done..]
     }
 
-    /// Makes sure that [`Self::items`] is this plugin's work, and holds no record that is to be
-    /// dropped.
+    /// Drops the records of ended and blocked assignments, and runs the plugin over the rest, as far
+    /// as the limits allow. It does nothing if [`Self::items`] is already the result of that.
     pub async fn handle(
         &mut self,
-        handling: &HandleStage,
+        stage: &HandleStage,
         plugin: Arc<Plugin>,
         max_bytes: usize,
     ) -> Result<()> {
@@ -85,16 +89,16 @@ impl Batch {
         }
         self.entries.drain(..self.done);
         (self.items, self.done) = (Vec::new(), 0);
-        // A reload may have dropped a topic, whose records then stay in Kafka.
-        let unwanted = |lease: &&Lease| {
-            !plugin.subscription.topics.iter().any(|topic| **topic == *lease.partition.topic)
+        // A reload may have dropped a topic, whose records then stay in the source.
+        let unwanted = |assignment: &&Assignment| {
+            !plugin.subscription.topics.iter().any(|topic| **topic == *assignment.partition.topic)
         };
-        self.leases().filter(unwanted).for_each(Lease::end);
+        self.assignments().filter(unwanted).for_each(Assignment::end);
         let is_blocker = self.is_blocker;
         self.entries
-            .retain(|entry| !entry.lease.as_deref().is_some_and(|it| drops(it, is_blocker)));
+            .retain(|entry| !entry.assignment.as_deref().is_some_and(|it| drops(it, is_blocker)));
         let deliveries = self.entries.iter().map(|entry| &entry.delivery);
-        (self.items, self.handled_bytes) = handling.handle(&plugin, deliveries, max_bytes).await?;
+        (self.items, self.handled_bytes) = stage.handle(&plugin, deliveries, max_bytes).await?;
         self.handled_by = Some(plugin);
         Ok(())
     }
@@ -103,15 +107,15 @@ impl Batch {
         self.entries.split_off(self.items.len())
     }
 
-    /// Whether it still holds records that are to be dropped, and fetched again if need be.
+    /// Whether it holds records that must be dropped. The source delivers those again.
     pub fn has_dropped_records(&self) -> bool {
-        self.leases().any(|lease| drops(lease, self.is_blocker))
+        self.assignments().any(|assignment| drops(assignment, self.is_blocker))
     }
 
-    /// Takes out the next item as a batch of its own, and blocks its lease, if it has one.
+    /// Takes out the next item as a batch of its own, and blocks its assignment, if it has one.
     pub fn block_next(&mut self) -> Self {
         let entry = self.entries.remove(self.done);
-        entry.lease.iter().for_each(|lease| lease.set_blocked(true));
+        entry.assignment.iter().for_each(|assignment| assignment.block());
         Self {
             entries: vec![entry],
             items: vec![self.items.remove(self.done)],
@@ -121,8 +125,8 @@ impl Batch {
         }
     }
 
-    /// Drops the stored events at these positions. The batch has not been handled.
-    pub fn drop_stored(&mut self, positions: &[&str]) {
+    /// Drops the events at these positions. Call it before the batch is handled.
+    pub fn drop_at(&mut self, positions: &[&str]) {
         let is_listed =
             |entry: &Entry| positions.iter().any(|it| entry.delivery.record.position.is(it));
         self.entries.retain(|entry| !is_listed(entry));
@@ -135,25 +139,25 @@ impl Batch {
         }
     }
 
-    /// The next `count` items are committed, so their offsets may be stored.
-    pub fn settle(&mut self, count: usize) {
-        for Entry { delivery, lease } in &self.entries[self.done..][..count] {
-            if let Some(lease) = lease {
-                lease.settle(delivery.record.position.offset);
+    /// Acknowledges the next `count` items to their source. They must have been committed.
+    pub fn acknowledge(&mut self, count: usize) {
+        for Entry { delivery, assignment } in &self.entries[self.done..][..count] {
+            if let Some(assignment) = assignment {
+                assignment.acknowledge(delivery.record.position.cursor);
             }
         }
         self.done += count;
     }
 
-    pub fn next_lease(&self) -> Option<Arc<Lease>> {
-        self.entries.get(self.done)?.lease.clone()
+    pub fn next_assignment(&self) -> Option<Arc<Assignment>> {
+        self.entries.get(self.done)?.assignment.clone()
     }
 
-    pub fn leases(&self) -> impl Iterator<Item = &Lease> {
-        self.entries[self.done..].iter().filter_map(|entry| entry.lease.as_deref())
+    pub fn assignments(&self) -> impl Iterator<Item = &Assignment> {
+        self.entries[self.done..].iter().filter_map(|entry| entry.assignment.as_deref())
     }
 }
 
-fn drops(lease: &Lease, is_blocker: bool) -> bool {
-    lease.has_ended() || lease.is_blocked() && !is_blocker
+fn drops(assignment: &Assignment, is_blocker: bool) -> bool {
+    assignment.has_ended() || assignment.is_blocked() && !is_blocker
 }

@@ -1,4 +1,4 @@
-//! The events at which partitions wait, each for a cause of its own, such as a locked row.
+//! Blocked events: those that the database cannot write for now, as when their row is locked.
 //!
 //! A lane hands such an event over and goes on with its other partitions. The records behind the
 //! event are dropped, so that a long wait holds no memory, and are fetched again when it is over.
@@ -15,29 +15,29 @@ use super::{
     Group,
     batch::Batch,
     committer::{Committer, Step},
-    gate::LOOK_EVERY,
-    lease::Lease,
+    shared::LOOK_EVERY,
 };
 use crate::{
     model::{
-        Cause, Failure, Message, message,
+        Failure, FailureCause, Message, message,
         report::{BlockedEvent, LastError},
         text::shell_word,
     },
+    source::Assignment,
     store::{DbError, explain},
 };
 
-/// The most blocked events that a host's report lists for one group. A stored event past that many
-/// is not kept here, and has its next try when it is due again.
+/// The most blocked events that a host's report lists for one group. Past that many, a waiting
+/// event is not kept here, and is tried again when it is next due.
 const MOST_REPORTED: usize = 100;
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
 /// An event that could not be written.
 pub struct Blocked {
-    /// Of this event alone.
+    /// A batch of this event alone.
     batch: Batch,
-    /// None for a stored event, which holds up no partition.
-    lease: Option<Arc<Lease>>,
+    /// None for a waiting event that was run again, which holds up no partition.
+    assignment: Option<Arc<Assignment>>,
     about: BlockedEvent,
     /// The reason in `about`, with its public form.
     reason: Message,
@@ -46,18 +46,18 @@ pub struct Blocked {
 
 impl Blocked {
     /// Takes the batch's next event out of it, and stops its partition.
-    pub fn take_from(batch: &mut Batch, fault: &DbError) -> Self {
+    pub fn take_from(batch: &mut Batch, error: &DbError) -> Self {
         let batch = batch.block_next();
         let item = &batch.items()[0];
-        let LastError { message: reason, at: since, .. } = LastError::now(&fault.message);
+        let LastError { message: reason, at: since, .. } = LastError::now(&error.message);
         let (event_id, position) = (item.event_id.clone(), item.record.position.to_string());
         let about = BlockedEvent { event_id, position, reason, since };
-        let reason = fault.message.first_line();
-        Self { lease: batch.next_lease(), batch, about, reason, retry_at: Instant::now() }
+        let reason = error.message.first_line();
+        Self { assignment: batch.next_assignment(), batch, about, reason, retry_at: Instant::now() }
     }
 
     fn is_over(&self) -> bool {
-        self.batch.is_done() || self.lease.as_deref().is_some_and(Lease::has_ended)
+        self.batch.is_done() || self.assignment.as_deref().is_some_and(Assignment::has_ended)
     }
 }
 
@@ -67,7 +67,8 @@ pub struct BlockedEvents {
     committer: Committer,
     /// The oldest first.
     events: VecDeque<Blocked>,
-    /// A failed try may hold up other writers, so as much time is left to them before the next.
+    /// When the next attempt may begin. A failed one may hold up other writers, so they are left as
+    /// much time as it took.
     idle_until: Instant,
 }
 
@@ -81,7 +82,7 @@ impl BlockedEvents {
         let stop = self.committer.stop.clone();
         loop {
             let due = self.events.iter().map(|event| event.retry_at).min();
-            // A request to skip is seen meanwhile.
+            // It wakes at least every `LOOK_EVERY`, to see requests from `semel skip`.
             let look = due.map(|due| due.max(self.idle_until).min(Instant::now() + LOOK_EVERY));
             tokio::select! {
                 biased;
@@ -98,14 +99,14 @@ impl BlockedEvents {
 
     fn add(&mut self, event: Blocked) {
         let is_known = self.events.iter().any(|it| it.about.position == event.about.position);
-        if event.lease.is_some() || !is_known && self.events.len() < MOST_REPORTED {
+        if event.assignment.is_some() || !is_known && self.events.len() < MOST_REPORTED {
             self.events.push_back(event);
         }
     }
 
-    /// Takes an event that an operator has skipped, or else the one that is due first.
+    /// Tries an event that an operator has skipped, or else the one that is due first.
     async fn try_next(&mut self) {
-        // An outage shows in the try itself.
+        // An error is dropped here, as the attempt itself reports an outage.
         let skips = self.group.store.skip_requests(&self.group.name).await.unwrap_or_default();
         let is_skipped =
             |event: &Blocked| event.about.event_id.as_ref().is_some_and(|id| skips.contains(id));
@@ -123,8 +124,8 @@ impl BlockedEvents {
             event.about.reason = LastError::now(&event.reason).message;
         }
         if event.batch.is_done() {
-            // The partition is taken up again after this event.
-            event.lease.iter().for_each(|lease| lease.end());
+            // The source then starts the partition again, after this event.
+            event.assignment.iter().for_each(|assignment| assignment.end());
         } else {
             event.retry_at = Instant::now() + RETRY_EVERY;
             self.idle_until = Instant::now() + started.elapsed();
@@ -143,7 +144,7 @@ impl BlockedEvents {
             1 => String::new(),
             count => format!(", as are {} more", count - 1),
         };
-        self.committer.complain(&match event_id.as_deref().map(shell_word) {
+        self.committer.report_error(&match event_id.as_deref().map(shell_word) {
             Some(id) => message!(
                 "the event {id} at {position} is blocked{others}. `semel skip --group {group} {id}` \
                  makes it a dead letter: {}", reason
@@ -159,6 +160,7 @@ impl Drop for BlockedEvents {
     }
 }
 
+/// Tries to commit a blocked event, as a dead letter if an operator `skips` it.
 async fn retry(
     group: &Group,
     committer: &mut Committer,
@@ -166,9 +168,9 @@ async fn retry(
     skips: bool,
 ) -> Result<()> {
     let reason = message!("`semel skip` passed it over, as it blocked its partition: {}", reason);
-    let failure = skips.then(|| Failure::new(Cause::Write, reason));
+    let failure = skips.then(|| Failure::new(FailureCause::Write, reason));
     match (committer.step(batch, failure).await?, &about.event_id) {
-        (Step::Blocked { fault, .. }, _) => Err(fault.into()),
+        (Step::Blocked { error, .. }, _) => Err(error.into()),
         (Step::Done, Some(id)) if skips => Ok(group.store.withdraw_skip(&group.name, id).await?),
         _ => Ok(()),
     }

@@ -1,4 +1,4 @@
-//! The stage that gives batches their outcomes. It waits out outages and pauses, hands over the
+//! The task that commits a lane's batches and acknowledges them. It waits out outages and pauses, hands over the
 //! events that are blocked, and runs waiting events again between batches.
 
 use std::sync::Arc;
@@ -10,34 +10,35 @@ use tokio_util::sync::CancellationToken;
 use super::{
     batch::Batch,
     blocked::Blocked,
-    gate::{Gate, LOOK_EVERY},
     inbox::Inbox,
-    lease::Lease,
+    pending_batch::PendingBatch,
     retries::Retries,
-    tray::Tray,
+    shared::{LOOK_EVERY, Shared},
 };
 use crate::{
     backoff::backoff,
     handler::Plugin,
     model::{Failure, Message},
     pipeline::{BATCH_BYTES, Pipeline},
+    source::Assignment,
     store::{CommitError, DbError, explain},
 };
 
-/// How one transaction ended, unless in an outage.
+/// How one transaction ended. An outage is an error instead.
 pub enum Step {
     /// It committed, or there was nothing to commit.
     Done,
     Paused,
-    /// The next `among` events could not be written.
+    /// One of the next `among` events cannot be written for now.
     Blocked {
-        fault: DbError,
+        error: DbError,
         among: usize,
     },
 }
 
+/// One lane's way to the database.
 pub struct Committer {
-    gate: Arc<Gate>,
+    shared: Arc<Shared>,
     pipeline: Pipeline,
     inbox: Arc<Inbox>,
     lane: usize,
@@ -47,47 +48,48 @@ pub struct Committer {
 
 impl Committer {
     pub fn new(
-        gate: Arc<Gate>,
+        shared: Arc<Shared>,
         pipeline: Pipeline,
         inbox: Arc<Inbox>,
         lane: usize,
         stop: CancellationToken,
     ) -> Self {
-        Self { retries: Retries::new(gate.clone(), lane), gate, pipeline, inbox, lane, stop }
+        Self { retries: Retries::new(shared.clone(), lane), shared, pipeline, inbox, lane, stop }
     }
 
-    pub async fn run(mut self, tray: Arc<Tray>, blocked: UnboundedSender<Blocked>) {
+    /// Commits batches, and waiting events that are due, until the group stops.
+    pub async fn run(mut self, pending: Arc<PendingBatch>, blocked: UnboundedSender<Blocked>) {
         loop {
             tokio::select! {
                 biased;
                 () = self.stop.cancelled() => return,
-                batch = tray.take() => self.settle(batch, &blocked).await,
+                batch = pending.take() => self.commit_all(batch, &blocked).await,
                 () = self.retries.wait() => {}
             }
             match self.retries.take_due().await {
                 Ok(batch) if batch.is_done() => {}
                 Ok(mut batch) => {
-                    // Those are tried again where they are, and would only block this lane too.
-                    let events = self.gate.group.status.blocked.lock().unwrap().clone();
-                    batch.drop_stored(&Vec::from_iter(events.iter().map(|it| &*it.position)));
-                    self.settle(batch, &blocked).await;
+                    // Blocked events are tried again by their own task, and would block this lane too.
+                    let events = self.shared.group.status.blocked.lock().unwrap().clone();
+                    batch.drop_at(&Vec::from_iter(events.iter().map(|it| &*it.position)));
+                    self.commit_all(batch, &blocked).await;
                     self.retries.end_page();
                 }
-                Err(error) => self.complain(&explain(&error)),
+                Err(error) => self.report_error(&explain(&error)),
             }
         }
     }
 
-    pub fn complain(&self, cause: &Message) {
-        self.gate.complain(self.lane, cause);
+    pub fn report_error(&self, cause: &Message) {
+        self.shared.report_error(self.lane, cause);
     }
 
     pub fn note_recovery(&self) {
-        self.gate.recovered(self.lane);
+        self.shared.note_recovery(self.lane);
     }
 
-    /// Returns when every delivery has an outcome, is blocked or has been dropped, or the group stops.
-    async fn settle(&mut self, mut batch: Batch, blocked: &UnboundedSender<Blocked>) {
+    /// Commits until every delivery has an outcome, is blocked or has been dropped, or the group stops.
+    async fn commit_all(&mut self, mut batch: Batch, blocked: &UnboundedSender<Blocked>) {
         let mut delays = backoff();
         while !batch.is_done() && !self.stop.is_cancelled() {
             let delay = match self.step(&mut batch, None).await {
@@ -95,18 +97,18 @@ impl Committer {
                     delays = backoff();
                     continue;
                 }
-                Ok(Step::Blocked { fault, among: 1 }) => {
-                    // It fails only if the group is stopping.
-                    blocked.send(Blocked::take_from(&mut batch, &fault)).ok();
+                Ok(Step::Blocked { error, among: 1 }) => {
+                    // Sending fails only if the group is stopping.
+                    blocked.send(Blocked::take_from(&mut batch, &error)).ok();
                     continue;
                 }
-                Ok(Step::Blocked { fault, .. }) => {
-                    self.complain(&fault.message);
+                Ok(Step::Blocked { error, .. }) => {
+                    self.report_error(&error.message);
                     continue;
                 }
                 Ok(Step::Paused) => LOOK_EVERY,
                 Err(error) => {
-                    self.complain(&explain(&error));
+                    self.report_error(&explain(&error));
                     delays.next().unwrap_or_default()
                 }
             };
@@ -116,12 +118,12 @@ impl Committer {
 
     /// Commits one transaction. With a `failure`, the batch's next event becomes a dead letter.
     pub async fn step(&mut self, batch: &mut Batch, failure: Option<Failure>) -> Result<Step> {
-        let Some(plugin) = self.gate.pass().await? else { return Ok(Step::Paused) };
+        let Some(plugin) = self.shared.runnable_plugin().await? else { return Ok(Step::Paused) };
         batch.handle(&self.pipeline.handling, plugin.clone(), BATCH_BYTES).await?;
         if let Some(failure) = failure {
             batch.fail_next(failure);
         }
-        // A revoke waits for this, so that it can hand on the offsets of this transaction.
+        // A source that is giving up a partition waits for this, to pass on its acknowledgements.
         self.inbox.begin_commit();
         let result = if batch.is_done() || batch.has_dropped_records() {
             Ok(Step::Done)
@@ -135,19 +137,23 @@ impl Committer {
     async fn commit(&mut self, batch: &mut Batch, plugin: &Plugin) -> Result<Step> {
         let started = Instant::now();
         match self.pipeline.commit(plugin, batch.items()).await {
-            Ok(settled) => {
+            Ok(committed) => {
                 fail::fail_point!("after_commit_before_offset", |_| std::process::abort());
                 self.note_recovery();
-                self.gate.group.status.record(batch.items(), &settled.outcomes, started.elapsed());
-                self.retries.observe(plugin, batch.items(), &settled).await;
-                batch.settle(settled.outcomes.len());
+                self.shared.group.status.record(
+                    batch.items(),
+                    &committed.outcomes,
+                    started.elapsed(),
+                );
+                self.retries.observe(plugin, batch.items(), &committed).await;
+                batch.acknowledge(committed.outcomes.len());
             }
-            // The partitions are then taken up again where the database says.
-            Err(CommitError::Rewound) => batch.leases().for_each(Lease::end),
+            // The database was restored. The source starts the partitions again at their checkpoints.
+            Err(CommitError::Rewound) => batch.assignments().for_each(Assignment::end),
             Err(CommitError::Blocked { fault, among }) => {
-                return Ok(Step::Blocked { fault, among });
+                return Ok(Step::Blocked { error: fault, among });
             }
-            Err(CommitError::Unavailable(fault)) => return Err(fault.into()),
+            Err(CommitError::Unavailable(error)) => return Err(error.into()),
         }
         Ok(Step::Done)
     }

@@ -1,23 +1,35 @@
+//! The queue between a group's source and its lanes.
+
 use std::{
     collections::VecDeque,
-    sync::{Condvar, Mutex},
+    sync::{Arc, Condvar, Mutex},
     time::Duration,
 };
 
 use tokio::sync::Notify;
 
-use super::batch::Entry;
-use crate::settings::GroupSettings;
+use super::{Group, batch::Entry};
+use crate::{
+    model::{Cursor, Record},
+    pipeline::Delivery,
+    settings::{GroupSettings, Start},
+    source::{Assignment, SourceStatus, Subscriber},
+    store::Origin,
+};
 
-/// The most entries that the handler takes at once. A larger batch needs no larger inbox.
+/// The most entries that the handler takes at once. A larger batch is made of several pieces, and so
+/// needs no larger inbox.
 pub const PIECE: usize = 2_000;
 const BYTES_PER_LANE: usize = 8 << 20;
 
-/// What the polling thread shares with the stages after it: the records that it has read, in a
-/// queue for each lane, and how many transactions are open.
+/// The records that the source has read, in a bounded queue for each lane. It is the source's
+/// [`Subscriber`].
 pub struct Inbox {
+    group: Arc<Group>,
     state: Mutex<State>,
+    /// Wakes the source's thread.
     changed: Condvar,
+    /// Wakes each lane's handler task.
     filled: Vec<Notify>,
     capacity: usize,
 }
@@ -27,38 +39,27 @@ struct State {
     lanes: Vec<VecDeque<Entry>>,
     entries: usize,
     bytes: usize,
+    /// How many transactions are open.
     committing: usize,
     closed: bool,
 }
 
 impl Inbox {
-    pub fn new(&GroupSettings { lanes, batch_size, .. }: &GroupSettings) -> Self {
+    pub fn new(group: Arc<Group>) -> Self {
+        let GroupSettings { lanes, batch_size, .. } = group.plugin().settings;
         let state =
             State { lanes: (0..lanes).map(|_| VecDeque::new()).collect(), ..State::default() };
         Self {
+            group,
             state: Mutex::new(state),
             changed: Condvar::new(),
             filled: (0..lanes).map(|_| Notify::new()).collect(),
-            // Kafka gives long runs of one partition, so the lanes share their room.
+            // A source may give long runs of one partition, so the lanes share their room.
             capacity: lanes * batch_size.min(PIECE),
         }
     }
 
-    pub fn lanes(&self) -> std::ops::Range<usize> {
-        0..self.filled.len()
-    }
-
-    pub fn push(&self, lane: usize, entry: Entry) {
-        let mut state = self.state.lock().unwrap();
-        state.bytes += entry.delivery.record.size();
-        state.entries += 1;
-        state.lanes[lane].push_back(entry);
-        if state.lanes[lane].len() == 1 {
-            self.filled[lane].notify_one();
-        }
-    }
-
-    /// Waits for at least one entry.
+    /// Takes up to `most` of the lane's entries, once it has any.
     pub async fn take(&self, lane: usize, most: usize) -> Vec<Entry> {
         loop {
             {
@@ -77,13 +78,6 @@ impl Inbox {
         }
     }
 
-    /// Says whether there is room for one more entry, at the latest after `patience`.
-    pub fn wait_for_room(&self, patience: Duration) -> bool {
-        self.wait_while(patience, |state| {
-            state.entries >= self.capacity || state.bytes >= BYTES_PER_LANE * state.lanes.len()
-        })
-    }
-
     pub fn begin_commit(&self) {
         self.state.lock().unwrap().committing += 1;
     }
@@ -93,29 +87,66 @@ impl Inbox {
         self.changed.notify_all();
     }
 
-    pub fn wait_for_commits(&self, patience: Duration) {
-        self.wait_while(patience, |state| state.committing > 0);
-    }
-
-    /// Tells the polling thread to finish.
+    /// Tells the source to finish.
     pub fn close(&self) {
         self.state.lock().unwrap().closed = true;
         self.changed.notify_all();
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.state.lock().unwrap().closed
-    }
-
-    fn wait_while(&self, patience: Duration, blocked: impl Fn(&State) -> bool) -> bool {
+    /// Returns false if `waits` still holds after the timeout, or when the inbox is closed.
+    fn wait_while(&self, timeout: Duration, waits: impl Fn(&State) -> bool) -> bool {
         let state = self.state.lock().unwrap();
-        if !blocked(&state) {
+        if !waits(&state) {
             return true;
         }
         let (state, _) = self
             .changed
-            .wait_timeout_while(state, patience, |state| blocked(state) && !state.closed)
+            .wait_timeout_while(state, timeout, |state| waits(state) && !state.closed)
             .unwrap();
-        !blocked(&state)
+        !waits(&state)
+    }
+}
+
+impl Subscriber for Inbox {
+    fn topics(&self) -> Vec<String> {
+        self.group.plugin().subscription.topics.clone()
+    }
+
+    fn start(&self) -> Start {
+        self.group.plugin().settings.start
+    }
+
+    fn lanes(&self) -> std::ops::Range<usize> {
+        0..self.filled.len()
+    }
+
+    fn push(&self, assignment: &Arc<Assignment>, record: Arc<Record>, follows: Cursor) {
+        let (lane, bytes) = (assignment.lane, record.size());
+        let delivery = Delivery { record, origin: Origin::Live { follows } };
+        let mut state = self.state.lock().unwrap();
+        state.bytes += bytes;
+        state.entries += 1;
+        state.lanes[lane].push_back(Entry { delivery, assignment: Some(assignment.clone()) });
+        if state.lanes[lane].len() == 1 {
+            self.filled[lane].notify_one();
+        }
+    }
+
+    fn wait_for_room(&self, timeout: Duration) -> bool {
+        self.wait_while(timeout, |state| {
+            state.entries >= self.capacity || state.bytes >= BYTES_PER_LANE * state.lanes.len()
+        })
+    }
+
+    fn wait_for_commits(&self, timeout: Duration) {
+        self.wait_while(timeout, |state| state.committing > 0);
+    }
+
+    fn is_closed(&self) -> bool {
+        self.state.lock().unwrap().closed
+    }
+
+    fn status(&self) -> &SourceStatus {
+        &self.group.status.source
     }
 }

@@ -1,35 +1,25 @@
-//! One consumer group's life in this host.
+//! One group's life in this host, whatever its source.
 //!
-//! Three stages run side by side, with bounded queues between them: a thread polls Kafka, a task
-//! runs the handler over the next batch, and a task commits the one before. The partitions are
-//! dealt out to lanes, each of which has the last two stages of its own.
+//! Records come in from the source's polling thread, and committed outcomes and acknowledgements go
+//! out. The partitions are spread over lanes, and in each lane two tasks run side by side:
+//!
+//! ```text
+//! source ─▶ Inbox ─▶ handle_ahead ─▶ PendingBatch ─▶ Committer ─▶ Assignment::acknowledge
+//! ```
+//!
+//! Read `Group::run_stages` first, and then `committer.rs`. Between batches a committer runs waiting
+//! events again (`retries/`). An event that the database makes wait leaves its lane for `blocked.rs`.
+//! `shared.rs` pauses the group when too many events fail.
 
 mod batch;
 mod blocked;
 mod committer;
-#[path = "../source/kafka/member/background.rs"]
-mod errands;
-#[path = "shared.rs"]
-mod gate;
 mod inbox;
-#[path = "../source/kafka/member/lag.rs"]
-mod lag;
-#[path = "../source/assignment.rs"]
-mod lease;
-#[path = "../source/kafka/member/start_position.rs"]
-mod placement;
-#[path = "../source/kafka/member/starter.rs"]
-mod placer;
-#[path = "../source/kafka/member/poller.rs"]
-mod poller;
-#[path = "../source/kafka/member/fetcher.rs"]
-mod reading;
+mod pending_batch;
 mod retries;
-#[path = "../source/kafka/member/fetch_schedule.rs"]
-mod rota;
+mod shared;
 mod status;
-#[path = "pending_batch.rs"]
-mod tray;
+mod stored;
 
 use std::{sync::Arc, time::Duration};
 
@@ -43,43 +33,45 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 pub use status::Status;
+pub use stored::StoredGroup;
 
 use crate::{
     backoff::backoff,
     handler::Plugin,
     pipeline::{HandleStage, Pipeline},
     settings::Settings,
-    source::kafka::Cluster,
+    source::{LiveSource, Subscriber},
     store::Store,
 };
 use batch::Batch;
 use blocked::BlockedEvents;
 use committer::Committer;
-use gate::Gate;
 use inbox::{Inbox, PIECE};
-use poller::Poller;
-use tray::Tray;
+use pending_batch::PendingBatch;
+use shared::Shared;
 
-/// How long a stopping group waits for its transaction, and then for Kafka to take its offsets.
+/// How long a stopping group waits for its transaction, and then for the source to take its
+/// last acknowledgements.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 
+/// A group, and all that it needs to run.
 pub struct Group {
     pub name: String,
     /// The version to run from the next batch on.
     pub plugin: watch::Receiver<Arc<Plugin>>,
     pub settings: Arc<Settings>,
     pub store: Store,
-    pub cluster: Cluster,
+    pub source: Arc<dyn LiveSource>,
     pub status: Arc<Status>,
 }
 
 impl Group {
-    /// Runs until `stop`. If a stage fails, all start again from the committed offsets.
+    /// Runs until `stop`. If a stage fails, all start again from what has been committed.
     pub async fn run(self, stop: CancellationToken) {
         let group = Arc::new(self);
         let mut delays = backoff();
         while let Err(error) = group.clone().run_stages(&stop).await {
-            group.status.kafka.report(format!("the group starts again: {error:#}"));
+            group.status.source.error.report(format!("the group starts again: {error:#}"));
             if stop
                 .run_until_cancelled(tokio::time::sleep(delays.next().unwrap_or_default()))
                 .await
@@ -94,23 +86,25 @@ impl Group {
         self.plugin.borrow().clone()
     }
 
+    /// Starts the polling thread and the tasks of each lane, and returns when they stop or one fails.
     async fn run_stages(self: Arc<Self>, stop: &CancellationToken) -> Result<()> {
         let span = tracing::Span::current();
-        let inbox = Arc::new(Inbox::new(&self.plugin().settings));
-        let poller = Poller::new(self.clone(), inbox.clone())?;
+        let inbox = Arc::new(Inbox::new(self.clone()));
+        let stored = Arc::new(StoredGroup::new(&self.name, &self.store, &self.settings));
+        let poll = self.source.subscribe(stored, inbox.clone())?;
         let (ended, mut poller_end) = oneshot::channel();
         std::thread::Builder::new().name("poll".into()).spawn({
             let span = span.clone();
-            move || ended.send(span.in_scope(|| poller.run()))
+            move || ended.send(span.in_scope(poll))
         })?;
 
         let first = Pipeline::new(self.store.clone(), &self.settings);
-        let gate = Arc::new(Gate::new(self.clone()));
+        let shared = Arc::new(Shared::new(self.clone()));
         let mut stages = JoinSet::new();
         let committer = |lane, pipeline| {
-            Committer::new(gate.clone(), pipeline, inbox.clone(), lane, stop.clone())
+            Committer::new(shared.clone(), pipeline, inbox.clone(), lane, stop.clone())
         };
-        // It holds at most one event of each partition, and those of one round of retries.
+        // The channel never holds more than one event of each partition, and one round of retries.
         let (blocked, arrivals) = mpsc::unbounded_channel();
         let mut pipeline = first.sibling();
         pipeline.writer.waits_briefly = true;
@@ -118,16 +112,16 @@ impl Group {
             BlockedEvents::new(self.clone(), committer(inbox.lanes().end, pipeline));
         stages.spawn(blocked_events.run(arrivals).instrument(span.clone()));
         for lane in inbox.lanes() {
-            let tray = Arc::new(Tray::default());
-            let handling = self.clone().handle_ahead(
+            let pending = Arc::new(PendingBatch::default());
+            let handler = self.clone().handle_ahead(
                 first.handling.clone(),
                 inbox.clone(),
                 lane,
-                tray.clone(),
+                pending.clone(),
             );
-            let handling = stop.clone().run_until_cancelled_owned(handling).map(drop);
-            stages.spawn(handling.instrument(span.clone()));
-            let committing = committer(lane, first.sibling()).run(tray, blocked.clone());
+            let handler = stop.clone().run_until_cancelled_owned(handler).map(drop);
+            stages.spawn(handler.instrument(span.clone()));
+            let committing = committer(lane, first.sibling()).run(pending, blocked.clone());
             stages.spawn(committing.instrument(span.clone()));
         }
         let overdue = async {
@@ -153,28 +147,28 @@ impl Group {
     /// by then, so it grows with the load and never waits for a timer.
     async fn handle_ahead(
         self: Arc<Self>,
-        handling: HandleStage,
+        stage: HandleStage,
         inbox: Arc<Inbox>,
         lane: usize,
-        tray: Arc<Tray>,
+        pending: Arc<PendingBatch>,
     ) {
         let mut rest = Vec::new();
         loop {
-            let room = tray.room(self.plugin().settings.batch_size).await;
+            let room = pending.room(self.plugin().settings.batch_size).await;
             if rest.is_empty() {
                 rest = inbox.take(lane, room.entries.min(PIECE)).await;
             }
             let mut piece = Batch::new(std::mem::take(&mut rest));
             // On an error the committer handles the piece again, and waits until that works.
-            if piece.handle(&handling, self.plugin(), room.bytes).await.is_ok() {
+            if piece.handle(&stage, self.plugin(), room.bytes).await.is_ok() {
                 rest = piece.split_off_unhandled();
             }
-            tray.add(piece);
+            pending.add(piece);
         }
     }
 }
 
-/// Returns early if a stage fails.
+/// Waits for all stages to end, or for one to panic.
 async fn all_end(stages: &mut JoinSet<()>) -> Result<()> {
     while let Some(result) = stages.join_next().await {
         result?;

@@ -7,8 +7,9 @@ use tokio::sync::Notify;
 use super::batch::Batch;
 use crate::pipeline::BATCH_BYTES;
 
+/// The hand-over between the two tasks of a lane. Its limits hold back the handler.
 #[derive(Default)]
-pub struct Tray {
+pub struct PendingBatch {
     next: Mutex<Next>,
     filled: Notify,
     emptied: Notify,
@@ -26,7 +27,7 @@ pub struct Room {
     pub bytes: usize,
 }
 
-impl Tray {
+impl PendingBatch {
     /// Waits until the batch is below its limits.
     pub async fn room(&self, batch_size: usize) -> Room {
         loop {
@@ -48,7 +49,7 @@ impl Tray {
         self.filled.notify_one();
     }
 
-    /// Waits for at least one entry. Nothing is lost if the wait is cancelled.
+    /// Takes the whole batch, once it has an entry. Nothing is lost if the wait is cancelled.
     pub async fn take(&self) -> Batch {
         loop {
             let Next { batch, .. } = mem::take(&mut *self.next.lock().unwrap());

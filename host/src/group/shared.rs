@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Group, retries::Schedule};
+use super::{Group, retries::RetrySchedule};
 use crate::{
     handler::Plugin,
     model::{Message, Outcome, message, text::one_line},
@@ -21,49 +21,54 @@ use crate::{
 /// How often to look for what other hosts and commands have changed: a pause, events that are due.
 pub const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-pub struct Gate {
+/// The state that all committers of a group share.
+pub struct Shared {
     pub group: Arc<Group>,
-    pub schedule: Arc<Mutex<Schedule>>,
-    watch: Mutex<Watch>,
-    troubled_lanes: sync::Mutex<BTreeSet<usize>>,
+    pub schedule: Arc<Mutex<RetrySchedule>>,
+    pause: Mutex<PauseState>,
+    /// The lanes whose last call to the database failed.
+    failing_lanes: sync::Mutex<BTreeSet<usize>>,
 }
 
+/// What decides whether the group is paused.
 #[derive(Default)]
-struct Watch {
-    breaker: FailureWindow,
+struct PauseState {
+    failures: FailureWindow,
     kinds: MissingKinds,
-    /// The version that the breaker watches, and until when it is known not to be paused.
-    cleared: Option<(String, Instant)>,
+    /// The plugin version whose failures are counted, and until when it counts as not paused without
+    /// asking the database.
+    running: Option<(String, Instant)>,
 }
 
-impl Gate {
+impl Shared {
     pub fn new(group: Arc<Group>) -> Self {
         Self {
             group,
             schedule: Arc::default(),
-            watch: Mutex::default(),
-            troubled_lanes: sync::Mutex::default(),
+            pause: Mutex::default(),
+            failing_lanes: sync::Mutex::default(),
         }
     }
 
-    /// Says whether the group is now to be paused.
+    /// Counts the outcomes of a transaction. Returns whether the group must now be paused.
     pub async fn observe(&self, plugin: &Plugin, items: &[Item], outcomes: &[Outcome]) -> bool {
-        let Watch { breaker, kinds, cleared } = &mut *self.watch.lock().await;
+        let PauseState { failures, kinds, running } = &mut *self.pause.lock().await;
         kinds.observe(items, &self.group.settings);
         // Another lane may have gone on to a new version, or found the group paused.
-        if cleared.as_ref().is_some_and(|(version, _)| *version == plugin.version) {
-            breaker.observe(items, outcomes, plugin.settings.pause_window);
+        if running.as_ref().is_some_and(|(version, _)| *version == plugin.version) {
+            failures.observe(items, outcomes, plugin.settings.pause_window);
         }
-        breaker.verdict(plugin.settings.pause_window).is_some()
+        failures.verdict(plugin.settings.pause_window).is_some()
     }
 
-    /// Gives the plugin to run, unless that is paused. Pauses it if the breaker says so.
-    pub async fn pass(&self) -> Result<Option<Arc<Plugin>>> {
+    /// Returns the plugin to run, or None if it is paused. If too many of its recent events have
+    /// failed, this first stores the pause, for all hosts.
+    pub async fn runnable_plugin(&self) -> Result<Option<Arc<Plugin>>> {
         let Group { name, store, status, .. } = &*self.group;
-        let mut watch = self.watch.lock().await;
+        let mut pause = self.pause.lock().await;
         let plugin = self.group.plugin();
-        let verdict = watch.breaker.verdict(plugin.settings.pause_window);
-        match (&watch.cleared, verdict) {
+        let reason = pause.failures.verdict(plugin.settings.pause_window);
+        match (&pause.running, reason) {
             (Some((version, _)), Some(reason)) => store.pause(name, version, &reason).await?,
             (Some((version, until)), None)
                 if *version == plugin.version && Instant::now() < *until =>
@@ -72,14 +77,14 @@ impl Gate {
             }
             _ => {}
         }
-        watch.kinds.warn();
+        pause.kinds.warn();
         let paused = store.pause_reason(name, &plugin.version).await?;
         if paused.is_some()
-            || watch.cleared.as_ref().is_none_or(|(version, _)| *version != plugin.version)
+            || pause.running.as_ref().is_none_or(|(version, _)| *version != plugin.version)
         {
-            watch.breaker = FailureWindow::default();
+            pause.failures = FailureWindow::default();
         }
-        watch.cleared =
+        pause.running =
             paused.is_none().then(|| (plugin.version.clone(), Instant::now() + LOOK_EVERY));
         match (std::mem::replace(&mut *status.paused.lock().unwrap(), paused.clone()), &paused) {
             (None, Some(reason)) => tracing::error!(
@@ -92,21 +97,23 @@ impl Gate {
         Ok(paused.is_none().then_some(plugin))
     }
 
-    pub fn complain(&self, lane: usize, cause: &Message) {
-        let mut troubled = self.troubled_lanes.lock().unwrap();
-        troubled.insert(lane);
-        let complaint = message!("the group waits, and will go on by itself: {}", cause);
-        self.group.status.database.report_message(complaint);
+    /// Reports that a lane waits for the database.
+    pub fn report_error(&self, lane: usize, cause: &Message) {
+        let mut failing = self.failing_lanes.lock().unwrap();
+        failing.insert(lane);
+        let error = message!("the group waits, and will go on by itself: {}", cause);
+        self.group.status.database.report_message(error);
     }
 
-    pub fn is_troubled(&self, lane: usize) -> bool {
-        self.troubled_lanes.lock().unwrap().contains(&lane)
+    pub fn is_failing(&self, lane: usize) -> bool {
+        self.failing_lanes.lock().unwrap().contains(&lane)
     }
 
-    pub fn recovered(&self, lane: usize) {
-        let mut troubled = self.troubled_lanes.lock().unwrap();
-        troubled.remove(&lane);
-        if troubled.is_empty() && self.group.status.database.clear() {
+    /// Notes that a lane has reached the database. The error is running once all lanes have.
+    pub fn note_recovery(&self, lane: usize) {
+        let mut failing = self.failing_lanes.lock().unwrap();
+        failing.remove(&lane);
+        if failing.is_empty() && self.group.status.database.clear() {
             tracing::info!("the group goes on");
         }
     }

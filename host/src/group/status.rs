@@ -1,8 +1,7 @@
+//! A group's state and counters, and the log line for each outcome.
+
 use std::{
-    sync::{
-        Mutex,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Mutex, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -12,10 +11,11 @@ use crate::{
     handler::Plugin,
     logging::{OngoingError, about},
     model::{
-        Cause, Message, Outcome, Repeat, RepeatCause, message,
-        report::{BlockedEvent, GroupReport, LastError, StallCause, State},
+        Duplicate, DuplicateCause, FailureCause, Message, Outcome, message,
+        report::{BlockedEvent, GroupReport, GroupState, LastError, StallCause},
         timings::Timings,
     },
+    source::SourceStatus,
     store::{Item, Origin},
 };
 
@@ -25,12 +25,10 @@ const CONFLICT: &str = "the id was used before with another payload, so this eve
 #[derive(Default)]
 pub struct Status {
     pub(super) database: OngoingError,
-    pub(super) kafka: OngoingError,
+    pub(super) source: SourceStatus,
     pub(super) paused: Mutex<Option<Message>>,
     pub(super) blocked: Mutex<Vec<BlockedEvent>>,
-    pub(super) partitions: AtomicUsize,
-    pub(super) lag: Mutex<Option<u64>>,
-    /// Under one lock, so that the numbers of any report add up.
+    /// All counters are under one lock, so that the numbers of any report add up.
     counts: Mutex<Counts>,
 }
 
@@ -38,7 +36,7 @@ pub struct Status {
 struct Counts {
     outcomes: [u64; Outcome::NAMES.len()],
     retries: [u64; Outcome::NAMES.len()],
-    duplicates: [u64; RepeatCause::NAMES.len()],
+    duplicates: [u64; DuplicateCause::NAMES.len()],
     conflicts: u64,
     without_writes: u64,
     reloads: u64,
@@ -47,7 +45,7 @@ struct Counts {
 }
 
 impl Status {
-    /// Counts each delivery once, after its commit, which `took` this long.
+    /// Counts and logs the outcomes of a commit that `took` this long.
     pub(super) fn record(&self, items: &[Item], outcomes: &[Outcome], took: Duration) {
         self.counts.lock().unwrap().add(items, outcomes, took);
         for (Item { record, event_id, .. }, outcome) in items.iter().zip(outcomes) {
@@ -59,10 +57,10 @@ impl Status {
                 Outcome::Waiting(failure) => {
                     about!(debug, id, at, headers, "waiting: {}", failure.reason);
                 }
-                Outcome::Duplicate(repeat) if repeat.conflicts => {
+                Outcome::Duplicate(duplicate) if duplicate.conflicts => {
                     about!(warn, id, at, headers, "conflict: {CONFLICT}");
                 }
-                Outcome::Duplicate(Repeat { cause, .. }) => {
+                Outcome::Duplicate(Duplicate { cause, .. }) => {
                     about!(debug, id, at, headers, "duplicate: {}", cause.name());
                 }
                 _ => about!(debug, id, at, headers, "{}", outcome.name()),
@@ -78,13 +76,13 @@ impl Status {
         let stall_causes = [
             (StallCause::Failures, self.paused.lock().unwrap().clone()),
             (StallCause::Database, self.database.message()),
-            (StallCause::Kafka, self.kafka.message()),
+            (StallCause::Source, self.source.error.message()),
         ];
         let (stall_cause, reason) =
             stall_causes.into_iter().find_map(|(kind, reason)| Some((kind, reason?))).unzip();
-        let (reason, public_reason) = reason.map(Message::into_forms).unzip();
+        let (reason, public_reason) = reason.map(Message::into_parts).unzip();
         let counts = self.counts.lock().unwrap().clone();
-        let errors = [counts.last_dead, self.database.last(), self.kafka.last()];
+        let errors = [counts.last_dead, self.database.last(), self.source.error.last()];
         let named = |names: &[&str], counts: &[u64]| {
             names.iter().map(|name| name.to_string()).zip(counts.iter().copied()).collect()
         };
@@ -93,16 +91,16 @@ impl Status {
             plugin: plugin.file.clone(),
             version: plugin.version.clone(),
             state: match stall_cause {
-                None => State::Running,
-                Some(StallCause::Failures) => State::Paused,
-                Some(StallCause::Database | StallCause::Kafka) => State::Waiting,
+                None => GroupState::Running,
+                Some(StallCause::Failures) => GroupState::Paused,
+                Some(StallCause::Database | StallCause::Source) => GroupState::Waiting,
             },
             reason,
             public_reason,
-            partitions: self.partitions.load(Relaxed),
-            lag: *self.lag.lock().unwrap(),
+            partitions: self.source.partitions.load(Relaxed),
+            lag: *self.source.lag.lock().unwrap(),
             outcomes: named(&Outcome::NAMES, &counts.outcomes),
-            duplicates: named(&RepeatCause::NAMES, &counts.duplicates),
+            duplicates: named(&DuplicateCause::NAMES, &counts.duplicates),
             conflicts: counts.conflicts,
             without_writes: counts.without_writes,
             last_error: errors.into_iter().flatten().max_by_key(|error| error.at),
@@ -125,19 +123,21 @@ impl Counts {
             if let Outcome::Dead(failure) = outcome {
                 last_dead = Some(failure);
             }
-            // A retry is no delivery.
+            // A waiting event was counted as a delivery when it first came.
             if matches!(item.origin, Origin::Stored(_)) {
                 self.retries[outcome.index()] += 1;
                 continue;
             }
             self.outcomes[outcome.index()] += 1;
             match outcome {
-                Outcome::Duplicate(repeat) => {
-                    self.duplicates[repeat.cause as usize] += 1;
-                    self.conflicts += u64::from(repeat.conflicts);
+                Outcome::Duplicate(duplicate) => {
+                    self.duplicates[duplicate.cause as usize] += 1;
+                    self.conflicts += u64::from(duplicate.conflicts);
                 }
                 Outcome::Applied => self.without_writes += u64::from(item.is_without_writes()),
-                Outcome::Dead(failure) if failure.cause == Cause::Conflict => self.conflicts += 1,
+                Outcome::Dead(failure) if failure.cause == FailureCause::Conflict => {
+                    self.conflicts += 1
+                }
                 _ => {}
             }
             if item.record.timestamp > 0 {

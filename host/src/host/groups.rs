@@ -60,7 +60,7 @@ impl RunningGroups {
                 plugin: running.plugin.subscribe(),
                 settings: host.settings.clone(),
                 store: host.store.clone(),
-                cluster: host.cluster.clone(),
+                source: host.source.clone(),
                 status: running.status.clone(),
             };
             let span = tracing::error_span!("group", group = name);

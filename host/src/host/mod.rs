@@ -30,7 +30,7 @@ use crate::{
     operate::prune,
     outbox::Relay,
     settings::{BadSettings, Settings},
-    source::kafka::Cluster,
+    source::{self, LiveSource},
     store::Store,
 };
 use groups::RunningGroups;
@@ -43,7 +43,7 @@ const TICK: Duration = Duration::from_millis(250);
 pub struct Host {
     settings: Arc<Settings>,
     store: Store,
-    cluster: Cluster,
+    source: Arc<dyn LiveSource>,
     deployment: watch::Receiver<Deployment>,
     open_files: OpenFiles,
     relay: Option<Relay>,
@@ -67,7 +67,7 @@ impl Host {
     async fn start_with(settings: Settings, has_plugins: bool) -> Result<Self> {
         open_files::raise_limit();
         let settings = Arc::new(settings);
-        let (cluster, store) = (Cluster::new(&settings)?, Store::unopened(&settings)?);
+        let (source, store) = (source::from_settings(&settings)?, Store::unopened(&settings)?);
         let report = watch::Sender::new(HostReport { has_plugins, ..HostReport::default() });
         let readiness = Arc::<Readiness>::default();
         let server =
@@ -75,21 +75,21 @@ impl Host {
                 .await?;
         let store = store.connect(&settings).await?;
         let relay = match settings.outbox.relay {
-            true => Some(Relay::new(&store, &cluster, &settings.outbox).await?),
+            true => Some(Relay::new(&store, &settings).await?),
             false => None,
         };
         let deployment = match has_plugins {
             true => load_plugins(settings.clone(), store.clone()).await?,
             false => watch::channel(Deployment::default()).1,
         };
-        let (reached, limit) = (cluster.clone(), settings.startup_timeout);
-        let brokers = spawn_blocking(move || reached.reach(limit)).await??;
+        let connecting = source.clone();
+        let brokers = spawn_blocking(move || connecting.connect()).await??;
         let open_files = OpenFiles::new(&settings, brokers);
         open_files.check(&deployment.borrow()).map_err(BadSettings)?;
         Ok(Self {
             settings,
             store,
-            cluster,
+            source,
             deployment,
             open_files,
             relay,
@@ -125,7 +125,7 @@ impl Host {
         let publisher = tokio::spawn(publisher);
         let pruner = prune::schedule(
             self.store.clone(),
-            self.cluster.clone(),
+            self.source.clone(),
             self.settings.clone(),
             self.deployment(),
         );

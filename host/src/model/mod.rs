@@ -2,25 +2,30 @@
 //!
 //! Read them in the order of an event's path: a [`Record`] (`record.rs`) is decoded into an
 //! [`Event`] (`event.rs`), for which a handler records [`Write`]s (`write.rs`), and committing
-//! those gives an [`Outcome`] (`outcome.rs`).
+//! those gives an [`Outcome`] (`outcome.rs`). `position.rs` says where a record is, and
+//! `checkpoint.rs` how far a group has come.
 
+mod checkpoint;
 mod event;
 mod headers;
 pub mod iso8601;
 mod message;
 mod outcome;
+mod position;
 mod record;
 pub mod report;
 pub mod text;
 pub mod timings;
 mod write;
 
+pub use checkpoint::{Checkpoint, Checkpoints, GuardRow, LogIdentity, PruneBoundary};
 pub use event::{Event, Subscription, Undecodable};
 pub use headers::{Header, Headers};
 pub(crate) use message::message;
 pub use message::{Message, guess};
 pub use outcome::{Duplicate, DuplicateCause, Failure, FailureCause, Outcome};
-pub use record::{Digest, Position, Range, Record};
+pub use position::{Cursor, Partition, Position, Range};
+pub use record::{Digest, Record};
 pub use text::excerpt;
 pub use write::{
     Action, Comparison, Condition, Fallback, Form, Part, Purpose, Value, Write, Writes,

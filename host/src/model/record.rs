@@ -1,11 +1,10 @@
-use std::{fmt, sync::Arc};
+//! A record: what a source holds, before it is decoded.
 
-use compact_str::ToCompactString;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Headers, Micros};
+use super::{Cursor, Headers, Micros, Position};
 
-/// A record as the broker holds it, before anything is read into it.
+/// A record as its source holds it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub position: Position,
@@ -14,83 +13,41 @@ pub struct Record {
     /// None for a tombstone.
     pub value: Option<Vec<u8>>,
     pub headers: Headers,
-    /// The number of the leader's term in which it was appended. None unless it has just been fetched.
-    pub leader_epoch: Option<i32>,
+    /// A number that the source attaches for its own use, and gets back in the record's [`Digest`].
+    /// A record that is read back from the database has none.
+    pub source_tag: Option<i32>,
 }
 
-/// What tells a record from another that takes its offset after the partition has been cut.
+/// What a source needs to recognise a record. A partition that has lost its last records may give
+/// their cursors to others, so a cursor alone does not identify one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Digest {
-    pub offset: i64,
-    pub leader_epoch: Option<i32>,
-    /// Of its timestamp, key, value and headers, since a restored broker repeats its epochs.
+    pub cursor: Cursor,
+    pub source_tag: Option<i32>,
+    /// The hash of the timestamp, key, value and headers. A restored source may repeat its tags.
     pub hash: i64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Position {
-    pub topic: Arc<str>,
-    pub partition: i32,
-    pub offset: i64,
-}
-
-/// The offsets of a partition from `start` up to, but without, `end`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Range {
-    pub topic: String,
-    pub partition: i32,
-    pub start: i64,
-    pub end: i64,
-}
-
 impl Record {
-    /// Whether the two differ in where the topic holds them, and in nothing else but their time.
+    /// Whether the two records are the same but for their positions in the topic and their times.
     pub fn is_copy_of(&self, other: &Self) -> bool {
         self.position != other.position
             && (&self.position.topic, &self.key, &self.value, &self.headers)
                 == (&other.position.topic, &other.key, &other.value, &other.headers)
     }
 
-    /// The digest is stored, so the function can never change.
+    /// Hashes the record. Checkpoints store the result, so this function must never change.
     pub fn digest(&self) -> Digest {
         let headers = self.headers.iter().map(|header| header.value);
         let parts = [self.key.as_deref(), self.value.as_deref()].into_iter().chain(headers);
         let add = |hash, part: Option<&[u8]>| xxh3_64_with_seed(part.unwrap_or_default(), hash);
         let hash = parts.fold(self.timestamp as u64, add) as i64;
-        Digest { offset: self.position.offset, leader_epoch: self.leader_epoch, hash }
+        Digest { cursor: self.position.cursor, source_tag: self.source_tag, hash }
     }
 
-    /// Roughly the memory that the record holds.
+    /// Roughly how many bytes of memory the record holds.
     pub fn size(&self) -> usize {
         let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
         len(self.key.as_deref()) + len(self.value.as_deref()) + self.headers.size()
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write_to(f)
-    }
-}
-
-impl Position {
-    /// The partition of a record from a file, whose offset is its place there.
-    pub const NO_PARTITION: i32 = -1;
-
-    /// As it is displayed. `write!` would take several times as long, for each guard row.
-    pub fn write_to(&self, text: &mut impl fmt::Write) -> fmt::Result {
-        let (partition, offset) =
-            (self.partition.to_compact_string(), self.offset.to_compact_string());
-        [&*self.topic, "/", &partition, "/", &offset]
-            .into_iter()
-            .try_for_each(|it| text.write_str(it))
-    }
-
-    /// Whether it is displayed as this text.
-    pub fn is(&self, text: &str) -> bool {
-        let numbers = text.strip_prefix(&*self.topic).and_then(|rest| rest.strip_prefix('/'));
-        numbers.and_then(|numbers| numbers.split_once('/')).is_some_and(|(partition, offset)| {
-            partition.parse() == Ok(self.partition) && offset.parse() == Ok(self.offset)
-        })
     }
 }

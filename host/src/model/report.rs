@@ -122,7 +122,7 @@ pub enum StallCause {
     /// Most of its recent events failed.
     Failures,
     Database,
-    Kafka,
+    Source,
 }
 
 /// Whether a group is running, waiting out an outage, or paused until someone intervenes.

@@ -5,14 +5,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
-use tokio::{runtime::Handle, sync::watch, task::block_in_place};
+use tokio::{sync::watch, task::block_in_place};
 
 use crate::{
+    group::StoredGroup,
     handler::Deployment,
     logging::OngoingError,
+    model::GuardRow,
     settings::{Retention, Settings},
-    source::kafka::{Cluster, Reader, continuity::Inspector, horizon::Horizon},
-    store::{GuardRow, Store},
+    source::{Horizon, LiveSource},
+    store::Store,
 };
 
 const OUTBOX_ROWS_AT_ONCE: usize = 5_000;
@@ -31,7 +33,7 @@ pub struct PrunedGroup {
     pub guard_rows: usize,
     /// Rows that were processed before this time were old enough.
     pub before: Timestamp,
-    /// Old rows that stay, as their records are past the committed offset.
+    /// Old rows that stay, as their records may be delivered again.
     pub kept: usize,
 }
 
@@ -47,7 +49,7 @@ impl Pruned {
 /// Runs for as long as the host does, if `retention.every` is set.
 pub async fn schedule(
     store: Store,
-    cluster: Cluster,
+    source: Arc<dyn LiveSource>,
     settings: Arc<Settings>,
     deployment: watch::Receiver<Deployment>,
 ) {
@@ -56,7 +58,7 @@ pub async fn schedule(
     loop {
         // Another group may read another cluster, or be kept for longer by the hosts that run it.
         let own: Vec<String> = deployment.borrow().plugins.keys().cloned().collect();
-        match prune_due(&store, &cluster, &settings, own, every).await {
+        match prune_due(&store, &*source, &settings, own, every).await {
             Ok(()) => _ = complaint.clear(),
             Err(error) => {
                 complaint.report(format!("pruning failed, and will be tried again: {error:#}"))
@@ -69,7 +71,7 @@ pub async fn schedule(
 /// Prunes those of the groups that no host has pruned within `every`, and the outbox.
 async fn prune_due(
     store: &Store,
-    cluster: &Cluster,
+    source: &dyn LiveSource,
     settings: &Settings,
     groups: Vec<String>,
     every: Duration,
@@ -81,7 +83,7 @@ async fn prune_due(
             Err(fault) => _ = failed.insert(group, fault.to_string()),
         }
     }
-    let mut pruned = prune(store, cluster, settings, &settings.retention, &due).await?;
+    let mut pruned = prune(store, source, settings, &settings.retention, &due).await?;
     pruned.failed.append(&mut failed);
     let guard_rows: usize = pruned.groups.values().map(|group| group.guard_rows).sum();
     if guard_rows + pruned.outbox_rows > 0 {
@@ -93,7 +95,7 @@ async fn prune_due(
 /// A group that fails is noted in the result, and the others go on.
 pub async fn prune(
     store: &Store,
-    cluster: &Cluster,
+    source: &dyn LiveSource,
     settings: &Settings,
     retention: &Retention,
     groups: &[String],
@@ -102,12 +104,9 @@ pub async fn prune(
     if let Some(age) = retention.guard_rows {
         let mut horizons = BTreeMap::new();
         for group in groups {
-            let positions = store.positions(group).await?;
-            let horizon = block_in_place(|| {
-                let (reader, runtime) = (&mut Reader::new(cluster, group)?, &Handle::current());
-                let mut inspector = Inspector { reader, store, settings, group, runtime };
-                Horizon::find(&mut inspector, &positions, age)
-            });
+            let checkpoints = store.checkpoints(group).await?;
+            let stored = StoredGroup::new(group, store, settings);
+            let horizon = block_in_place(|| source.horizon(&stored, checkpoints, age));
             match horizon {
                 Ok(horizon) => _ = horizons.insert(group.clone(), horizon),
                 Err(error) => _ = pruned.failed.insert(group.clone(), format!("{error:#}")),
@@ -144,12 +143,14 @@ async fn prune_guard(
             let is_old = |row: &&GuardRow| row.group == *group && row.processed_at < horizon.before;
             let mut rows: Vec<_> = page.iter().filter(is_old).collect();
             let old = rows.len();
-            rows.retain(|row| row.position.as_ref().is_none_or(|position| horizon.pass(position)));
+            rows.retain(|row| {
+                row.position.as_ref().is_none_or(|position| horizon.release(position))
+            });
             pruned.kept += old - rows.len();
             if rows.is_empty() || failed.contains_key(group) {
                 continue;
             }
-            match store.prune_guard_rows(group, horizon.before, &rows, &horizon.marks).await {
+            match store.prune_guard_rows(group, horizon.before, &rows, &horizon.boundaries).await {
                 Ok(Some(deleted)) => pruned.guard_rows += deleted,
                 Ok(None) => _ = failed.insert(group.clone(), WENT_BACK.into()),
                 Err(fault) => _ = failed.insert(group.clone(), fault.to_string()),

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use crate::{
     model::{Record, excerpt},
     settings::OutboxSettings,
-    source::kafka::{Obstacle, Run},
+    source::kafka::{Run, SendError},
     store::{Outbox, OutboxRow, Settlement},
 };
 
@@ -86,10 +86,10 @@ impl Aggregate {
 
     /// Adds what became of the rows to `results`. Call it after the records were sent.
     pub fn add_results(self, results: &mut Settlement) {
-        let Run { acknowledged, attempted, obstacle, .. } = self.run;
-        let refusal = match obstacle {
+        let Run { acknowledged, attempted, error, .. } = self.run;
+        let refusal = match error {
             None => self.invalid,
-            Some(Obstacle::Record(reason)) => Some((self.rows[acknowledged].0, reason)),
+            Some(SendError::Record(reason)) => Some((self.rows[acknowledged].0, reason)),
             Some(_) => None,
         };
         results.is_partial |= refusal.is_some() || acknowledged < self.rows.len();

@@ -33,7 +33,7 @@ use crate::{
         report::{OutboxCounts, RelayReport, RelayState},
         text::one_line,
     },
-    settings::OutboxSettings,
+    settings::{OutboxSettings, Settings},
     source::kafka::{Cluster, Publisher},
     store::{Outbox, Store, Term},
 };
@@ -63,7 +63,8 @@ pub struct RelayStatus {
 
 impl Relay {
     /// Checks that the table can be published with these settings.
-    pub async fn new(store: &Store, cluster: &Cluster, settings: &OutboxSettings) -> Result<Self> {
+    pub async fn new(store: &Store, settings: &Settings) -> Result<Self> {
+        let (cluster, settings) = (&Cluster::new(settings)?, &settings.outbox);
         let status = Arc::<RelayStatus>::default();
         let publisher = Publisher::new(cluster, settings.send_timeout, status.retries.clone())?;
         let outbox = store.outbox(settings).await?;

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     settings::OutboxSettings,
-    source::kafka::{Obstacle, Publisher},
+    source::kafka::{Publisher, SendError},
     store::{Outbox, Settlement, Term},
 };
 
@@ -84,7 +84,7 @@ impl<'a> Sender<'a> {
                 }
                 if self.deferred.defer(&aggregate, &self.publisher) {
                     let overflow = self.deferred.reason().filter(|_| self.deferred.is_full());
-                    self.note_error(&aggregate, overflow.map(Obstacle::Topic).as_ref());
+                    self.note_error(&aggregate, overflow.map(SendError::Topic).as_ref());
                     continue;
                 }
             }
@@ -115,21 +115,21 @@ impl<'a> Sender<'a> {
 
         let (mut results, mut outage) = (Settlement::default(), None);
         for aggregate in aggregates {
-            outage = self.note_error(&aggregate, aggregate.run.obstacle.as_ref()).or(outage);
+            outage = self.note_error(&aggregate, aggregate.run.error.as_ref()).or(outage);
             aggregate.add_results(&mut results);
         }
         Ok(if results.is_partial { Step::Partial(results, outage) } else { Step::Sent(results) })
     }
 
     /// Holds back the aggregate's type if the error is its topic's. Returns the cause of an outage.
-    fn note_error(&mut self, aggregate: &Aggregate, error: Option<&Obstacle>) -> Option<String> {
+    fn note_error(&mut self, aggregate: &Aggregate, error: Option<&SendError>) -> Option<String> {
         match error? {
-            Obstacle::Outage(cause) => return Some(cause.clone()),
-            Obstacle::Topic(reason) => {
+            SendError::Outage(cause) => return Some(cause.clone()),
+            SendError::Topic(reason) => {
                 self.held.insert(aggregate.kind.clone(), reason.clone());
                 self.held_at = Instant::now();
             }
-            Obstacle::Record(_) => {}
+            SendError::Record(_) => {}
         }
         None
     }

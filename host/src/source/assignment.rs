@@ -1,54 +1,53 @@
+//! What a live source and a group share about one partition.
+
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 
-use crate::source::kafka::Partition;
+use crate::model::{Cursor, Partition};
 
-/// One unbroken stretch of reading a partition. Every record carries its lease, and when that
-/// ends, through a revoke or a rewind, each stage drops the records that it still holds.
-pub struct Lease {
+/// One unbroken period in which this host reads a partition.
+///
+/// Every live record carries its assignment, and is acknowledged through it. The source ends an
+/// assignment when the partition goes to another host, and the group ends one to have the partition
+/// read again from its checkpoint. Each stage then drops the records that it still holds of it.
+pub struct Assignment {
     pub partition: Partition,
-    pub topic_id: Option<String>,
-    /// Where the group began to read, in this or an earlier stretch.
-    pub began: i64,
-    /// Every record before this offset has an outcome in the database.
-    settled: AtomicI64,
+    /// All its records go through this lane, which keeps them in order.
+    pub lane: usize,
+    acknowledged: AtomicI64,
     ended: AtomicBool,
-    /// The next record waits for the database, so nothing more is fetched.
     blocked: AtomicBool,
 }
 
-impl Lease {
-    pub fn new(partition: Partition, topic_id: Option<String>, began: i64, offset: i64) -> Self {
-        Self {
-            partition,
-            topic_id,
-            began,
-            settled: offset.into(),
-            ended: false.into(),
-            blocked: false.into(),
-        }
+impl Assignment {
+    pub(super) fn new(partition: Partition, lane: usize, start: Cursor) -> Self {
+        let acknowledged = start.to_raw().into();
+        Self { partition, lane, acknowledged, ended: false.into(), blocked: false.into() }
     }
 
-    pub fn settled(&self) -> i64 {
-        self.settled.load(SeqCst)
+    /// Tells the source that the outcomes of all records up to and including this one are committed.
+    pub fn acknowledge(&self, record: Cursor) {
+        self.acknowledged.fetch_max(record.successor().to_raw(), SeqCst);
     }
 
-    pub fn settle(&self, offset: i64) {
-        self.settled.fetch_max(offset + 1, SeqCst);
+    /// The cursor before which every record has a committed outcome.
+    pub(super) fn acknowledged(&self) -> Cursor {
+        Cursor::from_raw(self.acknowledged.load(SeqCst))
     }
 
     pub fn end(&self) {
         self.ended.store(true, SeqCst);
     }
 
-    pub fn set_blocked(&self, blocked: bool) {
-        self.blocked.store(blocked, SeqCst);
+    pub fn has_ended(&self) -> bool {
+        self.ended.load(SeqCst)
+    }
+
+    /// Tells the source to fetch no more under this assignment, as its next event cannot be written.
+    pub fn block(&self) {
+        self.blocked.store(true, SeqCst);
     }
 
     pub fn is_blocked(&self) -> bool {
         self.blocked.load(SeqCst)
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.ended.load(SeqCst)
     }
 }

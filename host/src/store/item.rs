@@ -3,7 +3,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Stored;
-use crate::model::{Failure, Record, Writes};
+use crate::model::{Cursor, Failure, Record, Writes};
 
 /// The most of a record's key that `aggregate_id` shows.
 const AGGREGATE_ID_BYTES: usize = 256;
@@ -23,13 +23,13 @@ pub struct Item {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Origin {
-    /// The group's own consumer read it, when its partition stood at the offset `follows`.
-    Live { follows: i64 },
+    /// The running group read it. Its partition's checkpoint must have reached `follows`.
+    Live { follows: Cursor },
     /// A waiting or dead event, run again.
     Stored(Stored),
     /// A processed event that came too early in a forced replay, by its number in that run.
     Postponed(i64),
-    /// A replay read it from Kafka.
+    /// A replay read it from a partition.
     Replay,
     /// It has no place in a partition.
     File,

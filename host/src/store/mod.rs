@@ -13,6 +13,7 @@
 
 mod bisection;
 mod catalogue;
+mod checkpoints;
 mod claims;
 pub mod database;
 mod db;
@@ -24,7 +25,6 @@ mod holds;
 mod item;
 mod opening;
 mod outbox;
-mod positions;
 mod postgres;
 mod prune;
 mod recent;
@@ -53,8 +53,6 @@ pub use outbox::{
     FailedRow, LeaseHolder, Outbox, OutboxEntry, OutboxRow, OutboxStatus, SendResults,
 };
 pub use outbox::{LeaseHolder as Term, SendResults as Settlement};
-pub use positions::{Positions, StoredPosition};
-pub use prune::{GuardRow, PruneMark};
 pub use rows::Rows;
 pub use scratch::Scratch;
 pub use transaction::Committed;

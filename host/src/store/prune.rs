@@ -9,44 +9,27 @@ use super::{
     Store,
     db::{DbError, Moment, Query, Row},
 };
-use crate::model::Position;
+use crate::model::{GuardRow, Partition, Position, PruneBoundary};
 
 const PAGE: usize = 5_000;
 
-#[derive(Clone)]
-pub struct GuardRow {
-    pub id: String,
-    pub group: String,
-    pub processed_at: Timestamp,
-    /// None if it was imported, or came from a file.
-    pub position: Option<Position>,
-    /// The group's own consumer read its record, so it was made in the partition's order.
-    pub is_live: bool,
-}
-
-/// How far the guard rows of a partition's records are pruned.
-pub struct PruneMark {
-    pub offset: i64,
-    /// The id of the topic that the offset belongs to.
-    pub topic_id: Option<String>,
-}
-
 const COLUMNS: &str = "event_id, consumer_group, processed_at, source_position, source_type";
 
-impl GuardRow {
-    fn of(row: &Row) -> Result<Self, DbError> {
-        Ok(Self {
-            id: row.get(0)?,
-            group: row.get(1)?,
-            processed_at: row.get::<Moment>(2)?.0,
-            position: row.get::<Option<&str>>(3)?.and_then(parse_position),
-            is_live: row.get::<Option<&str>>(4)? == Some("kafka"),
-        })
-    }
+/// Reads a row that begins with [`COLUMNS`].
+fn read(row: &Row) -> Result<GuardRow, DbError> {
+    let position = row.get::<Option<&str>>(3)?.and_then(Position::parse);
+    Ok(GuardRow {
+        id: row.get(0)?,
+        group: row.get(1)?,
+        processed_at: row.get::<Moment>(2)?.0,
+        position: position.filter(Position::has_partition),
+        is_live: row.get::<Option<&str>>(4)? == Some("kafka"),
+    })
 }
 
 impl Store {
-    /// Takes the group's next pass for this host. False if any host began one less than `every` ago.
+    /// Notes that this host begins to prune the group. Returns false, and notes nothing, if any host
+    /// began less than `every` ago.
     pub async fn claim_pruning(&self, group: &str, every: Duration) -> Result<bool, DbError> {
         let update = Query::host(
             "UPDATE semel.position SET pruned_at = $2 WHERE consumer_group = $1 AND (topic, record_partition) =
@@ -58,22 +41,24 @@ impl Store {
     }
 
     /// The guard rows that these ids have, by id.
-    pub async fn guard_rows<'a>(
+    pub async fn guard_rows(
         &self,
-        group: &'a str,
-        ids: impl Iterator<Item = &'a str>,
+        group: &str,
+        ids: &[String],
     ) -> Result<BTreeMap<String, GuardRow>, DbError> {
         let mut session = self.pool.session().await?;
         let lookup = Query::host(format!(
             "SELECT {COLUMNS} FROM semel.claim WHERE consumer_group = $1 AND event_id {}",
             session.dialect().among_ids()
         ));
-        let rows = session.run(lookup.bind(group).column("id", ids)).await?;
-        rows.iter().map(|row| GuardRow::of(row).map(|row| (row.id.clone(), row))).collect()
+        let rows =
+            session.run(lookup.bind(group).column("id", ids.iter().map(String::as_str))).await?;
+        rows.iter().map(|row| read(row).map(|row| (row.id.clone(), row))).collect()
     }
 
-    /// The rows that are older than `before` on the page after this id and group, and that page's
-    /// last id and group, if there may be another. The claims of waiting and dead events are never old.
+    /// Reads the page of the guard that follows this id and group. Returns its rows that are older
+    /// than `before`, and its last id and group if another page may follow. The claims of waiting
+    /// and dead events never count as old.
     pub async fn old_guard_rows(
         &self,
         before: Timestamp,
@@ -87,7 +72,7 @@ impl Store {
         let mut old = Vec::new();
         for row in &rows {
             if row.get(5)? {
-                old.push(GuardRow::of(row)?);
+                old.push(read(row)?);
             }
         }
         let Some(last) = rows.get(PAGE - 1) else { return Ok((old, None)) };
@@ -95,17 +80,18 @@ impl Store {
     }
 
     /// Deletes the rows and, in the same transaction, records how far each partition is pruned.
-    /// None, with nothing deleted, if the group has gone back behind a mark since it was worked out.
+    /// Returns how many it deleted. Returns None, and deletes nothing, if a checkpoint has gone back
+    /// behind its boundary since that was worked out.
     pub async fn prune_guard_rows(
         &self,
         group: &str,
         before: Timestamp,
         rows: &[&GuardRow],
-        marks: &BTreeMap<(String, i32), PruneMark>,
+        boundaries: &BTreeMap<Partition, PruneBoundary>,
     ) -> Result<Option<usize>, DbError> {
-        // Positions before claims, and both in the order of a batch.
-        let mut marks = Vec::from_iter(marks);
-        marks.sort_by_key(|((topic, partition), _)| (partition, topic));
+        // It locks checkpoints before claims, and in the order in which a batch does, to avoid deadlocks.
+        let mut boundaries = Vec::from_iter(boundaries);
+        boundaries.sort_by_key(|&(partition, _)| (partition.number, &partition.topic));
         let mut session = self.pool.session().await?;
         session.begin().await?;
         let raise = Query::host(
@@ -119,11 +105,11 @@ impl Store {
         )
         .bind(group)
         .bind(Timestamp::now().as_microsecond())
-        .column("name", marks.iter().map(|((topic, _), _)| &**topic))
-        .column("part", marks.iter().map(|((_, partition), _)| *partition))
-        .column("upto", marks.iter().map(|(_, mark)| mark.offset))
-        .column("id", marks.iter().map(|(_, mark)| mark.topic_id.as_deref()));
-        if session.run(raise).await?.len() < marks.len() {
+        .column("name", boundaries.iter().map(|(partition, _)| &*partition.topic))
+        .column("part", boundaries.iter().map(|(partition, _)| partition.number))
+        .column("upto", boundaries.iter().map(|(_, boundary)| boundary.cursor.to_raw()))
+        .column("id", boundaries.iter().map(|(_, boundary)| boundary.log_id.as_deref()));
+        if session.run(raise).await?.len() < boundaries.len() {
             session.rollback().await;
             return Ok(None);
         }
@@ -138,14 +124,4 @@ impl Store {
         session.commit().await?;
         Ok(Some(deleted.len()))
     }
-}
-
-fn parse_position(text: &str) -> Option<Position> {
-    let mut parts = text.split('/');
-    let position = Position {
-        topic: parts.next()?.into(),
-        partition: parts.next()?.parse().ok()?,
-        offset: parts.next()?.parse().ok()?,
-    };
-    (position.partition != Position::NO_PARTITION).then_some(position)
 }

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use super::{
     GroupContext, Item, Origin, Queue, Replay,
     catalogue::Catalogue,
+    checkpoints,
     database::{DbError, DbErrorKind, Failed, Session},
     entries::{Entry, Grant},
     holds::Holds,
     opening::Opening,
-    positions,
     recent::Recent,
     writes::{Halt, Order, Plan, RowChange},
 };
@@ -112,7 +112,7 @@ impl<'a> Transaction<'a> {
         let resumed = forced.iter().filter(was_postponed).count();
         let settled = Committed { outcomes, woke, forced, resumed, changes };
         let is_guarded = self.replay.is_some_and(|replay| !replay.force);
-        if is_guarded && positions::is_pruned(session, self.target.group, self.items).await? {
+        if is_guarded && checkpoints::is_pruned(session, self.target.group, self.items).await? {
             return Err(Abort::Unavailable(DbError::outage(
                 "guard rows of records that it has still to read were pruned meanwhile",
             )));

@@ -8,7 +8,7 @@ use std::{
 
 use proptest::{collection::vec, prelude::*, sample};
 use semel::{
-    model::{Outcome, Position, Record},
+    model::{Cursor, Outcome, Position, Record},
     settings::{GroupSettings, IdConflict, Secret, Settings, TableSettings},
     store::{Item, Origin, Store},
 };
@@ -134,12 +134,13 @@ impl Case {
         let item = |(place, event): (usize, &Event)| {
             let writes = event.writes.iter().map(|write| self.typed(write, place % 2 == 1));
             let partition = event.key() as usize % 2;
-            let follows = next_offsets[partition];
+            let follows = Cursor::from_raw(next_offsets[partition]);
             // Transaction markers leave such gaps.
-            let offset = follows + i64::from(place % 3 == 0);
+            let offset = next_offsets[partition] + i64::from(place % 3 == 0);
             next_offsets[partition] = offset + 1;
             let partition = if self.is_live { partition as i32 } else { Position::NO_PARTITION };
-            let position = Position { topic: "t".into(), partition, offset };
+            let position =
+                Position { topic: "t".into(), partition, cursor: Cursor::from_raw(offset) };
             let key = Some(event.key().to_string().into());
             Item {
                 record: Arc::new(Record { position, key, ..Record::default() }),

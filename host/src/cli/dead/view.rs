@@ -90,7 +90,7 @@ fn summary(event: &FailedEvent) -> Value {
         "plugin_version": event.plugin_version,
         "topic": position.topic,
         "partition": position.partition,
-        "offset": position.offset,
+        "offset": position.cursor,
     })
 }
 

@@ -2,24 +2,27 @@
 
 mod summary;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::task::block_in_place;
 
 use super::{
-    event_file::{EventFile, at},
+    event_file::EventFileArgs,
     files::{load_plugin, plugins_of},
     output::progress_bar,
-    range::Selection,
+    range::RangeArgs,
 };
 use crate::{
+    group::StoredGroup,
     handler::Plugin,
-    model::Record,
-    operate::replay::{Effects, Job, Source},
+    operate::replay::{Effects, Job},
     settings::Settings,
-    source::kafka::unguarded::refuse_if_pruned,
-    store::{Item, Replay, Store},
+    source::{self, EventFile, Opened, Selection, Source},
+    store::{Replay, Store},
 };
 
 const FORCE_WARNING: &str = "warning: --force applies events that have been applied before. An old event overwrites \
@@ -30,7 +33,7 @@ pub struct Args {
     #[arg(long)]
     group: String,
     #[command(flatten)]
-    selection: Selection,
+    selection: RangeArgs,
     /// Take the events from this JSON Lines file, and not from Kafka
     #[arg(long, value_name = "EVENTS", conflicts_with_all = ["from", "to", "partition"])]
     file: Option<PathBuf>,
@@ -70,22 +73,26 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     }
 
     let mut request = args.selection.describe() + if replay.force { " --force" } else { "" };
-    let (mut source, mut ranges) = match &args.file {
+    let (source, selection): (Arc<dyn Source>, _) = match &args.file {
         Some(path) => {
-            let records = read_file(path, &args, &plugin)?;
-            request += &format!(" --file {:016x}", fingerprint(&records));
-            (Source::File(records.into_iter()), Vec::new())
+            let file = read_file(path, &args, &plugin)?;
+            request += &format!(" --file {:016x}", file.fingerprint());
+            (Arc::new(file), Selection::default())
         }
         None => {
-            let (reader, ranges) = block_in_place(|| args.selection.open(&plugin, settings))?;
-            (Source::Kafka(Box::new(reader)), ranges)
+            let selection = args.selection.parse(&plugin)?;
+            (source::from_settings(settings)?, selection)
         }
     };
+    let Opened { mut reader, mut ranges, warnings } =
+        block_in_place(|| source.open(group, &selection))?;
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let interrupted =
         store.unfinished_replay(group, &request).await?.filter(|_| !args.dry_run && !args.restart);
     let resumes = interrupted.is_some();
     if let Some(run) = interrupted {
         (replay.id, replay.tally, ranges) = run;
+        reader.resume(replay.tally.records() as usize, &ranges);
         eprintln!(
             "Run {} was interrupted after {} records, and goes on.",
             replay.id,
@@ -93,23 +100,20 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
         );
     }
     if !replay.force {
-        refuse_if_pruned(store, settings, group, args.file.is_none().then_some(&ranges)).await?;
+        let stored = StoredGroup::new(group, store, settings);
+        block_in_place(|| source.refuse_if_pruned(&stored, &ranges))?;
     }
     if !resumes && !args.dry_run {
         store.start_replay(&replay.id, group, &request, &ranges).await?;
     }
-    match &mut source {
-        Source::Kafka(reader) => reader.read(&ranges),
-        Source::File(records) => records.take(replay.tally.records() as usize).for_each(drop),
-    }
 
-    let total = source.remaining();
+    let total = reader.remaining();
     let progress = progress_bar(total);
     let mut job = Job {
         settings,
         store,
         plugin,
-        source,
+        reader,
         replay,
         rate: args.rate,
         effects: Effects::default(),
@@ -133,33 +137,21 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-fn read_file(path: &std::path::Path, args: &Args, plugin: &Plugin) -> Result<Vec<Record>> {
+fn read_file(path: &Path, args: &Args, plugin: &Plugin) -> Result<EventFile> {
     let topics = &plugin.subscription.topics;
-    let file =
-        EventFile { path: path.into(), topic: args.selection.topic.clone(), key: args.key.clone() };
-    let lines = file.read(topics.first().filter(|_| topics.len() == 1).map(String::as_str))?;
-    if let Some(line) =
-        lines.iter().find(|line| !topics.iter().any(|topic| **topic == *line.record.position.topic))
+    let (topic, key) = (args.selection.topic.clone(), args.key.clone());
+    let only_topic = topics.first().filter(|_| topics.len() == 1).map(String::as_str);
+    let mut file = EventFileArgs { path: path.into(), topic, key }.read(only_topic)?;
+    if let Some((record, at)) =
+        file.find(|record| !topics.iter().any(|topic| **topic == *record.position.topic))
     {
         bail!(
-            "{} is for `{}`, but the group reads: {}",
-            at(line.number, path),
-            line.record.position.topic,
+            "{at} is for `{}`, but the group reads: {}",
+            record.position.topic,
             topics.join(", ")
         );
     }
     // An event that states no time then happened now, as it would have if it had been sent.
-    let timestamp = jiff::Timestamp::now().as_microsecond();
-    Ok(lines.into_iter().map(|line| Record { timestamp, ..line.record }).collect())
-}
-
-/// Tells a file from one that has been edited since, whose lines a checkpoint would miscount.
-fn fingerprint(records: &[Record]) -> i64 {
-    let parts = records.iter().flat_map(|record| {
-        let headers = record.headers.iter().map(|header| header.value);
-        [record.key.as_deref(), record.value.as_deref()].into_iter().chain(headers)
-    });
-    parts.fold(0, |hash: i64, part| {
-        hash.rotate_left(1).wrapping_add(Item::hash(part.unwrap_or_default()))
-    })
+    file.set_timestamp(jiff::Timestamp::now().as_microsecond());
+    Ok(file)
 }

@@ -6,9 +6,10 @@ use tokio::time::Instant;
 
 /// How much time may be spent at once after a quiet spell.
 const BURST: Duration = Duration::from_millis(200);
-/// A run that waited for a lock, or through an outage, must not put off the next for longer.
-const LONGEST_REST: Duration = Duration::from_secs(5);
+/// The longest that one run puts off the next, even if it waited for a lock or through an outage.
+const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
+/// A token bucket of time.
 pub struct Budget {
     /// How many times as long as a run it takes to earn its time back.
     factor: u32,
@@ -22,12 +23,12 @@ impl Budget {
     }
 
     pub fn spend(&mut self, time: Duration, now: Instant) {
-        let latest = now + BURST * self.factor + LONGEST_REST;
+        let latest = now + BURST * self.factor + LONGEST_DELAY;
         self.earned_at = latest.min(self.earned_at.max(now) + time * self.factor);
     }
 
     /// How long it is until more may be spent.
-    pub fn rest(&self, now: Instant) -> Duration {
+    pub fn delay(&self, now: Instant) -> Duration {
         self.earned_at.saturating_duration_since(now + BURST * self.factor)
     }
 }
@@ -44,15 +45,15 @@ mod tests {
         while now < end {
             (now, spent) = (now + run, spent + run);
             budget.spend(run, now);
-            now += budget.rest(now);
+            now += budget.delay(now);
         }
         assert!(spent.abs_diff(Duration::from_secs(2) + BURST) <= run, "{spent:?}");
     }
 
     #[test]
-    fn run_through_an_outage_is_followed_by_a_short_rest() {
+    fn run_through_an_outage_is_followed_by_a_short_delay() {
         let (mut budget, now) = (Budget::new(1), Instant::now());
         budget.spend(Duration::from_hours(1), now);
-        assert_eq!(budget.rest(now), LONGEST_REST);
+        assert_eq!(budget.delay(now), LONGEST_DELAY);
     }
 }

@@ -1,4 +1,8 @@
-//! A lane's part in running waiting events again. The lanes of a group share one [`Schedule`].
+//! Runs a group's waiting events again.
+//!
+//! Each committer has a [`Retries`], so start there. It hears of the lane's commits, which may wake
+//! waiting events, and hands the committer batches of the events that are due. The lanes share one
+//! [`RetrySchedule`], which picks those events within a time budget.
 
 mod budget;
 mod schedule;
@@ -11,12 +15,12 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-pub use schedule::Schedule;
+pub use schedule::RetrySchedule;
 
 use super::{
     Group,
     batch::{Batch, Entry},
-    gate::{Gate, LOOK_EVERY},
+    shared::{LOOK_EVERY, Shared},
 };
 use crate::{
     handler::Plugin,
@@ -26,27 +30,28 @@ use crate::{
 /// How soon a lane that has woken events tries again, while another lane is running a page.
 const WHILE_BUSY: Duration = Duration::from_millis(20);
 
+/// One lane's part in the retries.
 pub struct Retries {
-    gate: Arc<Gate>,
+    shared: Arc<Shared>,
     lane: usize,
     next_look: Instant,
-    /// This lane has woken events, and has not told the schedule yet.
+    /// Whether this lane has woken events, and has not told the schedule yet.
     has_woken: bool,
-    /// The schedule had work left when this lane last saw it.
+    /// Whether the schedule had work left when this lane last saw it.
     has_work: bool,
     page: Option<Page>,
 }
 
 /// The events that this lane is running. No other lane runs any meanwhile.
 struct Page {
-    schedule: OwnedMutexGuard<Schedule>,
+    schedule: OwnedMutexGuard<RetrySchedule>,
     started: Instant,
 }
 
 impl Retries {
-    pub fn new(gate: Arc<Gate>, lane: usize) -> Self {
+    pub fn new(shared: Arc<Shared>, lane: usize) -> Self {
         Self {
-            gate,
+            shared,
             lane,
             next_look: Instant::now(),
             has_woken: false,
@@ -61,10 +66,10 @@ impl Retries {
     }
 
     /// Takes note of a transaction that this lane has committed, of live events or stored ones.
-    pub async fn observe(&mut self, plugin: &Plugin, items: &[Item], settled: &Committed) {
-        let (items, outcomes) = (&items[..settled.outcomes.len()], &settled.outcomes);
-        // A look also makes a pause take effect.
-        if self.gate.observe(plugin, items, outcomes).await || settled.woke {
+    pub async fn observe(&mut self, plugin: &Plugin, items: &[Item], committed: &Committed) {
+        let (items, outcomes) = (&items[..committed.outcomes.len()], &committed.outcomes);
+        // A pause is stored by the next look, so that is due at once too.
+        if self.shared.observe(plugin, items, outcomes).await || committed.woke {
             (self.has_woken, self.next_look) = (true, Instant::now());
         }
         if let Some(page) = &mut self.page {
@@ -80,22 +85,22 @@ impl Retries {
         self.next_look = Instant::now() + LOOK_EVERY;
         let due = self.look().await?;
         if due.is_empty() {
-            self.gate.recovered(self.lane);
+            self.shared.note_recovery(self.lane);
         }
-        let entry = |event: &FailedEvent| Entry { delivery: event.into(), lease: None };
+        let entry = |event: &FailedEvent| Entry { delivery: event.into(), assignment: None };
         Ok(Batch::new(due.iter().map(entry).collect()))
     }
 
     async fn look(&mut self) -> Result<Vec<FailedEvent>> {
-        let gate = self.gate.clone();
-        let Group { name, store, .. } = &*gate.group;
+        let shared = self.shared.clone();
+        let Group { name, store, .. } = &*shared.group;
         self.has_work = false;
-        let Some(plugin) = gate.pass().await? else { return Ok(Vec::new()) };
-        if gate.is_troubled(self.lane) {
+        let Some(plugin) = shared.runnable_plugin().await? else { return Ok(Vec::new()) };
+        if shared.is_failing(self.lane) {
             // The schedule may have nothing to ask, and only an answer shows that an outage is over.
             store.has_waiting(name).await?;
         }
-        let Ok(mut schedule) = gate.schedule.clone().try_lock_owned() else {
+        let Ok(mut schedule) = shared.schedule.clone().try_lock_owned() else {
             if self.has_woken {
                 self.next_look = Instant::now() + WHILE_BUSY;
             }
@@ -121,8 +126,8 @@ impl Retries {
         self.has_work = schedule.is_busy();
     }
 
-    /// It is enough that one lane of an idle group asks the database.
+    /// Whether this lane looks for due events. In an idle group, only the first lane does.
     fn looks(&self) -> bool {
-        self.lane == 0 || self.has_woken || self.has_work || self.gate.is_troubled(self.lane)
+        self.lane == 0 || self.has_woken || self.has_work || self.shared.is_failing(self.lane)
     }
 }

@@ -1,12 +1,14 @@
-//! Which waiting events a group runs next, and when.
+//! Decides which waiting events a group runs next, and when.
 //!
-//! Work comes in **rounds**. A round runs the first few events of each [`Queue`] that was woken or
-//! has an event whose delay has passed, so a long queue gets no more of it than a short one. The
-//! rest of a long queue is left to a **pass**, which goes through it in later rounds, in turn with
-//! other passes. Runs after which an event still waits are paid from a [`Budget`]. The others are
-//! free, as each event has only one.
+//! Events that wait for the same key or row form a [`Queue`], and a commit that touches that key or
+//! row *wakes* the queue. A *round* runs the first few events of each queue that was woken or has an
+//! event whose delay has passed, so a long queue gets no more time than a short one. The rest of a
+//! long queue is left to a *scan*, which goes through it in later rounds, alternating with other
+//! scans. A run after which its event still waits is paid from a [`Budget`]. A run that ends the
+//! waiting is free, as each event has only one.
 //!
-//! None of this has to survive the process: every event keeps its mark and its delay in the database.
+//! None of this has to survive the process: the database keeps each event's delay, and whether it
+//! was woken.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -15,34 +17,35 @@ use tokio::time::Instant;
 
 use super::{LOOK_EVERY, budget::Budget};
 use crate::{
-    model::{Cause, Failure, Outcome},
+    model::{Failure, FailureCause, Outcome},
     store::{DbError, Due, FailedEvent, Item, Queue, Store},
 };
 
 /// The percent of its time that a group may spend in vain on woken queues, and again on delays.
 const PERCENT: u32 = 1;
 /// However little budget is left, a woken queue's first events are run after this long.
-const LONGEST_WOKEN_REST: Duration = Duration::from_millis(500);
+const LONGEST_WOKEN_DELAY: Duration = Duration::from_millis(500);
 /// How many events of each queue a round runs.
 const FIRST_EVENTS: usize = 8;
 /// The most woken queues in a round.
 const MOST_WOKEN: usize = 500;
-/// How many due events a round takes from each source. It doubles while most of them apply. A short
+/// How many due events a round takes from each of its two queries. It doubles while most of them apply. A short
 /// round holds up live events only briefly.
 const FEWEST_DUE: usize = 15;
 const MOST_DUE: usize = 480;
-/// How many events a pass runs in a round that it pays for.
+/// How many events a scan runs in a round that it pays for.
 const PAID_RUNS: usize = 30;
-/// How many runs of a pass are free once an event of its queue has stopped waiting.
+/// How many runs of a scan are free once an event of its queue has stopped waiting.
 const FREE_RUNS: usize = FailedEvent::MOST_BY_ID;
-/// Past this many, a long queue gets its pass when it is next woken or due.
-const MOST_PASSES: usize = 1_000;
+/// Past this many, a long queue gets its scan when it is next woken or due.
+const MOST_SCANS: usize = 1_000;
 
-pub struct Schedule {
+/// The state of a group's retries in this host.
+pub struct RetrySchedule {
     woken: Track,
     timed: Track,
     round: Option<Round>,
-    /// A queue has been woken since the last look for marks.
+    /// Whether a queue has been woken since the database was last asked for woken events.
     has_woken: bool,
     due_limit: usize,
     /// Where the walk over the record keys goes on.
@@ -55,21 +58,22 @@ enum Trigger {
     Timed,
 }
 
-/// The rounds of one trigger. Each has its own budget, so that neither can starve the other.
+/// The rounds of one trigger. Each trigger has its own budget, so that neither can starve the other.
 struct Track {
     budget: Budget,
-    passes: VecDeque<Pass>,
+    scans: VecDeque<Scan>,
     /// When to look for work, if the budget allows it.
     next_look: Instant,
     /// When to look even if it does not.
     latest_look: Option<Instant>,
 }
 
-struct Pass {
+/// The progress through one long queue.
+struct Scan {
     queue: Queue,
     /// The last id that was run.
     after: i64,
-    /// The queue was woken after this pass began, so another follows it.
+    /// Whether the queue was woken after this scan began, so that another must follow.
     repeats: bool,
     free_runs: usize,
 }
@@ -90,11 +94,11 @@ struct Round {
 enum Work {
     /// The first events of these queues, of which those in `due` were woken or due.
     Firsts { queues: Vec<(Queue, Vec<i64>)>, due: HashSet<Queue>, has_more: bool },
-    /// The next events of the track's first pass. `is_last` if its queue has no others.
-    Pass { ids: Vec<i64>, is_last: bool },
+    /// The next events of the track's first scan. `is_last` if its queue has no others.
+    Scan { ids: Vec<i64>, is_last: bool },
 }
 
-impl Default for Schedule {
+impl Default for RetrySchedule {
     fn default() -> Self {
         Self {
             woken: Track::new(),
@@ -107,7 +111,7 @@ impl Default for Schedule {
     }
 }
 
-impl Schedule {
+impl RetrySchedule {
     pub fn note_woken(&mut self) {
         self.has_woken = true;
         self.woken.next_look = self.woken.next_look.min(Instant::now());
@@ -138,14 +142,14 @@ impl Schedule {
         match &self.round {
             None => self.round = self.plan_firsts(store, group, hold_key).await?,
             Some(round) if round.left.is_empty() => {
-                self.round = self.plan_pass(store, group).await?
+                self.round = self.plan_scan(store, group).await?
             }
             Some(_) => {}
         }
         let Some(round) = &mut self.round else { return Ok(Vec::new()) };
         let ids: Vec<_> = round.left.iter().take(FailedEvent::MOST_BY_ID).copied().collect();
         let page = store.waiting_events(&ids).await?;
-        // A page may end early for its size. What it passes over has stopped waiting.
+        // A page may end early for its size. An id that it leaves out before its end has stopped waiting.
         let last = page.last().map(|event| event.stored.id).or(ids.last().copied());
         round.left.retain(|id| Some(*id) > last);
         Ok(page)
@@ -157,17 +161,20 @@ impl Schedule {
             let Some(stored) = item.stored() else { continue };
             round.runs += 1;
             match outcome {
-                Outcome::Waiting(Failure { cause: Cause::Held, .. }) if stored.holds_key() => {
+                Outcome::Waiting(Failure { cause: FailureCause::Held, .. })
+                    if stored.holds_key() =>
+                {
                     round.held.insert(stored.id);
                 }
-                // A held event that turns out early has made way for those behind it.
+                // A held event that now waits for a cause of its own has made way for those behind it, and so
+                // counts as finished.
                 Outcome::Waiting(_) if !stored.holds_key() => {}
                 _ => round.finished.extend([stored.id]),
             }
         }
     }
 
-    /// The last page has been run, which `took` this long with its planning.
+    /// Notes that the last page has been run, which `took` this long with its planning.
     pub fn end_page(&mut self, took: Duration) {
         self.round.iter_mut().for_each(|round| round.took += took);
         let Some(round) = self.round.take_if(|round| round.left.is_empty()) else { return };
@@ -179,25 +186,24 @@ impl Schedule {
                 if mostly_applied { MOST_DUE.min(2 * self.due_limit) } else { FEWEST_DUE };
         }
         let track = self.track(trigger);
-        let may_pass = track.budget.rest(now).is_zero();
-        let is_free = !is_firsts && track.passes.front().is_some_and(|pass| pass.free_runs > 0);
+        let may_scan = track.budget.delay(now).is_zero();
+        let is_free = !is_firsts && track.scans.front().is_some_and(|scan| scan.free_runs > 0);
         if !is_free {
             let in_vain = 1.0 - finished as f64 / round.runs.max(1) as f64;
             track.budget.spend(round.took.mul_f64(in_vain), now);
         }
         let has_more = track.advance(&round);
-        let has_free_pass = track.passes.front().is_some_and(|pass| pass.free_runs > 0);
+        let has_free_scan = track.scans.front().is_some_and(|scan| scan.free_runs > 0);
         track.next_look = now;
         track.latest_look = match trigger {
-            _ if has_free_pass => Some(now),
+            _ if has_free_scan => Some(now),
             Trigger::Woken if has_more || finished > 0 => Some(now),
-            Trigger::Woken => Some(now + LONGEST_WOKEN_REST),
+            Trigger::Woken => Some(now + LONGEST_WOKEN_DELAY),
             Trigger::Timed => (2 * finished > round.runs).then_some(now),
         };
-        // A pass goes on only straight after its queue's first events, so that it does not overtake
-        // them when their cause has come.
-        let next =
-            track.passes.front().filter(|_| has_free_pass || may_pass).map(|pass| pass.queue);
+        // A scan goes on only straight after its queue's first events, so that it does not overtake
+        // them once they can apply.
+        let next = track.scans.front().filter(|_| has_free_scan || may_scan).map(|scan| scan.queue);
         if let Work::Firsts { queues, .. } = &round.work
             && queues.iter().any(|(queue, _)| Some(*queue) == next)
         {
@@ -212,7 +218,8 @@ impl Schedule {
         }
     }
 
-    /// A round of the track that has been ready for longer. None if that has nothing to do.
+    /// Plans a round of first events, for the track that has been ready for longer. Returns None if
+    /// that track has nothing to do.
     async fn plan_firsts(
         &mut self,
         store: &Store,
@@ -230,7 +237,7 @@ impl Schedule {
         let has_woken = trigger == Trigger::Woken && std::mem::take(&mut self.has_woken);
         if !has_woken && !store.has_waiting(group).await? {
             for track in [&mut self.woken, &mut self.timed] {
-                (track.next_look, track.passes) = (now + LOOK_EVERY, VecDeque::new());
+                (track.next_look, track.scans) = (now + LOOK_EVERY, VecDeque::new());
             }
             return Ok(None);
         }
@@ -253,30 +260,30 @@ impl Schedule {
             }
         }
         let track = self.track(trigger);
-        let may_pass = |pass: &&Pass| pass.free_runs > 0 || track.budget.rest(now).is_zero();
-        let passed = track.passes.front().filter(may_pass).map(|pass| pass.queue);
+        let may_scan = |scan: &&Scan| scan.free_runs > 0 || track.budget.delay(now).is_zero();
+        let scanned = track.scans.front().filter(may_scan).map(|scan| scan.queue);
         let all: Vec<_> =
-            due.iter().copied().chain(passed.filter(|it| !due.contains(it))).collect();
+            due.iter().copied().chain(scanned.filter(|it| !due.contains(it))).collect();
         if all.is_empty() && ids.is_empty() {
-            // A pass that waits for the budget goes on at a later look.
+            // A scan that waits for the budget goes on at a later look.
             return Ok(None);
         }
         let queues = Vec::from_iter(store.queued_ids(group, &all, 0, FIRST_EVENTS).await?);
-        track.passes.retain(|pass| {
-            Some(pass.queue) != passed || queues.iter().any(|it| it.0 == pass.queue)
+        track.scans.retain(|scan| {
+            Some(scan.queue) != scanned || queues.iter().any(|it| it.0 == scan.queue)
         });
         ids.extend(queues.iter().flat_map(|(_, ids)| ids));
         Ok(Some(Round::new(trigger, ids, Work::Firsts { queues, due, has_more })))
     }
 
-    /// The round that follows one of first events, for the first pass of the same track.
-    async fn plan_pass(&mut self, store: &Store, group: &str) -> Result<Option<Round>, DbError> {
+    /// Plans the round that follows one of first events, for the first scan of the same track.
+    async fn plan_scan(&mut self, store: &Store, group: &str) -> Result<Option<Round>, DbError> {
         let Some(Round { trigger, .. }) = self.round.take() else { return Ok(None) };
-        let Some(pass) = self.track(trigger).passes.front() else { return Ok(None) };
-        let limit = pass.free_runs.max(PAID_RUNS);
-        let mut found = store.queued_ids(group, &[pass.queue], pass.after, limit).await?;
-        let ids = found.remove(&pass.queue).unwrap_or_default();
-        Ok(Some(Round::new(trigger, ids.clone(), Work::Pass { is_last: ids.len() < limit, ids })))
+        let Some(scan) = self.track(trigger).scans.front() else { return Ok(None) };
+        let limit = scan.free_runs.max(PAID_RUNS);
+        let mut found = store.queued_ids(group, &[scan.queue], scan.after, limit).await?;
+        let ids = found.remove(&scan.queue).unwrap_or_default();
+        Ok(Some(Round::new(trigger, ids.clone(), Work::Scan { is_last: ids.len() < limit, ids })))
     }
 }
 
@@ -302,18 +309,18 @@ impl Track {
         let now = Instant::now();
         Self {
             budget: Budget::new(PERCENT),
-            passes: VecDeque::new(),
+            scans: VecDeque::new(),
             next_look: now,
             latest_look: None,
         }
     }
 
     fn ready_at(&self, now: Instant) -> Instant {
-        let rested = now + self.budget.rest(now);
-        self.next_look.max(self.latest_look.map_or(rested, |latest| latest.min(rested)))
+        let affordable = now + self.budget.delay(now);
+        self.next_look.max(self.latest_look.map_or(affordable, |latest| latest.min(affordable)))
     }
 
-    /// Starts, moves and ends passes after a round. Says whether it left woken queues out.
+    /// Starts, moves and ends scans after a round. Returns whether it left woken queues out.
     fn advance(&mut self, round: &Round) -> bool {
         let has_more = match &round.work {
             Work::Firsts { queues, due, has_more } => {
@@ -322,45 +329,45 @@ impl Track {
                 }
                 *has_more
             }
-            Work::Pass { ids, is_last } => {
-                self.follow_pass(ids, *is_last, round);
+            Work::Scan { ids, is_last } => {
+                self.follow_scan(ids, *is_last, round);
                 false
             }
         };
-        // Passes whose events apply go first. The sort is stable, so the rest keep their turns.
-        self.passes.make_contiguous().sort_by_key(|pass| pass.free_runs == 0);
+        // Scans whose events apply go first. The sort is stable, so the rest keep their order.
+        self.scans.make_contiguous().sort_by_key(|scan| scan.free_runs == 0);
         has_more
     }
 
     fn follow_firsts(&mut self, queue: Queue, ids: &[i64], was_due: bool, round: &Round) {
-        let place = self.passes.iter().position(|pass| pass.queue == queue);
+        let index = self.scans.iter().position(|scan| scan.queue == queue);
         let (Some(&after), false) = (ids.get(FIRST_EVENTS - 1), round.ends_held(ids)) else {
-            self.passes.retain(|pass| pass.queue != queue);
+            self.scans.retain(|scan| scan.queue != queue);
             return;
         };
         let free_runs = if round.has_finished_any(ids) { FREE_RUNS } else { 0 };
-        let new = Pass { queue, after, repeats: false, free_runs };
-        match place {
-            Some(place) if free_runs > 0 => self.passes[place] = new,
-            Some(place) => self.passes[place].repeats |= was_due && round.trigger == Trigger::Woken,
-            None if self.passes.len() < MOST_PASSES => self.passes.push_back(new),
+        let new = Scan { queue, after, repeats: false, free_runs };
+        match index {
+            Some(index) if free_runs > 0 => self.scans[index] = new,
+            Some(index) => self.scans[index].repeats |= was_due && round.trigger == Trigger::Woken,
+            None if self.scans.len() < MOST_SCANS => self.scans.push_back(new),
             None => {}
         }
     }
 
-    fn follow_pass(&mut self, ids: &[i64], is_last: bool, round: &Round) {
-        let Some(mut pass) = self.passes.pop_front() else { return };
+    fn follow_scan(&mut self, ids: &[i64], is_last: bool, round: &Round) {
+        let Some(mut scan) = self.scans.pop_front() else { return };
         if round.has_finished_any(ids) {
             // That may be what an older event of the queue was waiting for.
-            (pass.free_runs, pass.repeats) = (FREE_RUNS, true);
+            (scan.free_runs, scan.repeats) = (FREE_RUNS, true);
         } else {
-            pass.free_runs = pass.free_runs.saturating_sub(ids.len());
+            scan.free_runs = scan.free_runs.saturating_sub(ids.len());
         }
         match ids.last() {
-            Some(&after) if !is_last && !round.ends_held(ids) => pass.after = after,
-            _ if pass.repeats => (pass.after, pass.repeats) = (0, false),
+            Some(&after) if !is_last && !round.ends_held(ids) => scan.after = after,
+            _ if scan.repeats => (scan.after, scan.repeats) = (0, false),
             _ => return,
         }
-        self.passes.push_back(pass);
+        self.scans.push_back(scan);
     }
 }

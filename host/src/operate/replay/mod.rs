@@ -1,24 +1,23 @@
-//! Runs past events through a group's pipeline again, beside the live group and its offsets.
+//! Runs past events through a group's pipeline again, beside the live group.
 
 mod early;
 mod effects;
-mod source;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use foldhash::HashSet;
-use tokio::time::Instant;
+use tokio::{task::block_in_place, time::Instant};
 
 pub use effects::Effects;
-pub use source::Source;
 
 use crate::{
     handler::Plugin,
-    model::Outcome,
+    model::{Outcome, Record},
     pipeline::{Delivery, FailureWindow, Pipeline},
     settings::Settings,
-    store::{Committed, Item, Queue, Replay, Store},
+    source::Reader,
+    store::{Committed, Item, Origin, Queue, Replay, Store},
 };
 
 /// A dry run rolls back after this many events, so that it never holds the live group's rows for long.
@@ -28,7 +27,7 @@ pub struct Job<'a> {
     pub settings: &'a Settings,
     pub store: &'a Store,
     pub plugin: Arc<Plugin>,
-    pub source: Source,
+    pub reader: Box<dyn Reader>,
     pub replay: Replay,
     /// The most events a second.
     pub rate: Option<u32>,
@@ -57,7 +56,7 @@ impl Job<'_> {
     pub async fn run(&mut self, progress: impl Fn(u64)) -> Result<()> {
         let (started, mut done) = (Instant::now(), 0);
         let mut path = Path::new(self.store.clone(), self.settings, Some(FailureWindow::default()));
-        while let deliveries @ [_, ..] = &self.source.next(self.batch_size())?[..] {
+        while let deliveries @ [_, ..] = &self.next_batch()?[..] {
             if self.replay.dry {
                 // It is rolled back when it is dropped.
                 let store = Store::rehearsal(self.settings).await?;
@@ -68,7 +67,7 @@ impl Job<'_> {
                 self.pass(&mut path, deliveries).await?;
                 self.run_woken(&mut path, deliveries.len()).await?;
             }
-            progress(self.source.remaining());
+            progress(self.reader.remaining());
             done += deliveries.len() as u64;
             if let Some(rate) = self.rate {
                 tokio::time::sleep_until(
@@ -99,6 +98,17 @@ impl Job<'_> {
             }
         };
         pipeline.run(&self.plugin, deliveries, observe).await
+    }
+
+    /// The next records of the source. Empty at its end.
+    fn next_batch(&mut self) -> Result<Vec<Delivery>> {
+        let most = self.batch_size();
+        let delivery = |record: Arc<Record>| {
+            let origin =
+                if record.position.has_partition() { Origin::Replay } else { Origin::File };
+            Delivery { record, origin }
+        };
+        Ok(block_in_place(|| self.reader.next(most))?.into_iter().map(delivery).collect())
     }
 
     fn batch_size(&self) -> usize {

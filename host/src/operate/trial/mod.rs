@@ -16,7 +16,11 @@ pub use compare::Expectation;
 pub use run::{EventResult, RunResult};
 
 use super::tables::Schema;
-use crate::{handler::Plugin, model::Record, settings::Settings};
+use crate::{
+    handler::Plugin,
+    settings::Settings,
+    source::{EventFile, Selection, Source},
+};
 
 /// What every run of a trial starts from.
 pub struct Trial<'a> {
@@ -25,8 +29,7 @@ pub struct Trial<'a> {
     pub settings: &'a Settings,
     /// Whether to run inside the database that `settings` name, and not on SQLite.
     pub use_database: bool,
-    /// The records in their file's order, each with its line number.
-    pub records: Vec<(usize, Arc<Record>)>,
+    pub file: EventFile,
 }
 
 /// One check of a trial, with what to say if it passed or failed. It passes without differences.
@@ -46,7 +49,9 @@ impl Trial<'_> {
         shuffle: Option<u16>,
         seed: u64,
     ) -> Result<(RunResult, Vec<Check>)> {
-        let mut result = self.run(&Vec::from_iter(0..self.records.len()), true).await?;
+        let mut opened = self.file.open(&self.plugin.subscription.group, &Selection::default())?;
+        let records = opened.reader.read_all()?;
+        let mut result = self.run(&records, true).await?;
         let mut checks = vec![Check {
             name: "repeat",
             passed: "Applying each event again, without the guard, changed no row.".into(),
@@ -59,7 +64,7 @@ impl Trial<'_> {
             checks.push(expectation.check(&result)?);
         }
         if let Some(orders) = shuffle {
-            checks.push(shuffle::check(self, &result, orders, seed).await?);
+            checks.push(shuffle::check(self, &records, &result, orders, seed).await?);
         }
         Ok((result, checks))
     }

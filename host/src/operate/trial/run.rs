@@ -1,12 +1,15 @@
 //! One run of a trial's records, in one order, on empty tables.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::Result;
 
 use super::{Trial, compare};
 use crate::{
-    model::{Form, Outcome, Purpose},
+    model::{Cursor, Form, Outcome, Purpose, Record},
     pipeline::{BATCH_BYTES, Delivery, Pipeline},
     settings::GroupSettings,
     store::{Filter, GroupContext, Item, Origin, Rows, Scratch, Writer},
@@ -39,14 +42,14 @@ struct TrialRun<'a> {
     pipeline: Pipeline,
     /// The writer that applies each event a second time, if the run does that.
     repeater: Option<Writer>,
-    events: BTreeMap<i64, EventResult>,
+    events: BTreeMap<Cursor, EventResult>,
     written: BTreeMap<String, BTreeSet<String>>,
     changed_by_repeats: Vec<String>,
 }
 
 impl Trial<'_> {
-    /// Applies the records at the indexes in `order`, each twice if `repeat` is set.
-    pub(super) async fn run(&self, order: &[usize], repeat: bool) -> Result<RunResult> {
+    /// Applies the records in this order, each twice if `repeat` is set.
+    pub(super) async fn run(&self, records: &[Arc<Record>], repeat: bool) -> Result<RunResult> {
         let scratch = self.schema.scratch(&self.plugin, self.settings, self.use_database).await?;
         let mut run = TrialRun {
             trial: self,
@@ -57,11 +60,9 @@ impl Trial<'_> {
             written: BTreeMap::new(),
             changed_by_repeats: Vec::new(),
         };
-        let delivery = |&index: &usize| Delivery {
-            record: self.records[index].1.clone(),
-            origin: Origin::File,
-        };
-        run.deliver(order.iter().map(delivery)).await?;
+        let delivery =
+            |record: &Arc<Record>| Delivery { record: record.clone(), origin: Origin::File };
+        run.deliver(records.iter().map(delivery)).await?;
         while run.retry_waiting().await? {}
         Ok(RunResult {
             tables: run.scratch.store.rows(&self.plugin.subscription.tables).await?,
@@ -128,7 +129,7 @@ impl TrialRun<'_> {
             outcome: outcome.clone(),
             waited: matches!(item.origin, Origin::Stored(_)),
         };
-        self.events.insert(item.record.position.offset, result);
+        self.events.insert(item.record.position.cursor, result);
         Ok(outcome)
     }
 
@@ -157,7 +158,7 @@ impl TrialRun<'_> {
     }
 
     fn line(&self, item: &Item) -> usize {
-        self.trial.records[item.record.position.offset as usize].0
+        self.trial.file.line(&item.record)
     }
 }
 

@@ -1,15 +1,25 @@
 //! Finds out whether the order of the events matters.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Check, RunResult, Trial, compare};
+use crate::model::Record;
 
 /// Runs the records in other orders, until one gives other rows than the `first` run did.
-pub async fn check(trial: &Trial<'_>, first: &RunResult, orders: u16, seed: u64) -> Result<Check> {
+pub async fn check(
+    trial: &Trial<'_>,
+    records: &[Arc<Record>],
+    first: &RunResult,
+    orders: u16,
+    seed: u64,
+) -> Result<Check> {
     let mut differences = Vec::new();
     for attempt in 0..orders {
-        let order = order(trial.records.len(), attempt, seed);
+        let indexes = order(records.len(), attempt, seed).into_iter();
+        let order: Vec<_> = indexes.map(|index| records[index].clone()).collect();
         let result = trial.run(&order, false).await?;
         for (before, now) in first.tables.iter().zip(&result.tables) {
             // Compare only what the handler wrote: a default from a sequence or a clock always differs.
@@ -21,7 +31,7 @@ pub async fn check(trial: &Trial<'_>, first: &RunResult, orders: u16, seed: u64)
             differences.extend(compare::differences(&wanted, now, "was"));
         }
         if !differences.is_empty() {
-            let lines: Vec<_> = order.iter().map(|&at| trial.records[at].0.to_string()).collect();
+            let lines: Vec<_> = order.iter().map(|it| trial.file.line(it).to_string()).collect();
             differences.insert(0, format!("with the lines in the order {}", lines.join(", ")));
             break;
         }

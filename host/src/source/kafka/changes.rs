@@ -1,4 +1,4 @@
-//! Notices when the log that a client fetches from may have become another.
+//! Notices when a partition's log may have been replaced while a client fetches from it.
 //!
 //! librdkafka goes on at the same offset after a broker was restored or a topic was recreated, and
 //! tells of either only in its debug log. Those lines reach the polling thread before any record
@@ -15,13 +15,13 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 
-use super::Partition;
+use super::text_matches::LogLine;
+use crate::model::Partition;
 
-/// The parts of librdkafka's debug log that are read here. Neither has a line for each fetch.
-pub const DEBUG: &str = "broker,metadata";
-/// A broker may give old metadata for a moment. An epoch that stays low for longer has gone back.
+/// How long a broker may give old metadata. A leader epoch that stays low for longer has gone back.
 const STALE_METADATA: Duration = Duration::from_secs(5);
 
+/// The changes that one client has seen.
 #[derive(Default)]
 pub struct Changes {
     count: AtomicU64,
@@ -38,27 +38,17 @@ struct Epoch {
 }
 
 impl Changes {
+    /// Takes a line of the client's log.
     pub fn note(&self, facility: &str, message: &str) {
-        if facility == "CONNECTED" {
-            self.count.fetch_add(1, Relaxed);
-        } else if facility == "METADATA"
-            && let Some((_, about_topic)) = message.split_once("Topic ")
-        {
-            match about_topic.split(' ').collect::<Vec<_>>()[..] {
-                [topic, "changed", "id", "from", _, "to", id] => self.note_id(topic, id),
-                [topic, number, "Leader", _, "Epoch", epoch] => {
-                    if let (Ok(number), Ok(epoch @ 0..)) =
-                        (number.trim_matches(['[', ']']).parse(), epoch.parse::<i32>())
-                    {
-                        self.note_epoch(Partition { topic: topic.into(), number }, epoch);
-                    }
-                }
-                _ => {}
-            }
+        match LogLine::parse(facility, message) {
+            Some(LogLine::Connected) => _ = self.count.fetch_add(1, Relaxed),
+            Some(LogLine::TopicId { topic, base64 }) => self.note_id(topic, base64),
+            Some(LogLine::LeaderEpoch(partition, epoch)) => self.note_epoch(partition, epoch),
+            None => {}
         }
     }
 
-    /// Grows with each new connection, and whenever a topic gets another id.
+    /// A number that grows with each new connection, and whenever a topic gets another id.
     pub fn count(&self) -> u64 {
         self.count.load(Relaxed)
     }

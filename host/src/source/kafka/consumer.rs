@@ -1,8 +1,7 @@
-//! One member of a consumer group. A partition that it is given stays silent until [`Consumer::flow`].
+//! The librdkafka client of one member of a consumer group.
 
 use std::{
     collections::VecDeque,
-    fmt,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
@@ -20,17 +19,19 @@ use rdkafka::{
 };
 
 use super::{
-    Cluster, Listener, Topic,
-    changes::{self, Changes},
+    Cluster, Listener,
+    changes::Changes,
     explain,
     fetch_limit::FetchLimit,
-    native,
+    native::{self, Topic},
+    text_matches::DEBUG_CONTEXTS,
 };
-use crate::model::Record;
+use crate::model::{Cursor, Partition, Range, Record};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Stands in an offset's metadata, before the offset at which the group began.
-const MARK: &str = "semel:";
+/// The metadata of an offset that semel commits is this prefix, and then the offset at which the
+/// group began. An operator's reset has none, and is recognised by that.
+const METADATA_PREFIX: &str = "semel:";
 
 pub(super) const DEFAULTS: [(&str, &str); 10] = [
     // The group's own code decides where to start; this is for offsets that have gone.
@@ -49,29 +50,25 @@ pub(super) const DEFAULTS: [(&str, &str); 10] = [
     ("reconnect.backoff.max.ms", "2000"),
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Partition {
-    pub topic: Arc<str>,
-    pub number: i32,
-}
-
 /// An offset that Kafka keeps for the group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CommittedOffset {
-    pub offset: i64,
+    pub offset: Cursor,
     /// Where the group began to read. None if something other than semel set the offset.
-    pub began: Option<i64>,
+    pub began: Option<Cursor>,
 }
 
+/// What one poll has brought.
 pub enum Polled {
     Record(Record),
     Assigned(Vec<Partition>),
-    /// Must be answered with [`Consumer::release`].
+    /// These partitions are taken away. It must be answered with [`Consumer::release`].
     Revoked(Vec<Partition>),
-    /// librdkafka goes on trying by itself.
+    /// An error after which librdkafka goes on trying by itself.
     Problem(String),
 }
 
+/// A consumer whose partitions are assigned paused, and stay so until [`Consumer::fetch_from`].
 pub struct Consumer {
     inner: BaseConsumer<Context>,
     polling: Mutex<Polling>,
@@ -79,7 +76,7 @@ pub struct Consumer {
 
 /// What only the polling thread uses.
 struct Polling {
-    /// Saves allocating the topic's name for each record.
+    /// The last record's topic, which saves allocating the name for each record.
     last_topic: Arc<str>,
     fetch_limit: FetchLimit,
 }
@@ -88,7 +85,7 @@ struct Polling {
 struct Context {
     listener: Listener,
     changes: Changes,
-    /// The user has set `debug`, and so wants the lines that are otherwise only for `changes`.
+    /// Whether the user has set `debug`. Otherwise debug lines go only to `changes`.
     logs_debug: bool,
     rebalances: Mutex<VecDeque<Polled>>,
     closing: AtomicBool,
@@ -98,7 +95,7 @@ impl Consumer {
     pub fn new(cluster: &Cluster, group: &str) -> Result<Self> {
         let mut config = cluster.config(&DEFAULTS);
         config.set("group.id", group);
-        // Under the newer protocol the broker assigns.
+        // Under the newer protocol the broker chooses the strategy.
         if config.get("group.protocol") != Some("consumer")
             && config.get("partition.assignment.strategy").is_none()
         {
@@ -106,7 +103,7 @@ impl Consumer {
         }
         let wanted = config.get("debug").filter(|parts| !parts.is_empty());
         let context = Context { logs_debug: wanted.is_some(), ..Context::default() };
-        let debug = wanted.into_iter().chain([changes::DEBUG]).collect::<Vec<_>>().join(",");
+        let debug = wanted.into_iter().chain([DEBUG_CONTEXTS]).collect::<Vec<_>>().join(",");
         config.set("debug", debug).set_log_level(RDKafkaLogLevel::Debug);
         let inner: BaseConsumer<_> = config.create_with_context(context).map_err(explain)?;
         let fetch_limit = FetchLimit::new(inner.client());
@@ -117,7 +114,7 @@ impl Consumer {
         Ok(self.inner.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?)
     }
 
-    /// An error is fatal to this consumer.
+    /// Waits for the next record or rebalance. After an error, this consumer is of no further use.
     pub fn poll(&self, timeout: Duration) -> Result<Option<Polled>> {
         let context = self.inner.context();
         let Polling { last_topic, fetch_limit } = &mut *self.polling.lock().unwrap();
@@ -142,16 +139,16 @@ impl Consumer {
         })
     }
 
-    /// Delivers the partition's records from `offset` on. If the leader's log left `leader_epoch`
-    /// before that offset, they come from where it did.
-    pub fn flow(
+    /// Delivers the partition's records from `offset` on. If `leader_epoch` ends before that
+    /// offset in the leader's log, they come from where it ends.
+    pub fn fetch_from(
         &self,
         partition: &Partition,
-        offset: i64,
+        offset: Cursor,
         leader_epoch: Option<i32>,
     ) -> Result<()> {
         let mut wanted = list([partition]);
-        wanted.set_all_offsets(Offset::Offset(offset))?;
+        wanted.set_all_offsets(Offset::Offset(offset.to_raw()))?;
         native::set_leader_epoch(&mut wanted, leader_epoch.unwrap_or(-1));
         let sought = self.inner.seek_partitions(wanted, REQUEST_TIMEOUT)?;
         sought.elements().iter().try_for_each(|entry| entry.error())?;
@@ -159,7 +156,7 @@ impl Consumer {
     }
 
     /// Stops fetching, and drops what was fetched ahead. Polling goes on.
-    pub fn silence(&self, partition: &Partition) -> Result<()> {
+    pub fn pause(&self, partition: &Partition) -> Result<()> {
         Ok(self.inner.pause(&list([partition]))?)
     }
 
@@ -168,14 +165,16 @@ impl Consumer {
         Ok(unassign(&self.inner, &list(partitions))?)
     }
 
-    /// The offset is committed within a second, and when the partition is released.
+    /// Hands librdkafka an offset, which it commits within a second, or when the partition is released.
     pub fn store_offset(
         &self,
         partition: &Partition,
-        offset: i64,
-        began: Option<i64>,
+        offset: Cursor,
+        began: Option<Cursor>,
     ) -> Result<()> {
-        Ok(self.inner.store_offsets(&marked([(partition, CommittedOffset { offset, began })])?)?)
+        Ok(self
+            .inner
+            .store_offsets(&with_metadata([(partition, CommittedOffset { offset, began })])?)?)
     }
 
     /// Commits now, even an offset that is lower than the last.
@@ -183,15 +182,16 @@ impl Consumer {
         &self,
         offsets: impl IntoIterator<Item = (&'a Partition, CommittedOffset)>,
     ) -> Result<()> {
-        let list = marked(offsets)?;
+        let list = with_metadata(offsets)?;
         if list.count() > 0 {
-            // Or an older stored offset would be committed over it.
+            // Storing them first keeps an older stored offset from being committed over them.
             self.inner.store_offsets(&list)?;
             self.inner.commit(&list, CommitMode::Sync)?;
         }
         Ok(())
     }
 
+    /// The offsets that Kafka keeps for these partitions, in the same order.
     pub fn committed(&self, partitions: &[&Partition]) -> Result<Vec<Option<CommittedOffset>>> {
         let found =
             self.inner.committed_offsets(list(partitions.iter().copied()), REQUEST_TIMEOUT)?;
@@ -201,8 +201,9 @@ impl Consumer {
                 .context("Kafka gave no offset")?;
             entry.error()?;
             let Offset::Offset(offset) = entry.offset() else { return Ok(None) };
-            let began = entry.metadata().strip_prefix(MARK).and_then(|began| began.parse().ok());
-            Ok(Some(CommittedOffset { offset, began }))
+            let began =
+                entry.metadata().strip_prefix(METADATA_PREFIX).and_then(|began| began.parse().ok());
+            Ok(Some(CommittedOffset { offset: Cursor::from_raw(offset), began }))
         };
         partitions.iter().map(committed).collect()
     }
@@ -217,23 +218,25 @@ impl Consumer {
         Ok(())
     }
 
-    /// The first offset that is retained, and the one after the last.
-    pub fn watermarks(&self, partition: &Partition) -> Result<(i64, i64)> {
-        Ok(self.inner.fetch_watermarks(&partition.topic, partition.number, REQUEST_TIMEOUT)?)
+    /// Asks the leader which offsets the partition retains.
+    pub fn retained(&self, partition: &Partition) -> Result<Range> {
+        retained(&self.inner, partition.clone())
     }
 
     /// The first retained offset as of the last fetch. It asks no broker.
-    pub fn known_low_watermark(&self, partition: &Partition) -> Option<i64> {
-        Some(native::known_watermarks(self.inner.client(), partition)?.0).filter(|low| *low >= 0)
+    pub fn known_low_watermark(&self, partition: &Partition) -> Option<Cursor> {
+        let (low, _) = native::known_watermarks(self.inner.client(), partition)?;
+        (low >= 0).then_some(Cursor::from_raw(low))
     }
 
     /// The offset after the last, as of the last fetch. It asks no broker.
-    pub fn known_high_watermark(&self, partition: &Partition) -> Option<i64> {
-        Some(native::known_watermarks(self.inner.client(), partition)?.1).filter(|high| *high >= 0)
+    pub fn known_high_watermark(&self, partition: &Partition) -> Option<Cursor> {
+        let (_, high) = native::known_watermarks(self.inner.client(), partition)?;
+        (high >= 0).then_some(Cursor::from_raw(high))
     }
 
-    /// The offset after the last that can be read, with one request to each leader.
-    pub fn ends(&self, partitions: &[Partition]) -> Result<Vec<(Partition, i64)>> {
+    /// The offset after each partition's last readable one. It takes one request to each leader.
+    pub fn ends(&self, partitions: &[Partition]) -> Result<Vec<(Partition, Cursor)>> {
         let mut wanted = list(partitions);
         wanted.set_all_offsets(Offset::End)?;
         let found = self.inner.offsets_for_times(wanted, REQUEST_TIMEOUT)?;
@@ -241,19 +244,19 @@ impl Consumer {
         Ok(partitions.iter().filter_map(end).collect())
     }
 
-    /// The offset after the last record or marker that was polled since [`Self::flow`].
-    pub fn position(&self, partition: &Partition) -> Option<i64> {
+    /// The offset after the last record or marker that was polled since [`Self::fetch_from`].
+    pub fn next_offset(&self, partition: &Partition) -> Option<Cursor> {
         let mut list = list([partition]);
         native::fill_positions(self.inner.client(), &mut list);
         offset_in(&list, partition)
     }
 
-    /// None if there is no such topic.
+    /// Asks the brokers about a topic. Returns None if there is no such topic.
     pub fn describe(&self, topic: &str) -> Result<Option<Topic>> {
         native::describe(self.inner.client(), topic, REQUEST_TIMEOUT)
     }
 
-    /// What may have put another log behind the same offsets, as of the last poll.
+    /// The signs that a log may have been replaced, as of the last poll.
     pub fn changes(&self) -> &Changes {
         &self.inner.context().changes
     }
@@ -291,7 +294,7 @@ impl ConsumerContext for Context {
             .map(|entry| Partition { topic: entry.topic().into(), number: entry.partition() });
         let partitions = partitions.collect();
         let polled = if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            assign_silently(consumer, list).map(|()| Polled::Assigned(partitions))
+            assign_paused(consumer, list).map(|()| Polled::Assigned(partitions))
         } else if self.closing.load(Ordering::Relaxed) {
             unassign(consumer, list).map(|()| Polled::Revoked(partitions))
         } else {
@@ -303,7 +306,7 @@ impl ConsumerContext for Context {
     }
 }
 
-fn assign_silently(
+fn assign_paused(
     consumer: &BaseConsumer<Context>,
     list: &mut TopicPartitionList,
 ) -> KafkaResult<()> {
@@ -324,6 +327,16 @@ fn unassign(consumer: &BaseConsumer<Context>, list: &TopicPartitionList) -> Kafk
     }
 }
 
+/// The range between a partition's watermarks, as its leader gives them.
+pub fn retained(
+    consumer: &BaseConsumer<impl ConsumerContext>,
+    partition: Partition,
+) -> Result<Range> {
+    let (low, high) =
+        consumer.fetch_watermarks(&partition.topic, partition.number, REQUEST_TIMEOUT)?;
+    Ok(Range { partition, start: Cursor::from_raw(low), end: Cursor::from_raw(high) })
+}
+
 fn list<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     for partition in partitions {
@@ -332,30 +345,23 @@ fn list<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> TopicPartiti
     list
 }
 
-fn offset_in(list: &TopicPartitionList, partition: &Partition) -> Option<i64> {
+fn offset_in(list: &TopicPartitionList, partition: &Partition) -> Option<Cursor> {
     match list.find_partition(&partition.topic, partition.number)?.offset() {
-        Offset::Offset(offset) => Some(offset),
+        Offset::Offset(offset) => Some(Cursor::from_raw(offset)),
         _ => None,
     }
 }
 
-/// The mark tells the group's own offsets from an operator's reset, which has none.
-fn marked<'a>(
+fn with_metadata<'a>(
     offsets: impl IntoIterator<Item = (&'a Partition, CommittedOffset)>,
 ) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     for (partition, CommittedOffset { offset, began }) in offsets {
         let mut entry = list.add_partition(&partition.topic, partition.number);
-        entry.set_offset(Offset::Offset(offset))?;
+        entry.set_offset(Offset::Offset(offset.to_raw()))?;
         if let Some(began) = began {
-            entry.set_metadata(format!("{MARK}{began}"));
+            entry.set_metadata(format!("{METADATA_PREFIX}{began}"));
         }
     }
     Ok(list)
-}
-
-impl fmt::Display for Partition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.topic, self.number)
-    }
 }

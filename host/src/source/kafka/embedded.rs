@@ -1,3 +1,5 @@
+//! A Kafka broker inside this process, for `semel demo` and `semel dev`.
+
 use anyhow::Result;
 use rdkafka::{
     ClientConfig, bindings,
@@ -5,7 +7,7 @@ use rdkafka::{
     producer::{BaseProducer, DefaultProducerContext, Producer},
 };
 
-/// librdkafka's in-process cluster, for `demo` and `dev`. It listens on loopback, keeps the last
+/// librdkafka's mock cluster, with one broker. It listens on loopback, keeps the last
 /// 5 MiB of each partition in memory, and creates a topic when it is first asked for one.
 pub struct EmbeddedBroker {
     /// The cluster lives as long as this client.

@@ -24,15 +24,17 @@ const LULL: Duration = Duration::from_secs(1);
 const FIRST_GUESS: usize = 16;
 const GUESSES: (usize, usize) = (4, 256);
 
+/// Adjusts one client's `fetch.max.bytes` as its records are polled.
 pub struct FetchLimit {
     /// `fetch.max.bytes` as it was configured.
     most: usize,
     applied: usize,
     estimate: Estimate,
-    sample: Sample,
+    sample: Recent,
 }
 
-struct Sample {
+/// The records that were polled since the limit was last worked out.
+struct Recent {
     records: usize,
     bytes: usize,
     began: Instant,
@@ -41,9 +43,9 @@ struct Sample {
 /// What has been learnt since the last lull. All sizes are those in memory, but for `stored_size`.
 struct Estimate {
     polled: usize,
-    /// Of a record. It rises at once and falls slowly, as large records may come between small ones.
+    /// A record's size. It rises at once and falls slowly, as large records may come between small ones.
     record_size: usize,
-    /// Of a record in Kafka.
+    /// A record's size in Kafka.
     stored_size: usize,
     /// The most that the queue has held, and what was polled, since `stored_size` was last set.
     peak: usize,
@@ -51,11 +53,11 @@ struct Estimate {
 }
 
 impl FetchLimit {
-    /// The client must not have fetched yet.
+    /// Sets the first limit. Call it before the client fetches anything.
     pub fn new(client: &Client<impl ClientContext>) -> Self {
         let most = native::fetch_max_bytes(client);
         let mut this =
-            Self { most, applied: most, estimate: Estimate::new(), sample: Sample::new() };
+            Self { most, applied: most, estimate: Estimate::new(), sample: Recent::new() };
         this.apply(client);
         this
     }
@@ -65,8 +67,8 @@ impl FetchLimit {
         self.sample.records += 1;
         self.sample.bytes += size + RECORD_OVERHEAD;
         if self.sample.bytes >= SAMPLE {
-            let Sample { records, bytes, began } =
-                std::mem::replace(&mut self.sample, Sample::new());
+            let Recent { records, bytes, began } =
+                std::mem::replace(&mut self.sample, Recent::new());
             if began.elapsed() > LULL {
                 self.estimate = Estimate::new();
             }
@@ -92,7 +94,7 @@ impl FetchLimit {
     }
 }
 
-impl Sample {
+impl Recent {
     fn new() -> Self {
         Self { records: 0, bytes: 0, began: Instant::now() }
     }
@@ -109,7 +111,7 @@ impl Estimate {
         }
     }
 
-    /// `queued` records are still in the client's queue.
+    /// Takes a sample, after which `queued` records are still in the client's queue.
     fn add(&mut self, records: usize, bytes: usize, queued: usize) {
         let size = bytes / records;
         self.record_size = size.max(self.record_size - self.record_size / 8);
@@ -128,7 +130,7 @@ impl Estimate {
         }
     }
 
-    /// A broker sends one batch whatever the limit is.
+    /// The limit for the next fetch. However low it is, a broker still sends one batch.
     fn limit(&self) -> usize {
         let limit = (TARGET * self.stored_size / self.record_size).max(1);
         if self.polled < WARM_UP { limit.min(SMALL_FETCH) } else { limit }
@@ -142,7 +144,7 @@ mod tests {
     const MOST: usize = 8 << 20;
 
     /// Fetches records that take `size` bytes in memory and `stored` in Kafka, and empties the queue
-    /// after each fetch. Gives the bytes in memory of each fetch, and the last limit.
+    /// after each fetch. Returns the bytes in memory of each fetch, and the last limit.
     fn fetch(size: usize, stored: usize) -> (Vec<usize>, usize) {
         let (mut estimate, size) = (Estimate::new(), size + RECORD_OVERHEAD);
         let (in_sample, mut polled) = (SAMPLE.div_ceil(size), 0);
@@ -165,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn compressible_records_of_any_size_settle_near_the_target() {
+    fn compressible_records_of_any_size_end_up_near_the_target() {
         for (size, stored) in [(100, 6), (2_000, 10), (10_000, 15), (100_000, 20), (1_000_000, 130)]
         {
             let (fetches, _) = fetch(size, stored);

@@ -1,20 +1,34 @@
-//! The broker. The only user of rdkafka.
+//! Kafka as a source, and the producers of the relay and of `semel send`.
+//!
+//! This is the only folder that uses rdkafka, and the only one that knows offsets, watermarks, leader
+//! epochs, topic ids and rebalances. Here a [`Cursor`] is an offset. Start with the trait
+//! implementations below, which lead to:
+//!
+//! - `member/`, which feeds a running group through the client in `consumer.rs`;
+//! - `reader.rs`, which reads ranges;
+//! - `continuity.rs`, `horizon.rs` and `unguarded.rs`, which compare a partition with the guard.
 
 mod changes;
 mod consumer;
-pub mod continuity;
+mod continuity;
 mod embedded;
 mod fetch_limit;
-pub mod horizon;
+mod horizon;
+mod member;
 mod native;
 mod producer;
 mod properties;
 mod publisher;
 mod reach;
 mod reader;
-pub mod unguarded;
+mod text_matches;
+mod unguarded;
 
-use std::{collections::BTreeMap, sync::Mutex};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow};
 use rdkafka::{
@@ -25,45 +39,28 @@ use rdkafka::{
     types::RDKafkaConfRes,
 };
 
-pub use consumer::{CommittedOffset, Consumer, Partition, Polled};
 pub use embedded::EmbeddedBroker;
-pub use native::Topic;
 pub use producer::Producer;
-pub use publisher::{Obstacle, Publisher, Run};
-pub use reader::{Bound, Reader};
+pub use publisher::{Publisher, Run, SendError};
 
+use super::{
+    GroupStore, Horizon, LiveSource, Opened, PollLoop, RecordFilter, Selection, Source, Subscriber,
+};
 use crate::{
-    model::text::did_you_mean,
+    model::{Checkpoints, Cursor, Range, text::did_you_mean},
     settings::{BadSettings, Settings},
 };
-use properties::{RESERVED, usual_name};
+use continuity::Inspector;
+use member::Poller;
+use properties::{RESERVED, USUAL, usual_name};
+use reader::RangeReader;
+use unguarded::Unguarded;
 
-/// What a misspelt name is compared with, as librdkafka has no list of its own to give.
-const USUAL: [&str; 18] = [
-    "security.protocol",
-    "sasl.mechanism",
-    "sasl.username",
-    "sasl.password",
-    "ssl.ca.location",
-    "ssl.certificate.location",
-    "ssl.key.location",
-    "ssl.key.password",
-    "ssl.endpoint.identification.algorithm",
-    "client.id",
-    "client.rack",
-    "group.instance.id",
-    "session.timeout.ms",
-    "heartbeat.interval.ms",
-    "max.poll.interval.ms",
-    "message.max.bytes",
-    "compression.type",
-    "linger.ms",
-];
-
-/// How to reach the brokers.
+/// A Kafka cluster: the checked settings from which each client is made.
 #[derive(Clone)]
 pub struct Cluster {
     config: ClientConfig,
+    startup_timeout: Duration,
     /// How the user spelt each property, by its usual name.
     given_names: BTreeMap<String, String>,
 }
@@ -84,10 +81,10 @@ impl Cluster {
             given_names.insert(usual.to_owned(), name.clone());
         }
         config.create_native_config().map_err(explain)?;
-        Ok(Self { config, given_names })
+        Ok(Self { config, startup_timeout: settings.startup_timeout, given_names })
     }
 
-    /// The user's settings over these defaults.
+    /// The user's settings, and these defaults for what they leave out.
     fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = self.config.clone();
         for (name, value) in defaults.iter().filter(|(name, _)| self.config.get(name).is_none()) {
@@ -97,7 +94,59 @@ impl Cluster {
     }
 }
 
-/// rdkafka's own message repeats the value, which may be a password.
+impl Source for Cluster {
+    fn open(&self, group: &str, selection: &Selection) -> Result<Opened> {
+        self.reach()?;
+        RangeReader::new(self, group)?.select(group, selection)
+    }
+
+    fn refuse_if_pruned(&self, store: &dyn GroupStore, ranges: &[Range]) -> Result<()> {
+        Unguarded::find(self, store, ranges)?.refuse_any(ranges)
+    }
+}
+
+impl LiveSource for Cluster {
+    fn connect(&self) -> Result<usize> {
+        self.reach()
+    }
+
+    fn subscribe(
+        &self,
+        store: Arc<dyn GroupStore>,
+        subscriber: Arc<dyn Subscriber>,
+    ) -> Result<PollLoop> {
+        let poller = Poller::new(self.clone(), store, subscriber)?;
+        Ok(Box::new(|| poller.run()))
+    }
+
+    fn horizon(
+        &self,
+        store: &dyn GroupStore,
+        checkpoints: Checkpoints,
+        age: Duration,
+    ) -> Result<Horizon> {
+        horizon::find(&mut Inspector::new(self, store)?, checkpoints, age)
+    }
+
+    fn unguarded(&self, store: &dyn GroupStore, ranges: &[Range]) -> Result<RecordFilter> {
+        let unguarded = Unguarded::find(self, store, ranges)?;
+        Ok(Box::new(move |record| unguarded.includes(record)))
+    }
+}
+
+/// The arithmetic of offsets, which is private to this folder.
+impl Cursor {
+    fn plus(self, offsets: i64) -> Self {
+        Self::from_raw(self.to_raw().saturating_add(offsets))
+    }
+
+    fn offsets_since(self, earlier: Self) -> i64 {
+        self.to_raw() - earlier.to_raw()
+    }
+}
+
+/// Says why a client could not be made. rdkafka's own message would repeat the value of a wrong
+/// property, which may be a password.
 fn explain(error: KafkaError) -> BadSettings {
     BadSettings(match error {
         KafkaError::ClientConfig(kind, problem, name, _) => {
@@ -107,18 +156,17 @@ fn explain(error: KafkaError) -> BadSettings {
                 "`{name}` in [kafka] is wrong: {problem}.{hint} librdkafka's CONFIGURATION.md lists what it takes"
             )
         }
-        // GSSAPI is librdkafka's default, and its advice is to recompile.
-        KafkaError::ClientCreation(problem) if problem.contains("SASL mechanism GSSAPI") => {
+        KafkaError::ClientCreation(problem) if text_matches::lacks_sasl_mechanism(&problem) => {
             anyhow!("set `sasl.mechanism` in [kafka] to SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN")
         }
-        KafkaError::ClientCreation(problem) if problem.contains(".location failed") => {
+        KafkaError::ClientCreation(problem) if text_matches::is_unreadable_pem(&problem) => {
             anyhow!("in [kafka], {problem}. It must name a PEM file that semel may read")
         }
         other => anyhow!("the settings in [kafka] do not work together: {other}"),
     })
 }
 
-/// Keeps the text of the last error, which rdkafka's error values lack.
+/// A client's context. It logs, and keeps the text of the last error, which rdkafka's errors lack.
 #[derive(Default)]
 struct Listener(Mutex<Option<String>>);
 
@@ -135,7 +183,7 @@ impl ClientContext for Listener {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let mut last = self.0.lock().unwrap();
-        // That all brokers are down says less than why one is.
+        // "All brokers are down" would replace the more useful reason why one of them is.
         if last.is_none() || error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
             *last = Some(reason.to_owned());
         }

@@ -1,4 +1,4 @@
-//! What librdkafka offers and the rdkafka crate does not.
+//! Safe wrappers for the calls that librdkafka offers and the rdkafka crate does not.
 
 use std::{
     collections::BTreeMap,
@@ -21,8 +21,7 @@ use rdkafka::{
 };
 use smallvec::SmallVec;
 
-use super::Partition;
-use crate::model::{Headers, Position, Record};
+use crate::model::{Cursor, Headers, Partition, Position, Record};
 
 const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 
@@ -37,7 +36,7 @@ pub struct Topic {
 }
 
 impl Topic {
-    /// What to say of a topic that the brokers do not describe.
+    /// The message for a topic that the brokers do not describe.
     pub fn missing(name: &str) -> String {
         format!(
             "Kafka has no topic `{name}`, or does not let this user see it. Create it, or correct the name"
@@ -45,7 +44,8 @@ impl Topic {
     }
 }
 
-/// `topic` is that of the last record, which saves allocating the name for each.
+/// Copies a message into a record, with its leader epoch as the `source_tag`. `topic` holds the last
+/// record's topic, which saves allocating the name for each.
 pub fn record(message: &BorrowedMessage, topic: &mut Arc<str>) -> Record {
     if **topic != *message.topic() {
         *topic = message.topic().into();
@@ -55,7 +55,7 @@ pub fn record(message: &BorrowedMessage, topic: &mut Arc<str>) -> Record {
         position: Position {
             topic: topic.clone(),
             partition: message.partition(),
-            offset: message.offset(),
+            cursor: Cursor::from_raw(message.offset()),
         },
         timestamp: millis.clamp(Timestamp::MIN.as_millisecond(), Timestamp::MAX.as_millisecond())
             * 1_000,
@@ -63,12 +63,12 @@ pub fn record(message: &BorrowedMessage, topic: &mut Arc<str>) -> Record {
         value: message.payload().map(Vec::from),
         headers: headers(message),
         // SAFETY: the message is alive.
-        leader_epoch: Some(unsafe { c::rd_kafka_message_leader_epoch(message.ptr()) })
+        source_tag: Some(unsafe { c::rd_kafka_message_leader_epoch(message.ptr()) })
             .filter(|epoch| *epoch >= 0),
     }
 }
 
-/// The crate's own reader panics on a name that is not UTF-8.
+/// Copies the message's headers. The crate's own reader panics on a name that is not UTF-8.
 fn headers(message: &BorrowedMessage) -> Headers {
     let (mut list, mut name, mut value, mut size) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
     let mut found = SmallVec::<[(&[u8], Option<&[u8]>); 16]>::new();
@@ -91,7 +91,7 @@ fn headers(message: &BorrowedMessage) -> Headers {
     headers
 }
 
-/// The low and the high one. Each is negative until the first fetch.
+/// The low and the high watermark as of the last fetch. Each is negative until the first fetch.
 pub fn known_watermarks(
     client: &Client<impl ClientContext>,
     partition: &Partition,
@@ -111,18 +111,20 @@ pub fn known_watermarks(
     (result == OK).then_some((low, high))
 }
 
-/// The crate's own call first waits for the group's thread to list the assignment.
+/// Sets each offset in the list to the next one that the client will deliver. The crate's own call
+/// would first wait for the group's thread to list the assignment.
 pub fn fill_positions(client: &Client<impl ClientContext>, list: &mut TopicPartitionList) {
     // SAFETY: both pointers outlive the call, which only sets the list's offsets.
     unsafe { c::rd_kafka_position(client.native_ptr(), list.ptr()) };
 }
 
-/// With an epoch, a seek first asks the leader whether its log still reaches the offset in that epoch.
+/// Sets the epoch of each entry. A seek then first asks the leader whether its log still reaches the
+/// offset in that epoch.
 pub fn set_leader_epoch(list: &mut TopicPartitionList, epoch: i32) {
     // SAFETY: the list is borrowed, and holds `cnt` elements.
     unsafe {
-        for place in 0..(*list.ptr()).cnt as usize {
-            c::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems.add(place), epoch);
+        for index in 0..(*list.ptr()).cnt as usize {
+            c::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems.add(index), epoch);
         }
     }
 }
@@ -151,7 +153,7 @@ pub fn fetch_max_bytes(client: &Client<impl ClientContext>) -> usize {
     text.and_then(|text| text.parse().ok()).expect("the property is a number")
 }
 
-/// Changes the limit from the next fetch on. A new client would do too, at the cost of a rebalance.
+/// Changes `fetch.max.bytes` from the next fetch on. Making a new client would cost a rebalance.
 pub fn set_fetch_max_bytes(client: &Client<impl ClientContext>, bytes: usize) {
     let value = CString::new(bytes.to_string()).expect("a number has no NUL");
     // SAFETY: librdkafka means a client's configuration to be read only. This property is one aligned
@@ -163,7 +165,7 @@ pub fn set_fetch_max_bytes(client: &Client<impl ClientContext>, bytes: usize) {
     }
 }
 
-/// None if there is no such topic.
+/// Asks the brokers about a topic. Returns None if there is no such topic.
 pub fn describe(
     client: &Client<impl ClientContext>,
     topic: &str,
@@ -213,8 +215,8 @@ unsafe fn described(event: *mut c::rd_kafka_event_t, topic: &str) -> Result<Opti
             c::rd_kafka_Uuid_least_significant_bits(id),
         );
         let partitions = c::rd_kafka_TopicDescription_partitions(*topics, &mut count);
-        let leader = |place| {
-            let partition = *partitions.add(place);
+        let leader = |index| {
+            let partition = *partitions.add(index);
             let node = c::rd_kafka_TopicPartitionInfo_leader(partition);
             let leader = (!node.is_null()).then(|| c::rd_kafka_Node_id(node));
             (c::rd_kafka_TopicPartitionInfo_partition(partition), leader)
@@ -244,7 +246,7 @@ pub fn certificate_error(config: &ClientConfig) -> Option<i32> {
         // SAFETY: librdkafka passes the address of a number of its own.
         let error = unsafe { *error };
         SEEN.fetch_max(error, Relaxed);
-        // OpenSSL's verdict stands.
+        // OpenSSL's decision stands.
         c_int::from(error == 0)
     }
     let native = config.create_native_config().ok()?;

@@ -1,3 +1,7 @@
+//! A plain producer, for `semel send` and `semel demo`. The relay uses `publisher.rs`.
+
+use std::borrow::Borrow;
+
 use anyhow::{Result, anyhow};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rdkafka::{
@@ -18,6 +22,7 @@ const DEFAULTS: [(&str, &str); 3] = [
     ("message.timeout.ms", "30000"),
 ];
 
+/// An idempotent producer that gives up on a record after 30 seconds.
 pub struct Producer(FutureProducer<Listener>);
 
 impl Producer {
@@ -28,12 +33,12 @@ impl Producer {
     }
 
     /// Sends the records' keys, values and headers in order, and waits until all are acknowledged.
-    pub async fn send(&self, topic: &str, records: &[Record]) -> Result<()> {
+    pub async fn send(&self, topic: &str, records: &[impl Borrow<Record>]) -> Result<()> {
         let send = async |record: &Record| {
             let sent = self.0.send(message(topic, record), Timeout::Never).await;
             sent.map(drop).map_err(|(error, _)| anyhow!("cannot send to `{topic}`: {error}"))
         };
-        stream::iter(records).map(send).buffered(IN_FLIGHT).try_collect().await
+        stream::iter(records).map(Borrow::borrow).map(send).buffered(IN_FLIGHT).try_collect().await
     }
 }
 

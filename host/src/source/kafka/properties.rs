@@ -1,6 +1,6 @@
-//! The properties of librdkafka that `[kafka]` may not set, under any of their names.
+//! The names of librdkafka's properties, for checking the `[kafka]` section of the settings.
 
-/// What the guarantees rest on, and what the user sets instead.
+/// The properties that the guarantees rest on, which the user may not set, each with advice.
 pub const RESERVED: [(&str, &str); 7] = [
     ("bootstrap.servers", "Use `brokers`"),
     ("group.id", "Each plugin names its own group"),
@@ -9,6 +9,28 @@ pub const RESERVED: [(&str, &str); 7] = [
     ("enable.auto.offset.store", "Offsets are stored after the database has committed"),
     ("enable.partition.eof", "Remove it"),
     ("isolation.level", "Aborted transactions are never read"),
+];
+
+/// The names that a misspelt one is compared with, as librdkafka gives no list of its own.
+pub const USUAL: [&str; 18] = [
+    "security.protocol",
+    "sasl.mechanism",
+    "sasl.username",
+    "sasl.password",
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "ssl.key.password",
+    "ssl.endpoint.identification.algorithm",
+    "client.id",
+    "client.rack",
+    "group.instance.id",
+    "session.timeout.ms",
+    "heartbeat.interval.ms",
+    "max.poll.interval.ms",
+    "message.max.bytes",
+    "compression.type",
+    "linger.ms",
 ];
 
 /// librdkafka's other names for properties that semel sets, each with the name that semel uses.
@@ -25,7 +47,7 @@ const ALIASES: [(&str, &str); 6] = [
 const OF_TOPICS: [&str; 5] =
     ["auto.offset.reset", "enable.auto.commit", "acks", "message.timeout.ms", "partitioner"];
 
-/// The name under which semel knows a property. Of two names for one property, either could win.
+/// The name under which semel knows a property. If it were set under two names, either could win.
 pub fn usual_name(name: &str) -> &str {
     fn unaliased(name: &str) -> &str {
         ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, usual)| usual)

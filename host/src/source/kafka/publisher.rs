@@ -1,4 +1,5 @@
-//! Sends runs of records such that none reaches Kafka before an earlier one of its run.
+//! The relay's producer. It sends runs of records, each of one key, so that no record reaches Kafka
+//! before an earlier one of its run.
 //!
 //! A run's first record goes alone, and the rest follow without waiting. From that first
 //! acknowledgement on, the broker knows this producer's sequence on the partition and takes no
@@ -26,11 +27,12 @@ use rdkafka::{
     metadata::MetadataTopic,
     producer::{FutureProducer, Producer as _},
 };
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::{task::spawn_blocking, time};
 
 use super::{Cluster, Listener, explain, producer::message};
 use crate::{model::Record, settings::BadSettings};
 
+/// The properties that the order rests on, which the user may not change.
 const FIXED: [(&str, &str); 5] = [
     ("enable.idempotence", "true"),
     ("acks", "all"),
@@ -38,7 +40,7 @@ const FIXED: [(&str, &str); 5] = [
     ("message.timeout.ms", "0"),
     ("retries", "2147483647"),
 ];
-/// What would undo those.
+/// The properties that would undo [`FIXED`].
 const BARRED: [&str; 2] = ["enable.gapless.guarantee", "transactional.id"];
 const DEFAULTS: [(&str, &str); 3] =
     [("linger.ms", "1"), ("reconnect.backoff.max.ms", "2000"), ("statistics.interval.ms", "1000")];
@@ -51,22 +53,24 @@ pub struct Run {
     pub acknowledged: usize,
     /// How many of the first records may have left this process.
     pub attempted: usize,
-    /// Why the record after the acknowledged ones is not among them.
-    pub obstacle: Option<Obstacle>,
+    /// Why the next record was not acknowledged.
+    pub error: Option<SendError>,
 }
 
+/// Why a record was not sent, with the message for the operator.
 #[derive(Clone, Debug)]
-pub enum Obstacle {
-    /// The record itself, however often it is sent.
+pub enum SendError {
+    /// Kafka will never take this record.
     Record(String),
     /// The topic is missing, or closed to this user.
     Topic(String),
     Outage(String),
 }
 
+/// The relay's producer.
 pub struct Publisher {
     cluster: Cluster,
-    patience: Duration,
+    timeout: Duration,
     pipelined: Option<Client>,
     /// The topics that were found, each with whether each of its partitions then had a leader.
     known_topics: HashMap<String, Vec<bool>>,
@@ -81,15 +85,16 @@ enum Pace {
 
 struct Client {
     producer: FutureProducer<Context>,
-    watch: Arc<Watch>,
+    shared: Arc<Shared>,
     pace: Pace,
-    patience: Duration,
+    timeout: Duration,
 }
 
-struct Context(Arc<Watch>);
+struct Context(Arc<Shared>);
 
+/// What a client shares with its callbacks.
 #[derive(Default)]
-struct Watch {
+struct Shared {
     listener: Listener,
     enqueued: AtomicU64,
     resent: AtomicU64,
@@ -98,13 +103,13 @@ struct Watch {
 
 impl Run {
     pub fn new(topic: String) -> Self {
-        Self { topic, records: Vec::new(), acknowledged: 0, attempted: 0, obstacle: None }
+        Self { topic, records: Vec::new(), acknowledged: 0, attempted: 0, error: None }
     }
 }
 
 impl Publisher {
-    /// `retries` grows by one for each send that has to be made again.
-    pub fn new(cluster: &Cluster, patience: Duration, retries: Arc<AtomicU64>) -> Result<Self> {
+    /// `timeout` limits the wait for each answer. `retries` counts the sends that must be repeated.
+    pub fn new(cluster: &Cluster, timeout: Duration, retries: Arc<AtomicU64>) -> Result<Self> {
         let given = |name: &str| cluster.config.get(name);
         let changed = FIXED.iter().find(|(name, value)| given(name).is_some_and(|it| it != *value));
         let barred = BARRED.iter().find(|name| given(name).is_some());
@@ -114,7 +119,7 @@ impl Publisher {
             return Err(BadSettings(problem).into());
         }
         let (cluster, known_topics) = (cluster.clone(), HashMap::new());
-        let mut this = Self { cluster, patience, pipelined: None, known_topics, retries };
+        let mut this = Self { cluster, timeout, pipelined: None, known_topics, retries };
         this.pipelined()?;
         Ok(this)
     }
@@ -125,15 +130,16 @@ impl Publisher {
         self.known_topics.clear();
     }
 
-    /// Asks first, as a record for a missing topic would keep the others waiting.
-    pub async fn check_topic(&mut self, topic: &str) -> Result<Option<Obstacle>> {
+    /// Returns why the topic cannot be written, if so. Call it before sending, as a record for a
+    /// missing topic would keep the others waiting.
+    pub async fn check_topic(&mut self, topic: &str) -> Result<Option<SendError>> {
         if self.known_topics.contains_key(topic) {
             return Ok(None);
         }
-        let (name, patience, client) = (topic.to_owned(), self.patience, self.pipelined()?);
+        let (name, timeout, client) = (topic.to_owned(), self.timeout, self.pipelined()?);
         let producer = client.producer.clone();
         let answer = spawn_blocking(move || {
-            let metadata = producer.client().fetch_metadata(Some(&name), patience);
+            let metadata = producer.client().fetch_metadata(Some(&name), timeout);
             let describe = |topic: &MetadataTopic| (topic.error(), has_leaders(topic));
             metadata.map(|metadata| metadata.topics().first().map(describe).unwrap_or_default())
         });
@@ -178,14 +184,14 @@ impl Publisher {
     pub async fn send(&mut self, runs: &mut [&mut Run]) -> Result<()> {
         let client = self.pipelined()?;
         client.send_all(runs).await;
-        let is_cut_off = |run: &&mut Run| matches!(run.obstacle, Some(Obstacle::Outage(_)));
+        let is_cut_off = |run: &&mut Run| matches!(run.error, Some(SendError::Outage(_)));
         if client.producer.client().fatal_error().is_some() {
             self.reset();
             self.client(Pace::Singly)?.send_all(runs).await;
         } else if runs.iter().any(is_cut_off) {
             self.reset();
         }
-        for run in runs.iter().filter(|run| matches!(run.obstacle, Some(Obstacle::Topic(_)))) {
+        for run in runs.iter().filter(|run| matches!(run.error, Some(SendError::Topic(_)))) {
             self.known_topics.remove(&run.topic);
         }
         Ok(())
@@ -203,9 +209,9 @@ impl Publisher {
             Pace::Pipelined => config.set("enable.gapless.guarantee", "true"),
             Pace::Singly => config.set("batch.num.messages", "1"),
         };
-        let watch = Arc::new(Watch { retries: self.retries.clone(), ..Watch::default() });
-        let producer = config.create_with_context(Context(watch.clone())).map_err(explain)?;
-        Ok(Client { producer, watch, pace, patience: self.patience })
+        let shared = Arc::new(Shared { retries: self.retries.clone(), ..Shared::default() });
+        let producer = config.create_with_context(Context(shared.clone())).map_err(explain)?;
+        Ok(Client { producer, shared, pace, timeout: self.timeout })
     }
 }
 
@@ -219,60 +225,61 @@ impl Client {
     }
 
     async fn send(&self, run: &mut Run) {
-        run.obstacle = None;
+        run.error = None;
         let mut stride = 1;
-        while run.obstacle.is_none() && run.acknowledged < run.records.len() {
-            run.obstacle = self.send_next(run, stride).await.err();
+        while run.error.is_none() && run.acknowledged < run.records.len() {
+            run.error = self.send_next(run, stride).await.err();
             stride = if self.pace == Pace::Pipelined { usize::MAX } else { 1 };
         }
     }
 
-    async fn send_next(&self, run: &mut Run, stride: usize) -> Result<(), Obstacle> {
+    async fn send_next(&self, run: &mut Run, stride: usize) -> Result<(), SendError> {
         let (mut deliveries, mut rest) = (Vec::new(), Ok(()));
         for record in run.records[run.acknowledged..].iter().take(stride) {
             match self.producer.send_result(message(&run.topic, record)) {
                 Ok(delivery) => deliveries.push(delivery),
                 Err((error, _)) => {
-                    rest = Err(self.blame(error, &run.topic, record, true));
+                    rest = Err(self.classify(error, &run.topic, record, true));
                     break;
                 }
             }
-            self.watch.enqueued.fetch_add(1, Relaxed);
+            self.shared.enqueued.fetch_add(1, Relaxed);
         }
         let end = run.acknowledged + deliveries.len();
         run.attempted = run.attempted.max(end);
         for delivery in deliveries {
             let record = &run.records[run.acknowledged];
-            let obstacle = match timeout(self.patience, delivery).await {
+            let error = match time::timeout(self.timeout, delivery).await {
                 Ok(Ok(Ok(_))) => {
                     run.acknowledged += 1;
                     continue;
                 }
                 Ok(Ok(Err((error, _)))) => {
-                    self.blame(error, &run.topic, record, self.pace == Pace::Singly)
+                    self.classify(error, &run.topic, record, self.pace == Pace::Singly)
                 }
-                _ => self.outage(format!("no acknowledgement within {:?}", self.patience)),
+                _ => self.outage(format!("no acknowledgement within {:?}", self.timeout)),
             };
-            if !matches!(obstacle, Obstacle::Record(_)) {
-                self.watch.retries.fetch_add((end - run.acknowledged) as u64, Relaxed);
+            if !matches!(error, SendError::Record(_)) {
+                self.shared.retries.fetch_add((end - run.acknowledged) as u64, Relaxed);
             }
-            return Err(obstacle);
+            return Err(error);
         }
         rest
     }
 
-    /// Only a record that was judged `alone` can be found at fault.
-    fn blame(&self, error: KafkaError, topic: &str, record: &Record, alone: bool) -> Obstacle {
+    /// Sorts an error by its code. It is the record's own only if the record was refused `alone`,
+    /// and not as part of a batch.
+    fn classify(&self, error: KafkaError, topic: &str, record: &Record, alone: bool) -> SendError {
         match error.rdkafka_error_code() {
             Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) if alone => {
-                Obstacle::Record(format!(
+                SendError::Record(format!(
                     "its payload of {} bytes is too large for `{topic}`. Shrink it, or raise \
                      `message.max.bytes` in [kafka] and the topic's `max.message.bytes`",
                     record.value.as_ref().map_or(0, Vec::len)
                 ))
             }
             Some(code @ (Code::InvalidRecord | Code::InvalidTopic)) if alone => {
-                Obstacle::Record(format!("Kafka does not take it on `{topic}`: {code}"))
+                SendError::Record(format!("Kafka does not take it on `{topic}`: {code}"))
             }
             Some(
                 code @ (Code::UnknownTopic
@@ -284,10 +291,10 @@ impl Client {
         }
     }
 
-    fn outage(&self, error: impl std::fmt::Display) -> Obstacle {
-        let cause = self.watch.listener.0.lock().unwrap().clone();
+    fn outage(&self, error: impl std::fmt::Display) -> SendError {
+        let cause = self.shared.listener.0.lock().unwrap().clone();
         let cause = cause.map(|cause| format!(" (last error: {cause})")).unwrap_or_default();
-        Obstacle::Outage(format!("waiting for Kafka: {error}{cause}. Check that it is running"))
+        SendError::Outage(format!("waiting for Kafka: {error}{cause}. Check that it is running"))
     }
 }
 
@@ -297,8 +304,8 @@ fn has_leaders(topic: &MetadataTopic) -> Vec<bool> {
     partitions.iter().map(|partition| partition.leader() >= 0).collect()
 }
 
-fn closed(topic: &str, code: Code) -> Obstacle {
-    Obstacle::Topic(format!(
+fn closed(topic: &str, code: Code) -> SendError {
+    SendError::Topic(format!(
         "waiting for the topic `{topic}`: {code}. Create it and let this user write it, or correct \
          `topic` in [outbox]"
     ))
@@ -313,8 +320,8 @@ impl ClientContext for Context {
         self.0.listener.error(error, reason);
     }
 
-    /// librdkafka counts transmissions and not their repeats. What exceeds the records that it was
-    /// given is a lower bound on those, which is exact when nothing waits.
+    /// Counts repeated sends. librdkafka only counts all transmissions, so this takes their excess
+    /// over the records enqueued. That is a lower bound, which is exact when nothing waits.
     fn stats(&self, statistics: Statistics) {
         let resent = (statistics.txmsgs as u64).saturating_sub(self.0.enqueued.load(Relaxed));
         let counted = self.0.resent.fetch_max(resent, Relaxed);

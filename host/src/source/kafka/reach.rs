@@ -8,17 +8,17 @@ use rdkafka::{
     error::RDKafkaErrorCode as Code,
 };
 
-use super::{Cluster, Listener, explain, native};
+use super::{Cluster, Listener, explain, native, text_matches};
 use crate::logging::OngoingError;
 
 impl Cluster {
-    /// Blocks until a broker answers, and gives the number of brokers, or says why none did.
-    /// A refusal is not waited out.
-    pub fn reach(&self, patience: Duration) -> Result<usize> {
+    /// Blocks until a broker answers, and returns the number of brokers. It fails after
+    /// `startup_timeout`, or at once if the credentials or the broker's certificate are refused.
+    pub fn reach(&self) -> Result<usize> {
         let brokers = self.config.get("bootstrap.servers").unwrap_or_default();
         let client: BaseConsumer<Listener> =
             self.config.create_with_context(Listener::default()).map_err(explain)?;
-        let (deadline, complaint) = (Instant::now() + patience, OngoingError::default());
+        let (deadline, waiting) = (Instant::now() + self.startup_timeout, OngoingError::default());
         let (mut cause, mut wait) = ("no answer".to_owned(), Duration::from_secs(1));
         loop {
             if let Ok(metadata) = client.fetch_metadata(None, wait) {
@@ -40,24 +40,26 @@ impl Cluster {
                      is right, and that [kafka] has the security settings that it asks for"
                 );
             }
-            complaint.report(format!("waiting for Kafka at {brokers}"));
-            wait = wait.max((wait * 2).min(patience / 10));
+            waiting.report(format!("waiting for Kafka at {brokers}"));
+            wait = wait.max((wait * 2).min(self.startup_timeout / 10));
         }
     }
 
+    /// Advice on an error that waiting would not mend. None for any other error.
     fn refusal(&self, code: Code, cause: &str) -> Option<String> {
         match code {
             Code::Authentication => Some(format!(
                 "{cause}. Check `sasl.username`, `sasl.password` and `sasl.mechanism` in [kafka]"
             )),
-            Code::SSL if cause.contains("certificate verify failed") => {
+            Code::SSL if text_matches::is_bad_certificate(cause) => {
                 Some(self.certificate_problem().map_or_else(|| cause.into(), String::from))
             }
             _ => None,
         }
     }
 
-    /// librdkafka has one message for all of these. The numbers are OpenSSL's `X509_V_ERR_*`.
+    /// Says what is wrong with the certificate, as librdkafka has one message for every case. The
+    /// numbers are OpenSSL's `X509_V_ERR_*`.
     fn certificate_problem(&self) -> Option<&'static str> {
         Some(match native::certificate_error(&self.config)? {
             62 | 64 => {

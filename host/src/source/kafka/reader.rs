@@ -1,4 +1,4 @@
-//! Reads stretches of topics without joining a group, and without moving any offset. It blocks.
+//! Reads ranges of topics without joining a group, and without moving any offset.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -6,8 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
-use jiff::Timestamp;
+use anyhow::{Context, Result, anyhow, bail};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
@@ -16,35 +15,33 @@ use rdkafka::{
 
 use super::{
     Cluster, Listener,
-    consumer::{DEFAULTS, REQUEST_TIMEOUT},
+    consumer::{DEFAULTS, REQUEST_TIMEOUT, retained},
     explain,
     fetch_limit::FetchLimit,
     native,
 };
-use crate::model::{Range, Record};
+use crate::{
+    model::{Cursor, Partition, Range, Record},
+    settings::BadSettings,
+    source::{Bound, Opened, READ_BYTES, Reader, Selection},
+};
 
-const BATCH_BYTES: usize = 8 << 20;
-const SILENCE_LIMIT: Duration = Duration::from_mins(1);
+/// How long a read waits without a record before it fails.
+const READ_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// A place in any partition.
-#[derive(Clone, Copy, Debug)]
-pub enum Bound {
-    Offset(i64),
-    /// The first record whose timestamp is at or after this.
-    Time(Timestamp),
-}
-
-pub struct Reader {
+/// A client that reads one list of ranges at a time.
+pub struct RangeReader {
     inner: BaseConsumer<Listener>,
-    /// Not begun yet. One topic is read at a time, as the end of a partition does not name its topic.
+    /// The ranges that have not been begun. One topic is read at a time, as librdkafka does not name
+    /// the topic when it reports the end of a partition.
     queued: VecDeque<Range>,
     open: BTreeMap<i32, Range>,
     topic: Arc<str>,
     fetch_limit: FetchLimit,
 }
 
-impl Reader {
-    /// `group` only needs to be one that the user may describe.
+impl RangeReader {
+    /// The client joins no group, so `group` only needs to be one that the user may describe.
     pub fn new(cluster: &Cluster, group: &str) -> Result<Self> {
         let mut config = cluster.config(&DEFAULTS);
         config
@@ -63,7 +60,36 @@ impl Reader {
         })
     }
 
-    /// None if there is no such topic, or the broker gives topics no ids.
+    /// Turns a selection into ranges, and makes ready to read them.
+    pub fn select(mut self, group: &str, selection: &Selection) -> Result<Opened> {
+        let Selection { topics, partition: only, start, end } = selection;
+        let (mut ranges, mut warnings) = (Vec::new(), Vec::new());
+        for topic in topics {
+            let missing = || anyhow!("Kafka has no topic `{topic}`. Check `brokers`");
+            let mut retained = self.retained(topic)?.ok_or_else(missing)?;
+            retained.retain(|range| only.is_none_or(|only| only == range.partition.number));
+            for mut range in retained {
+                if let Some(Bound::Cursor(first)) = *start
+                    && first < range.start
+                {
+                    let (partition, last) = (&range.partition, range.start.plus(-1));
+                    warnings.push(format!("{partition} no longer has offsets {first} to {last}"));
+                }
+                range.start = start.map_or(Ok(range.start), |it| self.offset_of(it, &range))?;
+                range.end = end.map_or(Ok(range.end), |it| self.offset_of(it, &range))?;
+                ranges.push(range);
+            }
+        }
+        if let (Some(number), true) = (only, ranges.is_empty()) {
+            let problem =
+                anyhow!("no topic of `{group}` has a partition {number}. They are numbered from 0");
+            return Err(BadSettings(problem).into());
+        }
+        self.read(&ranges);
+        Ok(Opened { reader: Box::new(self), ranges, warnings })
+    }
+
+    /// The topic's id. None if there is no such topic, or the broker gives topics no ids.
     pub fn topic_id(&self, topic: &str) -> Result<Option<String>> {
         Ok(native::describe(self.inner.client(), topic, REQUEST_TIMEOUT)?.and_then(|it| it.id))
     }
@@ -77,17 +103,14 @@ impl Reader {
             Some(error) => bail!("cannot read `{topic}`: {error}"),
             None => {}
         }
-        let range = |partition| {
-            let (start, end) = self.inner.fetch_watermarks(topic, partition, REQUEST_TIMEOUT)?;
-            Ok(Range { topic: topic.into(), partition, start, end })
-        };
+        let range = |number| retained(&self.inner, Partition { topic: topic.into(), number });
         (0..found.partitions().len() as i32).map(range).collect::<Result<_>>().map(Some)
     }
 
     /// The bound as an offset inside the range, or at one of its ends.
-    pub fn offset_of(&self, bound: Bound, range: &Range) -> Result<i64> {
+    pub fn offset_of(&self, bound: Bound, range: &Range) -> Result<Cursor> {
         let offset = match bound {
-            Bound::Offset(offset) => Some(offset),
+            Bound::Cursor(offset) => Some(offset),
             Bound::Time(time) => {
                 let wanted = at(range, Offset::Offset(time.as_millisecond().max(0)))?;
                 only_offset(&self.inner.offsets_for_times(wanted, REQUEST_TIMEOUT)?)?
@@ -97,39 +120,47 @@ impl Reader {
     }
 
     /// The offset that Kafka keeps for the group on the range's partition.
-    pub fn committed(&self, range: &Range) -> Result<Option<i64>> {
+    pub fn committed(&self, range: &Range) -> Result<Option<Cursor>> {
         only_offset(&self.inner.committed_offsets(at(range, Offset::Invalid)?, REQUEST_TIMEOUT)?)
     }
 
-    /// Drops whatever was being read.
+    /// Begins to read these ranges, and drops whatever was being read.
     pub fn read(&mut self, ranges: &[Range]) {
         self.queued = ranges.iter().filter(|range| range.start < range.end).cloned().collect();
         self.open.clear();
     }
 
-    /// How many offsets are still to come.
-    pub fn remaining(&self) -> u64 {
-        self.queued
-            .iter()
-            .chain(self.open.values())
-            .map(|range| (range.end - range.start) as u64)
-            .sum()
+    /// Begins the next topic if the last is finished. Returns whether anything is left to read.
+    fn open_topic(&mut self) -> Result<bool> {
+        if self.open.is_empty()
+            && let Some(topic) = self.queued.front().map(|range| range.partition.topic.clone())
+        {
+            let mut list = TopicPartitionList::new();
+            while let Some(range) = self.queued.pop_front_if(|it| it.partition.topic == topic) {
+                let (number, start) = (range.partition.number, range.start.to_raw());
+                list.add_partition_offset(&topic, number, Offset::Offset(start))?;
+                self.open.insert(number, range);
+            }
+            self.inner.assign(&list)?;
+        }
+        Ok(!self.open.is_empty())
     }
+}
 
-    /// Up to `most` records, in order within each partition. None are left when it gives none.
-    pub fn next(&mut self, most: usize) -> Result<Vec<Record>> {
+impl Reader for RangeReader {
+    fn next(&mut self, most: usize) -> Result<Vec<Arc<Record>>> {
         let (mut records, mut bytes, mut heard) = (Vec::new(), 0, Instant::now());
-        while records.len() < most && bytes < BATCH_BYTES && self.open_topic()? {
+        while records.len() < most && bytes < READ_BYTES && self.open_topic()? {
             let finished = match self.inner.poll(Duration::from_millis(100)) {
                 Some(Ok(message)) => {
                     let record = native::record(&message, &mut self.topic);
                     self.fetch_limit.note(self.inner.client(), record.size());
-                    let (partition, offset) = (record.position.partition, record.position.offset);
+                    let (partition, offset) = (record.position.partition, record.position.cursor);
                     let Some(range) = self.open.get_mut(&partition) else { continue };
-                    (range.start, heard) = (offset + 1, Instant::now());
+                    (range.start, heard) = (offset.plus(1), Instant::now());
                     if offset < range.end {
                         bytes += record.size();
-                        records.push(record);
+                        records.push(Arc::new(record));
                     }
                     (range.start >= range.end).then_some(partition)
                 }
@@ -137,10 +168,10 @@ impl Reader {
                 Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => {
                     bail!("Kafka has deleted part of the range before it was read")
                 }
-                _ if heard.elapsed() > SILENCE_LIMIT => {
+                _ if heard.elapsed() > READ_TIMEOUT => {
                     let cause =
                         self.inner.context().take_error().unwrap_or_else(|| "no answer".into());
-                    bail!("Kafka has sent nothing for {SILENCE_LIMIT:?}: {cause}")
+                    bail!("Kafka has sent nothing for {READ_TIMEOUT:?}: {cause}")
                 }
                 // librdkafka goes on trying.
                 _ => None,
@@ -152,30 +183,25 @@ impl Reader {
         Ok(records)
     }
 
-    /// Says whether there is anything left to read.
-    fn open_topic(&mut self) -> Result<bool> {
-        if self.open.is_empty()
-            && let Some(topic) = self.queued.front().map(|range| range.topic.clone())
-        {
-            let mut list = TopicPartitionList::new();
-            while let Some(range) = self.queued.pop_front_if(|range| range.topic == topic) {
-                list.add_partition_offset(&topic, range.partition, Offset::Offset(range.start))?;
-                self.open.insert(range.partition, range);
-            }
-            self.inner.assign(&list)?;
-        }
-        Ok(!self.open.is_empty())
+    fn remaining(&self) -> u64 {
+        let ranges = self.queued.iter().chain(self.open.values());
+        ranges.map(|range| range.end.offsets_since(range.start) as u64).sum()
+    }
+
+    fn resume(&mut self, _: usize, left: &[Range]) {
+        self.read(left);
     }
 }
 
 fn at(range: &Range, offset: Offset) -> Result<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
-    list.add_partition_offset(&range.topic, range.partition, offset)?;
+    list.add_partition_offset(&range.partition.topic, range.partition.number, offset)?;
     Ok(list)
 }
 
-fn only_offset(list: &TopicPartitionList) -> Result<Option<i64>> {
+fn only_offset(list: &TopicPartitionList) -> Result<Option<Cursor>> {
     let entry = list.elements().pop().context("Kafka gave no offset")?;
     entry.error()?;
-    Ok(if let Offset::Offset(offset) = entry.offset() { Some(offset) } else { None })
+    let Offset::Offset(offset) = entry.offset() else { return Ok(None) };
+    Ok(Some(Cursor::from_raw(offset)))
 }

@@ -1,37 +1,37 @@
-//! Which records may have lost their guard rows, so that reading them could apply an event twice.
+//! Finds the records that may have lost their guard rows, so that reading them could apply an event
+//! twice.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use tokio::{runtime::Handle, task::block_in_place};
 
+use super::{
+    Cluster,
+    continuity::{Continuity, Inspector},
+};
 use crate::{
-    model::{Micros, Range, Record},
-    settings::Settings,
-    source::kafka::{
-        Cluster, Reader,
-        continuity::{Continuity, Inspector},
-    },
-    store::{Positions, Store},
+    model::{Checkpoints, Cursor, Micros, Partition, Range, Record},
+    source::{GroupStore, block_on},
 };
 
-/// What pruning has left to know of a topic, all of whose partitions a copy may have mixed.
+/// What is known of the pruning of a topic as a whole. A copy of a topic may spread the records over
+/// its partitions in another way, so one partition's checkpoint does not say enough.
 #[derive(Clone, Copy, Debug)]
 pub struct TopicPruning {
     /// No record with a later timestamp has lost its guard row. None if no such time is known.
     pub time: Option<Micros>,
-    /// The rows were pruned while the topic had another log.
+    /// Whether the rows were pruned while the topic had another log.
     pub is_of_earlier_log: bool,
 }
 
 impl TopicPruning {
-    /// None if nothing of the topic has been pruned.
-    pub fn of(positions: &Positions, topic: &str, topic_id: Option<&str>) -> Option<Self> {
-        let of_topic = positions.range((topic.to_owned(), 0)..=(topic.to_owned(), i32::MAX));
-        let pruned = of_topic.map(|(_, stored)| stored).filter(|stored| stored.pruned_to.is_some());
-        let each = pruned.map(|stored| Self {
-            time: stored.pruned_time,
-            is_of_earlier_log: stored.is_of_another_topic(topic_id) || stored.unproven_to.is_some(),
+    /// Sums up the topic's checkpoints. Returns None if nothing of the topic has been pruned.
+    pub fn of(checkpoints: &Checkpoints, topic: &str, topic_id: Option<&str>) -> Option<Self> {
+        let partition = |number| Partition { topic: topic.into(), number };
+        let of_topic = checkpoints.range(partition(0)..=partition(i32::MAX)).map(|(_, it)| it);
+        let each = of_topic.filter(|it| it.pruned_to.is_some()).map(|it| Self {
+            time: it.pruned_time,
+            is_of_earlier_log: it.is_of_another_topic(topic_id) || it.unproven_to.is_some(),
         });
         each.reduce(|one, other| Self {
             time: one.time.zip(other.time).map(|(one, other)| one.max(other)),
@@ -41,106 +41,79 @@ impl TopicPruning {
 }
 
 /// The records of a group's partitions, as Kafka has them now, that may have lost their guard rows.
-pub struct Unguarded(BTreeMap<(String, i32), Offsets>);
+pub struct Unguarded(BTreeMap<Partition, Offsets>);
 
 struct Offsets {
-    pruned_to: i64,
-    /// Here the offsets say nothing, and any record that is not later than `time` may be pruned.
-    unproven: std::ops::Range<i64>,
+    /// Any record before this offset may have lost its row.
+    pruned_to: Cursor,
+    /// So may any record at these offsets, unless it is later than `time`.
+    unproven: std::ops::Range<Cursor>,
     time: Option<Micros>,
 }
 
 impl Unguarded {
-    /// Looks at the topics of these ranges. The group may not have noticed yet that one has changed.
-    pub async fn find(
-        store: &Store,
-        settings: &Settings,
-        group: &str,
-        ranges: &[Range],
-    ) -> Result<Self> {
-        let positions = store.positions(group).await?;
-        let mut topics: Vec<&str> = ranges.iter().map(|range| &*range.topic).collect();
+    /// Inspects the topics of these ranges, as the group may not have noticed yet that one has changed.
+    pub fn find(cluster: &Cluster, store: &dyn GroupStore, ranges: &[Range]) -> Result<Self> {
+        let checkpoints = block_on(store.checkpoints())?;
+        let mut topics: Vec<&str> = ranges.iter().map(|range| &*range.partition.topic).collect();
         topics.dedup();
-        topics.retain(|topic| TopicPruning::of(&positions, topic, None).is_some());
+        topics.retain(|topic| TopicPruning::of(&checkpoints, topic, None).is_some());
         let mut found = Self(BTreeMap::new());
         if !topics.is_empty() {
-            block_in_place(|| {
-                let reader = &mut Reader::new(&Cluster::new(settings)?, group)?;
-                let runtime = &Handle::current();
-                let mut inspector = Inspector { reader, store, settings, group, runtime };
-                topics.iter().try_for_each(|topic| found.add(&mut inspector, &positions, topic))
-            })?;
+            let mut inspector = Inspector::new(cluster, store)?;
+            topics.iter().try_for_each(|topic| found.add(&mut inspector, &checkpoints, topic))?;
         }
         Ok(found)
     }
 
-    fn add(&mut self, inspector: &mut Inspector, positions: &Positions, topic: &str) -> Result<()> {
+    fn add(&mut self, inspector: &mut Inspector, all: &Checkpoints, topic: &str) -> Result<()> {
         let topic_id = inspector.reader.topic_id(topic)?;
-        let Some(pruning) = TopicPruning::of(positions, topic, topic_id.as_deref()) else {
+        let Some(pruning) = TopicPruning::of(all, topic, topic_id.as_deref()) else {
             return Ok(());
         };
+        let unproven_to =
+            |end, time| Offsets { pruned_to: Cursor::MIN, unproven: Cursor::MIN..end, time };
         for retained in inspector.reader.retained(topic)?.unwrap_or_default() {
-            let key = (topic.to_owned(), retained.partition);
-            let offsets = match positions.get(&key) {
-                Some(stored) if !stored.is_of_another_topic(topic_id.as_deref()) => {
-                    let (pruned_to, time) = (stored.pruned_to.unwrap_or(0), stored.pruned_time);
-                    if inspector.check(&retained, stored, i64::MAX)? == Continuity::Cut {
-                        let unproven = 0..pruned_to.max(stored.unproven().end);
-                        Offsets { pruned_to: 0, unproven, time }
-                    } else {
-                        Offsets { pruned_to, unproven: stored.unproven(), time }
+            let offsets = match all.get(&retained.partition) {
+                Some(checkpoint) if !checkpoint.is_of_another_topic(topic_id.as_deref()) => {
+                    let pruned_to = checkpoint.pruned_to.unwrap_or(Cursor::MIN);
+                    let (unproven, time) = (checkpoint.unproven(), checkpoint.pruned_time);
+                    match inspector.check(&retained, checkpoint, Cursor::MAX)? {
+                        Continuity::Cut => unproven_to(pruned_to.max(unproven.end), time),
+                        Continuity::Intact(_) => Offsets { pruned_to, unproven, time },
                     }
                 }
                 None if !pruning.is_of_earlier_log => continue,
-                _ => Offsets { pruned_to: 0, unproven: 0..i64::MAX, time: pruning.time },
+                _ => unproven_to(Cursor::MAX, pruning.time),
             };
-            self.0.insert(key, offsets);
+            self.0.insert(retained.partition, offsets);
         }
         Ok(())
     }
 
     pub fn includes(&self, Record { position, timestamp, .. }: &Record) -> bool {
-        self.0.get(&(position.topic.to_string(), position.partition)).is_some_and(|offsets| {
+        self.0.get(&Partition::of(position)).is_some_and(|offsets| {
             let is_new = offsets.time.is_some_and(|time| *timestamp > time);
-            position.offset < offsets.pruned_to
-                || (offsets.unproven.contains(&position.offset) && !is_new)
+            position.cursor < offsets.pruned_to
+                || (offsets.unproven.contains(&position.cursor) && !is_new)
         })
     }
-}
 
-/// Refuses a replay that could apply an event twice. It has no ranges if it is from a file, whose
-/// events may be of any age.
-pub async fn refuse_if_pruned(
-    store: &Store,
-    settings: &Settings,
-    group: &str,
-    ranges: Option<&[Range]>,
-) -> Result<()> {
-    let Some(ranges) = ranges else {
-        let positions = store.positions(group).await?;
-        ensure!(
-            positions.values().all(|stored| stored.pruned_to.is_none()),
-            "guard rows of `{group}` were pruned, so a replay from a file could apply events twice. \
-             Add --force if the file holds none that the group has applied"
-        );
-        return Ok(());
-    };
-    let Unguarded(unguarded) = Unguarded::find(store, settings, group, ranges).await?;
-    for Range { topic, partition, start, end } in ranges {
-        let Some(Offsets { pruned_to, unproven, .. }) = unguarded.get(&(topic.clone(), *partition))
-        else {
-            continue;
-        };
-        ensure!(
-            *start >= *pruned_to.min(end),
-            "guard rows of {topic}/{partition} before offset {pruned_to} were pruned, so this replay could apply \
-             events twice. Begin later with --from, or add --force"
-        );
-        ensure!(
-            unproven.start.max(*start) >= unproven.end.min(*end),
-            "{topic}/{partition} was restored, cut or recreated after guard rows were pruned, so this replay could \
-             apply events twice. Let a host read the partition first, or add --force"
-        );
+    /// Fails, with advice for a replay, if any of the ranges may hold such a record.
+    pub fn refuse_any(&self, ranges: &[Range]) -> Result<()> {
+        for Range { partition, start, end } in ranges {
+            let Some(Offsets { pruned_to, unproven, .. }) = self.0.get(partition) else { continue };
+            ensure!(
+                *start >= *pruned_to.min(end),
+                "guard rows of {partition} before offset {pruned_to} were pruned, so this replay could apply \
+                 events twice. Begin later with --from, or add --force"
+            );
+            ensure!(
+                unproven.start.max(*start) >= unproven.end.min(*end),
+                "{partition} was restored, cut or recreated after guard rows were pruned, so this replay could \
+                 apply events twice. Let a host read the partition first, or add --force"
+            );
+        }
+        Ok(())
     }
-    Ok(())
 }

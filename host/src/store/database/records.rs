@@ -1,7 +1,7 @@
 //! How a raw record is kept in the host's tables, for a failed or a postponed event.
 
 use crate::{
-    model::{Headers, Position, Record},
+    model::{Cursor, Headers, Position, Record},
     store::{
         database::DbError,
         sql::{Query, Row},
@@ -23,7 +23,7 @@ pub fn with_columns<'a>(
     query
         .column("topic", records().map(|record| &*record.position.topic))
         .column("record_partition", records().map(|record| record.position.partition))
-        .column("record_offset", records().map(|record| record.position.offset))
+        .column("record_offset", records().map(|record| record.position.cursor.to_raw()))
         .column("record_time", records().map(|record| record.timestamp))
         .column("record_key", records().map(|record| record.key.as_deref()))
         .column("record_value", records().map(|record| record.value.as_deref()))
@@ -48,7 +48,7 @@ pub fn read(row: &Row) -> Result<Record, DbError> {
     let position = Position {
         topic: row.get::<&str>(0)?.into(),
         partition: row.get::<i64>(1)? as i32,
-        offset: row.get(2)?,
+        cursor: Cursor::from_raw(row.get(2)?),
     };
     let headers = headers_from_json(row.get(6)?).map_err(|error| {
         DbError::outage(format!(

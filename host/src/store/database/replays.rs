@@ -15,7 +15,7 @@ use jiff::Timestamp;
 
 use super::{DbError, Queue, Transactions, records, retries::awaited_row};
 use crate::{
-    model::{Outcome, Range, Record},
+    model::{Cursor, Outcome, Partition, Range, Record},
     store::{Committed, Item, Origin, sql::Query},
 };
 
@@ -109,10 +109,10 @@ pub trait Replays: Transactions {
              SELECT $1, name, part, start, upto FROM v",
         )
         .bind(id)
-        .column("name", ranges.iter().map(|range| &*range.topic))
-        .column("part", ranges.iter().map(|range| range.partition))
-        .column("start", ranges.iter().map(|range| range.start))
-        .column("upto", ranges.iter().map(|range| range.end));
+        .column("name", ranges.iter().map(|range| &*range.partition.topic))
+        .column("part", ranges.iter().map(|range| range.partition.number))
+        .column("start", ranges.iter().map(|range| range.start.to_raw()))
+        .column("upto", ranges.iter().map(|range| range.end.to_raw()));
         self.run(insert).await?;
         self.commit().await
     }
@@ -145,7 +145,9 @@ pub trait Replays: Transactions {
         let next: BTreeMap<_, _> = (items.iter())
             .filter(|item| matches!(item.origin, Origin::Replay))
             .map(|item| &item.record.position)
-            .map(|position| ((&*position.topic, position.partition), position.offset + 1))
+            .map(|position| {
+                ((&*position.topic, position.partition), position.cursor.successor().to_raw())
+            })
             .collect();
         let advance = Query::host(
             "UPDATE semel.replay_range AS r SET next_offset = v.upto FROM v
@@ -196,12 +198,9 @@ pub trait Replays: Transactions {
             "SELECT topic, record_partition, next_offset, end_offset FROM semel.replay_range WHERE run_id = $1 ORDER BY 1, 2",
         );
         let ranges = self.run(left.bind(run.get::<&str>(0)?)).await?.map(|row| {
-            Ok(Range {
-                topic: row.get(0)?,
-                partition: row.get::<i64>(1)? as i32,
-                start: row.get(2)?,
-                end: row.get(3)?,
-            })
+            let (topic, number) = (row.get::<&str>(0)?.into(), row.get::<i64>(1)? as i32);
+            let (start, end) = (Cursor::from_raw(row.get(2)?), Cursor::from_raw(row.get(3)?));
+            Ok(Range { partition: Partition { topic, number }, start, end })
         })?;
         Ok(Some((run.get(0)?, tally, ranges)))
     }

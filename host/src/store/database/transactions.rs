@@ -8,7 +8,7 @@ use super::{Claim, DbError, guard, retries};
 use crate::store::{
     GroupContext, Item,
     catalogue::{Catalogue, Fingerprint},
-    positions,
+    checkpoints,
     sql::Sql,
 };
 
@@ -85,7 +85,7 @@ pub trait Transactions: Sql {
         items: &[Item],
         claims: &[Claim<'_>],
     ) -> Result<Opening, DbError> {
-        let (advance, partitions) = positions::advance(context.group, items);
+        let (advance, partitions) = checkpoints::advance(context.group, items);
         let queries = vec![
             advance,
             catalogue.fingerprint_query(context.tables),

@@ -1,4 +1,4 @@
-//! The polling thread's work that blocks on Kafka or the database, and so runs beside it.
+//! Runs the work that blocks on Kafka or the database, so that the polling thread can keep polling.
 
 use std::{
     sync::Arc,
@@ -9,130 +9,142 @@ use std::{
 use anyhow::{Result, anyhow};
 
 use super::{
-    lease::Lease,
-    placer::{Finding, Placer, Request},
+    KafkaAssignment, Member,
+    starter::{CheckResult, CheckResults, StartRequest, Starter},
 };
-use crate::{settings::Start, source::kafka::Partition};
+use crate::{
+    model::{Cursor, Partition, Range},
+    settings::Start,
+};
 
 const AUDIT_EVERY: Duration = Duration::from_secs(5);
-/// After a failure, and while a partition waits.
-const PLACE_AGAIN_AFTER: Duration = Duration::from_secs(1);
-const PASS_EVERY: Duration = Duration::from_secs(1);
-/// How long a partition that is given up waits for its last markers to be recorded.
-const PASS_PATIENCE: Duration = Duration::from_secs(1);
+/// How soon a partition that could not be started is tried again.
+const START_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const COMMIT_GAPS_EVERY: Duration = Duration::from_secs(1);
+/// How long a partition that is given up waits for its last gap to be committed.
+const LAST_GAP_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What was found of each partition.
-pub type Findings = Vec<(Partition, Finding)>;
-/// A lease, and the offset before which it has nothing left to apply.
-pub type Done = (Arc<Lease>, i64);
-
-/// One placement or audit runs at a time, and beside it one recording of markers.
-pub struct Errands {
-    placer: Arc<Placer>,
-    running: Option<Errand>,
-    next_placement: Instant,
-    next_audit: Instant,
-    passing: Option<tokio::task::JoinHandle<()>>,
-    next_pass: Instant,
+/// The offsets from an assignment's last acknowledged record up to `end`, which hold only transaction
+/// markers and aborted records. No batch moves the checkpoint past them. It must pass them all the
+/// same, or they would be reported as lost once Kafka deletes them.
+pub struct Gap {
+    pub assignment: KafkaAssignment,
+    pub end: Cursor,
 }
 
-struct Errand {
-    thread: JoinHandle<Result<Findings>>,
+/// The polling thread's background work: one check at a time, and beside it one commit of gaps.
+pub struct Background {
+    member: Arc<Member>,
+    check: Option<Check>,
+    next_start: Instant,
+    next_audit: Instant,
+    gap_commit: Option<tokio::task::JoinHandle<()>>,
+    next_gap_commit: Instant,
+}
+
+/// A running [`Starter::start`] or [`Starter::audit`].
+struct Check {
+    thread: JoinHandle<Result<CheckResults>>,
     is_audit: bool,
-    /// What it found may be out of date for these.
+    /// The partitions that were revoked while it ran, for which its results are out of date.
     revoked_since: Vec<Partition>,
 }
 
-impl Errands {
-    pub fn new(placer: Placer) -> Self {
-        // An audit notes that a topic is missing, which must be done before it has any records.
-        let starts_late = placer.group.plugin().settings.start == Start::Latest;
+impl Background {
+    pub fn new(member: Arc<Member>) -> Self {
+        // With `start = "latest"`, an audit must note that a topic is missing before it has records.
+        let starts_late = member.subscriber.start() == Start::Latest;
         let now = Instant::now();
         Self {
-            placer: Arc::new(placer),
-            running: None,
-            next_placement: now,
+            member,
+            check: None,
+            next_start: now,
             next_audit: if starts_late { now } else { now + AUDIT_EVERY },
-            passing: None,
-            next_pass: now,
+            gap_commit: None,
+            next_gap_commit: now,
         }
     }
 
-    pub fn is_busy(&self) -> bool {
-        self.running.is_some()
+    pub fn is_checking(&self) -> bool {
+        self.check.is_some()
     }
 
     pub fn note_assigned(&mut self) {
-        self.next_placement = Instant::now();
+        self.next_start = Instant::now();
     }
 
     pub fn note_revoked(&mut self, partitions: &[Partition]) {
-        if let Some(errand) = &mut self.running {
-            errand.revoked_since.extend_from_slice(partitions);
+        if let Some(check) = &mut self.check {
+            check.revoked_since.extend_from_slice(partitions);
         }
     }
 
-    /// The result of an errand that has just ended. The outer error is fatal to the consumer.
-    pub fn finish(&mut self) -> Result<Option<Result<Findings>>> {
-        let Some(errand) = self.running.take_if(|errand| errand.thread.is_finished()) else {
+    /// The results of a check that has just ended, if one has. The outer error means that it panicked.
+    pub fn finish_check(&mut self) -> Result<Option<Result<CheckResults>>> {
+        let Some(check) = self.check.take_if(|check| check.thread.is_finished()) else {
             return Ok(None);
         };
-        let mut result = errand.thread.join().map_err(|_| anyhow!("placing a partition failed"))?;
-        let is_placed = |(_, finding): &(_, Finding)| matches!(finding, Finding::Placed(_));
-        if errand.is_audit {
+        let mut results = check.thread.join().map_err(|_| anyhow!("placing a partition failed"))?;
+        let is_ready = |(_, result): &(_, CheckResult)| matches!(result, CheckResult::Ready(_));
+        if check.is_audit {
             self.next_audit = Instant::now() + AUDIT_EVERY;
-        } else if !result.as_ref().is_ok_and(|findings| findings.iter().all(is_placed)) {
-            self.next_placement = Instant::now() + PLACE_AGAIN_AFTER;
+        } else if !results.as_ref().is_ok_and(|results| results.iter().all(is_ready)) {
+            self.next_start = Instant::now() + START_AGAIN_AFTER;
         }
-        if let Ok(findings) = &mut result {
-            findings.retain(|(partition, _)| !errand.revoked_since.contains(partition));
+        if let Ok(results) = &mut results {
+            results.retain(|(partition, _)| !check.revoked_since.contains(partition));
         }
-        Ok(Some(result))
+        Ok(Some(results))
     }
 
-    /// Starts the errand that is due, if none is running.
-    pub fn start(&mut self, requests: Vec<Request>, leases: Vec<Arc<Lease>>) -> Result<()> {
+    /// Begins the check that is due, if none is running. Starting partitions goes before an audit.
+    pub fn begin_check(
+        &mut self,
+        requests: Vec<StartRequest>,
+        assignments: Vec<KafkaAssignment>,
+    ) -> Result<()> {
         let now = Instant::now();
-        let is_audit = requests.is_empty() || now < self.next_placement;
-        if self.is_busy() || (is_audit && now < self.next_audit) {
+        let is_audit = requests.is_empty() || now < self.next_start;
+        if self.is_checking() || (is_audit && now < self.next_audit) {
             return Ok(());
         }
-        let (placer, span) = (self.placer.clone(), tracing::Span::current());
-        let work = move || if is_audit { placer.audit(&leases) } else { placer.place(&requests) };
-        let thread =
-            thread::Builder::new().name("place".into()).spawn(move || span.in_scope(work))?;
-        self.running = Some(Errand { thread, is_audit, revoked_since: Vec::new() });
+        let (member, span) = (self.member.clone(), tracing::Span::current());
+        let thread = thread::Builder::new().name("check".into()).spawn(move || {
+            let _context = (span.enter(), member.runtime.enter());
+            let starter = Starter::new(&member);
+            if is_audit { starter.audit(&assignments) } else { starter.start(&requests) }
+        })?;
+        self.check = Some(Check { thread, is_audit, revoked_since: Vec::new() });
         Ok(())
     }
 
-    /// Moves positions past markers and aborted records, which no batch settles. When Kafka deletes
-    /// those, nothing is then taken for lost.
-    pub fn pass_markers(&mut self, done: Vec<Done>) {
-        let is_free = self.passing.as_ref().is_none_or(|task| task.is_finished());
-        if !done.is_empty() && is_free && Instant::now() >= self.next_pass {
-            self.passing = Some(self.placer.runtime.spawn(pass(self.placer.clone(), done)));
-            self.next_pass = Instant::now() + PASS_EVERY;
+    /// Moves checkpoints past the gaps, in the background and at most once a second.
+    pub fn commit_gaps(&mut self, gaps: Vec<Gap>) {
+        let is_free = self.gap_commit.as_ref().is_none_or(|task| task.is_finished());
+        if !gaps.is_empty() && is_free && Instant::now() >= self.next_gap_commit {
+            self.gap_commit = Some(self.member.runtime.spawn(commit(self.member.clone(), gaps)));
+            self.next_gap_commit = Instant::now() + COMMIT_GAPS_EVERY;
         }
     }
 
-    /// The same at once, for partitions that are about to be given up.
-    pub fn pass_markers_now(&self, done: Vec<Done>) {
-        if !done.is_empty() {
-            let passing = pass(self.placer.clone(), done);
-            let in_time = async { tokio::time::timeout(PASS_PATIENCE, passing).await };
-            self.placer.runtime.block_on(in_time).ok();
+    /// Does the same at once and waits for it, for partitions that are about to be given up.
+    pub fn commit_gaps_now(&self, gaps: Vec<Gap>) {
+        if !gaps.is_empty() {
+            let committing = commit(self.member.clone(), gaps);
+            let in_time = async { tokio::time::timeout(LAST_GAP_TIMEOUT, committing).await };
+            self.member.runtime.block_on(in_time).ok();
         }
     }
 }
 
-/// The batches and the audit report an outage.
-async fn pass(placer: Arc<Placer>, done: Vec<Done>) {
-    for (lease, offset) in done {
-        let (group, Lease { partition, topic_id, .. }) = (&placer.group, &*lease);
-        let (place, offsets) = ((&*partition.topic, partition.number), lease.settled()..offset);
-        match group.store.pass_offsets(&group.name, place, topic_id.as_deref(), offsets).await {
-            Ok(true) => lease.settle(offset - 1),
-            Ok(false) => lease.end(),
+async fn commit(member: Arc<Member>, gaps: Vec<Gap>) {
+    for Gap { assignment, end } in gaps {
+        let (partition, start) = (assignment.partition.clone(), assignment.acknowledged());
+        let range = Range { partition, start, end };
+        match member.store.advance_checkpoint(&range, assignment.topic_id.as_deref()).await {
+            Ok(true) => assignment.acknowledge(end.plus(-1)),
+            Ok(false) => assignment.end(),
+            // The batches and the audit report an outage.
             Err(_) => return,
         }
     }

@@ -1,37 +1,39 @@
-//! Lets the partitions of a group that is behind take turns.
+//! Shares the fetching fairly among the partitions of a group that is behind.
 //!
 //! Whenever librdkafka's queue has been full, it asks for its partitions in the same order, and the
-//! broker fills the answer from the first. Left alone, the last would wait for as long as the first
-//! have a backlog. So a partition that has had a turn rests until the others have had theirs.
+//! broker fills the answer from the first. Left alone, the last would starve for as long as the first
+//! have a backlog. So a partition that was served in one time slice is paused until the others have
+//! been served too.
 
 use std::time::{Duration, Instant};
 
-/// Each change of turn throws away what was fetched ahead.
-const TURN: Duration = Duration::from_secs(2);
-/// How long nobody rests for a partition that gave nothing when it had the chance. It may be
+/// The length of a time slice. Pausing a partition throws away what was fetched ahead for it.
+const SLICE: Duration = Duration::from_secs(2);
+/// How long no other partition is paused for one that gave nothing when it had the chance. It may be
 /// behind an open transaction, or have no leader.
-const EXCUSED_FOR: Duration = Duration::from_mins(1);
+const IGNORED_FOR: Duration = Duration::from_mins(1);
 
-pub struct Rota {
-    turn_ends: Instant,
-    /// The inbox was full during this turn.
+/// The current time slice.
+pub struct FetchSchedule {
+    slice_ends: Instant,
+    /// Whether the inbox was full during this slice.
     was_full: bool,
 }
 
-/// How far a partition has been read, and where it is known to end.
+/// The offset to which a partition has been read, and the one at which it is known to end.
 #[derive(Clone, Copy, Default)]
 pub struct Progress {
     pub read: i64,
     pub end: i64,
 }
 
-/// A partition's standing in the rota.
+/// One partition's part of the schedule.
 #[derive(Default)]
 pub struct Share {
-    pub rests: bool,
-    /// When the turn began.
+    pub is_paused: bool,
+    /// Its progress when the slice began.
     before: Progress,
-    excused_until: Option<Instant>,
+    ignored_until: Option<Instant>,
 }
 
 impl Share {
@@ -40,58 +42,59 @@ impl Share {
     }
 
     fn is_behind(&self, progress: Progress) -> bool {
-        !self.rests && progress.read < self.before.end
+        !self.is_paused && progress.read < self.before.end
     }
 
     fn is_starved(&self, progress: Progress, now: Instant) -> bool {
-        let is_excused = self.excused_until.is_some_and(|until| now < until);
-        self.is_behind(progress) && !self.has_moved(progress) && !is_excused
+        let is_ignored = self.ignored_until.is_some_and(|until| now < until);
+        self.is_behind(progress) && !self.has_moved(progress) && !is_ignored
     }
 
-    fn had_turn(&self, progress: Progress) -> bool {
+    fn was_served(&self, progress: Progress) -> bool {
         self.is_behind(progress) && self.has_moved(progress)
     }
 
-    /// The last offset may be a transaction's marker, for which nobody should wait.
+    /// Whether it has records left. One offset does not count, as it may be a transaction's marker.
     fn has_more(&self, progress: Progress) -> bool {
-        !self.rests && progress.end - progress.read > 1
+        !self.is_paused && progress.end - progress.read > 1
     }
 }
 
-impl Rota {
+impl FetchSchedule {
     pub fn new(now: Instant) -> Self {
-        Self { turn_ends: now, was_full: false }
+        Self { slice_ends: now, was_full: false }
     }
 
     pub fn note_full_inbox(&mut self) {
         self.was_full = true;
     }
 
-    /// Decides which partitions rest.
+    /// Decides which partitions are paused. Call it at each tick.
     pub fn advance(&mut self, partitions: &mut [(&mut Share, Progress)], now: Instant) {
         let any = |holds: &dyn Fn(&Share, Progress) -> bool| {
             partitions.iter().any(|(share, progress)| holds(share, *progress))
         };
         let some_starve = any(&|share, progress| share.is_starved(progress, now));
-        if now < self.turn_ends {
+        if now < self.slice_ends {
             if !some_starve && !any(&Share::has_more) {
-                partitions.iter_mut().for_each(|(share, _)| share.rests = false);
+                partitions.iter_mut().for_each(|(share, _)| share.is_paused = false);
             }
             return;
         }
         let was_full = std::mem::take(&mut self.was_full);
-        let was_crowded = any(&Share::had_turn) || (was_full && !any(&Share::has_moved));
-        let rested_in_vain = !was_crowded && !was_full && any(&|share, _| share.rests);
+        let was_crowded = any(&Share::was_served) || (was_full && !any(&Share::has_moved));
+        let paused_in_vain = !was_crowded && !was_full && any(&|share, _| share.is_paused);
         for (share, progress) in partitions {
             if share.has_moved(*progress) {
-                share.excused_until = None;
-            } else if rested_in_vain && share.is_starved(*progress, now) {
-                share.excused_until = Some(now + EXCUSED_FOR);
+                share.ignored_until = None;
+            } else if paused_in_vain && share.is_starved(*progress, now) {
+                share.ignored_until = Some(now + IGNORED_FOR);
             }
-            share.rests = some_starve && was_crowded && (share.rests || share.had_turn(*progress));
+            share.is_paused =
+                some_starve && was_crowded && (share.is_paused || share.was_served(*progress));
             share.before = *progress;
         }
-        self.turn_ends = now + TURN;
+        self.slice_ends = now + SLICE;
     }
 }
 
@@ -99,27 +102,27 @@ impl Rota {
 mod tests {
     use super::*;
 
-    const TICKS_IN_TURN: u32 = 10;
+    const TICKS_IN_SLICE: u32 = 10;
 
-    fn never(_partition: usize, _turn: u32) -> bool {
+    fn never(_partition: usize, _slice: u32) -> bool {
         false
     }
 
     /// A broker that serves the first partition which it can, one record in `every` ticks.
-    /// Gives how far each was read.
-    fn read(ends: &[i64], is_stuck: fn(usize, u32) -> bool, every: u32, turns: u32) -> Vec<i64> {
+    /// Returns how far each was read.
+    fn read(ends: &[i64], is_stuck: fn(usize, u32) -> bool, every: u32, slices: u32) -> Vec<i64> {
         let start = Instant::now();
-        let mut rota = Rota::new(start);
+        let mut schedule = FetchSchedule::new(start);
         let mut partitions: Vec<_> =
             ends.iter().map(|&end| (Share::default(), Progress { read: 0, end })).collect();
-        for tick in 0..turns * TICKS_IN_TURN {
+        for tick in 0..slices * TICKS_IN_SLICE {
             let mut view: Vec<_> = partitions.iter_mut().map(|(share, at)| (share, *at)).collect();
-            rota.advance(&mut view, start + TURN / TICKS_IN_TURN * tick);
+            schedule.advance(&mut view, start + SLICE / TICKS_IN_SLICE * tick);
             let first = partitions.iter_mut().enumerate().find(|(number, (share, at))| {
-                !is_stuck(*number, tick / TICKS_IN_TURN) && !share.rests && at.read < at.end
+                !is_stuck(*number, tick / TICKS_IN_SLICE) && !share.is_paused && at.read < at.end
             });
             match first {
-                _ if tick % every != 0 => rota.note_full_inbox(),
+                _ if tick % every != 0 => schedule.note_full_inbox(),
                 Some((_, (_, progress))) => progress.read += 1,
                 None => {}
             }
@@ -133,22 +136,22 @@ mod tests {
     }
 
     #[test]
-    fn they_do_so_too_if_a_record_takes_several_turns() {
+    fn they_do_so_too_if_a_record_takes_several_slices() {
         assert_eq!(read(&[1_000; 3], never, 35, 42), [4; 3]);
     }
 
     #[test]
-    fn short_partition_is_read_in_the_second_turn_and_nobody_waits_for_it_after() {
+    fn short_partition_is_read_in_the_second_slice_and_nobody_waits_for_it_after() {
         assert_eq!(read(&[1_000, 1], never, 1, 2), [19, 1]);
     }
 
     #[test]
-    fn stuck_partition_costs_the_others_one_turn_in_thirty() {
+    fn stuck_partition_costs_the_others_one_slice_in_thirty() {
         assert_eq!(read(&[1_000, 1_000], |partition, _| partition == 1, 1, 60), [580, 0]);
     }
 
     #[test]
     fn partitions_that_were_all_stuck_get_equal_shares_from_then_on() {
-        assert_eq!(read(&[1_000; 2], |_, turn| turn < 3, 1, 7), [20; 2]);
+        assert_eq!(read(&[1_000; 2], |_, slice| slice < 3, 1, 7), [20; 2]);
     }
 }

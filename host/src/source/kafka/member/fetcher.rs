@@ -1,38 +1,30 @@
-//! The reading of one partition under one lease.
+//! The fetching of one partition under one assignment.
 //!
-//! An offset alone does not say that the log is still the one that was read. So whenever fetching
-//! starts again, or the client may have met another log, it starts with the last record that was
-//! read, and goes on only if that is unchanged.
+//! An offset alone does not prove that the log is still the one that was read. So whenever fetching
+//! resumes, or the client may have met another log, the last record that was read is fetched again,
+//! and reading goes on only if it is unchanged.
 
 use std::{ops::Range, sync::Arc};
 
 use anyhow::Result;
 
 use super::{
-    lease::Lease,
-    rota::{Progress, Share},
+    KafkaAssignment,
+    fetch_schedule::{Progress, Share},
+    start_position::StartPosition,
 };
 use crate::{
-    model::{Digest, Micros, Record},
-    source::kafka::Consumer,
+    model::{Cursor, Digest, Micros, Partition, Record},
+    source::{Assignment, kafka::consumer::Consumer},
 };
 
-/// What a placement gives the polling thread.
-pub struct Placed {
-    pub lease: Lease,
-    pub last: Option<Digest>,
-    /// The offsets whose records must be later than `pruned_time`.
-    pub unproven: Range<i64>,
-    pub pruned_time: Option<Micros>,
-}
-
-/// Why reading has stopped. The partition is placed again once what was read has its outcome.
+/// Why a fetcher has stopped. Its partition is started again once all that it read has an outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
+pub enum StopCause {
     /// The log may not be the one that was read.
     Changed,
     /// A record came at this offset, although the group had read past it.
-    FellBack(i64),
+    FellBack(Cursor),
     /// Kafka has deleted the next offset.
     Deleted,
     /// The next record may be one whose guard row was pruned.
@@ -40,109 +32,112 @@ pub enum Stop {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Flow {
-    Silent,
-    /// The last record that was read is to come again.
+enum State {
+    Paused,
+    /// This record, the last that was read, is being fetched again.
     Checking(Digest),
-    /// It has come, but lies ahead of where the lease reads.
+    /// It has come unchanged, but lies ahead of the offset to read next, so a seek must follow.
     CheckedAhead,
     /// Nothing has come since the seek.
-    Sought,
+    AfterSeek,
     Steady,
 }
 
-/// What the polling thread knows of a partition for which it holds a lease.
-pub struct Reading {
-    pub lease: Arc<Lease>,
-    /// All its records go through this one, which keeps them in order.
-    pub lane: usize,
-    /// The offset after the last record that went into the inbox.
-    follows: i64,
+/// What the polling thread knows of a partition that it reads.
+pub struct Fetcher {
+    pub assignment: KafkaAssignment,
+    /// The offset after the last record that went to the subscriber.
+    follows: Cursor,
     /// The same, or further on if the offsets between hold only markers and aborted records.
-    next: i64,
+    next: Cursor,
     /// The offset that Kafka has been given.
-    pub stored: i64,
-    /// The furthest record that the group has read, under any lease.
+    pub stored: Cursor,
+    /// The furthest record that the group has read, under any assignment, as of the last tick.
     last: Option<Digest>,
-    unproven: Range<i64>,
+    /// A further one that has come since. Keeping it until the next tick saves hashing each record.
+    newest: Option<Arc<Record>>,
+    /// The offsets whose records must be later than `pruned_time`.
+    unproven: Range<Cursor>,
     pruned_time: Option<Micros>,
-    flow: Flow,
-    /// The client's count of changes when the flow began.
+    state: State,
+    /// The client's count of changes when fetching last resumed.
     changes: u64,
-    pub stop: Option<Stop>,
-    /// The offset after the partition's last, when a broker was last asked.
-    pub told_end: Option<i64>,
+    pub stop: Option<StopCause>,
+    /// The offset after the partition's last, as of when a broker was last asked for it.
+    pub asked_end: Option<Cursor>,
     pub share: Share,
 }
 
-impl Reading {
-    pub fn new(Placed { lease, last, unproven, pruned_time }: Placed, lane: usize) -> Self {
-        let offset = lease.settled();
+impl Fetcher {
+    pub fn new(partition: Partition, lane: usize, start: StartPosition) -> Self {
+        let StartPosition { offset, began, checkpoint, .. } = start;
+        let topic_id = checkpoint.log.id.as_deref().map(Arc::from);
+        let shared = Arc::new(Assignment::new(partition, lane, offset));
         Self {
-            lease: Arc::new(lease),
-            lane,
+            assignment: KafkaAssignment { shared, topic_id, began },
             follows: offset,
             next: offset,
             stored: offset,
-            last,
-            unproven,
-            pruned_time,
-            flow: Flow::Silent,
+            last: checkpoint.log.last,
+            newest: None,
+            unproven: checkpoint.unproven(),
+            pruned_time: checkpoint.pruned_time,
+            state: State::Paused,
             changes: 0,
             stop: None,
-            told_end: None,
+            asked_end: None,
             share: Share::default(),
         }
     }
 
-    /// Gives the offset that the record follows, if it is the next to be applied.
-    pub fn accept(&mut self, record: &Record, consumer: &Consumer) -> Option<i64> {
+    /// Checks a polled record. If it is the next to be applied, returns the offset after the record
+    /// before it. Otherwise it is to be dropped, and the fetcher may have stopped.
+    pub fn accept(&mut self, record: &Arc<Record>, consumer: &Consumer) -> Option<Cursor> {
         if !self.trusts_client(consumer) {
             return None;
         }
-        let digest = record.digest();
+        let offset = record.position.cursor;
         let is_deleted = |offset| self.is_deleted(offset, consumer);
         let is_new = || self.pruned_time.is_some_and(|time| record.timestamp > time);
-        self.stop = match self.flow {
-            Flow::Checking(last) if digest == last => {
-                self.flow = if last.offset < self.next { Flow::Steady } else { Flow::CheckedAhead };
+        self.stop = match self.state {
+            State::Checking(last) if record.digest() == last => {
+                self.state =
+                    if last.cursor < self.next { State::Steady } else { State::CheckedAhead };
                 return None;
             }
-            Flow::Checking(last) if digest.offset < last.offset => {
-                Some(Stop::FellBack(digest.offset))
-            }
-            Flow::Checking(last) if !is_deleted(last.offset) => Some(Stop::Changed),
-            _ if digest.offset < self.next => Some(Stop::FellBack(digest.offset)),
+            State::Checking(last) if offset < last.cursor => Some(StopCause::FellBack(offset)),
+            State::Checking(last) if !is_deleted(last.cursor) => Some(StopCause::Changed),
+            _ if offset < self.next => Some(StopCause::FellBack(offset)),
             // Compaction and transactions leave gaps too, but none that starts below the log.
-            _ if digest.offset > self.next && is_deleted(self.next) => Some(Stop::Deleted),
-            _ if self.unproven.contains(&digest.offset) && !is_new() => Some(Stop::Unproven),
+            _ if offset > self.next && is_deleted(self.next) => Some(StopCause::Deleted),
+            _ if self.unproven.contains(&offset) && !is_new() => Some(StopCause::Unproven),
             _ => None,
         };
         if self.stop.is_some() {
             return None;
         }
-        if self.last.is_none_or(|last| last.offset < digest.offset) {
-            self.last = Some(digest);
+        if self.last.is_none_or(|last| last.cursor < offset) {
+            self.newest = Some(record.clone());
         }
-        (self.flow, self.next) = (Flow::Steady, digest.offset + 1);
+        (self.state, self.next) = (State::Steady, offset.plus(1));
         Some(std::mem::replace(&mut self.follows, self.next))
     }
 
-    /// Reads past the markers and aborted records that the client has dropped since the last record.
-    pub fn pass_markers(&mut self, consumer: &Consumer) {
+    /// Moves past the markers and aborted records that the client has dropped since the last record.
+    pub fn skip_gap(&mut self, consumer: &Consumer) {
         let is_unchecked =
-            matches!(self.flow, Flow::Checking(last) if !self.is_deleted(last.offset, consumer));
+            matches!(self.state, State::Checking(last) if !self.is_deleted(last.cursor, consumer));
         if is_unchecked || self.end(consumer).is_none_or(|end| end <= self.next) {
             return;
         }
-        let position = consumer.position(&self.lease.partition).filter(|at| *at > self.next);
-        if let Some(position) = position
+        let reached = consumer.next_offset(&self.assignment.partition).filter(|at| *at > self.next);
+        if let Some(reached) = reached
             && self.trusts_client(consumer)
         {
             if self.is_deleted(self.next, consumer) {
-                self.stop = Some(Stop::Deleted);
+                self.stop = Some(StopCause::Deleted);
             } else {
-                self.next = position;
+                self.next = reached;
             }
         }
     }
@@ -150,74 +145,82 @@ impl Reading {
     /// Whether what the client gives now continues what has been read, as far as the client knows.
     fn trusts_client(&mut self, consumer: &Consumer) -> bool {
         let is_open = self.stop.is_none()
-            && !matches!(self.flow, Flow::Silent | Flow::CheckedAhead)
+            && !matches!(self.state, State::Paused | State::CheckedAhead)
             && self.changes == consumer.changes().count();
-        if is_open && self.flow != Flow::Steady {
-            let fetched = consumer.changes().topic_id(&self.lease.partition.topic);
-            if fetched.zip(self.lease.topic_id.clone()).is_some_and(|(one, other)| one != other) {
-                self.stop = Some(Stop::Changed);
+        if is_open && self.state != State::Steady {
+            let fetched = consumer.changes().topic_id(&self.assignment.partition.topic);
+            let ids = fetched.as_deref().zip(self.assignment.topic_id.as_deref());
+            if ids.is_some_and(|(one, other)| one != other) {
+                self.stop = Some(StopCause::Changed);
             }
         }
         is_open && self.stop.is_none()
     }
 
-    fn is_deleted(&self, offset: i64, consumer: &Consumer) -> bool {
-        consumer.known_low_watermark(&self.lease.partition).is_some_and(|low| low > offset)
+    fn is_deleted(&self, offset: Cursor, consumer: &Consumer) -> bool {
+        consumer.known_low_watermark(&self.assignment.partition).is_some_and(|low| low > offset)
     }
 
-    /// Each offset before this one has an outcome, or no record.
-    pub fn done(&self) -> i64 {
-        let settled = self.lease.settled();
-        if settled >= self.follows { self.next } else { settled }
+    /// The offset before which each one has an outcome, or holds no record.
+    pub fn done(&self) -> Cursor {
+        let acknowledged = self.assignment.acknowledged();
+        if acknowledged >= self.follows { self.next } else { acknowledged }
     }
 
-    /// After a stop, the records in the inbox may be the last copies, so they go first.
+    /// Whether the partition is to be started again. After a stop, that waits for the outcomes of the
+    /// records that were read, since Kafka may no longer have them.
     pub fn is_over(&self) -> bool {
-        self.lease.has_ended() || (self.stop.is_some() && self.stored >= self.next)
+        self.assignment.has_ended() || (self.stop.is_some() && self.stored >= self.next)
     }
 
-    pub fn is_flowing(&self) -> bool {
-        self.flow != Flow::Silent
+    pub fn is_fetching(&self) -> bool {
+        self.state != State::Paused
     }
 
-    pub fn end(&self, consumer: &Consumer) -> Option<i64> {
-        self.told_end.max(consumer.known_high_watermark(&self.lease.partition))
+    /// The offset after the partition's last, as far as it is known.
+    pub fn end(&self, consumer: &Consumer) -> Option<Cursor> {
+        self.asked_end.max(consumer.known_high_watermark(&self.assignment.partition))
     }
 
     pub fn progress(&self, consumer: &Consumer) -> Progress {
-        Progress { read: self.next, end: self.end(consumer).unwrap_or(0) }
+        Progress { read: self.next.to_raw(), end: self.end(consumer).map_or(0, Cursor::to_raw) }
     }
 
+    /// Gives Kafka the offset that has been acknowledged.
     pub fn store_offset(&mut self, consumer: &Consumer) {
-        let Lease { partition, began, .. } = &*self.lease;
-        // The classic bug, for showing that the chaos test would catch it.
+        let (partition, began) = (&self.assignment.partition, Some(self.assignment.began));
+        // Storing an offset before its commit is the classic bug. The chaos test must catch it.
         fail::fail_point!("offsets_early", |_| consumer
             .store_offset(partition, self.next, None)
             .unwrap_or_default());
-        let settled = self.lease.settled();
-        // It fails only for a partition that is no longer ours.
-        if settled > self.stored && consumer.store_offset(partition, settled, Some(*began)).is_ok()
-        {
-            self.stored = settled;
+        let offset = self.assignment.acknowledged();
+        // It fails only for a partition that has gone to another host.
+        if offset > self.stored && consumer.store_offset(partition, offset, began).is_ok() {
+            self.stored = offset;
         }
     }
 
-    pub fn set_flow(&mut self, consumer: &Consumer, flowing: bool) -> Result<()> {
-        let (partition, changes) = (&self.lease.partition, consumer.changes().count());
-        if !flowing {
-            if self.is_flowing() {
-                consumer.silence(partition)?;
-                self.flow = Flow::Silent;
+    /// Pauses the partition, or makes the client fetch from the right offset. Call it at each tick.
+    pub fn set_fetching(&mut self, consumer: &Consumer, fetches: bool) -> Result<()> {
+        self.last = self.newest.take().map(|record| record.digest()).or(self.last);
+        let (partition, changes) = (&self.assignment.partition, consumer.changes().count());
+        if !fetches {
+            if self.is_fetching() {
+                consumer.pause(partition)?;
+                self.state = State::Paused;
             }
-        } else if !self.is_flowing() || self.changes != changes {
+        } else if !self.is_fetching() || self.changes != changes {
             match self.last {
-                Some(last) => consumer.flow(partition, last.offset, last.leader_epoch)?,
-                None => consumer.flow(partition, self.next, None)?,
+                Some(Digest { cursor, source_tag: leader_epoch, .. }) => {
+                    consumer.fetch_from(partition, cursor, leader_epoch)?;
+                }
+                None => consumer.fetch_from(partition, self.next, None)?,
             }
-            (self.flow, self.changes) = (self.last.map_or(Flow::Sought, Flow::Checking), changes);
-        } else if self.flow == Flow::CheckedAhead {
-            consumer.flow(partition, self.next, None)?;
-            self.flow = Flow::Sought;
+            (self.state, self.changes) =
+                (self.last.map_or(State::AfterSeek, State::Checking), changes);
+        } else if self.state == State::CheckedAhead {
+            consumer.fetch_from(partition, self.next, None)?;
+            self.state = State::AfterSeek;
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
-//! The thread that keeps the group in Kafka. It polls whatever the later stages do, and stores
-//! only offsets that they have settled.
+//! The polling thread. It keeps polling whatever the group's other stages do, so that the host stays
+//! in the consumer group, and gives Kafka only offsets that have been acknowledged.
 
 use std::{
     collections::BTreeMap,
@@ -11,290 +11,295 @@ use anyhow::{Result, bail};
 use tokio::runtime::Handle;
 
 use super::{
-    Group,
-    batch::Entry,
-    errands::{Done, Errands, Findings},
-    inbox::Inbox,
+    Member,
+    background::{Background, Gap},
+    fetch_schedule::FetchSchedule,
+    fetcher::{Fetcher, StopCause},
     lag::Lag,
-    placer::{Finding, Placer, Request},
-    reading::{Reading, Stop},
-    rota::Rota,
+    starter::{CheckResult, CheckResults, StartRequest},
 };
 use crate::{
-    model::Record,
-    pipeline::Delivery,
-    source::kafka::{Consumer, Partition, Polled},
-    store::Origin,
+    model::{Partition, Record},
+    source::{
+        GroupStore, Subscriber,
+        kafka::{
+            Cluster,
+            consumer::{Consumer, Polled},
+        },
+    },
 };
 
+/// How long the thread polls before it sees to its other work.
 const TICK: Duration = Duration::from_millis(100);
-/// With a full inbox the thread stops polling for this long. Then it silences its partitions,
-/// which throws away what was fetched ahead, and polls on.
-const FULL_PATIENCE: Duration = Duration::from_secs(1);
+/// How long the thread stops polling for a full inbox. Then it pauses its partitions, which throws
+/// away what was fetched ahead, and polls on.
+const FULL_INBOX_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a revoke waits for an open transaction. One that commits later only makes duplicates.
-const REVOKE_PATIENCE: Duration = Duration::from_secs(3);
+const REVOKE_TIMEOUT: Duration = Duration::from_secs(3);
 /// The most partitions that a report names.
 const NAMED_AT_MOST: usize = 50;
 
+/// The state of the polling thread.
 pub struct Poller {
-    group: Arc<Group>,
-    consumer: Arc<Consumer>,
-    inbox: Arc<Inbox>,
+    member: Arc<Member>,
     topics: Vec<String>,
-    partitions: BTreeMap<Partition, Holding>,
-    /// The inbox has been full for long, so nothing is fetched.
+    partitions: BTreeMap<Partition, PartitionState>,
+    /// Whether all partitions are paused because the inbox has stayed full.
     backed_up: bool,
-    rota: Rota,
-    errands: Errands,
+    schedule: FetchSchedule,
+    background: Background,
     /// Why each partition that cannot be read waits.
     waits: BTreeMap<Partition, String>,
     lag: Lag,
 }
 
-enum Holding {
-    Unplaced(Request),
-    Leased(Reading),
+/// A partition that Kafka has given to this host.
+enum PartitionState {
+    /// Its start position is not known yet.
+    Starting(StartRequest),
+    Started(Fetcher),
 }
 
-impl Holding {
-    fn reading(&mut self) -> Option<&mut Reading> {
+impl PartitionState {
+    fn fetcher(&mut self) -> Option<&mut Fetcher> {
         match self {
-            Self::Leased(reading) => Some(reading),
-            Self::Unplaced(_) => None,
+            Self::Started(fetcher) => Some(fetcher),
+            Self::Starting(_) => None,
         }
     }
 }
 
 impl Poller {
-    pub fn new(group: Arc<Group>, inbox: Arc<Inbox>) -> Result<Self> {
-        let consumer = Arc::new(Consumer::new(&group.cluster, &group.name)?);
+    pub fn new(
+        cluster: Cluster,
+        store: Arc<dyn GroupStore>,
+        subscriber: Arc<dyn Subscriber>,
+    ) -> Result<Self> {
+        let (consumer, runtime) = (Consumer::new(&cluster, store.group())?, Handle::current());
+        let member = Arc::new(Member { cluster, consumer, store, subscriber, runtime });
         Ok(Self {
-            errands: Errands::new(Placer {
-                group: group.clone(),
-                consumer: consumer.clone(),
-                runtime: Handle::current(),
-            }),
-            group,
-            consumer,
-            inbox,
+            background: Background::new(member.clone()),
+            member,
             topics: Vec::new(),
             partitions: BTreeMap::new(),
             backed_up: false,
-            rota: Rota::new(Instant::now()),
+            schedule: FetchSchedule::new(Instant::now()),
             waits: BTreeMap::new(),
             lag: Lag::default(),
         })
     }
 
+    /// Polls until the subscriber is closed, and then commits the last offsets and leaves the group.
     pub fn run(mut self) -> Result<()> {
-        while !self.inbox.is_closed() {
-            self.follow_plugin()?;
-            self.run_errands()?;
-            self.take_turns();
-            self.tend_partitions();
+        while !self.member.subscriber.is_closed() {
+            self.follow_topics()?;
+            self.run_checks()?;
+            self.schedule_fetches();
+            self.update_partitions();
             self.measure_lag();
-            self.read_for(if self.errands.is_busy() { TICK / 10 } else { TICK })?;
+            self.poll_for(if self.background.is_checking() { TICK / 10 } else { TICK })?;
         }
-        let readings = self.partitions.values_mut().filter_map(Holding::reading);
-        self.errands.pass_markers_now(markers(readings, &self.consumer));
-        self.tend_partitions();
-        self.consumer.close()
+        let fetchers = self.partitions.values_mut().filter_map(PartitionState::fetcher);
+        self.background.commit_gaps_now(gaps(fetchers, &self.member.consumer));
+        self.update_partitions();
+        self.member.consumer.close()
     }
 
-    fn follow_plugin(&mut self) -> Result<()> {
-        let plugin = self.group.plugin();
-        let mut topics = plugin.subscription.topics.clone();
+    fn follow_topics(&mut self) -> Result<()> {
+        let mut topics = self.member.subscriber.topics();
         topics.sort();
         if self.topics != topics {
-            self.consumer.subscribe(&topics)?;
+            self.member.consumer.subscribe(&topics)?;
             self.topics = topics;
         }
         Ok(())
     }
 
-    fn read_for(&mut self, time: Duration) -> Result<()> {
+    fn poll_for(&mut self, time: Duration) -> Result<()> {
         let until = Instant::now() + time;
         if self.backed_up {
-            self.rota.note_full_inbox();
-            self.backed_up = !self.inbox.wait_for_room(Duration::ZERO);
+            self.schedule.note_full_inbox();
+            self.backed_up = !self.member.subscriber.wait_for_room(Duration::ZERO);
         }
         while let Some(left) = until.checked_duration_since(Instant::now()) {
-            if !self.backed_up && !self.inbox.wait_for_room(Duration::ZERO) {
-                self.rota.note_full_inbox();
-                self.backed_up = !self.inbox.wait_for_room(FULL_PATIENCE);
+            if !self.backed_up && !self.member.subscriber.wait_for_room(Duration::ZERO) {
+                self.schedule.note_full_inbox();
+                self.backed_up = !self.member.subscriber.wait_for_room(FULL_INBOX_TIMEOUT);
                 if self.backed_up {
                     break;
                 }
             }
-            match self.consumer.poll(left)? {
-                Some(Polled::Record(record)) => self.accept(record),
+            match self.member.consumer.poll(left)? {
+                Some(Polled::Record(record)) => self.accept(Arc::new(record)),
                 Some(Polled::Assigned(partitions)) => self.assign(partitions),
                 Some(Polled::Revoked(partitions)) => self.revoke(&partitions)?,
-                // Which partitions wait says more than which connection has failed.
-                Some(Polled::Problem(problem)) if self.waits.is_empty() => self.complain(&problem),
+                // A report of which partitions wait is more useful than one of a failed connection.
+                Some(Polled::Problem(problem)) if self.waits.is_empty() => self.report(&problem),
                 Some(Polled::Problem(_)) | None => {}
             }
         }
         Ok(())
     }
 
-    fn accept(&mut self, record: Record) {
-        let partition =
-            Partition { topic: record.position.topic.clone(), number: record.position.partition };
-        let Some(Holding::Leased(reading)) = self.partitions.get_mut(&partition) else { return };
-        let Some(follows) = reading.accept(&record, &self.consumer) else { return };
-        let delivery = Delivery { record: Arc::new(record), origin: Origin::Live { follows } };
-        self.inbox.push(reading.lane, Entry { delivery, lease: Some(reading.lease.clone()) });
+    fn accept(&mut self, record: Arc<Record>) {
+        let state = self.partitions.get_mut(&Partition::of(&record.position));
+        if let Some(PartitionState::Started(fetcher)) = state
+            && let Some(follows) = fetcher.accept(&record, &self.member.consumer)
+        {
+            self.member.subscriber.push(&fetcher.assignment.shared, record, follows);
+        }
     }
 
     fn assign(&mut self, partitions: Vec<Partition>) {
         tracing::info!(gained = partitions.len(), "the group has rebalanced");
         for partition in partitions {
-            let request = Request { partition: partition.clone(), reached: None, stop: None };
-            self.partitions.insert(partition, Holding::Unplaced(request));
+            let request = StartRequest { partition: partition.clone(), reached: None, stop: None };
+            self.partitions.insert(partition, PartitionState::Starting(request));
         }
-        self.errands.note_assigned();
+        self.background.note_assigned();
     }
 
+    /// Gives up partitions, with the offsets of the transaction that is still open, if it ends soon.
     fn revoke(&mut self, partitions: &[Partition]) -> Result<()> {
-        let mut readings = Vec::new();
+        let Member { consumer, subscriber, .. } = &*self.member;
+        let mut fetchers = Vec::new();
         for partition in partitions {
             self.waits.remove(partition);
-            if let Some(Holding::Leased(reading)) = self.partitions.remove(partition) {
-                reading.lease.end();
-                readings.push(reading);
+            if let Some(PartitionState::Started(fetcher)) = self.partitions.remove(partition) {
+                fetcher.assignment.end();
+                fetchers.push(fetcher);
             }
         }
-        self.errands.note_revoked(partitions);
-        if !readings.is_empty() {
-            self.inbox.wait_for_commits(REVOKE_PATIENCE);
+        self.background.note_revoked(partitions);
+        if !fetchers.is_empty() {
+            subscriber.wait_for_commits(REVOKE_TIMEOUT);
         }
-        self.errands.pass_markers_now(markers(readings.iter_mut(), &self.consumer));
-        readings.iter_mut().for_each(|reading| reading.store_offset(&self.consumer));
-        self.consumer.release(partitions)
+        self.background.commit_gaps_now(gaps(fetchers.iter_mut(), consumer));
+        fetchers.iter_mut().for_each(|fetcher| fetcher.store_offset(consumer));
+        consumer.release(partitions)
     }
 
-    fn take_turns(&mut self) {
-        let readings = self.partitions.values_mut().filter_map(Holding::reading);
-        let shares = readings.filter(|reading| !reading.lease.is_blocked()).map(|reading| {
-            let progress = reading.progress(&self.consumer);
-            (&mut reading.share, progress)
+    fn schedule_fetches(&mut self) {
+        let fetchers = self.partitions.values_mut().filter_map(PartitionState::fetcher);
+        let shares = fetchers.filter(|fetcher| !fetcher.assignment.is_blocked()).map(|fetcher| {
+            let progress = fetcher.progress(&self.member.consumer);
+            (&mut fetcher.share, progress)
         });
-        self.rota.advance(&mut shares.collect::<Vec<_>>(), Instant::now());
+        self.schedule.advance(&mut shares.collect::<Vec<_>>(), Instant::now());
     }
 
-    /// Stores offsets, and brings each partition's flow in line with its lease and the inbox.
-    fn tend_partitions(&mut self) {
-        let readings = self.partitions.values_mut().filter_map(Holding::reading);
-        self.errands.pass_markers(markers(readings, &self.consumer));
-        let mut leased = 0;
-        for holding in self.partitions.values_mut() {
-            let Holding::Leased(reading) = holding else { continue };
-            reading.store_offset(&self.consumer);
-            let is_over = reading.is_over();
-            let waits = self.backed_up || reading.share.rests || reading.lease.is_blocked();
-            let flow =
-                reading.set_flow(&self.consumer, !is_over && !waits && reading.stop.is_none());
-            if let Err(error) = flow {
+    /// Stores each partition's offset, and pauses or resumes it. One whose assignment is over goes
+    /// back to [`PartitionState::Starting`].
+    fn update_partitions(&mut self) {
+        let Member { consumer, subscriber, .. } = &*self.member;
+        let fetchers = self.partitions.values_mut().filter_map(PartitionState::fetcher);
+        self.background.commit_gaps(gaps(fetchers, consumer));
+        let mut started = 0;
+        for state in self.partitions.values_mut() {
+            let PartitionState::Started(fetcher) = state else { continue };
+            fetcher.store_offset(consumer);
+            let is_over = fetcher.is_over();
+            let waits =
+                self.backed_up || fetcher.share.is_paused || fetcher.assignment.is_blocked();
+            let fetches = !is_over && !waits && fetcher.stop.is_none();
+            if let Err(error) = fetcher.set_fetching(consumer, fetches) {
                 // A partition cannot seek in its first moments. The next tick tries again.
-                tracing::debug!("cannot steer {}: {error:#}", reading.lease.partition);
+                tracing::debug!("cannot steer {}: {error:#}", fetcher.assignment.partition);
             } else if is_over {
-                reading.lease.end();
-                *holding = Holding::Unplaced(Request {
-                    partition: reading.lease.partition.clone(),
-                    reached: Some(reading.stored),
-                    stop: reading.stop,
+                fetcher.assignment.end();
+                *state = PartitionState::Starting(StartRequest {
+                    partition: fetcher.assignment.partition.clone(),
+                    reached: Some(fetcher.stored),
+                    stop: fetcher.stop,
                 });
             } else {
-                leased += 1;
+                started += 1;
             }
         }
-        self.group.status.partitions.store(leased, Relaxed);
+        subscriber.status().partitions.store(started, Relaxed);
     }
 
     fn measure_lag(&mut self) {
-        let is_placed = |holding: &Holding| matches!(holding, Holding::Leased(_));
-        let is_known = !self.partitions.is_empty() && self.partitions.values().all(is_placed);
-        let readings = self.partitions.values_mut().filter_map(Holding::reading);
-        let lag = self.lag.measure(&self.consumer, readings);
-        *self.group.status.lag.lock().unwrap() = lag.filter(|_| is_known);
+        let is_started = |state: &PartitionState| matches!(state, PartitionState::Started(_));
+        let is_known = !self.partitions.is_empty() && self.partitions.values().all(is_started);
+        let fetchers = self.partitions.values_mut().filter_map(PartitionState::fetcher);
+        let lag = self.lag.measure(&self.member, fetchers);
+        *self.member.subscriber.status().lag.lock().unwrap() = lag.filter(|_| is_known);
     }
 
-    fn run_errands(&mut self) -> Result<()> {
-        match self.errands.finish()? {
-            Some(Ok(findings)) => self.take_up(findings),
-            Some(Err(error)) => self.complain(&format!("{error:#}")),
-            None if self.errands.is_busy() => return Ok(()),
+    /// Acts on the background check that has finished, and begins the next one that is due.
+    fn run_checks(&mut self) -> Result<()> {
+        match self.background.finish_check()? {
+            Some(Ok(results)) => self.apply(results),
+            Some(Err(error)) => self.report(&format!("{error:#}")),
+            None if self.background.is_checking() => return Ok(()),
             None => {}
         }
-        if let Some(partition) = self.consumer.changes().stuck_partition() {
+        if let Some(partition) = self.member.consumer.changes().stuck_partition() {
             bail!("the leader epoch of {partition} has gone back, which only a new client follows");
         }
-        let (mut requests, mut leases) = (Vec::new(), Vec::new());
+        let (mut requests, mut assignments) = (Vec::new(), Vec::new());
         let subscribed =
             |partition: &Partition| self.topics.iter().any(|topic| **topic == *partition.topic);
-        for (_, holding) in self.partitions.iter().filter(|(partition, _)| subscribed(partition)) {
-            match holding {
-                Holding::Unplaced(request) => requests.push(request.clone()),
-                Holding::Leased(reading) => leases.push(reading.lease.clone()),
+        for (_, state) in self.partitions.iter().filter(|(partition, _)| subscribed(partition)) {
+            match state {
+                PartitionState::Starting(request) => requests.push(request.clone()),
+                PartitionState::Started(fetcher) => assignments.push(fetcher.assignment.clone()),
             }
         }
-        self.errands.start(requests, leases)
+        self.background.begin_check(requests, assignments)
     }
 
-    fn take_up(&mut self, findings: Findings) {
-        for (partition, finding) in findings {
+    fn apply(&mut self, results: CheckResults) {
+        for (partition, result) in results {
             self.waits.remove(&partition);
             let lane = self.emptiest_lane();
-            let Some(holding) = self.partitions.get_mut(&partition) else { continue };
-            match (finding, &mut *holding) {
-                (Finding::Placed(placed), _) => {
-                    *holding = Holding::Leased(Reading::new(placed, lane));
+            let Some(state) = self.partitions.get_mut(&partition) else { continue };
+            match (result, &mut *state) {
+                (CheckResult::Ready(start), _) => {
+                    *state = PartitionState::Started(Fetcher::new(partition, lane, start));
                 }
-                (Finding::Waits(reason), _) => _ = self.waits.insert(partition, reason),
-                (Finding::Stopped(reason), Holding::Unplaced(request)) => {
-                    // The database has it from here on, until an operator lifts it.
+                (CheckResult::Waits(reason), _) => _ = self.waits.insert(partition, reason),
+                (CheckResult::Stopped(reason), PartitionState::Starting(request)) => {
+                    // From here on the checkpoint holds the stop, until an operator lifts it.
                     request.stop = None;
                     self.waits.insert(partition, reason);
                 }
-                (Finding::Recreated, Holding::Leased(reading)) => {
-                    reading.stop = Some(Stop::Changed);
+                (CheckResult::Recreated, PartitionState::Started(fetcher)) => {
+                    fetcher.stop = Some(StopCause::Changed);
                 }
                 _ => {}
             }
         }
         if self.waits.is_empty() {
-            self.group.status.kafka.clear();
+            self.member.subscriber.status().error.clear();
         } else {
-            self.complain(&name_waits(&self.waits));
+            self.report(&name_waits(&self.waits));
         }
     }
 
     fn emptiest_lane(&self) -> usize {
         let partitions_in = |&lane: &usize| {
-            let is_in =
-                |holding: &&Holding| matches!(holding, Holding::Leased(it) if it.lane == lane);
+            let is_in = |state: &&PartitionState| matches!(state, PartitionState::Started(it) if it.assignment.lane == lane);
             self.partitions.values().filter(is_in).count()
         };
-        self.inbox.lanes().min_by_key(partitions_in).unwrap_or_default()
+        self.member.subscriber.lanes().min_by_key(partitions_in).unwrap_or_default()
     }
 
-    fn complain(&self, problem: &str) {
-        self.group
-            .status
-            .kafka
-            .report(format!("the group cannot read all its topics yet: {problem}"));
+    fn report(&self, problem: &str) {
+        let error = &self.member.subscriber.status().error;
+        error.report(format!("the group cannot read all its topics yet: {problem}"));
     }
 }
 
-/// The partitions that have been read past their last record.
-fn markers<'a>(readings: impl Iterator<Item = &'a mut Reading>, consumer: &Consumer) -> Vec<Done> {
-    let done = |reading: &mut Reading| {
-        reading.pass_markers(consumer);
-        let done = reading.done();
-        (done > reading.lease.settled()).then(|| (reading.lease.clone(), done))
+/// The gaps of the partitions that have been read past their last record.
+fn gaps<'a>(fetchers: impl Iterator<Item = &'a mut Fetcher>, consumer: &Consumer) -> Vec<Gap> {
+    let gap = |fetcher: &mut Fetcher| {
+        fetcher.skip_gap(consumer);
+        let (end, assignment) = (fetcher.done(), &fetcher.assignment);
+        (end > assignment.acknowledged()).then(|| Gap { assignment: assignment.clone(), end })
     };
-    readings.filter_map(done).collect()
+    fetchers.filter_map(gap).collect()
 }
 
 fn name_waits(waits: &BTreeMap<Partition, String>) -> String {

@@ -1,48 +1,52 @@
-//! Decides where a group takes up a partition, from what Kafka and the database each remember.
+//! Decides where a group starts to read a partition, from what Kafka and the database each remember.
+//! It does no I/O.
 
 use crate::{
-    source::kafka::{CommittedOffset, Partition, unguarded::TopicPruning},
-    store::StoredPosition,
+    model::{Checkpoint, Cursor, Partition},
+    source::kafka::{consumer::CommittedOffset, unguarded::TopicPruning},
 };
 
+/// All that is known of a partition when it is started.
 pub struct Evidence {
     pub committed: Option<CommittedOffset>,
-    /// Read after `committed`, so it can be behind only if the database has lost something.
-    pub stored: Option<StoredPosition>,
+    /// It was read after `committed`, so it can be behind only if the database has lost something.
+    pub checkpoint: Option<Checkpoint>,
     pub log: Log,
     pub pruning: Option<TopicPruning>,
     pub topic_id: Option<String>,
     /// The first retained offset, and the one after the last.
-    pub watermarks: (i64, i64),
+    pub watermarks: (Cursor, Cursor),
 }
 
-/// How the partition's log compares with the one that the stored position belongs to.
+/// How the partition's log compares with the one that the checkpoint belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Log {
     Same,
     Recreated,
     /// It has lost records that the group had read. Those before `shared_to` are known to be left.
     Cut {
-        shared_to: Option<i64>,
+        shared_to: Option<Cursor>,
     },
 }
 
+/// Where a partition is to be read from.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Placement {
-    pub offset: i64,
-    pub began: i64,
-    /// Kafka and the database must be told, as they do not agree on this offset yet.
+pub struct StartPosition {
+    pub offset: Cursor,
+    /// The offset at which the group began to read. After a restore, it goes back no further.
+    pub began: Cursor,
+    /// Whether Kafka and the database must be told, as they do not agree on this offset yet.
     pub is_new: bool,
-    /// What the database has, or is to have.
-    pub position: StoredPosition,
-    /// What an operator should know.
+    /// The checkpoint that the database has, or is to have.
+    pub checkpoint: Checkpoint,
+    /// A sentence for each disagreement that an operator should know of.
     pub incidents: Vec<String>,
 }
 
 impl Evidence {
-    pub fn weigh(&self) -> Placement {
+    pub fn decide(&self) -> StartPosition {
         let low = self.watermarks.0;
-        let mut placement = match self.log {
+        let mut start = match self.log {
             Log::Same => self.in_same_log(),
             Log::Recreated => {
                 let incident = "the topic was recreated, so the group reads it from its start";
@@ -58,48 +62,52 @@ impl Evidence {
                 self.jump(offset, began.unwrap_or(offset).min(offset), Some(incident))
             }
         };
-        if placement.offset < low {
-            let read_to = self.stored.as_ref().map_or(0, |it| it.next_offset).max(placement.offset);
+        if start.offset < low {
+            let read_to =
+                self.checkpoint.as_ref().map_or(Cursor::MIN, |it| it.next).max(start.offset);
             if read_to < low {
-                placement.is_new = true;
-                placement.incidents.push(format!(
+                start.is_new = true;
+                start.incidents.push(format!(
                     "offsets {read_to} to {} were deleted before the group read them. If they held events, and not \
                      only transaction markers or aborted records, send those again from their source. Raise the \
                      topic's retention",
-                    low - 1
+                    low.plus(-1)
                 ));
             }
-            placement.offset = low;
+            start.offset = low;
         }
-        placement.is_new |= Some(placement.offset) < placement.position.pruned_to;
-        if placement.is_new {
-            self.move_to(placement.offset, &mut placement.position);
+        start.is_new |= Some(start.offset) < start.checkpoint.pruned_to;
+        if start.is_new {
+            self.move_to(start.offset, &mut start.checkpoint);
         }
-        placement
+        start
     }
 
-    fn jump(&self, offset: i64, began: i64, incident: Option<String>) -> Placement {
-        Placement {
+    /// A start position that Kafka and the database must be told of.
+    fn jump(&self, offset: Cursor, began: Cursor, incident: Option<String>) -> StartPosition {
+        StartPosition {
             offset,
             began,
             is_new: true,
-            position: self.stored.clone().unwrap_or_default(),
+            checkpoint: self.checkpoint.clone().unwrap_or_default(),
             incidents: incident.into_iter().collect(),
         }
     }
 
-    fn in_same_log(&self) -> Placement {
+    /// Compares Kafka's offset with the checkpoint. An offset without `began` was set by an operator.
+    fn in_same_log(&self) -> StartPosition {
         let low = self.watermarks.0;
-        let rewind = |from: i64, to: i64| {
+        let rewind = |from: Cursor, to: Cursor| {
             format!(
                 "the database lacks the events from offset {to} to {}, as after a restore, so the group applies them again",
-                from - 1
+                from.plus(-1)
             )
         };
-        let stored = self.stored.as_ref();
-        let pruned_to = stored.map_or(0, |it| it.pruned_to.unwrap_or(0).min(it.next_offset));
+        let stored = self.checkpoint.as_ref();
+        let pruned_to =
+            stored.map_or(Cursor::MIN, |it| it.pruned_to.unwrap_or(Cursor::MIN).min(it.next));
         let has_been_read = stored.is_some_and(|stored| stored.start_time.is_none());
-        match (self.committed, stored.map(|stored| stored.next_offset)) {
+        match (self.committed, stored.map(|stored| stored.next)) {
             (None, None) => self.jump(low, low, None),
             (None, Some(stored)) => {
                 let incident = format!(
@@ -136,47 +144,48 @@ impl Evidence {
                 self.jump(stored, began, None)
             }
             (Some(CommittedOffset { offset, began: Some(began) }), Some(_)) => {
-                Placement { is_new: !has_been_read, ..self.jump(offset, began, None) }
+                StartPosition { is_new: !has_been_read, ..self.jump(offset, began, None) }
             }
         }
     }
 
-    /// Makes the position that of a group which goes on at `offset`.
-    fn move_to(&self, offset: i64, position: &mut StoredPosition) {
-        let is_forwards = offset > position.next_offset;
+    /// Moves the checkpoint to `offset`. Records from there on that may have lost their guard rows
+    /// become unproven.
+    fn move_to(&self, offset: Cursor, checkpoint: &mut Checkpoint) {
+        let is_forwards = offset > checkpoint.next;
         if is_forwards || self.log != Log::Same {
-            position.last = None;
+            checkpoint.log.last = None;
         }
-        let is_unread = self.stored.is_none() || self.log == Log::Recreated;
+        let is_unread = self.checkpoint.is_none() || self.log == Log::Recreated;
         if let Some(pruning) = self.pruning.filter(|it| is_unread && it.is_of_earlier_log) {
-            // It may be a copy with other offsets and partitions, and may be empty as yet.
-            position.unproven_to = Some(self.watermarks.1.max(offset + 1));
-            (position.pruned_to, position.pruned_time) = (Some(offset), pruning.time);
-        } else if Some(offset) < position.pruned_to {
-            position.unproven_to = position.unproven_to.max(position.pruned_to);
-            position.pruned_to = Some(offset);
-        } else if is_forwards && !position.unproven().is_empty() {
-            position.pruned_to = Some(offset);
+            // The topic may be a copy with other offsets and partitions, and may still be empty.
+            checkpoint.unproven_to = Some(self.watermarks.1.max(offset.plus(1)));
+            (checkpoint.pruned_to, checkpoint.pruned_time) = (Some(offset), pruning.time);
+        } else if Some(offset) < checkpoint.pruned_to {
+            checkpoint.unproven_to = checkpoint.unproven_to.max(checkpoint.pruned_to);
+            checkpoint.pruned_to = Some(offset);
+        } else if is_forwards && !checkpoint.unproven().is_empty() {
+            checkpoint.pruned_to = Some(offset);
         }
-        position.next_offset = offset;
-        position.topic_id.clone_from(&self.topic_id);
-        (position.stop_reason, position.start_time) = (None, None);
+        checkpoint.next = offset;
+        checkpoint.log.id.clone_from(&self.topic_id);
+        (checkpoint.stop_reason, checkpoint.start_time) = (None, None);
     }
 }
 
-/// Why a partition waits at `offset`, and what an operator can do. `first_new` is the offset of the
-/// first record that is provably new, or the partition's end. It is None if no record can be.
+/// Says why a partition waits at `offset`, and what an operator can do. `first_new` is the offset of
+/// the first record that is provably new, or the partition's end. It is None if no record can be.
 pub fn stop_reason(
     group: &str,
     partition: &Partition,
-    offset: i64,
-    first_new: Option<i64>,
+    offset: Cursor,
+    first_new: Option<Cursor>,
 ) -> String {
     let resume = format!("semel resume {group} --partition {partition} --from");
     let pass_over = first_new.filter(|first_new| *first_new > offset).map(|first_new| {
         format!(
             "If offsets {offset} to {} hold only old events, pass over them: `{resume} {first_new}`. ",
-            first_new - 1
+            first_new.plus(-1)
         )
     });
     format!(
@@ -191,15 +200,21 @@ pub fn stop_reason(
 mod tests {
     use super::*;
 
+    const fn at(offset: i64) -> Cursor {
+        Cursor::from_raw(offset)
+    }
+
     fn evidence(committed: Option<(i64, Option<i64>)>, stored: Option<i64>) -> Evidence {
         Evidence {
-            committed: committed.map(|(offset, began)| CommittedOffset { offset, began }),
-            stored: stored
-                .map(|next_offset| StoredPosition { next_offset, ..StoredPosition::default() }),
+            committed: committed.map(|(offset, began)| CommittedOffset {
+                offset: at(offset),
+                began: began.map(at),
+            }),
+            checkpoint: stored.map(|next| Checkpoint { next: at(next), ..Checkpoint::default() }),
             log: Log::Same,
             pruning: None,
             topic_id: None,
-            watermarks: (10, 100),
+            watermarks: (at(10), at(100)),
         }
     }
 
@@ -222,12 +237,12 @@ mod tests {
             (evidence(Some((3, Some(0))), Some(5)), 10, "offsets 5 to 9 were deleted"),
             (changed(Log::Recreated), 10, "recreated"),
             (changed(Log::Cut { shared_to: None }), 10, "again from 10"),
-            (changed(Log::Cut { shared_to: Some(15) }), 15, "again from 15"),
+            (changed(Log::Cut { shared_to: Some(at(15)) }), 15, "again from 15"),
         ];
         for (number, (evidence, offset, report)) in cases.into_iter().enumerate() {
-            let placement = evidence.weigh();
-            let said = placement.incidents.concat();
-            assert_eq!(placement.offset, offset, "case {number}");
+            let start = evidence.decide();
+            let said = start.incidents.concat();
+            assert_eq!(start.offset, at(offset), "case {number}");
             assert!(
                 said.contains(report) && said.is_empty() == report.is_empty(),
                 "case {number}: {said}"
@@ -238,26 +253,29 @@ mod tests {
     #[test]
     fn whatever_kafka_says_a_record_behind_pruned_rows_must_prove_that_it_is_new() {
         let offsets = [0, 20, 30, 50, 70];
-        let marks = offsets.into_iter().flat_map(|at| [Some((at, None)), Some((at, Some(0)))]);
+        let commits = offsets.into_iter().flat_map(|it| [Some((it, None)), Some((it, Some(0)))]);
         let logs = [Log::Same, Log::Recreated, Log::Cut { shared_to: None }];
-        for (committed, log) in marks.chain([None]).flat_map(|it| logs.map(|log| (it, log))) {
+        for (committed, log) in commits.chain([None]).flat_map(|it| logs.map(|log| (it, log))) {
             for next_offset in offsets {
                 let is_of_earlier_log = log == Log::Recreated;
                 let evidence = Evidence {
-                    stored: Some(StoredPosition {
-                        next_offset,
-                        pruned_to: Some(30),
-                        ..StoredPosition::default()
+                    checkpoint: Some(Checkpoint {
+                        next: at(next_offset),
+                        pruned_to: Some(at(30)),
+                        ..Checkpoint::default()
                     }),
                     log,
                     pruning: Some(TopicPruning { time: None, is_of_earlier_log }),
                     ..evidence(committed, None)
                 };
-                let Placement { offset, position, .. } = evidence.weigh();
-                let mut at_risk = offset..if is_of_earlier_log { 100 } else { 30 };
+                let StartPosition { offset, checkpoint, .. } = evidence.decide();
+                let mut at_risk = offset.to_raw()..if is_of_earlier_log { 100 } else { 30 };
                 let case = format!("{committed:?}, {log:?}, {next_offset}");
-                assert!(at_risk.all(|offset| position.unproven().contains(&offset)), "{case}");
-                assert!(position.pruned_to <= Some(offset), "no batch could commit: {case}");
+                assert!(
+                    at_risk.all(|offset| checkpoint.unproven().contains(&at(offset))),
+                    "{case}"
+                );
+                assert!(checkpoint.pruned_to <= Some(offset), "no batch could commit: {case}");
             }
         }
     }

@@ -1,47 +1,48 @@
-//! Gathers the evidence for a placement, and acts on it. It blocks on Kafka and the database, so
-//! it runs beside the polling thread.
+//! The two checks that compare Kafka with the database: where to start a partition, and an audit of
+//! those that are being read. Both block.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
-use tokio::runtime::Handle;
 
 use super::{
-    Group,
-    errands::Findings,
-    lease::Lease,
-    placement::{Evidence, Log, Placement, stop_reason},
-    reading::{Placed, Stop},
+    KafkaAssignment, Member,
+    fetcher::StopCause,
+    start_position::{Evidence, Log, StartPosition, stop_reason},
 };
 use crate::{
-    model::{Micros, Range},
+    model::{Checkpoint, Checkpoints, Cursor, LogIdentity, Micros, Partition, Range},
     settings::Start,
-    source::kafka::{
-        Bound, CommittedOffset, Consumer, Partition, Reader, Topic,
-        continuity::{Continuity, Inspector},
-        unguarded::TopicPruning,
+    source::{
+        Bound, block_on,
+        kafka::{
+            consumer::CommittedOffset,
+            continuity::{Continuity, Inspector},
+            native::Topic,
+            unguarded::TopicPruning,
+        },
     },
-    store::{Positions, StoredPosition},
 };
 
 const NO_LEADER: &str = "no broker leads it. Start the broker that holds it";
 
-/// A partition that needs a lease.
+/// A request to find where a partition is to be read from.
 #[derive(Clone)]
-pub struct Request {
+pub struct StartRequest {
     pub partition: Partition,
-    /// How far the last lease had come, if the partition has been ours since.
-    pub reached: Option<i64>,
-    /// Why that lease stopped reading.
-    pub stop: Option<Stop>,
+    /// The offset that the last assignment reached, if this host has held the partition since.
+    pub reached: Option<Cursor>,
+    /// Why that assignment's fetcher stopped.
+    pub stop: Option<StopCause>,
 }
 
-pub enum Finding {
-    Placed(Placed),
+pub type CheckResults = Vec<(Partition, CheckResult)>;
+
+/// What a check has found of one partition.
+pub enum CheckResult {
+    /// It can be read from here.
+    Ready(StartPosition),
     /// It waits for Kafka, or for another host, for this reason.
     Waits(String),
     /// It waits for an operator, for this reason.
@@ -49,152 +50,150 @@ pub enum Finding {
     /// An audit found its topic recreated.
     Recreated,
     /// An audit found nothing wrong.
-    Sound,
+    Unchanged,
 }
 
-pub struct Placer {
-    pub group: Arc<Group>,
-    pub consumer: Arc<Consumer>,
-    pub runtime: Handle,
-}
-
-/// What the partitions of one call share.
-struct Round<'a> {
-    placer: &'a Placer,
-    /// Made when a partition first needs it.
-    reader: Option<Reader>,
+/// The state of one check.
+pub struct Starter<'a> {
+    member: &'a Member,
+    /// It has a client of its own, and so is made only when a partition needs it.
+    inspector: Option<Inspector<'a>>,
     /// Why a leader did not answer. Asking it again would keep the other partitions waiting.
-    silent_leaders: BTreeMap<i32, String>,
+    failed_leaders: BTreeMap<i32, String>,
     /// The offsets that Kafka must be told.
     moved: Vec<(Partition, CommittedOffset)>,
 }
 
-impl Placer {
-    /// A partition that cannot be placed keeps no other waiting.
-    pub fn place(&self, requests: &[Request]) -> Result<Findings> {
-        let mut round = Round::new(self);
+impl<'a> Starter<'a> {
+    pub fn new(member: &'a Member) -> Self {
+        Self { member, inspector: None, failed_leaders: BTreeMap::new(), moved: Vec::new() }
+    }
+
+    /// Finds each partition's start position, and makes Kafka and the database agree on it. A
+    /// partition that cannot be started keeps no other waiting.
+    pub fn start(mut self, requests: &[StartRequest]) -> Result<CheckResults> {
+        let Member { consumer, store, .. } = self.member;
         let mut topics = BTreeMap::new();
         for name in BTreeSet::from_iter(requests.iter().map(|request| &*request.partition.topic)) {
-            let topic = self.consumer.describe(name)?;
-            round.note_start(name, topic.as_ref())?;
+            let topic = consumer.describe(name)?;
+            self.start_at_latest(name, topic.as_ref())?;
             topics.insert(name, topic);
         }
         let partitions: Vec<_> = requests.iter().map(|request| &request.partition).collect();
-        let committed = self.consumer.committed(&partitions)?;
-        let positions = self.positions()?;
-        let mut findings = Vec::new();
+        let committed = consumer.committed(&partitions)?;
+        let checkpoints = block_on(store.checkpoints())?;
+        let mut results = Vec::new();
         for (request, committed) in requests.iter().zip(committed) {
             let name = &*request.partition.topic;
             let topic = topics[name].as_ref().ok_or_else(|| anyhow!(Topic::missing(name)));
-            let finding =
-                topic.and_then(|topic| round.place(request, topic, committed, &positions));
-            let finding = finding.unwrap_or_else(|error| Finding::Waits(format!("{error:#}")));
-            findings.push((request.partition.clone(), finding));
+            let result =
+                topic.and_then(|topic| self.start_one(request, topic, committed, &checkpoints));
+            let result = result.unwrap_or_else(|error| CheckResult::Waits(format!("{error:#}")));
+            results.push((request.partition.clone(), result));
         }
-        self.consumer.commit_offsets(round.moved.iter().map(|(partition, to)| (partition, *to)))?;
-        Ok(findings)
+        consumer.commit_offsets(self.moved.iter().map(|(partition, to)| (partition, *to)))?;
+        Ok(results)
     }
 
-    /// Ends the leases that a restore of the database has overtaken, and finds recreated topics. A
-    /// busy group would notice either with its next record, but an idle one would not.
-    pub fn audit(&self, leases: &[Arc<Lease>]) -> Result<Findings> {
-        let settled: Vec<i64> = leases.iter().map(|lease| lease.settled()).collect();
-        let positions = self.positions()?;
-        for (lease, settled) in leases.iter().zip(settled) {
-            if positions.get(&key(&lease.partition)).is_none_or(|it| it.next_offset < settled) {
-                lease.end();
+    /// Ends each assignment whose checkpoint has gone back, as after a restore of the database, and
+    /// finds recreated topics. A busy group notices either with its next record, but an idle one not.
+    pub fn audit(mut self, assignments: &[KafkaAssignment]) -> Result<CheckResults> {
+        let Member { consumer, store, subscriber, .. } = self.member;
+        // These are read first, so that no checkpoint can be behind them unless it has gone back.
+        let acknowledged: Vec<_> = assignments.iter().map(|it| it.acknowledged()).collect();
+        let checkpoints = block_on(store.checkpoints())?;
+        for (assignment, acknowledged) in assignments.iter().zip(acknowledged) {
+            if checkpoints.get(&assignment.partition).is_none_or(|it| it.next < acknowledged) {
+                assignment.end();
             }
         }
         let mut topics = BTreeMap::new();
-        for name in self.group.plugin().subscription.topics.clone() {
-            let topic = self.consumer.describe(&name)?;
+        for name in subscriber.topics() {
+            let topic = consumer.describe(&name)?;
             if topic.is_none() {
-                Round::new(self).note_start(&name, None)?;
+                self.start_at_latest(&name, None)?;
             }
             topics.insert(name, topic);
         }
-        // A topic that does not exist is a reason to wait, and to say so.
+        // The group waits for a topic that does not exist, and reports that.
         if let Some((name, _)) = topics.iter().find(|(_, topic)| topic.is_none()) {
             bail!(Topic::missing(name));
         }
-        let finding = |lease: &Arc<Lease>| {
-            let topic = topics.get(&*lease.partition.topic)?.as_ref()?;
-            let finding = match topic.leaders.get(&lease.partition.number) {
-                _ if topic.id != lease.topic_id => Finding::Recreated,
-                Some(Some(_)) => Finding::Sound,
-                _ => Finding::Waits(NO_LEADER.into()),
+        let result = |assignment: &KafkaAssignment| {
+            let topic = topics.get(&*assignment.partition.topic)?.as_ref()?;
+            let result = match topic.leaders.get(&assignment.partition.number) {
+                _ if topic.id.as_deref() != assignment.topic_id.as_deref() => {
+                    CheckResult::Recreated
+                }
+                Some(Some(_)) => CheckResult::Unchanged,
+                _ => CheckResult::Waits(NO_LEADER.into()),
             };
-            Some((lease.partition.clone(), finding))
+            Some((assignment.partition.clone(), result))
         };
-        Ok(leases.iter().filter_map(finding).collect())
+        Ok(assignments.iter().filter_map(result).collect())
     }
 
-    fn positions(&self) -> Result<Positions> {
-        Ok(self.runtime.block_on(self.group.store.positions(&self.group.name))?)
-    }
-}
-
-impl<'a> Round<'a> {
-    fn new(placer: &'a Placer) -> Self {
-        Self { placer, reader: None, silent_leaders: BTreeMap::new(), moved: Vec::new() }
-    }
-
-    /// Where a group with `start = "latest"` first meets a topic, records where every partition
-    /// ends, also those of other hosts. Any partition without a position was then added later.
-    fn note_start(&mut self, name: &str, topic: Option<&Topic>) -> Result<()> {
-        let Placer { group, consumer, runtime } = self.placer;
-        if group.plugin().settings.start != Start::Latest
-            || self.placer.positions()?.keys().any(|(topic, _)| topic == name)
+    /// When a group with `start = "latest"` first meets a topic, this stores a checkpoint at the end
+    /// of every partition, also those of other hosts. A partition without one was then added later.
+    fn start_at_latest(&mut self, name: &str, topic: Option<&Topic>) -> Result<()> {
+        let Member { consumer, store, subscriber, .. } = self.member;
+        if subscriber.start() != Start::Latest
+            || block_on(store.checkpoints())?.keys().any(|partition| *partition.topic == *name)
         {
             return Ok(());
         }
-        // All of a topic that does not exist yet comes later.
-        let mut starts = vec![(0, 0, 0)];
+        let partition = |&number: &i32| Partition { topic: name.into(), number };
+        let checkpoint = |next, start_time| Checkpoint {
+            next,
+            log: LogIdentity { id: topic.and_then(|topic| topic.id.clone()), last: None },
+            start_time: Some(start_time),
+            ..Checkpoint::default()
+        };
+        // If the topic does not exist yet, all its records come after the group's start.
+        let mut starts = Checkpoints::from([(partition(&0), checkpoint(Cursor::MIN, 0))]);
         if let Some(topic) = topic {
-            let partition = |&number: &i32| Partition { topic: name.into(), number };
             let partitions: Vec<_> = topic.leaders.keys().map(partition).collect();
             if consumer.committed(&Vec::from_iter(&partitions))?.iter().any(Option::is_some) {
                 return Ok(());
             }
             let now = Timestamp::now().as_microsecond();
-            let start = |partition: &Partition| match self.retained(partition, topic) {
-                Ok(retained) => (partition.number, retained.end, 0),
-                Err(_) => (partition.number, 0, now),
+            let start = |partition: Partition| match self.retained(&partition, topic) {
+                Ok(retained) => (partition, checkpoint(retained.end, 0)),
+                Err(_) => (partition, checkpoint(Cursor::MIN, now)),
             };
-            starts = partitions.iter().map(start).collect();
+            starts = partitions.into_iter().map(start).collect();
         }
-        let topic = (name, topic.and_then(|topic| topic.id.as_deref()));
-        Ok(runtime.block_on(group.store.start_positions(&group.name, topic, &starts))?)
+        block_on(store.start_checkpoints(&starts))
     }
 
-    fn place(
+    fn start_one(
         &mut self,
-        request @ Request { partition, reached, stop }: &Request,
+        request @ StartRequest { partition, reached, stop }: &StartRequest,
         topic: &Topic,
         committed: Option<CommittedOffset>,
-        positions: &Positions,
-    ) -> Result<Finding> {
+        checkpoints: &Checkpoints,
+    ) -> Result<CheckResult> {
         let retained = self.retained(partition, topic)?;
-        let previous = positions.get(&key(partition));
+        let previous = checkpoints.get(partition);
         let is_reset = committed.is_some_and(|committed| committed.began.is_none());
-        let (mut stored, mut log) = (previous.cloned(), Log::Same);
-        if let Some(stored) = &mut stored {
-            if stored.is_of_another_topic(topic.id.as_deref()) {
+        let (mut checkpoint, mut log) = (previous.cloned(), Log::Same);
+        if let Some(checkpoint) = &mut checkpoint {
+            if checkpoint.is_of_another_topic(topic.id.as_deref()) {
                 log = Log::Recreated;
-            } else if let Some(time @ 1..) = stored.start_time {
-                stored.next_offset = self.first_after(time, &retained)?;
-            } else if is_reset || stored.next_offset < retained.start {
-                log = self.compare(request, &retained, stored, i64::MAX)?;
-            } else if let Some(reason) = &stored.stop_reason {
-                return Ok(Finding::Stopped(reason.clone()));
-            } else if *stop == Some(Stop::Unproven) && !stored.unproven().is_empty() {
-                return self.stop(partition, &retained, stored).map(Finding::Stopped);
+            } else if let Some(time @ 1..) = checkpoint.start_time {
+                checkpoint.next = self.first_after(time, &retained)?;
+            } else if is_reset || checkpoint.next < retained.start {
+                log = self.compare(request, &retained, checkpoint, Cursor::MAX)?;
+            } else if let Some(reason) = &checkpoint.stop_reason {
+                return Ok(CheckResult::Stopped(reason.clone()));
+            } else if *stop == Some(StopCause::Unproven) && !checkpoint.unproven().is_empty() {
+                return self.stop(partition, &retained, checkpoint).map(CheckResult::Stopped);
             } else {
-                let began = committed.and_then(|committed| committed.began).unwrap_or(i64::MAX);
-                log = self.compare(request, &retained, stored, began)?;
+                let began = committed.and_then(|committed| committed.began).unwrap_or(Cursor::MAX);
+                log = self.compare(request, &retained, checkpoint, began)?;
             }
         }
-        let mut pruning = TopicPruning::of(positions, &partition.topic, topic.id.as_deref());
+        let mut pruning = TopicPruning::of(checkpoints, &partition.topic, topic.id.as_deref());
         if let Some(pruning) = &mut pruning
             && let Some(time) = pruning.time
             && log == Log::Recreated
@@ -202,117 +201,112 @@ impl<'a> Round<'a> {
         {
             pruning.time = None;
         }
-        // Kafka's offset trails the last lease by up to a second.
+        // Kafka's offset trails the last assignment by up to a second.
         let up_to_date = |committed: CommittedOffset| match (reached, committed.began) {
             (Some(reached), Some(_)) => CommittedOffset { offset: *reached, ..committed },
             _ => committed,
         };
         let evidence = Evidence {
             committed: committed.map(up_to_date),
-            stored,
+            checkpoint,
             log,
             pruning,
             topic_id: topic.id.clone(),
             watermarks: (retained.start, retained.end),
         };
-        let Placement { offset, began, is_new, position, incidents } = evidence.weigh();
-        incidents.iter().try_for_each(|incident| self.report(partition, incident))?;
-        // The database first: an offset that bears the mark must never be ahead of it.
-        if is_new {
-            self.store(partition, previous, &position)?;
-            self.moved.push((partition.clone(), CommittedOffset { offset, began: Some(began) }));
+        let mut start = evidence.decide();
+        start.incidents.iter().try_for_each(|incident| self.report(partition, incident))?;
+        // The database is told first, as an offset that semel commits must never be ahead of it.
+        if start.is_new {
+            self.store(partition, previous, &start.checkpoint)?;
+            let committed = CommittedOffset { offset: start.offset, began: Some(start.began) };
+            self.moved.push((partition.clone(), committed));
         }
-        Ok(Finding::Placed(Placed {
-            lease: Lease::new(partition.clone(), topic.id.clone(), began, offset),
-            last: position.last.filter(|last| last.offset >= retained.start),
-            unproven: position.unproven(),
-            pruned_time: position.pruned_time,
-        }))
+        // The fetcher checks the log against the topic's present id, and a record that it still has.
+        let last = start.checkpoint.log.last.filter(|last| last.cursor >= retained.start);
+        start.checkpoint.log = LogIdentity { id: topic.id.clone(), last };
+        Ok(CheckResult::Ready(start))
     }
 
-    /// Compares the log with what the group has read, where the lease cannot or has found a
-    /// difference. `stored.last` becomes a record that the log does have.
+    /// Compares the log with what the group has read, if the fetcher has found a difference or has no
+    /// record to check. The checkpoint's last record becomes one that the log does have.
     fn compare(
         &mut self,
-        request: &Request,
+        request: &StartRequest,
         retained: &Range,
-        stored: &mut StoredPosition,
-        began: i64,
+        checkpoint: &mut Checkpoint,
+        began: Cursor,
     ) -> Result<Log> {
-        let floor = retained.start.max(began).max(stored.pruned_to.unwrap_or(0));
-        let is_suspect = matches!(request.stop, Some(Stop::Changed | Stop::FellBack(_)))
-            || stored.last.map_or(stored.next_offset > floor, |last| last.offset >= retained.end);
-        if !is_suspect {
+        let (next, last) = (checkpoint.next, checkpoint.log.last);
+        let floor = retained.start.max(began).max(checkpoint.pruned_to.unwrap_or(Cursor::MIN));
+        let may_differ = matches!(request.stop, Some(StopCause::Changed | StopCause::FellBack(_)))
+            || last.map_or(next > floor, |last| last.cursor >= retained.end);
+        if !may_differ {
             return Ok(Log::Same);
         }
-        let mut inspector = self.inspector()?;
-        // A return to the start although the offset is still there is the client's doing. Any other
-        // return is the leader's word that the log left the last record's epoch there.
-        let is_gone = matches!(request.stop, Some(Stop::FellBack(offset))
-            if stored.next_offset > retained.end
-                || (offset > retained.start && stored.last.is_some_and(|last| offset < last.offset)));
-        if !is_gone && let Continuity::Intact(last) = inspector.check(retained, stored, began)? {
-            stored.last = last;
+        let inspector = self.inspector()?;
+        // The client itself may fall back to the log's start although the offset is still there. If it
+        // fell back to anywhere else, the leader has said that the last record's epoch ends there.
+        let is_gone = matches!(request.stop, Some(StopCause::FellBack(offset))
+            if next > retained.end
+                || (offset > retained.start && last.is_some_and(|last| offset < last.cursor)));
+        if !is_gone
+            && let Continuity::Intact(last) = inspector.check(retained, checkpoint, began)?
+        {
+            checkpoint.log.last = last;
             return Ok(Log::Same);
         }
-        let began = began.min(stored.next_offset);
-        Ok(Log::Cut { shared_to: inspector.last_shared(retained, stored, began)? })
+        Ok(Log::Cut { shared_to: inspector.last_shared(retained, checkpoint, began.min(next))? })
     }
 
-    /// Makes the partition wait for an operator, and gives the reason.
+    /// Makes the partition wait for an operator, and returns the reason.
     fn stop(
         &mut self,
         partition: &Partition,
         retained: &Range,
-        stored: &StoredPosition,
+        checkpoint: &Checkpoint,
     ) -> Result<String> {
-        let unread = Range { start: stored.next_offset.min(retained.end), ..retained.clone() };
+        let unread = Range { start: checkpoint.next.min(retained.end), ..retained.clone() };
         let first_new =
-            stored.pruned_time.map(|time| self.first_after(time, &unread)).transpose()?;
-        let reason = stop_reason(&self.placer.group.name, partition, stored.next_offset, first_new);
+            checkpoint.pruned_time.map(|time| self.first_after(time, &unread)).transpose()?;
+        let reason = stop_reason(self.member.store.group(), partition, checkpoint.next, first_new);
         self.report(partition, &reason)?;
-        let stopped = StoredPosition {
+        let stopped = Checkpoint {
             stop_reason: Some(reason.clone()),
-            // A copy of the topic may still be under way.
-            unproven_to: stored.unproven_to.max(Some(retained.end + 1)),
-            ..stored.clone()
+            // It reaches past the end, as a copy of the topic may still be under way.
+            unproven_to: checkpoint.unproven_to.max(Some(retained.end.plus(1))),
+            ..checkpoint.clone()
         };
-        self.store(partition, Some(stored), &stopped).map(|()| reason)
+        self.store(partition, Some(checkpoint), &stopped).map(|()| reason)
     }
 
     fn retained(&mut self, partition: &Partition, topic: &Topic) -> Result<Range> {
         let leader = topic.leaders.get(&partition.number).copied().flatten().context(NO_LEADER)?;
-        if let Some(reason) = self.silent_leaders.get(&leader) {
+        if let Some(reason) = self.failed_leaders.get(&leader) {
             bail!(reason.clone());
         }
-        let (start, end) = self.placer.consumer.watermarks(partition).map_err(|error| {
+        self.member.consumer.retained(partition).map_err(|error| {
             let reason = format!("its leader, broker {leader}, gives no offsets: {error:#}");
-            anyhow!(self.silent_leaders.entry(leader).or_insert(reason).clone())
-        })?;
-        Ok(Range { topic: partition.topic.to_string(), partition: partition.number, start, end })
+            anyhow!(self.failed_leaders.entry(leader).or_insert(reason).clone())
+        })
     }
 
-    /// The offset of the range's first record that is later than `time`, or its end.
-    fn first_after(&mut self, time: Micros, range: &Range) -> Result<i64> {
+    /// The offset of the range's first record that is later than `time`, or the range's end.
+    fn first_after(&mut self, time: Micros, range: &Range) -> Result<Cursor> {
         // Kafka's timestamps are whole milliseconds.
         let later = Timestamp::from_millisecond(time / 1_000 + 1).unwrap_or(Timestamp::MAX);
         self.inspector()?.reader.offset_of(Bound::Time(later), range)
     }
 
-    fn inspector(&mut self) -> Result<Inspector<'_>> {
-        let Placer { group, runtime, .. } = self.placer;
-        let Group { name, store, settings, cluster, .. } = &**group;
-        let reader = match self.reader.take() {
-            Some(reader) => reader,
-            None => Reader::new(cluster, name)?,
-        };
-        Ok(Inspector { reader: self.reader.insert(reader), store, settings, group: name, runtime })
+    fn inspector(&mut self) -> Result<&mut Inspector<'a>> {
+        let Member { cluster, store, .. } = self.member;
+        let made = self.inspector.take().map_or_else(|| Inspector::new(cluster, &**store), Ok)?;
+        Ok(self.inspector.insert(made))
     }
 
     fn report(&self, partition: &Partition, incident: &str) -> Result<()> {
-        let Placer { group, runtime, .. } = self.placer;
         let message = format!("{partition}: {incident}");
-        runtime.block_on(group.store.record_incident(&group.name, &message))?;
+        block_on(self.member.store.record_incident(&message))?;
         tracing::warn!("{message}");
         Ok(())
     }
@@ -320,18 +314,11 @@ impl<'a> Round<'a> {
     fn store(
         &self,
         partition: &Partition,
-        previous: Option<&StoredPosition>,
-        position: &StoredPosition,
+        previous: Option<&Checkpoint>,
+        new: &Checkpoint,
     ) -> Result<()> {
-        let Placer { group, runtime, .. } = self.placer;
-        let place = (&*partition.topic, partition.number);
-        let was_set =
-            runtime.block_on(group.store.set_position(&group.name, place, previous, position))?;
+        let was_set = block_on(self.member.store.replace_checkpoint(partition, previous, new))?;
         ensure!(was_set, "another host is still at work on it");
         Ok(())
     }
-}
-
-fn key(partition: &Partition) -> (String, i32) {
-    (partition.topic.to_string(), partition.number)
 }
