@@ -54,7 +54,9 @@ fn commands_that_new_prints_work_as_they_stand() {
 fn handler_on_the_first_page_of_the_docs_is_the_template() {
     let folder = with_project("python");
     let handler = fs::read_to_string(folder.path().join("shop/handler.py")).unwrap();
-    assert!(fs::read_to_string(repository("docs/handlers.md")).unwrap().contains(&handler));
+    for page in ["README.md", "docs/guides/writing-handlers.md"] {
+        assert!(fs::read_to_string(repository(page)).unwrap().contains(&handler), "{page}");
+    }
 }
 
 #[test]

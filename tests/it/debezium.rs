@@ -1,4 +1,4 @@
-//! The real Debezium connector with the settings in docs/outbox.md, into the order example.
+//! The real Debezium connector with the settings in docs/guides/outbox.md, into the order example.
 
 use std::fs;
 
@@ -32,7 +32,7 @@ fn connector_that_is_killed_sends_again_and_each_event_has_one_effect() {
     world.configure(&format!("topics.{}.format = 'debezium-outbox'", world.name));
     world.db.audit("orders");
 
-    let page = read("docs/outbox.md");
+    let page = read("docs/guides/outbox.md");
     let documented = page.split("```properties").nth(1).unwrap().split("```").next().unwrap();
     let connector = documented
         .replace("5432", &world.db.rows("SHOW port")[0])

@@ -1,4 +1,4 @@
-//! Runs docs/recipes.md: its code, on its tables and events, must give its results.
+//! Runs docs/guides/recipes.md: its code, on its tables and events, must give its results.
 
 use std::fs;
 
@@ -17,7 +17,7 @@ fn code(page: &str, language: &str) -> String {
 
 #[test]
 fn every_recipe_gives_the_result_that_the_page_shows() {
-    let page = fs::read_to_string(repository("docs/recipes.md")).unwrap();
+    let page = fs::read_to_string(repository("docs/guides/recipes.md")).unwrap();
     let project = TempDir::new().unwrap();
     fs::write(project.path().join("handler.py"), code(&page, "python")).unwrap();
 

@@ -1,10 +1,10 @@
-//! The manual's tables of settings, held against what the host takes.
+//! Checks the reference pages on settings and commands against what the binary accepts.
 
 use std::{collections::BTreeMap, fs};
 
 use semel::settings::{self, Settings};
 
-use crate::support::repository;
+use crate::support::{Ran, repository, semel};
 
 /// What stands before a setting's name, and where its table is.
 const SECTIONS: [(&str, &str, &str); 6] = [
@@ -20,7 +20,7 @@ const SECTIONS: [(&str, &str, &str); 6] = [
 const IN_WORDS: [&str; 3] = ["cache", "columns", "listen"];
 
 fn page(name: &str) -> String {
-    fs::read_to_string(repository("docs").join(name)).unwrap()
+    fs::read_to_string(repository("docs/reference").join(name)).unwrap()
 }
 
 /// The names and defaults in the first table after `start`.
@@ -108,4 +108,28 @@ fn every_setting_of_the_host_has_its_variable() {
         let variable = (format!("SEMEL_{}", name.to_uppercase()), value.into());
         assert_ne!(shown(load(&[variable], &[])), untouched, "{name}");
     }
+}
+
+#[test]
+fn every_command_and_flag_is_documented() {
+    let manual = page("commands.md");
+    let (mut pending, mut checked) = (vec![String::new()], 0);
+    while let Some(command) = pending.pop() {
+        let words = command.split_whitespace().chain(["--help"]);
+        let help = Ran::of(semel(&repository("")).args(words)).ok();
+        if let Some((_, list)) = help.split_once("Commands:\n") {
+            let lines = list.lines().take_while(|line| !line.is_empty());
+            let names = lines.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+            let names = names.filter(|name| !["", "help"].contains(name));
+            pending.extend(names.map(|name| format!("{command} {name}")));
+            continue;
+        }
+        assert!(manual.contains(&format!("| `semel{command}")), "semel{command}");
+        let flags = help.lines().filter_map(|line| line.strip_prefix("      --"));
+        for flag in flags.filter_map(|line| line.split([' ', '[']).next()) {
+            assert!(manual.contains(&format!("--{flag}")), "semel{command} --{flag}");
+        }
+        checked += 1;
+    }
+    assert!(checked > 20);
 }

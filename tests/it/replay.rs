@@ -66,7 +66,7 @@ fn verify_finds_a_hole_and_the_same_range_replayed_twice_fills_it_once() {
         "{found}"
     );
     let mut in_sql =
-        world.db.rows(&documented_sql("replay.md").replace("order-service", &world.name));
+        world.db.rows(&documented_sql("guides/replay.md").replace("order-service", &world.name));
     in_sql.sort();
     assert_eq!(in_sql, ["7", "8"]);
 

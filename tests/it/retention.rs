@@ -149,7 +149,7 @@ fn moved_in(prepare: impl FnOnce(&World), expected: [u64; 5]) {
     ));
     world.db.audit("items");
     prepare(&world);
-    let import = documented_sql("moving-in.md").replace("order-service", &world.name);
+    let import = documented_sql("guides/moving-in.md").replace("order-service", &world.name);
     world.db.execute(&format!("{import} {import}"));
 
     world.expect_outcomes(&world.start(), expected);

@@ -1,4 +1,4 @@
-//! A record in, an event out. `docs/events.md` is the reference for users.
+//! A record in, an event out. `docs/reference/events.md` is the reference for users.
 //!
 //! Start with [`decode`], which does no I/O. It removes the record's envelope, and then finds the
 //! event's id (`id.rs`), kind and time (`time.rs`) among the record's fields (`fields.rs`).

@@ -1,4 +1,4 @@
-//! Every setting, with its default. `docs/settings.md` is the reference for users.
+//! Every setting, with its default. `docs/reference/settings.md` is the reference for users.
 //!
 //! A TOML file, `SEMEL_*` variables and flags come in, and checked [`Settings`] go out. Start with
 //! that type below; `load.rs` merges the three, and the other files define one section or type

@@ -88,7 +88,7 @@ fn rules_dashboard_and_manual_name_what_a_host_exports() {
         assert!(samples.iter().any(fits), "no host exports {name}{{{matchers}}}");
     }
 
-    let manual = read("docs/monitoring.md");
+    let manual = read("docs/reference/metrics.md");
     let names = |text| selectors(text).into_iter().map(|(name, _)| name);
     let families: BTreeSet<_> =
         exported.lines().filter(|line| line.starts_with("# TYPE")).flat_map(names).collect();

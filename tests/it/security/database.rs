@@ -166,7 +166,7 @@ fn url_that_would_not_be_as_safe_as_it_looks_is_refused() {
 fn every_command_works_with_only_the_documented_grants() {
     let world = tour::world(Database::new(), Kafka::new());
     let (database, role) = (&world.db.name, format!("{}_host", world.name));
-    let grants = documented_sql("security.md")
+    let grants = documented_sql("guides/security.md")
         .replace("semel_host", &role)
         .replace("shop", database)
         .replace("orders, payments", "items");

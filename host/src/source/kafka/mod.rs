@@ -198,7 +198,7 @@ mod tests {
 
     #[test]
     fn manual_has_each_reserved_property_and_each_default() {
-        let manual = include_str!("../../../../docs/settings.md");
+        let manual = include_str!("../../../../docs/reference/settings.md");
         let is_reserved = |name| RESERVED.iter().any(|(reserved, _)| *reserved == name);
         for (name, _) in RESERVED {
             assert!(manual.contains(&format!("`{name}`")), "{name}");
