@@ -1,4 +1,5 @@
-# From the repository's root: docker build -f deploy/docker/Dockerfile -t semel .
+# The image of a semel host. Build it from the repository's root:
+#   docker build -f deploy/docker/Dockerfile -t semel .
 FROM rust:1.95-bookworm AS build
 COPY . /source
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/build \
@@ -12,7 +13,7 @@ RUN apt-get update \
     && install -d -o semel -g semel /semel /semel/plugins /var/cache/semel
 COPY --from=build /installed/bin/semel /usr/local/bin/
 USER 10001
-# Mount plugins/ here, and semel.toml if you have one.
+# Mount your plugins folder in this folder, and semel.toml if you have one.
 WORKDIR /semel
 ENV SEMEL_CACHE=/var/cache/semel SEMEL_LISTEN=0.0.0.0:7363
 EXPOSE 7363

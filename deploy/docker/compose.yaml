@@ -1,4 +1,5 @@
-# The order example on one Kafka node and PostgreSQL, for a laptop. Nothing here is encrypted.
+# Runs the order example with one Kafka node and PostgreSQL. It is meant for a laptop, and nothing is
+# encrypted. docs/guides/installing.md has the commands.
 name: semel
 
 services:
@@ -16,7 +17,7 @@ services:
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
     healthcheck:
-      # Passes once the broker is up and has the example's topic.
+      # This check creates the example's topic, so it passes once the broker is up and has the topic.
       test: /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:9092 --create --if-not-exists --topic orders
       interval: 10s
       start_period: 1m
@@ -30,7 +31,7 @@ services:
     volumes:
       - ../../examples/orders/schema.sql:/docker-entrypoint-initdb.d/schema.sql:ro
     healthcheck:
-      # Over TCP, which opens only after the schema has run.
+      # This check uses TCP, because the server listens there only after it has run the schema file.
       test: pg_isready --host 127.0.0.1 --username app --dbname shop
       interval: 2s
       start_period: 1m

@@ -1,6 +1,9 @@
-# Add this file to `rule_files`. The first rule expects the scrape job to be called "semel".
-# Metrics of one host are summed. Database-wide ones, which every host repeats, take `max`.
-# `increase` alone misses what happened before a counter's first scrape, so no rule rests on it alone.
+# Prometheus alerts for semel. Add this file to `rule_files`, and name the scrape job "semel", which the
+# first rule expects. docs/reference/metrics.md describes the metrics.
+#
+# Where each host reports its own share of a metric, the rules add the shares with `sum`. Where every
+# host reports the same number from the database, they use `max`. No rule relies on `increase` alone,
+# because it misses what happened before a counter was first scraped.
 groups:
   - name: semel
     rules:
@@ -55,7 +58,8 @@ groups:
           summary: "{{ $labels.group }} has dead letters. See `semel dead list`."
 
       - alert: SemelIdConflicts
-        # The counter has risen, or it began in the last 15 minutes with its group or with its host.
+        # This fires if the counter rose in the last 15 minutes. It also fires if the counter is above 0
+        # and its group or its host started in that time.
         expr: >-
           sum by (job, group) (
             increase(semel_id_conflicts_total[15m]) > 0
@@ -67,7 +71,8 @@ groups:
           summary: "A producer for {{ $labels.group }} reuses ids for other payloads. The log names them."
 
       - alert: SemelOffsetsJumped
-        # Version 0.1.0 exports only the count, which is compared with that of an hour ago.
+        # The second half is for hosts that export only the count of incidents and not the time of the
+        # last one, as version 0.1.0 does. It compares the count with that of an hour ago.
         expr: >-
           time() - max by (job, group) (semel_last_incident_time_seconds) < 3600
           or (
