@@ -8,14 +8,41 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 
-pub use crate::operate::groups::plugins_of;
 use crate::{
     handler::{Plugin, Runtime},
     operate::tables::Schema,
     settings::{BadSettings, Settings},
+    source::EventFile,
 };
 
 const MAX_MIB: u64 = 256;
+
+#[derive(clap::Args)]
+pub struct EventFileArgs {
+    /// JSON Lines, with one event on each line; - reads standard input
+    #[arg(value_name = "EVENTS")]
+    pub path: PathBuf,
+    /// The topic of the events that have no "$topic"
+    #[arg(long)]
+    pub topic: Option<String>,
+    /// Take each record's key from this field, or JSON pointer, unless it has "$key"
+    #[arg(long, value_name = "FIELD")]
+    pub key: Option<String>,
+}
+
+impl EventFileArgs {
+    /// Reads the file. `default_topic` stands in for a missing `--topic`.
+    pub fn read(&self, default_topic: Option<&str>) -> Result<EventFile> {
+        let topic = self.topic.as_deref().or(default_topic);
+        EventFile::parse(&self.path, &read_text(&self.path)?, topic, self.key.as_deref())
+    }
+}
+
+/// Returns the topic and the location of the first record that is for none of these topics.
+pub fn foreign_topic(file: &EventFile, topics: &[String]) -> Option<(String, String)> {
+    let found = file.find(|record| !topics.iter().any(|topic| **topic == *record.position.topic));
+    found.map(|(record, at)| (record.position.topic.to_string(), at))
+}
 
 /// Reads a whole file, or standard input for `-`.
 fn read(path: &Path) -> Result<Vec<u8>> {
@@ -37,7 +64,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 /// Reads a UTF-8 file, without its byte-order mark, and with `\n` at the end of each line.
 pub fn read_text(path: &Path) -> Result<String> {
     let bytes = read(path)?;
-    let line_at = |offset: usize| bytes[..offset].split(|byte| *byte == b'\n').count();
+    let line_at = |end: usize| bytes[..end].split(|byte| *byte == b'\n').count();
     let file = path.display();
     let text = str::from_utf8(&bytes).map_err(|error| {
         let line = line_at(error.valid_up_to());

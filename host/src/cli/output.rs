@@ -28,19 +28,13 @@ pub fn say_json(value: &impl Serialize) -> Result<()> {
 
 /// Draws a progress bar on standard error, if that is a terminal, until the result is dropped.
 pub fn progress() -> impl Progress {
-    let bar = progress_bar(0);
+    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
+    let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
+    let bar = bar.with_finish(ProgressFinish::AndClear);
     move |done, total| {
         bar.set_length(total);
         bar.set_position(done);
     }
-}
-
-/// On standard error, and only if that is a terminal.
-pub fn progress_bar(total: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
-    ProgressBar::new(total)
-        .with_style(style.expect("the template is valid"))
-        .with_finish(ProgressFinish::AndClear)
 }
 
 /// Lays out rows in columns, with control characters escaped.

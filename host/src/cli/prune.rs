@@ -1,16 +1,13 @@
+//! `semel prune`.
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{
-    groups::require_group,
-    output::{say, say_json},
-};
+use super::output::{say, say_json};
 use crate::{
-    operate::prune,
+    operate::prune::prune,
     settings::{BadSettings, Retention, Settings, parse_duration},
-    source,
-    store::Store,
 };
 
 #[derive(clap::Args)]
@@ -38,17 +35,7 @@ pub async fn run(Args { older_than, group, json }: Args, settings: &Settings) ->
         );
         return Err(BadSettings(problem).into());
     }
-    let (source, store) = (source::from_settings(settings)?, Store::open_used(settings).await?);
-    if let Some(group) = &group {
-        require_group(&store, group).await?;
-    }
-    // A group that has never run has no checkpoint, and keeps the rows that were imported for it.
-    let mut groups = store.known_groups().await?;
-    groups.retain(|known| group.as_ref().is_none_or(|only| only == known));
-    if retention.guard_rows.is_some() && !groups.is_empty() {
-        tokio::task::block_in_place(|| source.connect())?;
-    }
-    let pruned = prune::prune(&store, &*source, settings, &retention, &groups).await?;
+    let pruned = prune(settings, &retention, group.as_deref()).await?;
     if json {
         say_json(&pruned)?;
         return pruned.check();

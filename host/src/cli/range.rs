@@ -1,4 +1,4 @@
-//! The flags that pick a stretch of a group's topics.
+//! The flags that pick a range of a group's topics.
 
 use anyhow::{Result, anyhow};
 
@@ -27,18 +27,17 @@ pub struct RangeArgs {
 }
 
 impl RangeArgs {
-    /// The flags as they were typed.
+    /// Returns the flags as they were typed.
     pub fn describe(&self) -> String {
+        let partition = self.partition.map(|number| number.to_string());
         let flags = [
             ("topic", &self.topic),
-            ("partition", &self.partition.map(|n| n.to_string())),
+            ("partition", &partition),
             ("from", &self.from),
             ("to", &self.to),
         ];
-        flags
-            .iter()
-            .filter_map(|(name, value)| Some(format!(" --{name} {}", value.as_ref()?)))
-            .collect()
+        let typed = flags.map(|(name, value)| value.as_ref().map(|it| format!(" --{name} {it}")));
+        typed.into_iter().flatten().collect()
     }
 
     /// Checks the flags, and turns them into a selection of the group's records.

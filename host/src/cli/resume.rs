@@ -1,11 +1,12 @@
+//! `semel resume`.
+
 use anyhow::{Context, Result};
 
-use super::{groups::require_group, output::say};
+use super::output::say;
 use crate::{
-    group::StoredGroup,
     model::{Cursor, Partition},
+    operate::resume,
     settings::Settings,
-    source::resume_partition,
     store::Store,
 };
 
@@ -26,24 +27,19 @@ pub struct Args {
 pub async fn run(Args { group, partition, from, force }: Args, settings: &Settings) -> Result<()> {
     let store = Store::open_used(settings).await?;
     if let Some((partition, from)) = partition.zip(from) {
-        require_group(&store, &group).await?;
-        resume_partition(&StoredGroup::new(&group, &store, settings), &partition, from, force)
-            .await?;
+        resume::partition(&store, settings, &group, &partition, from, force).await?;
         let how = if force { ", by force" } else { "" };
         return say(format!("{partition} goes on at offset {from}{how}."));
     }
-    if store.resume(&group).await? {
+    let resumed = resume::group(&store, &group).await?;
+    if resumed.was_paused {
         say(format!(
             "{group} goes on. Its dead letters stay until `semel dead retry --group {group} --all`."
         ))?;
     } else {
-        require_group(&store, &group).await?;
         say(format!("{group} was not paused."))?;
     }
-    for (partition, checkpoint) in store.checkpoints(&group).await? {
-        checkpoint.stop_reason.map_or(Ok(()), |reason| say(format!("{partition}: {reason}")))?;
-    }
-    Ok(())
+    resumed.stopped.iter().try_for_each(|(partition, reason)| say(format!("{partition}: {reason}")))
 }
 
 fn parse_partition(text: &str) -> Result<Partition> {

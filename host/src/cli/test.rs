@@ -6,12 +6,11 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use super::{
-    event_file::EventFileArgs,
-    files::{load_plugin, read_schema, read_text},
+    files::{EventFileArgs, foreign_topic, load_plugin, read_schema, read_text},
     output::{outcome_counts, say, say_json, say_tables, table, tables_json},
 };
 use crate::{
-    model::{Outcome, Repeat, text::one_line},
+    model::{Duplicate, Outcome, text::one_line},
     operate::trial::{Check, EventResult, Expectation, RunResult, Trial},
     settings::Settings,
 };
@@ -52,15 +51,9 @@ pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<
     let plugin = Arc::new(load_plugin(&args.plugin, args.group.as_deref(), settings)?);
     let topics = &plugin.subscription.topics;
     let file = args.events.read(topics.first().map(String::as_str))?;
-    if let Some((record, at)) =
-        file.find(|record| !topics.iter().any(|topic| **topic == *record.position.topic))
-    {
-        bail!(
-            "{at} is for the topic {:?}, but {} reads {}. Correct the topic",
-            record.position.topic,
-            plugin.file,
-            topics.join(", ")
-        );
+    if let Some((topic, at)) = foreign_topic(&file, topics) {
+        let (plugin, topics) = (&plugin.file, topics.join(", "));
+        bail!("{at} is for the topic {topic:?}, but {plugin} reads {topics}. Correct the topic");
     }
 
     let trial = Trial { plugin, schema, settings, use_database, file };
@@ -117,7 +110,7 @@ fn print(result: &RunResult, checks: &[Check]) -> Result<()> {
 
 fn note(event: &EventResult) -> &'static str {
     match event.outcome {
-        Outcome::Duplicate(Repeat { conflicts: true, .. }) => {
+        Outcome::Duplicate(Duplicate { conflicts: true, .. }) => {
             "the id was used before, with another payload"
         }
         Outcome::Waiting(_) => "",

@@ -125,16 +125,21 @@ pub enum StallCause {
     Source,
 }
 
-/// Whether a group is running, waiting out an outage, or paused until someone intervenes.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
+/// How a group is doing. A host reports one of the last three. Where hosts differ, the later wins.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(rename_all = "lowercase")]
 pub enum GroupState {
+    /// No host runs the group.
+    #[default]
+    Stopped,
+    /// No host runs it, and one that did went silent without shutting down.
+    Down,
     Running,
+    /// It waits out an outage.
     Waiting,
+    /// It stays stopped until someone intervenes.
     Paused,
 }
-
-pub use GroupState as State;
 
 impl LastError {
     /// An error that has just happened. Only its first line is kept, as later ones may quote a row.
@@ -209,6 +214,8 @@ impl RelayState {
 impl GroupState {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Stopped => "stopped",
+            Self::Down => "down",
             Self::Running => "running",
             Self::Waiting => "waiting",
             Self::Paused => "paused",

@@ -45,3 +45,8 @@ pub fn plugins_of(groups: &[String], settings: &Settings) -> Result<BTreeMap<Str
     );
     Err(BadSettings(problem).into())
 }
+
+/// Loads the plugin that runs as this group.
+pub fn plugin_of(group: &str, settings: &Settings) -> Result<Arc<Plugin>> {
+    Ok(plugins_of(&[group.into()], settings)?[group].clone())
+}

@@ -9,12 +9,15 @@ pub mod groups;
 pub mod outbox;
 pub mod prune;
 pub mod replay;
+pub mod resume;
+pub mod send;
 pub mod skip;
 pub mod status;
 pub mod tables;
 pub mod totals;
 pub mod trace;
 pub mod trial;
+pub mod verify;
 
 /// A function that a long operation calls with the number of events that are done, and the total.
 pub trait Progress: Fn(u64, u64) {}

@@ -1,4 +1,4 @@
-//! Deletes what is no longer needed, in transactions too short to stall a group.
+//! Deletes old guard rows and published outbox rows, in transactions too short to stall a group.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -7,19 +7,21 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::{sync::watch, task::block_in_place};
 
+use super::groups::require_group;
 use crate::{
     group::StoredGroup,
     handler::Deployment,
     logging::OngoingError,
     model::GuardRow,
     settings::{Retention, Settings},
-    source::{Horizon, LiveSource},
+    source::{self, Horizon, LiveSource},
     store::Store,
 };
 
 const OUTBOX_ROWS_AT_ONCE: usize = 5_000;
 const WENT_BACK: &str = "it went back to an earlier offset meanwhile. Prune again";
 
+/// What was deleted.
 #[derive(Default, Serialize)]
 pub struct Pruned {
     pub groups: BTreeMap<String, PrunedGroup>,
@@ -38,7 +40,7 @@ pub struct PrunedGroup {
 }
 
 impl Pruned {
-    /// An error that names each group that failed.
+    /// Fails with an error that names each group that failed, if any did.
     pub fn check(&self) -> Result<()> {
         let each = self.failed.iter().map(|(group, why)| format!("cannot prune `{group}`: {why}"));
         ensure!(self.failed.is_empty(), each.collect::<Vec<_>>().join("; "));
@@ -46,7 +48,26 @@ impl Pruned {
     }
 }
 
-/// Runs for as long as the host does, if `retention.every` is set.
+/// Prunes the outbox, and the guard rows of every group or of `only` one.
+pub async fn prune(
+    settings: &Settings,
+    retention: &Retention,
+    only: Option<&str>,
+) -> Result<Pruned> {
+    let (source, store) = (source::from_settings(settings)?, Store::open_used(settings).await?);
+    if let Some(group) = only {
+        require_group(&store, group).await?;
+    }
+    // A group that has never run has no checkpoint, and keeps the rows that were imported for it.
+    let mut groups = store.known_groups().await?;
+    groups.retain(|known| only.is_none_or(|only| only == known));
+    if retention.guard_rows.is_some() && !groups.is_empty() {
+        block_in_place(|| source.connect())?;
+    }
+    prune_groups(&store, &*source, settings, retention, &groups).await
+}
+
+/// Prunes a host's own groups every `retention.every`, if that is set, until it is cancelled.
 pub async fn schedule(
     store: Store,
     source: Arc<dyn LiveSource>,
@@ -54,14 +75,14 @@ pub async fn schedule(
     deployment: watch::Receiver<Deployment>,
 ) {
     let Some(every) = settings.retention.every else { return };
-    let complaint = OngoingError::default();
+    let failure = OngoingError::default();
     loop {
         // Another group may read another cluster, or be kept for longer by the hosts that run it.
         let own: Vec<String> = deployment.borrow().plugins.keys().cloned().collect();
         match prune_due(&store, &*source, &settings, own, every).await {
-            Ok(()) => _ = complaint.clear(),
+            Ok(()) => _ = failure.clear(),
             Err(error) => {
-                complaint.report(format!("pruning failed, and will be tried again: {error:#}"))
+                failure.report(format!("pruning failed, and will be tried again: {error:#}"))
             }
         }
         tokio::time::sleep(every).await;
@@ -80,10 +101,10 @@ async fn prune_due(
     for group in groups.into_iter().filter(|_| settings.retention.guard_rows.is_some()) {
         match store.claim_pruning(&group, every).await {
             Ok(is_due) => due.extend(is_due.then_some(group)),
-            Err(fault) => _ = failed.insert(group, fault.to_string()),
+            Err(error) => _ = failed.insert(group, error.to_string()),
         }
     }
-    let mut pruned = prune(store, source, settings, &settings.retention, &due).await?;
+    let mut pruned = prune_groups(store, source, settings, &settings.retention, &due).await?;
     pruned.failed.append(&mut failed);
     let guard_rows: usize = pruned.groups.values().map(|group| group.guard_rows).sum();
     if guard_rows + pruned.outbox_rows > 0 {
@@ -92,8 +113,8 @@ async fn prune_due(
     pruned.check()
 }
 
-/// A group that fails is noted in the result, and the others go on.
-pub async fn prune(
+/// Prunes these groups and the outbox. A group that fails is noted, and the others go on.
+async fn prune_groups(
     store: &Store,
     source: &dyn LiveSource,
     settings: &Settings,
@@ -106,8 +127,7 @@ pub async fn prune(
         for group in groups {
             let checkpoints = store.checkpoints(group).await?;
             let stored = StoredGroup::new(group, store, settings);
-            let horizon = block_in_place(|| source.horizon(&stored, checkpoints, age));
-            match horizon {
+            match block_in_place(|| source.horizon(&stored, checkpoints, age)) {
                 Ok(horizon) => _ = horizons.insert(group.clone(), horizon),
                 Err(error) => _ = pruned.failed.insert(group.clone(), format!("{error:#}")),
             }
@@ -125,7 +145,7 @@ pub async fn prune(
     Ok(pruned)
 }
 
-/// One pass over the guard serves every group.
+/// Deletes the guard rows that each group's horizon allows, in one pass over the guard.
 async fn prune_guard(
     store: &Store,
     mut horizons: BTreeMap<String, Horizon>,
@@ -153,7 +173,7 @@ async fn prune_guard(
             match store.prune_guard_rows(group, horizon.before, &rows, &horizon.boundaries).await {
                 Ok(Some(deleted)) => pruned.guard_rows += deleted,
                 Ok(None) => _ = failed.insert(group.clone(), WENT_BACK.into()),
-                Err(fault) => _ = failed.insert(group.clone(), fault.to_string()),
+                Err(error) => _ = failed.insert(group.clone(), error.to_string()),
             }
         }
     }

@@ -13,7 +13,7 @@ use super::dead::{self, Reason};
 use crate::{
     model::{
         Message,
-        report::{BlockedEvent, GroupReport, HostReport, LastError, REPORT_EVERY, State},
+        report::{BlockedEvent, GroupReport, GroupState, HostReport, LastError, REPORT_EVERY},
     },
     settings::OutboxSettings,
     store::{FailedNow, Incident, OutboxStatus, Store, explain},
@@ -63,20 +63,6 @@ pub struct GroupStatus {
     pub failed: Option<FailedNow>,
 }
 
-/// A group's state over all hosts. Where hosts differ, the later variant wins.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum GroupState {
-    /// No host runs it.
-    #[default]
-    Stopped,
-    /// No host runs it, and one that did went silent without shutting down.
-    Down,
-    Running,
-    Waiting,
-    Paused,
-}
-
 impl Status {
     /// Reads the status from the database. A host that asks passes its `own` report, which replaces
     /// the stored one, since the host may be unable to write it.
@@ -112,7 +98,7 @@ impl Status {
         // A host that only consumes may have no right to read the outbox.
         let (outbox, outbox_error) = match store.outbox_status(outbox).await {
             Ok(outbox) => (outbox, None),
-            Err(error) => (None, Some(error.message.into_forms())),
+            Err(error) => (None, Some(error.message.into_parts())),
         };
         let (outbox_error, public_outbox_error) = outbox_error.unzip();
         let groups = groups.into_values().collect();
@@ -173,7 +159,7 @@ impl GroupStatus {
 
     /// Sums up one group's reports. The host that does worst gives the state.
     fn sum(reports: &[&GroupReport]) -> Self {
-        let worst = reports.iter().max_by_key(|report| GroupState::from(report.state));
+        let worst = reports.iter().max_by_key(|report| report.state);
         let worst = worst.expect("a group is known by its reports");
         let add = |counts: fn(&GroupReport) -> &BTreeMap<String, u64>| {
             let mut sums = BTreeMap::new();
@@ -187,7 +173,7 @@ impl GroupStatus {
         let errors = reports.iter().filter_map(|report| report.last_error.clone());
         Self {
             group: worst.group.clone(),
-            state: worst.state.into(),
+            state: worst.state,
             reason: worst.reason.clone(),
             public_reason: worst.public_reason.clone(),
             plugin: Some(worst.plugin.clone()),
@@ -223,28 +209,6 @@ impl GroupStatus {
             versions: [report.version.clone()].into(),
             last_error: report.last_error.clone(),
             ..Self::stopped(&report.group)
-        }
-    }
-}
-
-impl From<State> for GroupState {
-    fn from(state: State) -> Self {
-        match state {
-            State::Running => Self::Running,
-            State::Waiting => Self::Waiting,
-            State::Paused => Self::Paused,
-        }
-    }
-}
-
-impl GroupState {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Stopped => "stopped",
-            Self::Down => "down",
-            Self::Running => "running",
-            Self::Waiting => "waiting",
-            Self::Paused => "paused",
         }
     }
 }

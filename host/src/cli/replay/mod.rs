@@ -1,4 +1,5 @@
-//! `semel replay`: works out what is to be run, and where an interrupted run goes on.
+//! `semel replay`. This file turns the flags into a call of `operate::replay`, and `summary.rs`
+//! prints the result.
 
 mod summary;
 
@@ -7,22 +8,22 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use tokio::task::block_in_place;
+use anyhow::{Result, bail, ensure};
 
 use super::{
-    event_file::EventFileArgs,
-    files::{load_plugin, plugins_of},
-    output::progress_bar,
+    files::{EventFileArgs, foreign_topic, load_plugin},
+    output::progress,
     range::RangeArgs,
 };
 use crate::{
-    group::StoredGroup,
     handler::Plugin,
-    operate::replay::{Effects, Job},
+    operate::{
+        groups::plugin_of,
+        replay::{Input, Options, Replayer},
+    },
     settings::Settings,
-    source::{self, EventFile, Opened, Selection, Source},
-    store::{Replay, Store},
+    source::EventFile,
+    store::Store,
 };
 
 const FORCE_WARNING: &str = "warning: --force applies events that have been applied before. An old event overwrites \
@@ -64,72 +65,29 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let (group, store) = (&args.group, &Store::open(settings).await?);
     let plugin = match &args.plugin {
         Some(file) => Arc::new(load_plugin(file, Some(group), settings)?),
-        None => plugins_of(std::slice::from_ref(group), settings)?[group].clone(),
+        None => plugin_of(group, settings)?,
     };
-    store.check_tables(&plugin.subscription.tables).await?;
-    let mut replay = Replay::new(args.force || args.plugin.is_some(), args.dry_run);
+    let force = args.force || args.plugin.is_some();
+    let options = Options { force, dry_run: args.dry_run, restart: args.restart, rate: args.rate };
+    let replayer = Replayer::new(store, settings, &plugin, options).await?;
     if args.force && !args.dry_run {
         eprintln!("{FORCE_WARNING}");
     }
 
-    let mut request = args.selection.describe() + if replay.force { " --force" } else { "" };
-    let (source, selection): (Arc<dyn Source>, _) = match &args.file {
+    // This text is stored, and is how the same command finds its interrupted run.
+    let mut request = args.selection.describe() + if force { " --force" } else { "" };
+    let input = match &args.file {
         Some(path) => {
             let file = read_file(path, &args, &plugin)?;
             request += &format!(" --file {:016x}", file.fingerprint());
-            (Arc::new(file), Selection::default())
+            Input::File(file)
         }
-        None => {
-            let selection = args.selection.parse(&plugin)?;
-            (source::from_settings(settings)?, selection)
-        }
+        None => Input::Range(args.selection.parse(&plugin)?),
     };
-    let Opened { mut reader, mut ranges, warnings } =
-        block_in_place(|| source.open(group, &selection))?;
-    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let interrupted =
-        store.unfinished_replay(group, &request).await?.filter(|_| !args.dry_run && !args.restart);
-    let resumes = interrupted.is_some();
-    if let Some(run) = interrupted {
-        (replay.id, replay.tally, ranges) = run;
-        reader.resume(replay.tally.records() as usize, &ranges);
-        eprintln!(
-            "Run {} was interrupted after {} records, and goes on.",
-            replay.id,
-            replay.tally.records()
-        );
-    }
-    if !replay.force {
-        let stored = StoredGroup::new(group, store, settings);
-        block_in_place(|| source.refuse_if_pruned(&stored, &ranges))?;
-    }
-    if !resumes && !args.dry_run {
-        store.start_replay(&replay.id, group, &request, &ranges).await?;
-    }
-
-    let total = reader.remaining();
-    let progress = progress_bar(total);
-    let mut job = Job {
-        settings,
-        store,
-        plugin,
-        reader,
-        replay,
-        rate: args.rate,
-        effects: Effects::default(),
-    };
-    let result = job.run(|remaining| progress.set_position(total - remaining)).await;
-    drop(progress);
-    if args.dry_run {
-        result?;
-    } else {
-        result.with_context(|| {
-            format!("run {} is interrupted, and the same command makes it go on", job.replay.id)
-        })?;
-        store.finish_replay(&job.replay).await?;
-    }
-    summary::print(&job.replay, &job.effects, args.json)?;
-    let failed = job.replay.tally.failed_again;
+    let notify = |line| eprintln!("{line}");
+    let (replay, effects) = replayer.run(input, &request, notify, progress()).await?;
+    summary::print(&replay, &effects, args.json)?;
+    let failed = replay.tally.failed_again;
     ensure!(
         args.dry_run || failed == 0,
         "{failed} processed events failed when run again, or still came too early. They stay processed, and are no dead letters"
@@ -142,14 +100,8 @@ fn read_file(path: &Path, args: &Args, plugin: &Plugin) -> Result<EventFile> {
     let (topic, key) = (args.selection.topic.clone(), args.key.clone());
     let only_topic = topics.first().filter(|_| topics.len() == 1).map(String::as_str);
     let mut file = EventFileArgs { path: path.into(), topic, key }.read(only_topic)?;
-    if let Some((record, at)) =
-        file.find(|record| !topics.iter().any(|topic| **topic == *record.position.topic))
-    {
-        bail!(
-            "{at} is for `{}`, but the group reads: {}",
-            record.position.topic,
-            topics.join(", ")
-        );
+    if let Some((topic, at)) = foreign_topic(&file, topics) {
+        bail!("{at} is for `{topic}`, but the group reads: {}", topics.join(", "));
     }
     // An event that states no time then happened now, as it would have if it had been sent.
     file.set_timestamp(jiff::Timestamp::now().as_microsecond());

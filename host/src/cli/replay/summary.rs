@@ -1,26 +1,24 @@
+//! Prints what a replay did, or in a dry run would do.
+
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    cli::output::{say, say_json, table},
+    cli::output::{outcome_counts, say, say_json, table},
     model::{Outcome, excerpt},
     operate::replay::{DRY_RUN_WINDOW, Effects},
     store::{Replay, RowChange},
 };
 
-pub fn print(
-    Replay { id, dry, force, tally }: &Replay,
-    effects: &Effects,
-    json: bool,
-) -> Result<()> {
-    let outcomes = Outcome::NAMES.into_iter().zip(tally.outcomes);
+pub fn print(replay: &Replay, effects: &Effects, json: bool) -> Result<()> {
+    let Replay { id, dry, force, tally } = replay;
     if json {
         return say_json(&json!({
             "run_id": (!dry).then_some(id),
             "records": tally.records(),
-            "outcomes": BTreeMap::from_iter(outcomes),
+            "outcomes": BTreeMap::from_iter(Outcome::NAMES.into_iter().zip(tally.outcomes)),
             "applied_again": tally.applied_again,
             "failed_again": tally.failed_again,
             "applied_after_waiting": effects.applied_after_waiting,
@@ -30,24 +28,17 @@ pub fn print(
         }));
     }
     let title = if *dry { "Dry run, with nothing written".into() } else { format!("Run {id}") };
-    let counts: Vec<_> = outcomes.map(|(name, count)| format!("{count} {name}")).collect();
-    let again = if *force {
-        format!(" {} of the applied had been processed before.", tally.applied_again)
-    } else {
-        String::new()
-    };
-    say(format!("{title}. {} records: {}.{again}", tally.records(), counts.join(", ")))?;
+    let again = format!(" {} of the applied had been processed before.", tally.applied_again);
+    let (counts, again) = (outcome_counts(tally.outcomes), if *force { &again[..] } else { "" });
+    say(format!("{title}. {} records: {counts}.{again}", tally.records()))?;
     if effects.applied_after_waiting > 0 {
         say(format!("{} of the waiting have applied since.", effects.applied_after_waiting))?;
     }
     if !effects.failures.is_empty() {
         let rows = effects.failures.iter().map(|failed| {
             let reason = failed.reason.lines().next().unwrap_or_default();
-            vec![
-                failed.event_id.clone().unwrap_or_else(|| failed.position.clone()),
-                failed.outcome.into(),
-                reason.into(),
-            ]
+            let event = failed.event_id.as_ref().unwrap_or(&failed.position);
+            vec![event.clone(), failed.outcome.into(), reason.into()]
         });
         say(format!("\n{}", table(&["first failures", "outcome", "reason"], rows)))?;
     }
@@ -61,18 +52,12 @@ fn print_changes(effects: &Effects, records: i64) -> Result<()> {
     let rows = effects.tables.iter().map(|(name, effects)| {
         let columns: Vec<_> =
             effects.columns.iter().map(|(column, count)| format!("{column} ({count})")).collect();
-        vec![
-            name.clone(),
-            effects.inserts.to_string(),
-            effects.updates.to_string(),
-            columns.join(", "),
-        ]
+        let (inserts, updates) = (effects.inserts.to_string(), effects.updates.to_string());
+        vec![name.clone(), inserts, updates, columns.join(", ")]
     });
     say(format!("\n{}", table(&["table", "inserts", "updates", "changed columns"], rows)))?;
-    let rows = effects
-        .changes
-        .iter()
-        .map(|change| vec![change.table.clone(), change.key.clone(), describe(change)]);
+    let rows =
+        effects.changes.iter().map(|it| vec![it.table.clone(), it.key.clone(), describe(it)]);
     say(format!("\n{}", table(&["first changes", "row", ""], rows)))?;
     if records > DRY_RUN_WINDOW as i64 {
         say(format!(

@@ -1,9 +1,10 @@
-//! How a forced replay runs the events that came too early. It cannot leave them to a host: most
-//! are processed, so no host would run them, and there may be no host.
+//! Runs again the events of a forced replay that came too early, which a live group would store as
+//! waiting. The replay cannot leave them to a host: there may be none, and most of them have been
+//! processed before, so no host would run them. Those are "postponed", in a table of their own.
 
 use anyhow::Result;
 
-use super::{Job, Path};
+use super::{Replayer, batches::Destination};
 use crate::{
     model::Outcome,
     pipeline::Delivery,
@@ -12,33 +13,33 @@ use crate::{
 
 const PAGE: usize = FailedEvent::MOST_BY_ID;
 
-impl Job<'_> {
+impl Replayer<'_> {
     /// Runs the postponed events that a batch of this size has woken, before later events follow.
     /// It runs about as many at a time, so that events which never apply cannot slow the run much.
-    pub(super) async fn run_woken(&mut self, path: &mut Path, batch: usize) -> Result<()> {
-        while !path.woken.is_empty() && self.replay.tally.postponed > 0 {
-            let woken = std::mem::take(&mut path.woken);
-            let ids = path.store.postponed_in(&self.replay.id, &woken, batch.max(PAGE)).await?;
-            self.run_postponed(path, &ids).await?;
+    pub(super) async fn run_woken(&mut self, to: &mut Destination, batch: usize) -> Result<()> {
+        while !to.woken.is_empty() && self.replay.tally.postponed > 0 {
+            let woken = std::mem::take(&mut to.woken);
+            let ids = to.store.postponed_in(&self.replay.id, &woken, batch.max(PAGE)).await?;
+            self.run_postponed(to, &ids).await?;
         }
-        path.woken.clear();
+        to.woken.clear();
         Ok(())
     }
 
     /// Runs all early events, oldest first, until no more apply, and gives up the rest.
-    pub(super) async fn run_all_early(&mut self, path: &mut Path) -> Result<()> {
+    pub(super) async fn run_all_early(&mut self, to: &mut Destination) -> Result<()> {
         loop {
             self.effects.postponed.clear();
             let (before, mut after) = (self.replay.tally.postponed, 0);
             while self.replay.tally.postponed > 0
                 && let ids @ [.., last] =
-                    &path.store.postponed_ids(&self.replay.id, after, PAGE).await?[..]
+                    &to.store.postponed_ids(&self.replay.id, after, PAGE).await?[..]
             {
                 after = *last;
-                self.run_postponed(path, ids).await?;
-                path.woken.clear();
+                self.run_postponed(to, ids).await?;
+                to.woken.clear();
             }
-            if !self.run_waiting(path).await? && self.replay.tally.postponed == before {
+            if !self.run_waiting(to).await? && self.replay.tally.postponed == before {
                 break;
             }
         }
@@ -47,36 +48,36 @@ impl Job<'_> {
         Ok(())
     }
 
-    async fn run_postponed(&mut self, path: &mut Path, mut ids: &[i64]) -> Result<()> {
+    async fn run_postponed(&mut self, to: &mut Destination, mut ids: &[i64]) -> Result<()> {
         while !ids.is_empty() {
             let asked = &ids[..PAGE.min(ids.len())];
-            let page = path.store.postponed_records(&self.replay.id, asked).await?;
+            let page = to.store.postponed_records(&self.replay.id, asked).await?;
             let last = page.last().map_or(asked[asked.len() - 1], |(id, _)| *id);
             ids = &ids[ids.partition_point(|id| *id <= last)..];
             let delivery = |(id, record)| Delivery { record, origin: Origin::Postponed(id) };
-            self.pass(path, &page.into_iter().map(delivery).collect::<Vec<_>>()).await?;
+            self.commit(to, &page.into_iter().map(delivery).collect::<Vec<_>>()).await?;
         }
         Ok(())
     }
 
-    /// Runs the events that had no guard row, and that the run has stored as waiting. Says whether
-    /// any applied.
-    async fn run_waiting(&mut self, path: &mut Path) -> Result<bool> {
+    /// Runs the events that had no guard row, and that the run has stored as waiting. Returns
+    /// whether any applied.
+    async fn run_waiting(&mut self, to: &mut Destination) -> Result<bool> {
         if !self.replay.force || self.replay.dry || self.replay.tally.waiting() == 0 {
             return Ok(false);
         }
-        // The run has counted them already.
-        path.pipeline.writer.replay = None;
+        // The replay's counts include these events already.
+        to.pipeline.writer.replay = None;
         let run = (&*self.plugin.subscription.group, &*self.replay.id);
         let (mut after, mut applied) = (0, 0);
-        while let page @ [.., last] = &path.store.waiting_from_replay(run, after, PAGE).await?[..] {
+        while let page @ [.., last] = &to.store.waiting_from_replay(run, after, PAGE).await?[..] {
             after = last.stored.id;
-            let count = |_: &[Item], settled: Committed| {
-                applied += settled.outcomes.iter().filter(|it| **it == Outcome::Applied).count();
+            let count = |_: &[Item], committed: Committed| {
+                applied += committed.outcomes.iter().filter(|it| **it == Outcome::Applied).count();
                 Ok(())
             };
             let deliveries: Vec<_> = page.iter().map(Delivery::from).collect();
-            path.pipeline.run(&self.plugin, &deliveries, count).await?;
+            to.pipeline.run(self.plugin, &deliveries, count).await?;
         }
         self.effects.applied_after_waiting += applied;
         Ok(applied > 0)

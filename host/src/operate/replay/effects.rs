@@ -1,3 +1,5 @@
+//! What a replay reports besides its counts: example failures, and the changes of a dry run.
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
@@ -6,33 +8,32 @@ use crate::store::{Committed, Item, RowChange};
 
 const EXAMPLES: usize = 20;
 
-/// What a replay has to show besides its counts.
 #[derive(Default, Serialize)]
 pub struct Effects {
-    /// In a dry run: what it would do to each table.
+    /// What a dry run would do to each table.
     pub tables: BTreeMap<String, TableEffects>,
-    /// In a dry run: the first of those changes.
+    /// The first of those changes.
     pub changes: Vec<RowChange>,
     /// The first events that failed.
-    pub failures: Vec<Failed>,
+    pub failures: Vec<FailureExample>,
     /// How many events a forced replay stored as waiting, and then applied itself.
     pub applied_after_waiting: usize,
     /// The first events that were postponed, which are failures only if the run gives them up.
     #[serde(skip)]
-    pub(super) postponed: Vec<Failed>,
+    pub(super) postponed: Vec<FailureExample>,
 }
 
 #[derive(Default, Serialize)]
 pub struct TableEffects {
     pub inserts: usize,
-    /// Only those that change a value.
+    /// The updates that change a value.
     pub updates: usize,
     /// How many of the updates change each column.
     pub columns: BTreeMap<String, usize>,
 }
 
 #[derive(Serialize)]
-pub struct Failed {
+pub struct FailureExample {
     pub event_id: Option<String>,
     pub position: String,
     pub outcome: &'static str,
@@ -45,13 +46,13 @@ impl Effects {
         self.failures.truncate(EXAMPLES);
     }
 
-    pub(super) fn add(&mut self, items: &[Item], settled: Committed) {
-        for (place, (item, outcome)) in items.iter().zip(&settled.outcomes).enumerate() {
+    pub(super) fn add(&mut self, items: &[Item], committed: Committed) {
+        for (index, (item, outcome)) in items.iter().zip(&committed.outcomes).enumerate() {
             let Some(failure) = outcome.failure() else { continue };
-            let examples =
-                if settled.is_postponed(place) { &mut self.postponed } else { &mut self.failures };
+            let is_postponed = committed.is_postponed(index);
+            let examples = if is_postponed { &mut self.postponed } else { &mut self.failures };
             if examples.len() < EXAMPLES {
-                examples.push(Failed {
+                examples.push(FailureExample {
                     event_id: item.event_id.clone(),
                     position: item.record.position.to_string(),
                     outcome: outcome.name(),
@@ -59,13 +60,12 @@ impl Effects {
                 });
             }
         }
-        for change in settled.changes {
+        for change in committed.changes {
             let table = self.tables.entry(change.table.clone()).or_default();
             *(if change.inserted { &mut table.inserts } else { &mut table.updates }) += 1;
-            change
-                .columns
-                .iter()
-                .for_each(|changed| *table.columns.entry(changed.column.clone()).or_default() += 1);
+            for changed in &change.columns {
+                *table.columns.entry(changed.column.clone()).or_default() += 1;
+            }
             if self.changes.len() < EXAMPLES {
                 self.changes.push(change);
             }

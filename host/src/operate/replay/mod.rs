@@ -1,123 +1,114 @@
-//! Runs past events through a group's pipeline again, beside the live group.
+//! Runs past events through a group's pipeline again, beside the live group. A range of the source
+//! or an event file comes in, and counts and examples of the outcomes go out.
+//!
+//! Start with [`Replayer::run`], which begins a replay or resumes one. `batches.rs` then reads and
+//! commits the records, and `early.rs` runs again those that had to wait.
 
+mod batches;
 mod early;
 mod effects;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use foldhash::HashSet;
-use tokio::{task::block_in_place, time::Instant};
+use anyhow::{Context, Result};
+use tokio::task::block_in_place;
 
 pub use effects::Effects;
 
+use super::Progress;
 use crate::{
+    group::StoredGroup,
     handler::Plugin,
-    model::{Outcome, Record},
-    pipeline::{Delivery, FailureWindow, Pipeline},
     settings::Settings,
-    source::Reader,
-    store::{Committed, Item, Origin, Queue, Replay, Store},
+    source::{self, EventFile, Opened, Selection, Source},
+    store::{Replay, Store},
 };
 
-/// A dry run rolls back after this many events, so that it never holds the live group's rows for long.
+/// A dry run rolls back after this many events, so that it never locks the group's rows for long.
 pub const DRY_RUN_WINDOW: usize = 10_000;
 
-pub struct Job<'a> {
-    pub settings: &'a Settings,
-    pub store: &'a Store,
-    pub plugin: Arc<Plugin>,
-    pub reader: Box<dyn Reader>,
-    pub replay: Replay,
+pub struct Options {
+    /// Whether to run events again that have been processed.
+    pub force: bool,
+    pub dry_run: bool,
+    /// Whether to start afresh even if the same replay was interrupted.
+    pub restart: bool,
     /// The most events a second.
     pub rate: Option<u32>,
-    pub effects: Effects,
 }
 
-/// Where a replay's events go.
-struct Path {
-    store: Store,
-    pipeline: Pipeline,
-    /// A dry run has none. It makes no dead letters, so nothing stops it.
-    breaker: Option<FailureWindow>,
-    /// In a forced replay: the queues of the events that have applied since this was last emptied.
-    woken: HashSet<Queue>,
+/// Where a replay's records come from.
+pub enum Input {
+    Range(Selection),
+    File(EventFile),
 }
 
-impl Path {
-    fn new(store: Store, settings: &Settings, breaker: Option<FailureWindow>) -> Self {
-        let pipeline = Pipeline::new(store.clone(), settings);
-        Self { store, pipeline, breaker, woken: HashSet::default() }
-    }
+/// One replay, with its counts so far.
+pub struct Replayer<'a> {
+    settings: &'a Settings,
+    store: &'a Store,
+    plugin: &'a Arc<Plugin>,
+    options: Options,
+    replay: Replay,
+    effects: Effects,
 }
 
-impl Job<'_> {
-    /// `progress` hears how many records are left.
-    pub async fn run(&mut self, progress: impl Fn(u64)) -> Result<()> {
-        let (started, mut done) = (Instant::now(), 0);
-        let mut path = Path::new(self.store.clone(), self.settings, Some(FailureWindow::default()));
-        while let deliveries @ [_, ..] = &self.next_batch()?[..] {
-            if self.replay.dry {
-                // It is rolled back when it is dropped.
-                let store = Store::rehearsal(self.settings).await?;
-                let mut rehearsal = Path::new(store, self.settings, None);
-                self.pass(&mut rehearsal, deliveries).await?;
-                self.run_all_early(&mut rehearsal).await?;
-            } else {
-                self.pass(&mut path, deliveries).await?;
-                self.run_woken(&mut path, deliveries.len()).await?;
-            }
-            progress(self.reader.remaining());
-            done += deliveries.len() as u64;
-            if let Some(rate) = self.rate {
-                tokio::time::sleep_until(
-                    started + Duration::from_secs_f64(done as f64 / f64::from(rate)),
-                )
-                .await;
-            }
-        }
-        self.run_all_early(&mut path).await
+impl<'a> Replayer<'a> {
+    /// Fails if the plugin cannot write its tables.
+    pub async fn new(
+        store: &'a Store,
+        settings: &'a Settings,
+        plugin: &'a Arc<Plugin>,
+        options: Options,
+    ) -> Result<Self> {
+        store.check_tables(&plugin.subscription.tables).await?;
+        let replay = Replay::new(options.force, options.dry_run);
+        Ok(Self { settings, store, plugin, options, replay, effects: Effects::default() })
     }
 
-    async fn pass(&mut self, path: &mut Path, deliveries: &[Delivery]) -> Result<()> {
-        let Path { pipeline, breaker, woken, .. } = path;
-        pipeline.writer.replay = Some(self.replay.clone());
-        let window = self.plugin.settings.pause_window;
-        let observe = |items: &[Item], settled: Committed| {
-            self.replay.tally.add(&settled);
-            if self.replay.tally.postponed > 0 {
-                let outcomes = items.iter().zip(&settled.outcomes);
-                let applied = outcomes.filter(|(_, outcome)| **outcome == Outcome::Applied);
-                woken.extend(applied.flat_map(|(item, _)| Queue::woken_by(item)));
-            }
-            breaker.iter_mut().for_each(|it| it.observe(items, &settled.outcomes, window));
-            self.effects.add(items, settled);
-            match breaker.as_ref().and_then(|breaker| breaker.verdict(window)) {
-                Some(reason) => bail!("{}", reason.full()),
-                None => Ok(()),
-            }
+    /// Runs the input to its end. If a replay with the same `request` was interrupted, this goes on
+    /// from its checkpoint. `notify` gets the lines that an operator should see before it begins.
+    pub async fn run(
+        mut self,
+        input: Input,
+        request: &str,
+        notify: impl Fn(String),
+        progress: impl Progress,
+    ) -> Result<(Replay, Effects)> {
+        let (store, group) = (self.store, &self.plugin.subscription.group);
+        let Options { force, dry_run, restart, .. } = self.options;
+        let (source, selection): (Arc<dyn Source>, _) = match input {
+            Input::Range(selection) => (source::from_settings(self.settings)?, selection),
+            Input::File(file) => (Arc::new(file), Selection::default()),
         };
-        pipeline.run(&self.plugin, deliveries, observe).await
-    }
+        let Opened { mut reader, mut ranges, warnings } =
+            block_in_place(|| source.open(group, &selection))?;
+        warnings.iter().for_each(|warning| notify(format!("warning: {warning}")));
 
-    /// The next records of the source. Empty at its end.
-    fn next_batch(&mut self) -> Result<Vec<Delivery>> {
-        let most = self.batch_size();
-        let delivery = |record: Arc<Record>| {
-            let origin =
-                if record.position.has_partition() { Origin::Replay } else { Origin::File };
-            Delivery { record, origin }
-        };
-        Ok(block_in_place(|| self.reader.next(most))?.into_iter().map(delivery).collect())
-    }
-
-    fn batch_size(&self) -> usize {
-        let size = self.plugin.settings.batch_size;
-        match self.rate {
-            _ if self.replay.dry => DRY_RUN_WINDOW,
-            // A tenth of a second's worth, so that the load is even.
-            Some(rate) => size.min(rate.div_ceil(10) as usize),
-            None => size,
+        let interrupted = store.unfinished_replay(group, request).await?;
+        let is_new = interrupted.is_none() || dry_run || restart;
+        if let Some(run) = interrupted.filter(|_| !is_new) {
+            (self.replay.id, self.replay.tally, ranges) = run;
+            let (id, done) = (&self.replay.id, self.replay.tally.records());
+            reader.resume(done as usize, &ranges);
+            notify(format!("Run {id} was interrupted after {done} records, and goes on."));
         }
+        if !force {
+            let stored = StoredGroup::new(group, store, self.settings);
+            block_in_place(|| source.refuse_if_pruned(&stored, &ranges))?;
+        }
+        if dry_run {
+            self.run_batches(&mut *reader, progress).await?;
+            return Ok((self.replay, self.effects));
+        }
+
+        if is_new {
+            store.start_replay(&self.replay.id, group, request, &ranges).await?;
+        }
+        self.run_batches(&mut *reader, progress).await.with_context(|| {
+            format!("run {} is interrupted, and the same command makes it go on", self.replay.id)
+        })?;
+        store.finish_replay(&self.replay).await?;
+        Ok((self.replay, self.effects))
     }
 }

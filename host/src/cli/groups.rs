@@ -1,1 +1,0 @@
-pub use crate::operate::groups::require_group;

@@ -1,0 +1,87 @@
+//! Checks that every record of a range has an outcome. It runs no handler and writes nothing.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+use tokio::task::block_in_place;
+
+use super::Progress;
+use crate::{
+    decode::claim_without_id,
+    group::StoredGroup,
+    model::{Cursor, Partition, Position},
+    settings::Settings,
+    source::{self, Opened, Selection},
+    store::Store,
+};
+
+const RECORDS_AT_ONCE: usize = 5_000;
+
+#[derive(Default, Serialize)]
+pub struct Findings {
+    pub records: usize,
+    /// How many records have each outcome. `pruned` counts those that can no longer be checked.
+    pub outcomes: BTreeMap<String, usize>,
+    pub without_outcome: usize,
+    /// The first of the records without an outcome.
+    pub missing: Vec<Missing>,
+}
+
+#[derive(Serialize)]
+pub struct Missing {
+    pub event_id: Option<String>,
+    pub topic: String,
+    pub partition: i32,
+    #[serde(rename = "offset")]
+    pub cursor: Cursor,
+    /// Whether the group has read past the record, which then will not come by itself.
+    pub passed: bool,
+}
+
+/// Looks up each selected record in the guard, and lists up to `limit` that have no outcome. `warn`
+/// hears of each part of the selection that the source has deleted.
+pub async fn verify(
+    store: &Store,
+    settings: &Settings,
+    group: &str,
+    selection: &Selection,
+    limit: usize,
+    warn: impl Fn(String),
+    progress: impl Progress,
+) -> Result<Findings> {
+    let source = source::from_settings(settings)?;
+    let Opened { mut reader, ranges, warnings } = block_in_place(|| source.open(group, selection))?;
+    warnings.into_iter().for_each(warn);
+    let stored = StoredGroup::new(group, store, settings);
+    let is_unguarded = block_in_place(|| source.unguarded(&stored, &ranges))?;
+    let (total, mut findings) = (reader.remaining(), Findings::default());
+    while let records @ [_, ..] = &block_in_place(|| reader.next(RECORDS_AT_ONCE))?[..] {
+        let ids: Vec<_> = records.iter().map(|record| stored.event_id(record)).collect();
+        let claims = ids
+            .iter()
+            .zip(records)
+            .map(|(id, record)| id.clone().unwrap_or_else(|| claim_without_id(record)));
+        // Read the checkpoints first: a record that they have passed has its outcome by the lookup.
+        let checkpoints = store.checkpoints(group).await?;
+        let outcomes = store.outcomes_of(group, &claims.collect::<Vec<_>>()).await?;
+        for ((record, event_id), outcome) in records.iter().zip(ids).zip(outcomes) {
+            let Position { ref topic, partition, cursor } = record.position;
+            let checkpoint = checkpoints.get(&Partition::of(&record.position));
+            let was_pruned = is_unguarded(record);
+            if let Some(outcome) = outcome.or_else(|| was_pruned.then(|| "pruned".into())) {
+                *findings.outcomes.entry(outcome).or_default() += 1;
+                continue;
+            }
+            findings.without_outcome += 1;
+            if findings.missing.len() < limit {
+                let passed = checkpoint.is_some_and(|checkpoint| cursor < checkpoint.next);
+                let topic = topic.to_string();
+                findings.missing.push(Missing { event_id, topic, partition, cursor, passed });
+            }
+        }
+        findings.records += records.len();
+        progress(total - reader.remaining(), total);
+    }
+    Ok(findings)
+}
