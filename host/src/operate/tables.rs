@@ -35,7 +35,7 @@ impl Schema {
         let mut scratch = Scratch::open(settings, use_database).await?;
         for (file, sql) in &self.0 {
             let created = scratch.create(sql).await;
-            created.map_err(|error| script_error(file, error, scratch.is_postgres()))?;
+            created.map_err(|error| script_error(file, error, scratch.is_borrowed()))?;
         }
         let chosen = scratch.choose_tables(&plugin.subscription.tables).await;
         chosen.with_context(|| format!("{} cannot run on {}", plugin.file, self.describe()))?;

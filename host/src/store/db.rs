@@ -6,8 +6,8 @@ use super::{
     FailedRow, GroupOutcome, LeaseHolder, Outbox, OutboxRow, SendResults, Store, sql::FromColumn,
 };
 pub use super::{
-    database::{DbError, DbErrorKind, Pool},
-    sql::{Instant, Query, ResultSet, Row, quote},
+    database::{DbError, Pool},
+    sql::{Query, ResultSet, Row},
 };
 
 pub type Session<'a> = dyn super::database::Session;

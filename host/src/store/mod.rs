@@ -4,7 +4,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `writer/` | Commits a batch: claims its ids, applies its writes, stores its failures. Read it first |
-//! | `tables/` | Checks the writes against the user's tables, and plans how to apply them |
+//! | `catalogue/`, `values/`, `writes/` | Describe the user's tables, convert values for them, and plan the writes |
 //! | `database/` | The seam: every operation that the rest of the store asks of a database |
 //! | `sql/` | The queries and rows with which those operations are written |
 //! | `postgres/`, `sqlite/` | Each database's connection, errors and own operations |
@@ -155,7 +155,9 @@ impl Store {
     /// Says why these tables cannot be written, if so, and else why some of them are slow to write.
     pub async fn check_tables(&self, names: &[String]) -> Result<Vec<String>> {
         let catalogue = Catalogue::read(&mut *self.session().await?, names, &self.tables).await?;
-        Ok(catalogue.slow_tables(&self.tables))
+        // A database that takes one event at a time is no slower for running the user's code.
+        let has_batches = self.pool.database.max_events_per_transaction() > 1;
+        Ok(if has_batches { catalogue.slow_tables(&self.tables) } else { Vec::new() })
     }
 
     /// Runs the user's own SQL, such as a schema file.

@@ -5,62 +5,57 @@ use serde_json::{Map, Value as Json};
 
 use super::{
     Store,
-    catalogue::{Catalogue, Column, Table},
-    db::{DbError, Dialect, Query, ResultSet, Row, quote},
+    catalogue::{Catalogue, Table},
     values::{Kind, Rounding, convert, identity},
 };
 use crate::model::Value;
 
+/// Rows of one table, each with a value for every column.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rows {
     pub table: String,
     pub columns: Vec<String>,
-    /// The places of the key's columns.
+    /// The indexes of the key's columns.
     pub key: Vec<usize>,
     pub rows: Vec<Vec<Json>>,
     kinds: Vec<Kind>,
 }
 
 impl Store {
-    /// Every row of each table, in the order of their keys.
+    /// Reads every row of each table, in the order of their keys.
     pub async fn rows(&self, names: &[String]) -> anyhow::Result<Vec<Rows>> {
-        let mut session = self.pool.session().await?;
+        let mut session = self.session().await?;
         let catalogue = Catalogue::read(&mut *session, names, &self.tables).await?;
         let mut tables = Vec::new();
         for table in &catalogue.tables {
-            let key = table.key_columns().map(|column| format!("t.{}", quote(&column.name)));
-            let key = key.collect::<Vec<_>>().join(", ");
-            let cells = cells(catalogue.dialect, table);
-            let select = Query::new(format!("SELECT {cells} FROM {} t ORDER BY {key}", table.sql));
-            tables.push(Rows::new(table, &session.run(select).await?)?);
+            tables.push(session.read_rows(table).await?);
         }
         Ok(tables)
     }
 }
 
 impl Rows {
-    pub(super) fn new(table: &Table, found: &ResultSet) -> Result<Self, DbError> {
+    /// Makes rows from the text of each value. An array may be JSON or canonical text.
+    pub(super) fn new(table: &Table, texts: Vec<Vec<Option<&str>>>) -> Self {
         let kinds: Vec<Kind> = table.columns.iter().map(|column| column.kind.clone()).collect();
-        let read = |row: &Row| {
-            let cells = kinds.iter().enumerate().map(|(place, kind)| {
-                Ok(row.get::<Option<&str>>(place)?.map_or(Json::Null, |text| to_json(text, kind)))
-            });
-            cells.collect()
+        let read = |row: Vec<Option<&str>>| {
+            let cells = row.into_iter().zip(&kinds);
+            cells.map(|(text, kind)| text.map_or(Json::Null, |text| to_json(text, kind))).collect()
         };
-        Ok(Self {
+        Self {
             table: table.name.clone(),
             columns: table.columns.iter().map(|column| column.name.clone()).collect(),
             key: table.key.clone(),
-            rows: found.iter().map(read).collect::<Result<_, DbError>>()?,
+            rows: texts.into_iter().map(read).collect(),
             kinds,
-        })
+        }
     }
 
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column == name)
     }
 
-    /// Equal for two spellings of one value of the column, such as `59.9` and `"59.90"`.
+    /// Returns a text that is equal for two spellings of one value, such as `59.9` and `"59.90"`.
     pub fn meaning(&self, column: usize, cell: &Json) -> Option<String> {
         let kind = &self.kinds[column];
         let mut sorted = cell.clone();
@@ -77,7 +72,7 @@ impl Rows {
     }
 }
 
-/// A list with an object for each row.
+/// Serialises the rows as a list of objects.
 impl Serialize for Rows {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let object =
@@ -86,29 +81,7 @@ impl Serialize for Rows {
     }
 }
 
-/// The select list that [`Rows::new`] reads, for the table as `t`.
-pub(super) fn cells(dialect: Dialect, table: &Table) -> String {
-    let cell = |column: &Column| {
-        let name = format!("t.{}", quote(&column.name));
-        match (dialect, &column.kind) {
-            (Dialect::Postgres, Kind::Array(_)) => format!("to_jsonb({name})::text"),
-            (Dialect::Sqlite, Kind::Float { .. }) => format!("nullif(quote({name}), 'NULL')"),
-            (Dialect::Sqlite, Kind::Numeric { limits: Some((_, scale @ 1..)) }) => {
-                format!("iif({name} IS NULL, NULL, format('%.{scale}f', {name}))")
-            }
-            (Dialect::Sqlite, Kind::Boolean) => {
-                format!("CASE WHEN {name} THEN 'true' WHEN NOT {name} THEN 'false' END")
-            }
-            (Dialect::Sqlite, Kind::Bytes) => {
-                format!("iif({name} IS NULL, NULL, '\\x' || lower(hex({name})))")
-            }
-            _ => format!("CAST({name} AS text)"),
-        }
-    };
-    table.columns.iter().map(cell).collect::<Vec<_>>().join(", ")
-}
-
-/// Decimals stay text, as most readers of JSON would round them.
+/// Converts a value's text to JSON. Decimals stay text, as most readers of JSON would round them.
 fn to_json(text: &str, kind: &Kind) -> Json {
     let respelled =
         || Some(convert(&Value::Text(text.into()), kind, Rounding::Refused).ok()??.into_owned());
@@ -122,7 +95,7 @@ fn to_json(text: &str, kind: &Kind) -> Json {
             respelled().map(|time| time.replace(".000000", "").into())
         }
         Kind::Array(element) if text.starts_with('{') => {
-            Some(from_literal(&mut text.chars(), element))
+            Some(array_as_json(&mut text.chars(), element))
         }
         Kind::Array(_) => text.parse().ok(),
         _ => None,
@@ -130,13 +103,13 @@ fn to_json(text: &str, kind: &Kind) -> Json {
     json.unwrap_or_else(|| text.into())
 }
 
-/// Reads the next value of an array as SQLite holds it: `{"1",NULL}`, as it was written.
-fn from_literal(text: &mut std::str::Chars, kind: &Kind) -> Json {
+/// Reads an array, or the next element of one, from canonical text such as `{"1",NULL}`.
+pub(super) fn array_as_json(text: &mut std::str::Chars, kind: &Kind) -> Json {
     match text.next() {
         Some('{') => {
             let mut items = Vec::new();
             while !text.as_str().is_empty() && !text.as_str().starts_with('}') {
-                items.push(from_literal(text, kind));
+                items.push(array_as_json(text, kind));
                 *text = text.as_str().trim_start_matches(',').chars();
             }
             text.next();

@@ -18,6 +18,8 @@ mod records;
 mod replays;
 mod reports;
 pub(super) mod retries;
+mod scratch;
+mod tables;
 pub(super) mod trace;
 mod transactions;
 
@@ -33,6 +35,8 @@ pub use pool::{Pool, PooledSession, SessionState};
 pub use replays::{Replay, Replays, Tally};
 pub use reports::{DeadLetter, FailedNow, GroupTotals, Reports};
 pub use retries::{Due, Queue, Retries};
+pub use scratch::ScratchTables;
+pub use tables::Tables;
 pub use trace::{GroupOutcome, Traces};
 pub use transactions::{BatchLocks, BeginError, Opening, Transactions};
 
@@ -65,6 +69,11 @@ pub trait Database: Send + Sync {
         false
     }
 
+    /// Whether a test can create tables in it and leave nothing behind. See [`ScratchTables`].
+    fn can_be_borrowed(&self) -> bool {
+        false
+    }
+
     /// How many sessions one host may have open at once.
     fn max_connections(&self) -> usize;
 
@@ -80,6 +89,7 @@ pub trait Database: Send + Sync {
 pub trait Session:
     Transactions // begin, open a batch, commit, roll back
     + Guard // claim event ids
+    + Tables // describe, write and read the user's tables
     + FailedEvents // store, list and discard waiting events and dead letters
     + Retries // wake waiting events, and find those that are due
     + Replays // a replay's counts, checkpoint and postponed events
@@ -88,10 +98,7 @@ pub trait Session:
     + Traces // what became of one event
     + OutboxStorage // the relay's lease and rows
     + Migrations // create and upgrade the host's tables
+    + ScratchTables // tables that `semel test` throws away
 {
     fn dialect(&self) -> super::db::Dialect;
-
-    fn postgres(&mut self) -> &mut super::postgres::PgSession {
-        unreachable!("the dialect is known")
-    }
 }

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Claim, DbError, guard, retries};
+use super::{Claim, DbError, Tables, guard, retries, tables::read_fingerprint};
 use crate::store::{
     GroupContext, Item,
     catalogue::{Catalogue, Fingerprint},
     checkpoints,
-    sql::Sql,
 };
 
 /// The locks that a batch's transaction takes as it begins.
@@ -46,7 +45,7 @@ pub struct Opening {
 
 /// The operations that begin and end transactions.
 #[async_trait]
-pub trait Transactions: Sql {
+pub trait Transactions: Tables {
     /// Begins a transaction, or in a dry run a savepoint named `batch`.
     async fn begin(&mut self) -> Result<(), DbError>;
 
@@ -88,14 +87,14 @@ pub trait Transactions: Sql {
         let (advance, partitions) = checkpoints::advance(context.group, items);
         let queries = vec![
             advance,
-            catalogue.fingerprint_query(context.tables),
+            self.fingerprint_query(context.tables, &catalogue.dependencies),
             retries::any_waiting(context.group),
             guard::insert(context, None, items, claims),
         ];
         let answers = self.run_together(queries).await?;
         Ok(Opening {
             is_rewound: answers[0].len() < partitions,
-            fingerprint: Fingerprint::of(&answers[1])?,
+            fingerprint: read_fingerprint(&answers[1])?,
             some_wait: !answers[2].is_empty(),
             granted: guard::granted(claims, &answers[3])?,
         })

@@ -18,12 +18,7 @@ pub use rows::{FailedRow, LeaseHolder, OutboxEntry, OutboxRow, OutboxStatus, Sen
 pub use storage::{OutboxStorage, PendingFilter, publish};
 pub use table::OutboxTable;
 
-use super::{
-    Store,
-    catalogue::{self, CatalogueError},
-    database::DbError,
-    facade::forward,
-};
+use super::{Store, catalogue::CatalogueError, database::DbError, facade::forward};
 use crate::settings::OutboxSettings;
 
 /// An outbox table that exists and has the columns that the relay needs. Each method runs the
@@ -107,7 +102,7 @@ impl Store {
         settings: &OutboxSettings,
     ) -> Result<Option<OutboxTable>, CatalogueError> {
         let mut session = self.session().await?;
-        let found = catalogue::describe(&mut *session, &settings.table).await?;
+        let found = session.describe_table(&settings.table).await?;
         let table = found.map(|table| OutboxTable::new(table, settings, session.host_prefix()));
         table.transpose().map_err(CatalogueError::Unfit)
     }

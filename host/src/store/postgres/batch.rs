@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::{PgSession, wire::CopyData};
+use super::{PgSession, tables::lock_sql, wire::CopyData};
 use crate::store::{
     GroupContext, Item,
     database::{BatchLocks, BeginError, Claim, DbError, DbErrorKind, Guard, Transactions, guard},
@@ -28,7 +28,7 @@ impl Transactions for PgSession {
         let tables = &locks.catalogue.tables;
         let timeout =
             locks.lock_timeout.map(|it| format!("SET LOCAL lock_timeout = {}", it.as_millis()));
-        let written = locks.written.iter().map(|&table| tables[table].lock_sql.clone());
+        let written = locks.written.iter().map(|&table| lock_sql(&tables[table]).to_owned());
         let lock_tables = timeout.into_iter().chain(written).collect::<Vec<_>>().join("; ");
         // A dry run commits nothing, and would keep other hosts out for thousands of events.
         let locked = if locks.exclusive && !self.state().is_dry_run {

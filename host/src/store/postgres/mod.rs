@@ -11,8 +11,10 @@ mod error_text;
 mod migrations;
 mod outbox;
 mod planned;
+mod scratch;
 mod servers;
 mod session;
+mod tables;
 mod tls;
 mod wire;
 
@@ -49,6 +51,10 @@ impl Database for Postgres {
         self.servers.describe()
     }
 
+    fn can_be_borrowed(&self) -> bool {
+        true
+    }
+
     fn max_connections(&self) -> usize {
         self.max_connections
     }
@@ -65,10 +71,6 @@ impl Database for Postgres {
 impl Session for PgSession {
     fn dialect(&self) -> super::db::Dialect {
         super::db::Dialect::Postgres
-    }
-
-    fn postgres(&mut self) -> &mut PgSession {
-        self
     }
 }
 

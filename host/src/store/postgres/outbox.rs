@@ -6,11 +6,10 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::PgSession;
+use super::{PgSession, tables::quoted_name};
 use crate::{
     settings::OutboxSettings,
     store::{
-        catalogue::quoted_name,
         database::{DbError, Transactions},
         outbox::{
             LeaseHolder, Outbox, OutboxEntry, OutboxRow, OutboxStatus, OutboxStorage, OutboxTable,

@@ -15,6 +15,7 @@ use sqlx::{
 
 use super::{
     error::{classify, classify_input},
+    scratch::ScratchState,
     tls::Tunnel,
     wire::{CopyData, render},
 };
@@ -33,7 +34,8 @@ const GREETING: &str = "SELECT bool_and(source = 'client'),
 pub struct PgSession {
     connection: Connection,
     state: SessionState,
-    host_prefix: String,
+    pub(super) host_prefix: String,
+    pub(super) scratch: ScratchState,
     /// Whether the server took writes when the connection was made.
     pub(super) is_writable: bool,
 }
@@ -75,12 +77,7 @@ impl PgSession {
         let connection =
             Connection { inner, _tunnel: tunnel, is_direct, local_settings: set("LOCAL") };
         let (state, host_prefix) = (SessionState::new(timeout), "semel.".into());
-        Ok(Self { connection, state, host_prefix, is_writable })
-    }
-
-    /// Puts the host's tables in another schema. The prefix is its name and a dot.
-    pub fn set_host_prefix(&mut self, prefix: String) {
-        self.host_prefix = prefix;
+        Ok(Self { connection, state, host_prefix, scratch: ScratchState::default(), is_writable })
     }
 
     /// Begins a transaction, and runs its `first` statements in the same round trip.

@@ -3,6 +3,7 @@
 //!
 //! Only the bodies of operations use this folder. The rest of the store calls the operations.
 
+pub mod changes;
 mod query;
 mod row;
 

@@ -7,6 +7,7 @@
 
 mod outbox;
 mod session;
+mod tables;
 
 use std::time::Duration;
 

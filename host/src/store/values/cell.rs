@@ -1,4 +1,4 @@
-//! A converted value. The commonest types stay binary all the way to PostgreSQL.
+//! A converted value, as it is handed to a database.
 
 use std::borrow::Cow;
 
@@ -7,20 +7,20 @@ use uuid::Uuid;
 use super::{Input, Kind, Rounding, convert, time};
 use crate::model::{Message, Micros, Value, YEARS_1_TO_9999};
 
-/// The column's kind decides the variant, so the cells of one column sort as their values do,
-/// unless they are text.
+/// A value that fits its column. The commonest types stay binary, which saves printing and parsing
+/// them. The column's kind decides the variant, so binary cells of one column sort as their values.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cell<'a> {
     Integer(i64),
     Uuid(Uuid),
-    /// Of a `timestamptz`.
+    /// The value of a `timestamptz`.
     Instant(Micros),
-    /// Canonical.
+    /// The canonical text of a value of any other kind.
     Text(Cow<'a, str>),
 }
 
 impl<'a> Cell<'a> {
-    /// As [`convert`], which it spares where a value plainly fits.
+    /// Converts a value as [`convert`] does, without going through text if it fits as it is.
     pub fn of(value: &'a Value, kind: &Kind, rounding: Rounding) -> Result<Option<Self>, Message> {
         let plain = match (value, kind) {
             (&Value::Integer(integer), Kind::Integer { bits })
@@ -52,7 +52,7 @@ impl<'a> Cell<'a> {
         cell.expect("the text is canonical")
     }
 
-    /// What [`convert`] gives.
+    /// Returns the canonical text.
     pub fn text(&self) -> Cow<'_, str> {
         match self {
             Self::Integer(integer) => integer.to_string().into(),

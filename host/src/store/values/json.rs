@@ -1,4 +1,4 @@
-//! JSON as a document, and as the form of an array.
+//! Converts a handler's JSON, either to a document or to the scalar or array that it holds.
 
 use std::borrow::Cow;
 
@@ -8,14 +8,14 @@ use serde_json::value::RawValue;
 use super::{Converted, Input, Kind, Rounding, canonical, push_element};
 use crate::model::{Message, message};
 
-/// PostgreSQL parses JSON by recursion, and SQLite stops at this depth too.
+/// The deepest nesting of JSON. PostgreSQL parses it by recursion, and SQLite has this limit.
 const MAX_DEPTH: usize = 1_000;
-/// PostgreSQL's own limit.
+/// The most dimensions of an array, which is PostgreSQL's own limit.
 const MAX_DIMENSIONS: usize = 6;
-/// The database stores `1e999` in a few bytes, but writes it out for whoever reads it. A value
-/// that grows past a gigabyte in this way could never be read or dumped.
+/// The largest value with its exponents written out. The database stores `1e999` in a few bytes but
+/// expands it for readers, and a value that grew past a gigabyte could never be read or dumped.
 const MAX_WRITTEN_OUT_MIB: usize = 64;
-/// No document of this size can grow that far, as `jsonb` takes no exponent past 131,071.
+/// A size up to which no document can grow that far, as `jsonb` takes no exponent past 131,071.
 const ALWAYS_FITS_BYTES: usize = 4_000;
 
 pub(super) fn validate(text: &str) -> Result<(), Message> {
@@ -32,7 +32,7 @@ pub(super) fn validate(text: &str) -> Result<(), Message> {
     Ok(())
 }
 
-/// The bytes of valid JSON that are in no string, each with its place.
+/// Returns the bytes of valid JSON that are in no string, each with its index.
 fn outside_strings(valid: &str) -> impl Iterator<Item = (usize, u8)> {
     let (mut in_string, mut escaped) = (false, false);
     valid.bytes().enumerate().filter(move |&(_, byte)| {
@@ -51,7 +51,7 @@ fn depth(valid: &str) -> usize {
     depths.max().unwrap_or(0)
 }
 
-/// About how many bytes the exponents in valid JSON add when its numbers are written out.
+/// Estimates how many bytes the exponents in valid JSON add when its numbers are written out.
 fn growth(valid: &str) -> usize {
     // The `e` of `true` and `false` has no digits after it.
     let exponents = outside_strings(valid).filter(|(_, byte)| matches!(byte, b'e' | b'E'));
@@ -84,7 +84,7 @@ pub(super) fn document(input: Input<'_>) -> Converted<'_> {
     }
 }
 
-/// Converts what valid, trimmed JSON stands for, where the column is not to hold the JSON itself.
+/// Converts the value inside valid, trimmed JSON, for a column that does not hold the JSON itself.
 pub(super) fn unwrap<'a>(
     json: &'a str,
     kind: &Kind,
@@ -118,12 +118,12 @@ struct Array<'a> {
     element: &'a Kind,
     rounding: Rounding,
     literal: String,
-    /// What the exponents so far would add.
+    /// The bytes that the exponents so far would add if they were written out.
     growth: usize,
 }
 
 impl Array<'_> {
-    /// Returns the array's length in each dimension, innermost first.
+    /// Appends a JSON array, and returns its length in each dimension, innermost first.
     fn push(&mut self, json: &str, dimension: usize) -> Result<Vec<usize>, Message> {
         let items: Vec<&RawValue> = serde_json::from_str(json).map_err(Message::foreign)?;
         let misshapen = || {

@@ -1,8 +1,10 @@
-//! Strict conversion of a handler's values to a column's type.
+//! Strict conversion of a handler's values: a [`Value`] and a column's [`Kind`] go in, and a
+//! [`Cell`] or the reason for refusing the value comes out. Start at [`convert`].
 //!
-//! A database rounds, truncates and reads keywords without a word, and does so by the session's
-//! settings. So it only ever gets text that it reads in one way. Times and floats are brought to
-//! their column's precision here, and anything else that would not survive the trip is refused.
+//! A database silently rounds, truncates and reads keywords such as `now`, depending on the
+//! session's settings. So it only gets **canonical text**, a spelling that it reads in one way.
+//! Times and floats are brought to their column's precision here, and any other value that the
+//! column would change is refused.
 
 mod cell;
 mod json;
@@ -19,8 +21,7 @@ use std::borrow::Cow;
 use uuid::Uuid;
 
 pub use cell::Cell;
-pub use number::{FLOAT_DIGITS, is_lost_in_a_float};
-pub use other::{Comparison, Interval, OtherType, Syntax};
+pub use other::{Interval, Operators, OtherType, Syntax};
 
 use crate::model::{Message, Micros, Value, message};
 
@@ -32,7 +33,7 @@ pub enum Kind {
         bits: u8,
     },
     Numeric {
-        /// Precision and scale. The scale may be negative, or larger than the precision.
+        /// The precision and the scale. The scale may be negative, or larger than the precision.
         limits: Option<(u16, i16)>,
     },
     Float {
@@ -40,7 +41,7 @@ pub enum Kind {
     },
     Text {
         max_chars: Option<usize>,
-        /// `char(n)`, in which trailing spaces mean nothing.
+        /// Whether it is a `char(n)`, in which trailing spaces mean nothing.
         padded: bool,
     },
     Uuid,
@@ -64,7 +65,7 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
     Allowed,
-    /// For a key, as two keys could become one.
+    /// Used for keys, because rounding could make two keys name one row.
     Refused,
 }
 
@@ -76,15 +77,16 @@ enum Input<'a> {
     Float(f64),
     Text(&'a str),
     Bytes(&'a [u8]),
-    /// Known to be valid.
+    /// JSON that has been validated.
     Json(&'a str),
     Time(Micros),
 }
 
+/// Canonical text, or the reason why the value is refused.
 type Converted<'a> = Result<Cow<'a, str>, Message>;
 
-/// The text that PostgreSQL reads as this value, whatever its `DateStyle` or `TimeZone`.
-/// None is null. The error says what would be lost, and leaves table and column to the caller.
+/// Returns the canonical text of a value, or `None` for null. The error says what would be lost,
+/// and the caller adds the table and the column.
 pub fn convert<'a>(
     value: &'a Value,
     kind: &Kind,
@@ -117,8 +119,8 @@ pub fn convert<'a>(
     canonical(input, kind, rounding).map(Some)
 }
 
-/// Equal for two canonical texts exactly when the database calls them equal. Only the database
-/// can compare JSON, labels, arrays and other types.
+/// Returns a text that is the same for two canonical texts exactly when the database calls them
+/// equal. That does not hold for JSON, labels, arrays and other types, which only it can compare.
 pub fn identity<'a>(canonical: &'a str, kind: &Kind) -> Cow<'a, str> {
     Cow::Borrowed(match kind {
         Kind::Numeric { .. } => return number::identity(canonical),
@@ -128,7 +130,7 @@ pub fn identity<'a>(canonical: &'a str, kind: &Kind) -> Cow<'a, str> {
     })
 }
 
-/// `{"a","b",NULL}` from canonical texts.
+/// Joins canonical texts into that of an array, such as `{"a","b",NULL}`.
 pub fn array_literal<'a>(items: impl IntoIterator<Item = Option<&'a str>>) -> String {
     let mut literal = String::from("{");
     for item in items {
@@ -240,7 +242,7 @@ fn bytes(input: Input<'_>) -> Converted<'_> {
 }
 
 impl Input<'_> {
-    /// The error for a value that cannot be read as `wanted`, which ends with the fix.
+    /// Returns the error for a value that cannot be read as `wanted`, which ends with the fix.
     fn is_not(self, wanted: &str) -> Message {
         let this = match self {
             Self::Boolean(boolean) => message!("the boolean {}", Message::value(boolean)),

@@ -1,4 +1,4 @@
-//! Numbers, compared digit by digit so that no rounding goes unseen.
+//! Converts numbers. They are compared digit by digit, so that any rounding is noticed.
 
 use std::{
     borrow::Cow,
@@ -9,19 +9,17 @@ use std::{
 use super::{Converted, Input, Rounding};
 use crate::model::{Message, message};
 
-/// Wider than any float or declared `numeric`, yet `1e999999999` is never written out.
+/// The largest exponent. It covers any float or declared `numeric`, and keeps out `1e999999999`.
 const MAX_EXPONENT: u32 = 1_000;
-/// A number with a larger exponent keeps it, as its zeros would take many times the room.
+/// The largest exponent that is replaced with zeros. More zeros would waste memory.
 const MAX_EXPONENT_WRITTEN_OUT: i32 = 30;
 /// The digits that a bare `numeric` holds before and after the point.
 const MAX_WHOLE_DIGITS: i64 = 131_072;
 const MAX_FRACTION_DIGITS: i64 = 16_383;
-/// Past this, a float stands for several integers.
+/// The largest float that stands for only one integer.
 const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
-/// Enough digits after the point to spell any float in full.
+/// The digits after the point that it takes to spell any float in full.
 const FULL_FLOAT_DIGITS: usize = 1_074;
-/// The digits of a decimal that survive in a 64-bit float.
-pub const FLOAT_DIGITS: usize = 15;
 
 pub(super) fn integer(input: Input<'_>, bits: u8) -> Converted<'_> {
     if matches!(input, Input::Float(float) if float.abs() > MAX_EXACT_FLOAT) {
@@ -60,9 +58,9 @@ pub(super) fn numeric(input: Input<'_>, limits: Option<(u16, i16)>) -> Converted
         ));
     }
     if let (Some((highest, lowest)), Some((precision, scale))) = (powers, limits) {
-        let refuse = |fault: &str| {
+        let refuse = |problem: &str| {
             Err(message!(
-                "{} {fault} numeric({precision},{scale}). Make it fit in the handler, or widen the \
+                "{} {problem} numeric({precision},{scale}). Make it fit in the handler, or widen the \
                  column.",
                 Message::quoted(&text)
             ))
@@ -81,7 +79,7 @@ pub(super) fn numeric(input: Input<'_>, limits: Option<(u16, i16)>) -> Converted
     Ok(respelled.into())
 }
 
-/// The canonical text of a `numeric`, with neither an exponent nor zeros that only give its scale.
+/// Respells a canonical `numeric` with neither an exponent nor zeros that only give its scale.
 pub(super) fn identity(canonical: &str) -> Cow<'_, str> {
     fn unscaled(plain: &str) -> &str {
         if plain.contains('.') { plain.trim_end_matches('0').trim_end_matches('.') } else { plain }
@@ -102,21 +100,11 @@ pub(super) fn float(input: Input<'_>, bits: u8, rounding: Rounding) -> Converted
     Ok(nearest.into())
 }
 
-/// Whether the text is a number that a 64-bit float would not give back.
-pub fn is_lost_in_a_float(text: &str) -> bool {
-    let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
-    let digits = || mantissa.trim_matches(['+', '-', '0', '.']).bytes().filter(u8::is_ascii_digit);
-    text.parse::<i64>().is_err()
-        && text.parse::<f64>().is_ok_and(|float| {
-            digits().count() > FLOAT_DIGITS || (!float.is_normal() && digits().count() > 0)
-        })
-}
-
 trait Float: Copy + FromStr + Display + LowerExp + Into<f64> {}
 impl Float for f32 {}
 impl Float for f64 {}
 
-/// The nearest float. It counts as unrounded if the text is its shortest spelling or its exact value.
+/// Returns the nearest float. It counts as exact if the text is its shortest or its full spelling.
 fn nearest<F: Float>(text: &str, rounding: Rounding) -> Result<String, Message> {
     let (decimal, bits) = (Decimal::parse(text)?, 8 * size_of::<F>());
     if decimal.powers().is_none() {
@@ -142,7 +130,7 @@ fn nearest<F: Float>(text: &str, rounding: Rounding) -> Result<String, Message> 
     Ok(shortest(float))
 }
 
-/// The fewest digits that read back as this float.
+/// Returns the fewest digits that read back as this float.
 fn shortest(float: impl Float) -> String {
     let (size, bound) = (float.into().abs(), 10_f64.powi(MAX_EXPONENT_WRITTEN_OUT));
     if size == 0.0 || (1.0 / bound..=bound).contains(&size) {
@@ -161,7 +149,7 @@ fn spelled(input: Input<'_>) -> Converted<'_> {
     }
 }
 
-/// A number in the parts that it was written in.
+/// The text of a number, split into its parts.
 #[derive(Clone, Copy)]
 struct Decimal<'a> {
     text: &'a str,
@@ -193,7 +181,7 @@ impl<'a> Decimal<'a> {
         Ok(Self { text, sign: if is_negative { "-" } else { "" }, whole, fraction, exponent })
     }
 
-    /// The powers of ten of the first and the last digit that are not zero. None for zero.
+    /// Returns the powers of ten of the first and the last nonzero digit, or `None` for zero.
     fn powers(&self) -> Option<(i64, i64)> {
         let digits = self.whole.bytes().chain(self.fraction.bytes());
         let powers = (i64::MIN..self.whole.len() as i64 + self.exponent).rev();
@@ -208,7 +196,7 @@ impl<'a> Decimal<'a> {
             && self.text.len() == self.sign.len() + self.whole.len() + point + self.fraction.len()
     }
 
-    /// With no exponent, plus sign, leading zero or negative zero, at the scale that it was given.
+    /// Spells the number at its own scale, with no exponent, plus sign, leading or negative zero.
     fn plain(&self) -> Cow<'a, str> {
         if self.is_plain() {
             return self.text.into();

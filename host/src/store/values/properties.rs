@@ -1,4 +1,4 @@
-//! Conversion never panics and never changes a value, judged by arithmetic that it does not use.
+//! Property tests that conversion never panics or changes a value, checked with other arithmetic.
 
 use bigdecimal::BigDecimal;
 use jiff::{Timestamp, tz::Offset};

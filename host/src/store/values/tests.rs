@@ -1,3 +1,5 @@
+//! Examples of what each kind of column takes and refuses.
+
 use super::*;
 
 pub(super) const TEXT: Kind = Kind::Text { max_chars: None, padded: false };
@@ -22,8 +24,8 @@ pub(super) fn array(element: Kind) -> Kind {
 }
 
 pub(super) fn other(syntax: Syntax) -> Kind {
-    let comparison = Comparison::Order;
-    Kind::Other(Box::new(OtherType { syntax, delimiter: ',', comparison, modified: None }))
+    let operators = Operators::Order;
+    Kind::Other(Box::new(OtherType { syntax, delimiter: ',', operators }))
 }
 
 #[track_caller]
@@ -100,13 +102,6 @@ fn large_exponents_are_not_written_out() {
     refuses(json(&many("1e131071", 600)), &array(Kind::Json), "over 64 MiB");
     let strings = many(r#""\"1e131071""#, 600);
     gives(json(&strings), &Kind::Json, &strings);
-
-    for lost in ["1e999", "1e-999", "0.1234567890123456"] {
-        assert!(is_lost_in_a_float(lost), "{lost}");
-    }
-    for kept in ["1.23456789012345e300", "0e999", "9223372036854775807", "infinity"] {
-        assert!(!is_lost_in_a_float(kept), "{kept}");
-    }
 }
 
 #[test]

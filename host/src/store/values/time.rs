@@ -1,4 +1,4 @@
-//! Dates and times. The arithmetic is civil, because `jiff::Timestamp` ends a day before
+//! Converts dates and times. The arithmetic is civil, because `jiff::Timestamp` ends a day before
 //! 9999-12-31T23:59:59Z, which many schemas use for "never".
 
 use jiff::{
@@ -33,7 +33,8 @@ pub(super) fn time_of_day(input: Input<'_>, precision: u8, rounding: Rounding) -
     Ok(format!("{:.6}", cut(time, precision, rounding)?).into())
 }
 
-/// A `timetz`. Without an offset it would take the session's, and with a zone's name that of today.
+/// Converts a `timetz`, which must have an offset. Otherwise the database would take the session's
+/// offset, or today's offset of a named zone.
 pub(super) fn with_zone(text: &str, precision: u8, rounding: Rounding) -> Converted<'_> {
     let respelled = iso8601::time_of_day(text);
     let parts = respelled.find(['+', '-', 'Z', 'z']).and_then(|at| {
@@ -62,13 +63,13 @@ pub(super) fn timestamp(
     Ok(format!("{moment:.6}{}", if zoned { "Z" } else { "" }).into())
 }
 
-/// The instant that the canonical text of a `timestamptz` names.
+/// Returns the instant that the canonical text of a `timestamptz` names.
 pub(super) fn instant(canonical: &str) -> Option<Micros> {
     let moment: DateTime = canonical.strip_suffix('Z')?.parse().ok()?;
     moment.duration_since(EPOCH).as_micros().try_into().ok()
 }
 
-/// The date and time, and whether the input had an offset, in which case they are in UTC.
+/// Returns the date and time, and whether the input had an offset, in which case they are in UTC.
 fn moment(input: Input<'_>, wanted: &str) -> Result<(DateTime, bool), Message> {
     let (moment, has_offset) = match input {
         Input::Time(micros) => (EPOCH.checked_add(SignedDuration::from_micros(micros)), true),
@@ -94,7 +95,7 @@ fn moment(input: Input<'_>, wanted: &str) -> Result<(DateTime, bool), Message> {
     }
 }
 
-/// Text, or the JSON array in which Jackson writes a date or a time.
+/// Returns the input if it is text, or the JSON array in which Jackson writes a date or a time.
 fn spelling(input: Input<'_>) -> Option<&str> {
     match input {
         Input::Text(text) => Some(text),
@@ -103,7 +104,7 @@ fn spelling(input: Input<'_>) -> Option<&str> {
     }
 }
 
-/// A time of day and nothing else. The parser would also take a date or an offset, and drop it.
+/// Parses a bare time of day. The library would also take a date or an offset, and drop it.
 fn clock(text: &str) -> Option<Time> {
     let is_clock =
         text.contains(':') && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.'));
@@ -111,7 +112,8 @@ fn clock(text: &str) -> Option<Time> {
     parse(text).filter(|time| is_clock && !is_leap_second(text, *time, parse))
 }
 
-/// The parser reads second 60 as 59. Only then does respelling "60" change the second it finds.
+/// Whether the text names second 60, which the parser reads as 59. Only then does replacing a "60"
+/// with "00" change the second that it finds.
 fn is_leap_second(text: &str, time: Time, parse: impl Fn(&str) -> Option<Time>) -> bool {
     time.second() == 59
         && text.match_indices("60").any(|(at, _)| {

@@ -1,37 +1,40 @@
-//! Checks the form of a write against the catalogue and the contract's rules.
+//! Checks the form of a write, which is all of it but its values, against the catalogue and the
+//! contract's rules, and lays it out as a [`Shape`].
 
 use std::ops::Range;
 
 use super::{Role, Shape, Slot};
 use crate::{
-    model::{Action, Form, Message, Part, Purpose, Test, excerpt, message, text::did_you_mean},
+    model::{
+        Action, Comparison, Form, Message, Part, Purpose, excerpt, message, text::did_you_mean,
+    },
     store::{
         catalogue::{Catalogue, Table},
-        values::{Comparison, Kind},
+        values::{Kind, Operators},
     },
 };
 
-/// Keeps a statement inside what both databases take.
+/// The most conditions in a write, which keeps a statement within what databases accept.
 const MAX_CONDITIONS: usize = 100;
 
-/// What fills a slot. The numbers are places among a write's values.
+/// Where the cell for a slot comes from. The numbers are indexes into a write's values.
 pub enum Source {
     One(usize),
     List(Range<usize>),
-    /// The time in the outbox's zone. A default of `now()` would give it in UTC, which is the zone
-    /// of the host's sessions.
+    /// The present time in the outbox's zone. A default of `now()` would give it in UTC, which is
+    /// the zone of the host's sessions.
     Clock,
 }
 
-/// Gives the shape of such writes and the source of each slot, or else the rule that they break.
+/// Returns the shape of such writes and the source of each slot, or else the rule that they break.
 pub fn of(form: &Form, catalogue: &Catalogue) -> Result<(Shape, Vec<Source>), Message> {
-    let index = catalogue.find(&form.table).ok_or_else(|| {
+    let table_index = catalogue.find(&form.table).ok_or_else(|| {
         message!(
             "table {} was not granted. Add it to the subscription's tables",
             Message::name(&form.table, excerpt(&form.table))
         )
     })?;
-    let table = &catalogue.tables[index];
+    let table = &catalogue.tables[table_index];
     let locks = !matches!(form.action, Action::Insert { .. });
     if table.outbox.is_some() && locks {
         return Err(message!(
@@ -49,19 +52,21 @@ pub fn of(form: &Form, catalogue: &Catalogue) -> Result<(Shape, Vec<Source>), Me
     let (key, rest) =
         form.parts.split_at(form.parts.partition_point(|it| it.purpose == Purpose::Key));
     layout.key(key)?;
-    let mut place = key.len();
+    let mut index = key.len();
     for part in rest {
-        layout.part(part, place)?;
-        place += part.purpose.width();
+        layout.part(part, index)?;
+        index += part.purpose.width();
     }
-    layout.date_outbox_row();
-    Ok((Shape { table: index, locks, slots: layout.slots }, layout.sources))
+    layout.add_created_at();
+    Ok((Shape { table: table_index, locks, slots: layout.slots }, layout.sources))
 }
 
-fn needs_order(test: Test) -> bool {
-    matches!(test, Test::LessThan | Test::AtMost | Test::GreaterThan | Test::AtLeast)
+fn needs_order(comparison: Comparison) -> bool {
+    use Comparison::{AtLeast, AtMost, GreaterThan, LessThan};
+    matches!(comparison, LessThan | AtMost | GreaterThan | AtLeast)
 }
 
+/// A shape's slots and their sources, while they are being collected.
 struct Layout<'a> {
     table: &'a Table,
     slots: Vec<Slot>,
@@ -84,22 +89,22 @@ impl Layout<'_> {
         }
         for &column in &table.key {
             let name = &table.columns[column].name;
-            let place = parts.iter().position(|part| part.column == *name).ok_or_else(wrong_key)?;
-            self.push(column, Role::Key, Source::One(place));
+            let index = parts.iter().position(|part| part.column == *name).ok_or_else(wrong_key)?;
+            self.push(column, Role::Key, Source::One(index));
         }
         Ok(())
     }
 
-    fn part(&mut self, Part { column: name, purpose }: &Part, place: usize) -> Result<(), Message> {
+    fn part(&mut self, Part { column: name, purpose }: &Part, index: usize) -> Result<(), Message> {
         let (table, column) = (self.table, self.find(name)?);
         let broken = |rule: &str| Err(message!("{}.{name}: {rule}", Message::own(&table.name)));
         let has_order =
-            table.columns[column].other_type().is_none_or(|it| it.comparison == Comparison::Order);
+            table.columns[column].other_type().is_none_or(|it| it.operators == Operators::Order);
         let role = match purpose {
             Purpose::Condition(condition) if !has_order && needs_order(condition.test) => {
                 return broken("this column's type has no order. Test it for equality");
             }
-            Purpose::Condition(condition) => Role::Test(condition.test),
+            Purpose::Condition(condition) => Role::Condition(condition.test),
             _ if self.names(column) => {
                 return broken("a column is named once among `key`, `values` and `initial`");
             }
@@ -110,15 +115,16 @@ impl Layout<'_> {
             Purpose::Value => Role::Value,
             Purpose::Initial => Role::Initial,
         };
-        let source = match role {
-            Role::Test(test) if test.takes_list() => Source::List(place..place + purpose.width()),
-            _ => Source::One(place),
+        let source = match role.is_list() {
+            true => Source::List(index..index + purpose.width()),
+            false => Source::One(index),
         };
         self.push(column, role, source);
         Ok(())
     }
 
-    fn date_outbox_row(&mut self) {
+    /// Adds the time of creation to an outbox row, if its column has no zone and the write omits it.
+    fn add_created_at(&mut self) {
         let Some(outbox) = &self.table.outbox else { return };
         if let Some(column) = self.table.column(&outbox.columns.created_at)
             && matches!(self.table.columns[column].kind, Kind::Timestamp { zoned: false, .. })

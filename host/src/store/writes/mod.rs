@@ -1,105 +1,174 @@
-//! From the writes that handlers recorded to rows in the user's tables.
+//! Plans and applies the writes that handlers recorded. The writes of some events and a catalogue
+//! go in, and an outcome for each event comes out. All SQL is behind [`super::database::Tables`].
 //!
-//! [`layout`] checks them, [`resolve`] converts them, [`waves`] groups the events that cannot affect each
-//! other, and [`Plan::apply`] runs one such wave in a few set-based statements.
+//! Read the steps in order. [`Plan::resolve`] checks each write (`layout.rs`) and converts it to a
+//! [`Change`]. [`Plan::waves`] groups the events that cannot affect each other. [`Plan::apply`] writes
+//! one wave: it merges the chains in it (`chains.rs`), then decides each event (`apply.rs`).
 
 mod apply;
-mod fold;
-mod inputs;
+mod chains;
 mod layout;
 mod preview;
 mod resolve;
-mod statements;
-mod suspects;
 mod waves;
 
 use std::{collections::BTreeMap, ops::Range};
 
-pub use apply::Halt;
-pub use preview::RowChange;
+pub use apply::{ApplyError, ApplyError as Halt, ExistingRow};
+pub use preview::{ColumnChange, RowChange};
 pub use waves::Order;
 
-use super::{catalogue::Catalogue, values::Cell};
-use crate::model::{Form, Test};
+use super::{
+    catalogue::{Catalogue, Check, Column, Table},
+    database::{DbError, Session},
+    rows::Rows,
+    values::Cell,
+};
+use crate::model::{Comparison, Form};
 
-/// The checked writes of a run of events.
+/// The checked and converted writes of some events. Its methods name an event by its index.
 pub struct Plan<'a> {
     catalogue: &'a Catalogue,
     shapes: Vec<Shape>,
     changes: Vec<Change<'a>>,
-    /// Where each event's changes are, in the order in which it recorded them.
+    /// Each event's range of `changes`, which are in the order in which it recorded them.
     events: Vec<Range<usize>>,
 }
 
-impl<'a> Plan<'a> {
-    fn changes_of(&self, event: usize) -> &[Change<'a>] {
-        &self.changes[self.events[event].clone()]
-    }
-
-    /// Each change that is to be made, with its event.
-    fn all_changes(&self) -> impl Iterator<Item = (usize, &Change<'a>)> {
-        let events = 0..self.events.len();
-        events.flat_map(|event| self.changes_of(event).iter().map(move |change| (event, change)))
-    }
-}
-
-/// What writes must share to go into one statement.
+/// What writes must have in common to go into one statement: the table, and the use of each column.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Shape {
+pub struct Shape {
+    /// The table's index in the catalogue.
     table: usize,
-    /// False where an existing row is neither tested nor changed.
-    locks: bool,
-    /// The key's columns come first, in the table's order.
-    slots: Vec<Slot>,
+    /// Whether an existing row must be locked. An insert neither tests nor changes one.
+    pub locks: bool,
+    /// The key's slots come first, in the table's order.
+    pub slots: Vec<Slot>,
 }
 
+/// One use of the column with this index.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Slot {
-    column: usize,
-    role: Role,
+pub struct Slot {
+    pub column: usize,
+    pub role: Role,
 }
 
-impl Slot {
-    /// Whether an insert puts its cell into the row.
-    fn is_stored(&self) -> bool {
-        !matches!(self.role, Role::Test(_))
-    }
-}
-
+/// What a write does with the cell that it gives for a slot.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Role {
+pub enum Role {
     Key,
     Value,
+    /// A value that is set only on insert.
     Initial,
-    Test(Test),
+    /// The operand of a condition. A list is the canonical text of an array.
+    Condition(Comparison),
 }
 
-struct Change<'a> {
+impl Role {
+    /// Whether an insert puts the cell into the row.
+    pub fn is_stored(self) -> bool {
+        !matches!(self, Self::Condition(_))
+    }
+
+    pub fn is_key_or_value(self) -> bool {
+        matches!(self, Self::Key | Self::Value)
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::Condition(comparison) if comparison.takes_list())
+    }
+}
+
+impl Shape {
+    /// Returns each slot as its column and its role.
+    pub fn columns<'t>(&'t self, table: &'t Table) -> impl Iterator<Item = (&'t Column, Role)> {
+        self.slots.iter().map(|slot| (&table.columns[slot.column], slot.role))
+    }
+
+    /// Returns the column with this name and its role, if the shape stores a value there.
+    pub fn stored<'t>(&'t self, table: &'t Table, name: &str) -> Option<(&'t Column, Role)> {
+        self.columns(table).find(|(column, role)| role.is_stored() && column.name == name)
+    }
+
+    /// Returns the `CHECK` constraints that an update of this shape could violate.
+    pub fn checks_on_values<'t>(&'t self, table: &'t Table) -> impl Iterator<Item = &'t Check> {
+        let is_updated = |name: &String| matches!(self.stored(table, name), Some((_, Role::Value)));
+        table.checks().iter().filter(move |check| check.columns.iter().any(is_updated))
+    }
+}
+
+/// A write that has been checked against its table, with its values converted.
+pub struct Change<'a> {
     form: &'a Form,
+    /// The index of its shape in the plan.
     shape: usize,
-    /// One for each slot of the shape.
-    cells: Box<[Option<Cell<'a>>]>,
+    /// One cell for each slot of the shape, or `None` for null.
+    pub cells: Box<[Option<Cell<'a>>]>,
     row: RowId,
 }
 
 /// A hash that is equal for two changes exactly when they name the same row.
 type RowId = u128;
 
-/// Changes of one shape, and the place that each was given with.
-struct Alike<'p> {
-    shape: usize,
-    places: Vec<usize>,
-    changes: Vec<&'p Change<'p>>,
+/// Changes of one shape, which a database handles in one operation.
+pub struct ChangeSet<'p> {
+    pub table: &'p Table,
+    pub shape: &'p Shape,
+    pub changes: Vec<&'p Change<'p>>,
 }
 
-/// Keeps the order within each shape.
-fn by_shape<'p>(changes: impl Iterator<Item = (usize, &'p Change<'p>)>) -> Vec<Alike<'p>> {
-    let mut sets = BTreeMap::new();
-    for (place, change @ &Change { shape, .. }) in changes {
-        let empty = || Alike { shape, places: Vec::new(), changes: Vec::new() };
-        let alike = sets.entry(shape).or_insert_with(empty);
-        alike.places.push(place);
-        alike.changes.push(change);
+impl<'a> Plan<'a> {
+    /// Returns the events, in order, that give a value which violates a `CHECK`. This spares the
+    /// writer a bisection. Such an event need not fail, as it may be a duplicate or write nothing.
+    pub async fn violating_events(&self, session: &mut dyn Session) -> Result<Vec<usize>, DbError> {
+        let mut violating = Vec::new();
+        for (set, events) in self.all_sets() {
+            let changes = session.violating_changes(&set).await?;
+            violating.extend(changes.into_iter().map(|index| events[index]));
+        }
+        violating.sort_unstable();
+        Ok(violating)
     }
-    sets.into_values().collect()
+
+    /// Reads the existing rows that the changes name.
+    pub async fn named_rows(&self, session: &mut dyn Session) -> Result<Vec<Rows>, DbError> {
+        let mut rows = Vec::new();
+        for (set, _) in self.all_sets() {
+            rows.push(session.read_named_rows(&set).await?);
+        }
+        Ok(rows)
+    }
+
+    fn changes_of(&self, event: usize) -> &[Change<'a>] {
+        &self.changes[self.events[event].clone()]
+    }
+
+    fn table_of(&self, change: &Change) -> &Table {
+        &self.catalogue.tables[self.shapes[change.shape].table]
+    }
+
+    fn set_of<'p>(&'p self, shape: &'p Shape, changes: Vec<&'p Change<'p>>) -> ChangeSet<'p> {
+        ChangeSet { table: &self.catalogue.tables[shape.table], shape, changes }
+    }
+
+    /// Groups all changes by shape. Each set comes with the event of each of its changes.
+    fn all_sets(&self) -> Vec<(ChangeSet<'_>, Vec<usize>)> {
+        let of_event = |event| self.changes_of(event).iter().map(move |change| (event, change));
+        self.by_shape((0..self.events.len()).flat_map(of_event))
+    }
+
+    /// Groups numbered changes by shape, in their order. Each set comes with its changes' numbers.
+    fn by_shape<'p>(
+        &'p self,
+        changes: impl Iterator<Item = (usize, &'p Change<'p>)>,
+    ) -> Vec<(ChangeSet<'p>, Vec<usize>)> {
+        let mut sets = BTreeMap::new();
+        for (number, change) in changes {
+            let empty = || (self.set_of(&self.shapes[change.shape], Vec::new()), Vec::new());
+            let (set, numbers) = sets.entry(change.shape).or_insert_with(empty);
+            set.changes.push(change);
+            numbers.push(number);
+        }
+        sets.into_values().collect()
+    }
 }

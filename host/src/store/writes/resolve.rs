@@ -6,17 +6,16 @@ use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::{
-    Change, Plan, Role, RowId, Shape, Slot,
+    Change, ChangeSet, Plan, Role, RowId, Shape, Slot,
     layout::{self, Source},
-    statements,
 };
 use crate::{
     model::{Message, Value, Write, excerpt, message},
     store::{
         catalogue::{Catalogue, Column, Table},
-        db::{DbError, Dialect, Session},
+        database::{DbError, Session},
         outbox::table::local_time,
-        values::{self, Cell, FLOAT_DIGITS, Kind, Rounding},
+        values::{self, Cell, Rounding},
     },
 };
 
@@ -24,20 +23,19 @@ use crate::{
 /// multiply a value's size, so the limit on a batch's records does not bound it.
 const PLAN_BYTES: usize = 32 << 20;
 
-/// What is known of the forms so far, so that each is checked once.
+/// The forms and shapes that the plan has met, so that each form is checked once.
 #[derive(Default)]
 struct Layouts {
-    /// By the form's address: its shape's place in the plan, and the source of each slot.
+    /// The index of each form's shape and the source of each slot, by the form's address.
     forms: HashMap<usize, Result<(usize, Vec<Source>), Message>>,
     shapes: HashMap<Shape, usize>,
 }
 
 impl<'a> Plan<'a> {
-    /// Also gives the rule that each event broke, if any. Such an event has no changes.
-    ///
-    /// It takes the first event, and as many after it as [`PLAN_BYTES`] allows.
+    /// Checks and converts the writes of the first event, and of as many after it as [`PLAN_BYTES`]
+    /// allows. Also returns, for each of those, the rule that it broke. It then has no changes.
     pub async fn resolve(
-        session: &mut Session<'_>,
+        session: &mut dyn Session,
         catalogue: &'a Catalogue,
         events: &[&'a [Write]],
     ) -> Result<(Self, Vec<Option<Message>>), DbError> {
@@ -92,10 +90,9 @@ impl<'a> Plan<'a> {
         let &(shape, ref sources) = layout.as_ref().map_err(Message::clone)?;
         let Shape { table: index, ref slots, .. } = self.shapes[shape];
         let table = &self.catalogue.tables[index];
-        let converter = Converter { dialect: self.catalogue.dialect, table };
         let mut cells = Vec::with_capacity(slots.len());
         for (slot, source) in slots.iter().zip(sources) {
-            cells.push(converter.cell(*slot, source, values)?);
+            cells.push(cell(table, *slot, source, values)?);
         }
         let row = match table.has_opaque_key() {
             true => 0,
@@ -105,26 +102,41 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// Asks the database which keys are the same row, where only it knows.
-    async fn identify_opaque_rows(&mut self, session: &mut Session<'_>) -> Result<(), DbError> {
-        for (index, table) in
-            self.catalogue.tables.iter().enumerate().filter(|(_, table)| table.has_opaque_key())
-        {
+    /// Has the database read the values of the types that only it knows, before any is written.
+    /// An invalid value then fails its event whether or not it would be written.
+    async fn check_inputs(&self, session: &mut dyn Session) -> Result<(), DbError> {
+        let has_other_type = |shape: &Shape| {
+            let mut columns = shape.columns(&self.catalogue.tables[shape.table]);
+            columns.any(|(column, _)| column.other_type().is_some())
+        };
+        if self.shapes.iter().any(has_other_type) {
+            for (set, _) in self.all_sets().iter().filter(|(set, _)| has_other_type(set.shape)) {
+                session.check_inputs(set).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets the row id of the changes whose keys only the database can compare.
+    async fn identify_opaque_rows(&mut self, session: &mut dyn Session) -> Result<(), DbError> {
+        let tables = self.catalogue.tables.iter().enumerate();
+        for (index, table) in tables.filter(|(_, table)| table.has_opaque_key()) {
             let all = self.changes.iter_mut();
             let mut changes: Vec<_> =
                 all.filter(|change| self.shapes[change.shape].table == index).collect();
-            let shared: Vec<_> = changes.iter().map(|change| &**change).collect();
-            let rows = session
-                .run(statements::first_of_equals(self.catalogue.dialect, table, &shared))
-                .await?;
-            for row in rows.iter() {
-                changes[row.index(0)?].row = (index as RowId) << 64 | row.index(1)? as RowId;
+            // Every shape of the table starts with these slots.
+            let slots = table.key.iter().map(|&column| Slot { column, role: Role::Key }).collect();
+            let shape = &Shape { table: index, locks: false, slots };
+            let set = ChangeSet { table, shape, changes: changes.iter().map(|it| &**it).collect() };
+            for (change, first) in session.first_equal_keys(&set).await? {
+                changes[change].row = (index as RowId) << 64 | first as RowId;
             }
         }
         Ok(())
     }
 }
 
+/// Hashes a table's index and the cells of a key that semel can compare itself.
 pub(super) fn row_id<'c>(
     table: usize,
     key: impl Iterator<Item = (&'c Column, &'c Cell<'c>)>,
@@ -146,7 +158,7 @@ impl Change<'_> {
         self.cells.iter().flatten().map(length).sum()
     }
 
-    /// For the second line of a reason. The first holds no values, so that reasons group well.
+    /// Names the row, for a reason's second line. The first holds no values, so reasons group well.
     pub(super) fn describe_row(&self, table: &Table) -> String {
         format!("The row of `{}` has {}.", table.name, self.describe_key(table))
     }
@@ -163,73 +175,37 @@ impl Change<'_> {
     }
 }
 
-struct Converter<'a> {
-    dialect: Dialect,
-    table: &'a Table,
-}
-
-impl<'a> Converter<'a> {
-    fn cell(
-        &self,
-        Slot { column, role }: Slot,
-        source: &Source,
-        values: &'a [Value],
-    ) -> Result<Option<Cell<'a>>, Message> {
-        let rounding = if role == Role::Key { Rounding::Refused } else { Rounding::Allowed };
-        match source {
-            Source::One(place) => match self.convert(column, &values[*place], rounding)? {
-                None if role == Role::Key => {
-                    Err(self.problem(column, "a key holds no null".into()))
-                }
-                cell => Ok(cell),
-            },
-            Source::List(places) => self.list(column, &values[places.clone()]).map(Some),
-            Source::Clock => Ok(self.table.outbox.as_ref().map(|outbox| {
-                Cell::Text(local_time(jiff::Timestamp::now(), &outbox.zone()).into())
-            })),
-        }
-    }
-
-    fn list(&self, column: usize, list: &'a [Value]) -> Result<Cell<'a>, Message> {
-        let cells = list
-            .iter()
-            .map(|value| self.convert(column, value, Rounding::Allowed))
-            .collect::<Result<Vec<_>, _>>()?;
+/// Converts the value or the list of values for one slot.
+fn cell<'a>(
+    table: &Table,
+    Slot { column, role }: Slot,
+    source: &Source,
+    values: &'a [Value],
+) -> Result<Option<Cell<'a>>, Message> {
+    let (name, column) = (&table.name, &table.columns[column]);
+    let rounding = if role == Role::Key { Rounding::Refused } else { Rounding::Allowed };
+    let convert = |value| {
+        let cell = Cell::of(value, &column.kind, rounding)?;
+        let problem = match &cell {
+            None => (role == Role::Key).then(|| "a key holds no null".into()),
+            Some(cell) => column.limit.and_then(|limit| limit(&cell.text())),
+        };
+        problem.map_or(Ok(cell), Err)
+    };
+    let list = |cells: Vec<Option<Cell>>| {
         let texts: Vec<_> = cells.iter().map(|cell| cell.as_ref().map(Cell::text)).collect();
-        Ok(Cell::Text(match self.dialect {
-            Dialect::Postgres => values::array_literal(texts.iter().map(Option::as_deref)).into(),
-            Dialect::Sqlite => serde_json::json!(texts).to_string().into(),
-        }))
-    }
-
-    fn convert(
-        &self,
-        column: usize,
-        value: &'a Value,
-        rounding: Rounding,
-    ) -> Result<Option<Cell<'a>>, Message> {
-        let kind = &self.table.columns[column].kind;
-        let failed = |problem| self.problem(column, problem);
-        let cell = Cell::of(value, kind, rounding).map_err(failed)?;
-        if self.dialect == Dialect::Sqlite
-            && cell.as_ref().is_some_and(|cell| sqlite_would_round(&cell.text(), kind))
-        {
-            return Err(failed(message!(
-                "SQLite keeps only {FLOAT_DIGITS} digits of such a number, and an exponent within \
-                 ±307. Use PostgreSQL, or a text column"
-            )));
+        Some(Cell::Text(values::array_literal(texts.iter().map(Option::as_deref)).into()))
+    };
+    let cell = match source {
+        Source::One(index) => convert(&values[*index]),
+        Source::List(range) => {
+            values[range.clone()].iter().map(convert).collect::<Result<_, _>>().map(list)
         }
-        Ok(cell)
-    }
-
-    fn problem(&self, column: usize, problem: Message) -> Message {
-        let (table, column) = (&self.table.name, &self.table.columns[column].name);
-        message!("{table}.{column}: {}", problem)
-    }
-}
-
-/// Columns of these kinds turn whatever looks like a number into an integer or a float.
-fn sqlite_would_round(cell: &str, kind: &Kind) -> bool {
-    matches!(kind, Kind::Numeric { .. } | Kind::Json | Kind::Label | Kind::Other(_))
-        && values::is_lost_in_a_float(cell)
+        Source::Clock => Ok(table
+            .outbox
+            .as_ref()
+            .map(|outbox| Cell::Text(local_time(jiff::Timestamp::now(), &outbox.zone()).into()))),
+    };
+    let column = &column.name;
+    cell.map_err(|problem: Message| message!("{name}.{column}: {}", problem))
 }

@@ -1,19 +1,16 @@
-//! Makes a batch invisible: it sorts events into waves that run one after the other, such that
-//! two events share a wave, or change places, only if neither can affect the other, or they make
-//! a chain (see [`super::fold`]).
+//! Sorts events into **waves**, which are written one after the other. This shortcut lets two events
+//! share a wave, or swap their order, only if neither can affect the other or if they make a chain.
 //!
-//! The catalogue says what can: the same row, a foreign key, a sequence, and any code of the
-//! user's. A second unique key can too, but only once an update frees a value, which
-//! [`Plan::apply`] watches for.
+//! Events affect each other through the same row, a foreign key, a counter, or any code of the
+//! user's, all of which the catalogue shows. They can also do so through a second unique key, but
+//! only once an update frees a value, which [`Plan::apply`] detects.
 
 use foldhash::HashMap;
 
-use super::{Change, Plan, Role, RowId, resolve::row_id};
-use crate::store::{
-    catalogue::{Reference, Table},
-    values::Kind,
-};
+use super::{Change, Plan, Role, RowId, Shape, resolve::row_id};
+use crate::store::{catalogue::ForeignKey, values::Kind};
 
+/// Whether events may share a wave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
     Waves,
@@ -21,24 +18,27 @@ pub enum Order {
     Serial,
 }
 
+/// Something through which two events can affect each other.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Resource {
     Row(RowId),
     /// Some row of a table, for a foreign key whose row is not known.
     AnyRow(usize),
-    Sequence(usize),
-    Lane(i64),
+    Counter(usize),
+    /// The hash of a record key whose events must keep their order.
+    RecordKey(i64),
 }
 
+/// How an event uses a resource, which decides the earliest wave that it can be in.
 #[derive(Clone, Copy)]
 enum Access {
-    /// After every other access.
+    /// It comes after every earlier access.
     Write,
-    /// After the writes.
+    /// It comes after the earlier writes.
     Read,
-    /// After the reads. Two such writes are kept apart by their rows.
+    /// It comes after the earlier reads. Two such writes are kept apart by their rows.
     WritePart,
-    /// In the same wave as the last, or a later one.
+    /// It is in the same wave as the last such access, or in a later one.
     Append,
 }
 
@@ -52,16 +52,17 @@ struct LastUse {
 }
 
 impl Plan<'_> {
-    /// The events of each wave, in their order. Events with the same `lane` keep their order too,
-    /// but only if there are no `chains`.
+    /// Returns the events of each wave, in their order. Events with the same `record_key` keep their
+    /// order too, provided that `chains` is off.
     pub fn waves(
         &self,
         order: Order,
         chains: bool,
-        lane: impl Fn(usize) -> Option<i64>,
+        record_key: impl Fn(usize) -> Option<i64>,
     ) -> Vec<Vec<usize>> {
-        let can_fold = |shape| chains && self.statements(shape).can_fold();
-        let can_fold: Vec<bool> = (0..self.shapes.len()).map(can_fold).collect();
+        let tables = &self.catalogue.tables;
+        let can_chain = |shape: &Shape| chains && shape.can_chain(&tables[shape.table]);
+        let can_chain: Vec<bool> = self.shapes.iter().map(can_chain).collect();
         let mut waves: Vec<Vec<usize>> = Vec::new();
         let mut last_use = HashMap::<Resource, LastUse>::default();
         last_use.reserve(self.events.len());
@@ -69,9 +70,10 @@ impl Plan<'_> {
         let mut accesses = Vec::new();
         for event in 0..self.events.len() {
             let changes = self.changes_of(event);
-            // It changes no key and no reference, so only its own row can tell that it came early.
+            // An event that continues a chain joins the chain's wave. It changes no key and no
+            // foreign key, so only its own row could show that it came early.
             if let [change] = changes
-                && can_fold[change.shape]
+                && can_chain[change.shape]
                 && let Some(last) = last_use.get_mut(&Resource::Row(change.row))
                 && last.write > last_barrier
                 && let Some([earlier]) = last.writer.map(|writer| self.changes_of(writer))
@@ -82,7 +84,7 @@ impl Plan<'_> {
                 continue;
             }
             accesses.clear();
-            accesses.extend(lane(event).map(|lane| (Resource::Lane(lane), Access::Write)));
+            accesses.extend(record_key(event).map(|key| (Resource::RecordKey(key), Access::Write)));
             changes.iter().for_each(|change| self.accesses(change, &mut accesses));
 
             let earliest = accesses.iter().map(|(resource, access)| {
@@ -115,52 +117,53 @@ impl Plan<'_> {
         waves
     }
 
-    pub(super) fn table_of(&self, change: &Change) -> &Table {
-        &self.catalogue.tables[self.shapes[change.shape].table]
-    }
-
+    /// Adds the resources that a change uses.
     fn accesses(&self, change: &Change, accesses: &mut Vec<(Resource, Access)>) {
         let (index, table) = (self.shapes[change.shape].table, self.table_of(change));
         accesses.push((Resource::Row(change.row), Access::Write));
         accesses.push((Resource::AnyRow(index), Access::WritePart));
-        if let Some(numbering) = table.numbering
+        if let Some(counter) = table.counter_id
             && change.form.action.may_insert()
         {
-            accesses.push((Resource::Sequence(numbering), Access::Append));
+            accesses.push((Resource::Counter(counter), Access::Append));
         }
-        let parents =
-            table.references.iter().filter_map(|reference| self.parent_row(change, reference));
+        let parents = table
+            .foreign_keys
+            .iter()
+            .filter_map(|foreign_key| self.parent_row(change, foreign_key));
         accesses.extend(parents.map(|parent| (parent, Access::Read)));
     }
 
-    /// The row that must exist for this change to pass a foreign key, if a plugin can write it.
-    fn parent_row(&self, change: &Change, reference: &Reference) -> Option<Resource> {
-        let index = self.catalogue.tables.iter().position(|table| table.sql == reference.parent)?;
+    /// Returns the row that must exist for this change to pass a foreign key, if a plugin can write it.
+    fn parent_row(&self, change: &Change, foreign_key: &ForeignKey) -> Option<Resource> {
+        let index =
+            self.catalogue.tables.iter().position(|table| table.sql == foreign_key.parent)?;
         let (child, parent) = (self.table_of(change), &self.catalogue.tables[index]);
         let given = |name: &String| {
             let mut slots = self.shapes[change.shape].slots.iter().zip(&change.cells);
-            slots.find(|(slot, _)| slot.is_stored() && child.columns[slot.column].name == *name)
+            slots
+                .find(|(slot, _)| slot.role.is_stored() && child.columns[slot.column].name == *name)
         };
         let may_be_set = |name: &String| {
             given(name).is_some()
                 || child.column(name).is_some_and(|column| child.columns[column].has_default)
         };
-        if !reference.columns.iter().any(may_be_set) {
+        if !foreign_key.columns.iter().any(may_be_set) {
             return None;
         }
         let mut key = Vec::new();
         for column in parent.key_columns() {
-            let place = reference.parent_columns.iter().position(|name| *name == column.name);
+            let at = foreign_key.parent_columns.iter().position(|name| *name == column.name);
             // An existing row does not take an initial value, but mixes its own with the others.
-            let given = place.and_then(|place| given(&reference.columns[place]));
+            let given = at.and_then(|at| given(&foreign_key.columns[at]));
             match given
-                .filter(|(slot, _)| slot.role != Role::Initial || reference.columns.len() == 1)
+                .filter(|(slot, _)| slot.role != Role::Initial || foreign_key.columns.len() == 1)
             {
                 // A null is checked against nothing.
                 Some((_, None)) => return None,
                 Some((slot, Some(cell)))
                     if !column.opaque_equality
-                        && spelt_alike(&child.columns[slot.column].kind, &column.kind) =>
+                        && same_spelling(&child.columns[slot.column].kind, &column.kind) =>
                 {
                     key.push((column, cell));
                 }
@@ -172,7 +175,7 @@ impl Plan<'_> {
 }
 
 /// Whether a value has the same canonical text in columns of both kinds.
-fn spelt_alike(one: &Kind, other: &Kind) -> bool {
+fn same_spelling(one: &Kind, other: &Kind) -> bool {
     match (one, other) {
         (Kind::Integer { .. }, Kind::Integer { .. })
         | (Kind::Numeric { .. }, Kind::Numeric { .. }) => true,

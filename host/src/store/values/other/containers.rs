@@ -1,4 +1,4 @@
-//! The text of ranges, multiranges, composites and arrays.
+//! Checks the text of ranges, multiranges, composites and arrays.
 //!
 //! Each is taken apart and written anew from its checked parts, so no quoting or escape can bring
 //! the database a part that was not checked.
@@ -45,7 +45,7 @@ pub(super) fn composite(text: &str, fields: &[Syntax], rounding: Rounding) -> Re
     copier.finish()
 }
 
-/// Leaves the array's shape for the database to judge.
+/// Checks an array's elements, and leaves its shape for the database to check.
 pub(super) fn array(
     text: &str,
     element: &Syntax,
@@ -69,7 +69,7 @@ pub(super) fn array(
     copier.finish()
 }
 
-/// Reads a text from its start, and writes what the database is to get in its place.
+/// A parser that reads a text from its start, and writes the copy that the database gets.
 struct Copier<'a> {
     text: &'a str,
     rest: &'a str,
@@ -93,16 +93,16 @@ impl<'a> Copier<'a> {
     }
 
     /// Skips spaces, then copies the next character if it is one of these.
-    fn take(&mut self, marks: &[char]) -> bool {
+    fn take(&mut self, characters: &[char]) -> bool {
         self.rest = self.rest.trim_ascii_start();
-        let Some(rest) = self.rest.strip_prefix(marks) else { return false };
+        let Some(rest) = self.rest.strip_prefix(characters) else { return false };
         self.copy.extend(self.rest.chars().next());
         self.rest = rest;
         true
     }
 
-    fn expect(&mut self, marks: &[char]) -> Result<(), Message> {
-        if self.take(marks) { Ok(()) } else { Err(self.malformed()) }
+    fn expect(&mut self, characters: &[char]) -> Result<(), Message> {
+        if self.take(characters) { Ok(()) } else { Err(self.malformed()) }
     }
 
     fn next(&mut self) -> Result<char, Message> {
@@ -135,8 +135,8 @@ impl<'a> Copier<'a> {
         self.expect(&[')', ']'])
     }
 
-    /// A range's bound or a composite's field, up to one of `ends` outside quotes. None if it is
-    /// left out. Spaces count, and `""` within quotes is one quote.
+    /// Reads a range's bound or a composite's field, up to one of `ends` outside quotes. Returns
+    /// `None` if it is left out. Spaces count, and `""` within quotes is one quote.
     fn field(&mut self, ends: &[char]) -> Result<Option<String>, Message> {
         if self.rest.starts_with(ends) {
             return Ok(None);
@@ -153,7 +153,7 @@ impl<'a> Copier<'a> {
         Ok(Some(field))
     }
 
-    /// An array's element. None if it is null. Spaces after it count only if quoted or escaped.
+    /// Reads an array's element, or `None` for null. Trailing spaces count if quoted or escaped.
     fn element(&mut self, delimiter: char) -> Result<Option<String>, Message> {
         let in_quotes = self.rest.starts_with('"');
         let ends: &[char] = if in_quotes { &['"'] } else { &[delimiter, '}'] };

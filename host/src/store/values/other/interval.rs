@@ -1,4 +1,4 @@
-//! Intervals, whose text PostgreSQL reads by the session's `IntervalStyle` and the column's fields.
+//! Checks intervals, which PostgreSQL reads by the session's `IntervalStyle` and the column's fields.
 
 use super::super::{Converted, Input, Rounding, time};
 use crate::model::Message;
@@ -7,6 +7,7 @@ use crate::model::Message;
 const MINUTE: i32 = 1 << 11;
 const SECOND: i32 = 1 << 12;
 
+/// The declaration of an `interval` column, such as `interval minute to second(3)`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Interval {
     fields: i32,
@@ -14,7 +15,7 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// The modifier has the fields in its high half and the precision in its low one. -1 is none.
+    /// Reads a type modifier: the fields in the high half and the precision in the low, or -1.
     pub fn with_modifier(modifier: i32) -> Self {
         Self { fields: modifier >> 16, precision: (modifier & 0xffff).min(6) as u8 }
     }
@@ -45,7 +46,7 @@ impl Interval {
         self.fields & SECOND == 0 && parts.next_back().is_some_and(is_number)
     }
 
-    /// The database would round the digits that it does not keep.
+    /// Drops the digits of a second that the column does not keep, as the database would round them.
     fn cut_seconds<'a>(&self, text: &'a str, rounding: Rounding) -> Converted<'a> {
         let is_digit = |it: char| it.is_ascii_digit();
         let Some((before, after)) = text.rsplit_once('.') else { return Ok(text.into()) };
@@ -65,7 +66,7 @@ impl Interval {
     }
 }
 
-/// Under `sql_standard`, a leading minus also negates the later parts, unless one has a sign.
+/// Whether a leading minus is followed by unsigned parts, which only `sql_standard` negates too.
 fn has_ambiguous_sign(text: &str) -> bool {
     let start = text.trim_start_matches(|it: char| !it.is_alphanumeric() && !"+-".contains(it));
     start.strip_prefix('-').is_some_and(|first| {

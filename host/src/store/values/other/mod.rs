@@ -1,7 +1,8 @@
 //! Types that only the database can read, such as `interval`, ranges and those of extensions.
 //!
-//! Their text goes to the type's own input function. That function may read the clock or the
-//! session's settings, so the parts of a text for which it would are checked here first.
+//! Their text goes to the type's own input function, which may read the clock or the session's
+//! settings. [`Syntax::respell`], where to start reading, takes a text and returns one that always
+//! means the same, or refuses it.
 
 mod containers;
 mod interval;
@@ -14,36 +15,35 @@ pub use interval::Interval;
 
 use super::{Converted, Input, Kind, Rounding, canonical, json, number, time};
 
-/// What PostgreSQL's dates and times read as the present.
+/// The words for which PostgreSQL's dates and times read the clock.
 const CLOCK_WORDS: [&str; 4] = ["now", "today", "tomorrow", "yesterday"];
 /// The digits of a `money`, which is a 64-bit integer.
 const MONEY_DIGITS: u16 = 19;
 
+/// A type that semel does not convert itself.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OtherType {
     pub syntax: Syntax,
-    /// What stands between two such values in an array.
+    /// The character between two such values in an array.
     pub delimiter: char,
-    pub comparison: Comparison,
-    /// The column's type with its modifier and without its domain, if it has a modifier.
-    pub modified: Option<String>,
+    pub operators: Operators,
 }
 
-/// How the database can compare two values of a type.
+/// The comparison operators that a type has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Comparison {
-    /// By their text. The type has no `=`, as `xml`, or one that compares areas, as `box`.
-    AsText,
+pub enum Operators {
+    /// Values are compared as text. The type has no `=`, as `xml`, or one for areas, as `box`.
+    None,
     Equality,
     Order,
 }
 
-/// What semel must know of a type's text.
+/// The form of a type's text, as far as semel must check it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Syntax {
-    /// The input function reads nothing but the text.
+    /// Any text, because the input function reads nothing else.
     Plain,
-    /// An extension's input function that is not declared immutable.
+    /// Text for an extension's input function that is not declared immutable.
     Mutable,
     /// A bound or a field of a type that semel converts itself.
     Known(Kind),
@@ -51,7 +51,7 @@ pub enum Syntax {
         precision: u8,
     },
     Interval(Interval),
-    /// It is cast through `numeric`, which knows no `lc_monetary`.
+    /// A `money`. It is cast through `numeric`, so that `lc_monetary` has no effect.
     Money {
         scale: i16,
     },
@@ -70,7 +70,7 @@ pub enum Syntax {
         element: Box<Syntax>,
         delimiter: char,
     },
-    /// In SQLite, which has no input functions: the text is checked, and kept as it was given.
+    /// Text for a database that has no input functions. It is checked, and kept as it was given.
     Verbatim(Box<Syntax>),
 }
 
@@ -113,7 +113,7 @@ impl Syntax {
         }
     }
 
-    /// The text as the input function reads it in every session and at every time.
+    /// Returns a text that the input function reads the same in every session and at every time.
     fn respell<'a>(&self, text: &'a str, rounding: Rounding) -> Converted<'a> {
         let (input, trimmed) = (Input::Text(text), text.trim_ascii());
         let unless = |is_refused: bool, wanted: &str| match is_refused {
@@ -159,8 +159,8 @@ impl Syntax {
     }
 }
 
-/// A bound or a field follows the rules of a column of its kind, and may be one of the constants
-/// that the type's input function has a word for.
+/// Converts a bound or a field by the rules for a column of its kind. It may also be one of the
+/// constants that the type's input function has a word for, such as `infinity`.
 fn known<'a>(text: &'a str, kind: &Kind, rounding: Rounding) -> Converted<'a> {
     let constants: &[&str] = match kind {
         Kind::Date | Kind::Timestamp { .. } => &["infinity", "+infinity", "-infinity", "epoch"],

@@ -1,3 +1,5 @@
+//! Examples of the texts that other types take and refuse.
+
 use super::*;
 use crate::store::values::tests::{
     ZONED, array, gives, json, other, refuses, refuses_as_key, text,

@@ -2,16 +2,17 @@
 
 use serde::Deserialize;
 
-use super::postgres::select_json;
+use super::describe::select_json;
 use crate::store::{
-    db::{DbError, Session},
-    values::{Comparison, Interval, Kind, OtherType, Syntax},
+    database::DbError,
+    postgres::PgSession,
+    values::{Interval, Kind, Operators, OtherType, Syntax},
 };
 
 /// The bytes of a `name`.
 const NAME_BYTES: usize = 63;
 
-/// The kind of a type that semel converts itself.
+/// Returns the kind of a type, if semel converts it itself.
 pub(super) fn known_kind(name: &str, modifier: i32) -> Option<Kind> {
     // A length or a numeric's limits are stored plus 4, a time's precision as it is, and none as -1.
     let declared = (modifier >= 4).then(|| modifier - 4);
@@ -68,6 +69,7 @@ struct Part {
     operators: Vec<String>,
 }
 
+/// The `typtype` of a type, or `a` for an array.
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 enum Form {
     #[serde(rename = "a")]
@@ -87,13 +89,14 @@ enum Form {
 }
 
 impl Types {
-    /// `table` is qualified and quoted.
-    pub async fn read(session: &mut Session<'_>, table: &str) -> Result<Self, DbError> {
+    /// Reads the types of the table with this qualified and quoted name.
+    pub async fn read(session: &mut PgSession, table: &str) -> Result<Self, DbError> {
         select_json(session, include_str!("types.sql"), table.into()).await.map(Self)
     }
 
-    /// The type of the column or, for an array, of its elements. None if the column is gone.
-    pub fn of_column(&self, name: &str) -> Option<OtherType> {
+    /// Returns the kind of the column or of its elements, and the type with its modifier if it has
+    /// one. Returns `None` if the column is gone.
+    pub fn of_column(&self, name: &str) -> Option<(Kind, Option<String>)> {
         let column = self.0.iter().find(|part| part.owner == 0 && part.column == name)?;
         let declared = self.without_domains(column)?;
         let scalar = match declared.form {
@@ -105,16 +108,17 @@ impl Types {
             syntax => syntax,
         };
         let has = |operator: &str| scalar.operators.iter().any(|it| it == operator);
-        let comparison = match scalar.form {
-            Form::Base if has("=") && has("<") => Comparison::Order,
-            Form::Base if has("=") => Comparison::Equality,
-            Form::Base => Comparison::AsText,
-            _ if self.is_sortable(scalar) => Comparison::Order,
-            _ => Comparison::AsText,
+        let operators = match scalar.form {
+            Form::Base if has("=") && has("<") => Operators::Order,
+            Form::Base if has("=") => Operators::Equality,
+            Form::Base => Operators::None,
+            _ if self.is_sortable(scalar) => Operators::Order,
+            _ => Operators::None,
         };
         // A cast to `bit(n)` would pad or cut what a write refuses.
         let modified = declared.modified.clone().filter(|_| !scalar.name.ends_with("bit"));
-        Some(OtherType { syntax, delimiter: scalar.delimiter, comparison, modified })
+        let other = OtherType { syntax, delimiter: scalar.delimiter, operators };
+        Some((Kind::Other(other.into()), modified))
     }
 
     fn parts_of(&self, whole: &Part) -> impl Iterator<Item = &Part> + use<'_> {
@@ -137,7 +141,7 @@ impl Types {
         }
     }
 
-    /// An array hands its modifier on to its elements, as `inherited`.
+    /// Returns the syntax of a type. An array passes its modifier to its elements as `inherited`.
     fn syntax(&self, part: &Part, inherited: i32) -> Option<Syntax> {
         let modifier = if part.modifier == -1 { inherited } else { part.modifier };
         let inherited = if part.form == Form::Array { modifier } else { -1 };

@@ -26,8 +26,8 @@ WITH RECURSIVE target AS (
     FROM layer JOIN pg_type t ON t.oid = layer.type JOIN pg_namespace n ON n.oid = t.typnamespace
 ), exclusive_index AS (
     SELECT i.*, ARRAY(
-        SELECT attname FROM generate_series(0, indnkeyatts - 1) AS place
-        JOIN attribute ON attrelid = indrelid AND attnum = indkey[place] ORDER BY place
+        SELECT attname FROM generate_series(0, indnkeyatts - 1) AS slot
+        JOIN attribute ON attrelid = indrelid AND attnum = indkey[slot] ORDER BY slot
     ) AS key_columns, ARRAY(
         SELECT attname FROM pg_depend JOIN attribute ON attrelid = refobjid AND attnum = refobjsubid
         WHERE classid = 'pg_class'::regclass AND objid = indexrelid AND refclassid = 'pg_class'::regclass

@@ -1,16 +1,27 @@
-//! SQLite takes one event at a time, so nothing here needs to know how rows depend on each other.
+//! Describes a SQLite table. SQLite takes one event at a time, so the description leaves out how
+//! rows depend on each other.
 
 use std::collections::BTreeMap;
 
-use super::{CatalogueError, Column, Dependencies, Table, host_table};
-use crate::store::{
-    db::{Query, Session, quote},
-    values::{Comparison, Interval, Kind, OtherType, Syntax},
+use crate::{
+    model::{Message, message},
+    store::{
+        catalogue::{CatalogueError, Column, Table},
+        sql::{Query, Sql, quote},
+        sqlite::SqliteSession,
+        values::{Interval, Kind, Operators, OtherType, Syntax},
+    },
 };
 
-pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>, CatalogueError> {
+/// The digits of a decimal that survive in a 64-bit float.
+const FLOAT_DIGITS: usize = 15;
+
+pub async fn table(
+    session: &mut SqliteSession,
+    name: &str,
+) -> Result<Option<Table>, CatalogueError> {
     if name.starts_with("semel_") || name.starts_with("semel.") || name.starts_with("sqlite_") {
-        return Err(host_table(name));
+        return Err(CatalogueError::reserved(name));
     }
     let exists = Query::new("SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = $1");
     if session.run(exists.bind(name)).await?.is_empty() {
@@ -39,46 +50,39 @@ pub async fn read(session: &mut Session<'_>, name: &str) -> Result<Option<Table>
             primary_key.push(name.clone());
         }
         let (kind, collation) = (kind_of(row.get(1)?), collations.remove(&name));
+        // Columns of these kinds turn whatever looks like a number into an integer or a float.
+        let rounds =
+            matches!(kind, Kind::Numeric { .. } | Kind::Json | Kind::Label | Kind::Other(_));
         columns.push(Column {
-            opaque_equality: collation.is_some()
-                || matches!(kind, Kind::Json | Kind::Label | Kind::Array(_) | Kind::Other(_)),
-            name,
-            kind,
             generated: row.get(3)?,
-            has_default: true,
-            exclusive: false,
-            not_null: false,
-            needs_a_write: true,
-            declaration: String::new(),
-            sql_type: String::new(),
-            operator_schema: None,
-            collation,
+            limit: rounds.then_some(float_limit),
+            ..Column::new(name, kind, collation)
         });
     }
     Ok(Some(Table {
-        name: name.to_owned(),
-        sql: format!("main.{}", quote(name)),
-        columns,
-        key: Vec::new(),
-        outbox: None,
-        references: Vec::new(),
-        lock_sql: String::new(),
-        checks: Some(Vec::new()),
-        is_unwatched: false,
-        runs_code: true,
-        has_triggers: true,
-        unknown_call: None,
-        defers_checks: false,
-        numbering: None,
-        counters: Vec::new(),
-        dependencies: Dependencies::default(),
-        uniques: uniques.into_values().collect(),
         primary_key: (!primary_key.is_empty()).then_some(primary_key),
+        unique_keys: uniques.into_values().collect(),
+        ..Table::new(name, format!("main.{}", quote(name)), columns)
     }))
 }
 
-pub fn table_names() -> Query<'static> {
-    Query::new("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'semel_*'")
+fn float_limit(text: &str) -> Option<Message> {
+    is_lost_in_a_float(text).then(|| {
+        message!(
+            "SQLite keeps only {FLOAT_DIGITS} digits of such a number, and an exponent within \
+             ±307. Use PostgreSQL, or a text column"
+        )
+    })
+}
+
+/// Whether the text is a number that a 64-bit float would not give back.
+fn is_lost_in_a_float(text: &str) -> bool {
+    let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
+    let digits = || mantissa.trim_matches(['+', '-', '0', '.']).bytes().filter(u8::is_ascii_digit);
+    text.parse::<i64>().is_err()
+        && text.parse::<f64>().is_ok_and(|float| {
+            digits().count() > FLOAT_DIGITS || (!float.is_normal() && digits().count() > 0)
+        })
 }
 
 /// Reads a declared type as PostgreSQL would, so that one schema file serves both.
@@ -91,7 +95,7 @@ fn kind_of(declared: &str) -> Kind {
         .split([' ', '\t', '\r', '\n', '(', ')', ','])
         .filter(|token| !token.is_empty())
         .partition(|token| token.parse::<i32>().is_err());
-    let number = |place: usize| numbers.get(place).and_then(|number| number.parse::<i32>().ok());
+    let number = |index: usize| numbers.get(index).and_then(|number| number.parse::<i32>().ok());
     let max_chars = number(0).map(|length| length as usize);
     let precision = number(0).map_or(6, |digits| digits.clamp(0, 6) as u8);
     match &*words.join(" ") {
@@ -132,13 +136,23 @@ fn kind_of(declared: &str) -> Kind {
     }
 }
 
-/// Text that is refused where it would depend on PostgreSQL's clock or session, so that a trial on
-/// SQLite shows it.
+/// Returns the kind for a text that is stored as it is, but refused where PostgreSQL would read its
+/// clock or session for it. A handler that is tested on SQLite then fails as it would there.
 fn checked(syntax: Syntax) -> Kind {
-    let (syntax, comparison) = (Syntax::Verbatim(syntax.into()), Comparison::Order);
-    Kind::Other(OtherType { syntax, delimiter: ',', comparison, modified: None }.into())
+    let (syntax, operators) = (Syntax::Verbatim(syntax.into()), Operators::Order);
+    Kind::Other(OtherType { syntax, delimiter: ',', operators }.into())
 }
 
 fn bound(declared: &str) -> Box<Syntax> {
     Syntax::Known(kind_of(declared)).into()
+}
+
+#[test]
+fn float_loses_long_numbers_and_extreme_exponents() {
+    for lost in ["1e999", "1e-999", "0.1234567890123456"] {
+        assert!(is_lost_in_a_float(lost), "{lost}");
+    }
+    for kept in ["1.23456789012345e300", "0e999", "9223372036854775807", "infinity"] {
+        assert!(!is_lost_in_a_float(kept), "{kept}");
+    }
 }

@@ -4,7 +4,7 @@
 WITH RECURSIVE family AS (
     SELECT to_regclass($1)::oid AS oid
     UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
-), own_expression (place, tree, is_default, class, object) AS (
+), own_expression (caller, tree, is_default, class, object) AS (
     SELECT format('the column `%s`', attname), adbin::text, attgenerated = '', d.tableoid, d.oid
     FROM pg_attrdef d JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum
     WHERE adrelid IN (TABLE family) AND (adrelid = to_regclass($1) OR attgenerated <> '')
@@ -36,16 +36,16 @@ WITH RECURSIVE family AS (
         WHERE contypid = used_type.oid AND refclassid = 'pg_type'::regclass
     ) part (oid)
 ), domain AS (
-    SELECT tableoid AS class, oid, format('the domain `%s`', typname) AS place, typdefaultbin
+    SELECT tableoid AS class, oid, format('the domain `%s`', typname) AS caller, typdefaultbin
     FROM pg_type WHERE oid IN (TABLE used_type) AND typtype = 'd'
 ), expression AS (
     TABLE own_expression
     UNION ALL
-    SELECT place, typdefaultbin::text, true, class, oid FROM domain
+    SELECT caller, typdefaultbin::text, true, class, oid FROM domain
     UNION ALL
-    SELECT place, conbin::text, false, c.tableoid, c.oid FROM domain JOIN pg_constraint c ON contypid = domain.oid
-), call (function, place, is_default) AS (
-    SELECT found[1]::oid, place, is_default
+    SELECT caller, conbin::text, false, c.tableoid, c.oid FROM domain JOIN pg_constraint c ON contypid = domain.oid
+), call (function, caller, is_default) AS (
+    SELECT found[1]::oid, caller, is_default
     FROM expression, regexp_matches(tree, ':(?:op)?funcid (\d+)', 'g') found
     UNION
     -- Values arrive as text, and a user may have defined that cast. Lower numbers are built in.
@@ -56,7 +56,7 @@ SELECT json_build_object(
     'calls', ARRAY(
         SELECT json_build_object(
             'function', proname,
-            'place', place,
+            'caller', caller,
             'is_default', is_default,
             'is_shipped', p.oid < 16384 OR EXISTS (
                 SELECT FROM pg_depend WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e'
@@ -66,7 +66,7 @@ SELECT json_build_object(
                 p.oid IN (SELECT oprcode::oid FROM pg_operator) OR p.oid IN (SELECT castfunc FROM pg_cast)
             )
         )
-        FROM call JOIN pg_proc p ON p.oid = function ORDER BY place, proname
+        FROM call JOIN pg_proc p ON p.oid = function ORDER BY caller, proname
     ),
     'sequences', ARRAY(
         SELECT seqrelid::int8 FROM expression JOIN pg_depend ON classid = class AND objid = object

@@ -1,6 +1,6 @@
 -- The types of the columns of the table named $1, and the types that those are made of. Each row is
 -- one use of a type, as a JSON object. Its `owner` is the type that it is part of, or 0 for a column.
-WITH RECURSIVE part (owner, place, name, type, modifier) AS (
+WITH RECURSIVE part (owner, ordinal, name, type, modifier) AS (
     SELECT 0::oid, attnum::int, attname::text, atttypid, atttypmod
     FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
     UNION
@@ -42,4 +42,4 @@ SELECT json_build_object(
         )
     )
 )::text
-FROM part JOIN pg_type t ON t.oid = part.type ORDER BY part.owner, part.place
+FROM part JOIN pg_type t ON t.oid = part.type ORDER BY part.owner, part.ordinal

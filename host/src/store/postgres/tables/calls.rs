@@ -1,4 +1,4 @@
-//! The functions that a write to a table can call, and whether they could see a batch.
+//! Finds the functions that a write to a table can call, and whether they could notice a batch.
 //!
 //! A function counts as harmless only if PostgreSQL or an extension ships it and it is known to
 //! read no table. A user's own never does: `IMMUTABLE` is a claim that nothing checks, and that is
@@ -6,7 +6,7 @@
 
 use serde::Deserialize;
 
-use super::Counter;
+use crate::store::catalogue::Counter;
 
 /// Functions that are not immutable, and whose result says nothing of other rows or their order.
 const HARMLESS: [&str; 35] = [
@@ -57,11 +57,11 @@ const CLOCKS: [&str; 6] = [
     "uuidv7",
 ];
 
-/// What `calls.sql` gives. The numbers are object ids.
+/// What `calls.sql` returns. The numbers are object ids.
 #[derive(Deserialize)]
 pub struct Calls {
     calls: Vec<Call>,
-    /// Those that defaults name.
+    /// The sequences that defaults name.
     sequences: Vec<i64>,
     /// The sequences of identity columns.
     identities: Vec<i64>,
@@ -73,9 +73,10 @@ pub struct Calls {
 struct Call {
     function: String,
     /// The part of the table that makes the call, in words.
-    place: String,
-    /// Only an insert makes it.
+    caller: String,
+    /// Whether it is in a default, so that only an insert makes it.
     is_default: bool,
+    /// Whether the function comes with PostgreSQL or an extension.
     is_shipped: bool,
     /// `i` for immutable, `s` for stable and `v` for volatile.
     volatility: char,
@@ -83,18 +84,18 @@ struct Call {
 }
 
 impl Calls {
-    /// The first call that is not known to be harmless, in words.
+    /// Describes the first call that is not known to be harmless.
     pub fn unknown(&self) -> Option<String> {
         let is_known = |call: &Call| {
             let draws_number = call.function == "nextval" && !self.sequences.is_empty();
             call.is_shipped
                 && (call.is_harmless() || call.is_default && (draws_number || call.reads_clock()))
         };
-        let Call { place, function, .. } = self.calls.iter().find(|call| !is_known(call))?;
-        Some(format!("{place} calls `{function}`"))
+        let Call { caller, function, .. } = self.calls.iter().find(|call| !is_known(call))?;
+        Some(format!("{caller} calls `{function}`"))
     }
 
-    /// What an insert draws rising values from.
+    /// Returns the counters from which an insert takes rising values.
     pub fn counters(&self) -> Vec<Counter> {
         let sequences = self.sequences.iter().chain(&self.identities);
         let clock = self.calls.iter().any(Call::reads_clock).then_some(Counter::Clock);

@@ -1,0 +1,109 @@
+//! The operations on the user's tables.
+
+use async_trait::async_trait;
+
+use super::DbError;
+use crate::store::{
+    catalogue::{CatalogueError, Check, Dependencies, Fingerprint, Table},
+    rows::Rows,
+    sql::{Query, ResultSet, Sql},
+    writes::{ChangeSet, ColumnChange, ExistingRow},
+};
+
+/// Describes, writes and reads the user's tables. An answer names a change by its index in its set.
+///
+/// The methods from `read_checks` on are optional. Each serves a shortcut or a feature that not every
+/// database has, and its default leaves the work to the plain path.
+#[async_trait]
+pub trait Tables: Sql {
+    /// Describes the table with this name, if there is one, without waiting for its lock.
+    async fn describe_table(&mut self, name: &str) -> Result<Option<Table>, CatalogueError>;
+
+    /// Lists the user's tables, so that a misspelt name can be corrected.
+    async fn table_names(&mut self) -> Result<Vec<String>, DbError>;
+
+    /// Returns the query for the fingerprint of these tables and of what they depend on. Its rows
+    /// have one column of text, so that it can share the round trip that opens a batch.
+    fn fingerprint_query(&self, names: &[String], also: &Dependencies) -> Query<'static>;
+
+    /// Takes that fingerprint in a round trip of its own.
+    async fn fingerprint(
+        &mut self,
+        names: &[String],
+        also: &Dependencies,
+    ) -> Result<Fingerprint, DbError> {
+        read_fingerprint(&self.run(self.fingerprint_query(names, also)).await?)
+    }
+
+    /// Returns each change with the first change whose key is equal to its own.
+    async fn first_equal_keys(
+        &mut self,
+        set: &ChangeSet<'_>,
+    ) -> Result<Vec<(usize, usize)>, DbError>;
+
+    /// Returns each change whose row exists, with the result of its conditions. If the shape
+    /// `locks`, nobody else can change those rows until the transaction ends.
+    async fn lock_and_test_rows(
+        &mut self,
+        set: &ChangeSet<'_>,
+    ) -> Result<Vec<(usize, ExistingRow)>, DbError>;
+
+    /// Inserts a row for each change, in their order.
+    async fn insert_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError>;
+
+    /// Sets each change's values in its row, without testing its conditions.
+    async fn update_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError>;
+
+    /// Returns each change whose row exists, with the columns that an update would change.
+    async fn compare_rows(
+        &mut self,
+        set: &ChangeSet<'_>,
+    ) -> Result<Vec<(usize, Vec<ColumnChange>)>, DbError>;
+
+    /// Reads all rows of a table, in the order of their keys.
+    async fn read_rows(&mut self, table: &Table) -> Result<Rows, DbError>;
+
+    /// Reads the existing rows that the changes name.
+    async fn read_named_rows(&mut self, set: &ChangeSet<'_>) -> Result<Rows, DbError>;
+
+    /// Reads the `CHECK` constraints of a table that was described without them.
+    async fn read_checks(&mut self, _table: &Table) -> Result<Vec<Check>, DbError> {
+        Ok(Vec::new())
+    }
+
+    /// Defers the constraints that can be deferred, or checks them now. It is called only for a
+    /// table that `defers_checks`.
+    async fn defer_checks(&mut self, _defer: bool) -> Result<(), DbError> {
+        Ok(())
+    }
+
+    /// Fails with a data error if the database cannot read a value of a type that only it knows.
+    async fn check_inputs(&mut self, _set: &ChangeSet<'_>) -> Result<(), DbError> {
+        Ok(())
+    }
+
+    /// Updates the rows that exist and meet their conditions, and returns the changes that it made.
+    /// With `or_insert`, the set is one upsert, whose row may also be inserted.
+    async fn update_where_conditions_hold(
+        &mut self,
+        _set: &ChangeSet<'_>,
+        _or_insert: bool,
+    ) -> Result<Vec<usize>, DbError> {
+        Ok(Vec::new())
+    }
+
+    /// Whether an update would be sure to accept the values of all changes. It writes nothing, and
+    /// is called only for a table that `allows_chains`. It may also refuse with a data error.
+    async fn would_accept(&mut self, _set: &ChangeSet<'_>) -> Result<bool, DbError> {
+        Ok(false)
+    }
+
+    /// Returns changes whose own values violate a `CHECK`. It may miss some, and writes nothing.
+    async fn violating_changes(&mut self, _set: &ChangeSet<'_>) -> Result<Vec<usize>, DbError> {
+        Ok(Vec::new())
+    }
+}
+
+pub(super) fn read_fingerprint(rows: &ResultSet) -> Result<Fingerprint, DbError> {
+    rows.map(|row| row.get::<&str>(0)).map(Fingerprint)
+}
