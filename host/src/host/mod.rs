@@ -99,7 +99,7 @@ impl Host {
         })
     }
 
-    /// Where the host serves HTTP, unless `listen` is off.
+    /// Returns where the host serves HTTP, unless `listen` is off.
     pub fn address(&self) -> Option<SocketAddr> {
         self.server.as_ref().map(|server| server.address)
     }
@@ -117,29 +117,21 @@ impl Host {
         self.report.subscribe()
     }
 
-    /// Runs until `stop`, and then until each group has finished its transaction and left Kafka.
+    /// Runs until `stop`, and then until each group has committed and given up its partitions.
     pub async fn run(mut self, stop: CancellationToken) {
         let id = uuid::Uuid::new_v4().to_string();
-        let publisher =
-            publish(self.store.clone(), id.clone(), self.reports(), self.readiness.clone());
-        let publisher = tokio::spawn(publisher);
-        let pruner = prune::schedule(
-            self.store.clone(),
-            self.source.clone(),
-            self.settings.clone(),
-            self.deployment(),
-        );
-        let pruner = tokio::spawn(pruner);
+        let (store, readiness) = (self.store.clone(), self.readiness.clone());
+        let heartbeat = tokio::spawn(publish(store.clone(), id.clone(), self.reports(), readiness));
+        let (source, settings) = (self.source.clone(), self.settings.clone());
+        let pruner = tokio::spawn(prune::schedule(store, source, settings, self.deployment()));
         let mut groups = RunningGroups::default();
         let relay_status = self.relay.as_ref().map(Relay::status);
         if let Some(relay) = self.relay.take() {
             let span = tracing::error_span!("relay", outbox = self.settings.outbox.table);
             groups.tasks.spawn(relay.run(stop.clone()).instrument(span));
         } else if self.deployment.borrow().plugins.is_empty() {
-            tracing::warn!(
-                "no plugin is running. Drop a component into {}",
-                self.settings.plugins.display()
-            );
+            let folder = self.settings.plugins.display();
+            tracing::warn!("no plugin is running. Drop a component into {folder}");
         }
         while !stop.is_cancelled() {
             let mut deployment = self.deployment.borrow_and_update().clone();
@@ -159,7 +151,7 @@ impl Host {
         self.readiness.note_stop();
         while groups.tasks.join_next().await.is_some() {}
         pruner.abort();
-        publisher.abort();
+        heartbeat.abort();
         timeout(TICK * 4, self.store.withdraw_report(&id)).await.ok();
         for group in groups.reports() {
             tracing::info!(group = group.group, "stopped: {}", group.tally());

@@ -29,7 +29,7 @@ pub struct OpenFiles {
     per_group: u64,
 }
 
-/// Raises the soft limit to the hard one. The usual 1,024 exists only for programs that call `select`.
+/// Raises the soft limit to the hard one. The usual 1,024 only protects programs that use `select`.
 pub fn raise_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this fails, `OpenFiles::check` reports the limit that is left.

@@ -1,4 +1,4 @@
-//! The host's HTTP server. It answers from before the database is reached until the host has stopped.
+//! The HTTP server. It answers from before the database is reached until the host has stopped.
 
 use std::{io::ErrorKind, net::SocketAddr, sync::Arc};
 

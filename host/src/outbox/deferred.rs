@@ -1,7 +1,7 @@
 //! Rows whose partitions have no leader. Reads leave them out, so that the other rows go on.
 //!
-//! Order holds because an aggregate has one partition, and what is known of a topic is only ever
-//! dropped together with the rows: no row is sent while an earlier one of its aggregate is left out.
+//! No row is sent while an earlier one of its aggregate is left out: an aggregate has one partition,
+//! and what is known of a topic's leaders is only ever dropped together with the rows.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -47,7 +47,8 @@ impl Deferred {
         Ok(())
     }
 
-    /// Returns whether the aggregate must wait for a leader, and if so defers its rows while there is room.
+    /// Returns whether the aggregate must wait for a leader. If so, its rows are deferred if they
+    /// fit.
     pub fn defer(&mut self, aggregate: &Aggregate, publisher: &Publisher) -> bool {
         let topic = &aggregate.run.topic;
         let found = publisher.has_leaders(topic);

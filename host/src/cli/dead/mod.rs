@@ -1,7 +1,6 @@
-//! `semel dead`. This file turns the flags into a filter and calls `operate::dead`. `view.rs` prints
-//! the events, and `advice.rs` words the commands that come next.
+//! `semel dead`. This file turns the flags into a filter for `operate::dead`, and `view.rs` prints
+//! the events.
 
-mod advice;
 mod view;
 
 use anyhow::{Result, ensure};

@@ -3,15 +3,16 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::advice;
 use crate::{
     cli::output::{say, say_json, table},
-    model::text::one_line,
+    model::text::{one_line, shell_word},
     operate::dead,
     store::{FailedEvent, Filter, Store},
 };
 
 const REASON_WIDTH: usize = 120;
+const FOR_ALL: &str =
+    "With --all in place of a number, `retry` and `discard` take all that their flags select.";
 
 pub async fn list(store: &Store, filter: &Filter, limit: usize, json: bool) -> Result<()> {
     let events = dead::list(store, filter, limit).await?;
@@ -26,10 +27,10 @@ pub async fn list(store: &Store, filter: &Filter, limit: usize, json: bool) -> R
     let more = if shown < total { " Raise --limit to see more." } else { "" };
     say(format!("{shown} of {total} {} events.{more}", filter.status.unwrap_or_default()))?;
     let Some(first) = events.first() else { return Ok(()) };
-    let mut next = vec![advice::to_show(first)];
-    next.extend(dead::paused_groups(store, &events).await?.into_iter().map(advice::to_resume));
-    next.extend(advice::to_retry_or_discard(first));
-    next.push(advice::FOR_ALL.into());
+    let mut next = vec![format!("To see one in full, run `{}`.", command("show", first))];
+    next.extend(dead::paused_groups(store, &events).await?.into_iter().map(how_to_resume));
+    next.extend(how_to_resolve(first));
+    next.push(FOR_ALL.into());
     say(format!("\n{}", next.join("\n")))
 }
 
@@ -56,12 +57,33 @@ pub async fn show(store: &Store, filter: &Filter, json: bool) -> Result<()> {
         fields.extend(headers.map(|header| ("header", header)));
         fields.push(("value", as_text(record.value.as_deref())));
         let paused = dead::paused_groups(store, std::slice::from_ref(event)).await?;
-        let next = paused.into_iter().map(advice::to_resume);
-        fields.extend(next.chain(advice::to_retry_or_discard(event)).map(|line| ("next", line)));
+        let next = paused.into_iter().map(how_to_resume);
+        fields.extend(next.chain(how_to_resolve(event)).map(|line| ("next", line)));
         let lines = fields.iter().map(|(name, value)| format!("{name:14}{}\n", one_line(value)));
         say(lines.collect::<String>())?;
     }
     Ok(())
+}
+
+fn how_to_resolve(event: &FailedEvent) -> [String; 2] {
+    let retry = match &*event.status {
+        "waiting" => "A running host tries it again by itself. To try it at once",
+        _ => "Once the cause is fixed",
+    };
+    [
+        format!("{retry}, run `{}`.", command("retry", event)),
+        format!("To drop it for good, run `{}`.", command("discard", event)),
+    ]
+}
+
+fn how_to_resume(group: &str) -> String {
+    let name = shell_word(group);
+    format!("The group {group} is paused. Deploy a fixed plugin, or run `semel resume {name}`.")
+}
+
+fn command(verb: &str, event: &FailedEvent) -> String {
+    let flag = if event.status == "waiting" { " --waiting" } else { "" };
+    format!("semel dead {verb} '#{}'{flag}", event.stored.id)
 }
 
 fn row(event: &FailedEvent) -> Vec<String> {

@@ -1,4 +1,4 @@
-//! The file that a running `semel dev` keeps locked, and in which other commands find its addresses.
+//! The file that a running `semel dev` keeps locked, in which other commands find its addresses.
 
 use std::{
     env,

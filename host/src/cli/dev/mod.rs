@@ -26,7 +26,7 @@ pub struct Args {
     schema: Vec<PathBuf>,
 }
 
-/// `use_database` says that --database was given. A database in the settings is not for experiments.
+/// `use_database` says that --database was given. A database in the settings is not for trials.
 pub async fn run(mut args: Args, mut settings: Settings, use_database: bool) -> Result<()> {
     if args.schema.is_empty() && !use_database && fs::exists(DEFAULT_SCHEMA)? {
         args.schema.push(DEFAULT_SCHEMA.into());

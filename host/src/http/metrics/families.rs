@@ -12,7 +12,7 @@ use prometheus_client::{
 use super::cache::Totals;
 use crate::{
     model::{
-        Outcome, RepeatCause,
+        DuplicateCause, Outcome,
         report::{GroupReport, HostReport, RelayReport, RelayState, StallCause},
         timings::Histogram,
     },
@@ -51,109 +51,64 @@ impl Collector for Scrape {
 
 fn deliveries(out: &mut Families, groups: &[GroupReport]) -> Result {
     let each = || groups.iter().map(|group| (&*group.group, group));
-    out.add(
-        "events",
-        "Deliveries from Kafka, each counted once, after its commit.",
-        by(each(), "outcome", &Outcome::NAMES, |it, at| counter(it.count(Outcome::NAMES[at]))),
-    )?;
-    out.add(
-        "duplicates",
-        "Deliveries that were duplicates, by cause.",
-        by(each(), "cause", &RepeatCause::NAMES, |it, at| {
-            counter(it.duplicates[RepeatCause::NAMES[at]])
-        }),
-    )?;
-    out.add(
-        "id_conflicts",
-        "Deliveries whose id was used before with another payload.",
-        per(each(), |it| counter(it.conflicts)),
-    )?;
-    out.add(
-        "events_without_writes",
-        "Applied deliveries for which the handler recorded no write.",
-        per(each(), |it| counter(it.without_writes)),
-    )?;
+    let help = "Deliveries from Kafka, each counted once, after its commit.";
+    let count = |it: &GroupReport, at: usize| counter(it.count(Outcome::NAMES[at]));
+    out.add("events", help, by(each(), "outcome", &Outcome::NAMES, count))?;
+    let help = "Deliveries that were duplicates, by cause.";
+    let count = |it: &GroupReport, at: usize| counter(it.duplicates[DuplicateCause::NAMES[at]]);
+    out.add("duplicates", help, by(each(), "cause", &DuplicateCause::NAMES, count))?;
+    let help = "Deliveries whose id was used before with another payload.";
+    out.add("id_conflicts", help, per(each(), |it| counter(it.conflicts)))?;
+    let help = "Applied deliveries for which the handler recorded no write.";
+    out.add("events_without_writes", help, per(each(), |it| counter(it.without_writes)))?;
+    let help = "Runs of waiting events.";
     out.add(
         "retries",
-        "Runs of waiting events.",
+        help,
         by(each(), "outcome", &Outcome::NAMES, |it, at| counter(it.retries[at])),
     )?;
-    out.add(
-        "handler_seconds",
-        "Time to decode one event and run its handler.",
-        per(each(), |it| it.timings.handler),
-    )?;
+    let help = "Time to decode one event and run its handler.";
+    out.add("handler_seconds", help, per(each(), |it| it.timings.handler))?;
     out.add("commit_seconds", "Time to commit one batch.", per(each(), |it| it.timings.commit))?;
-    out.add(
-        "delay_seconds",
-        "Time from a record's timestamp to the commit of its delivery.",
-        per(each(), |it| it.timings.delay),
-    )
+    let help = "Time from a record's timestamp to the commit of its delivery.";
+    out.add("delay_seconds", help, per(each(), |it| it.timings.delay))
 }
 
 fn states(out: &mut Families, groups: &[GroupReport]) -> Result {
     let each = || groups.iter().map(|group| (&*group.group, group));
-    out.add(
-        "lag_records",
-        "Offsets that have no outcome yet, in the partitions of this host.",
-        per(each().filter_map(|(name, it)| Some((name, it.lag?))), gauge),
-    )?;
-    out.add(
-        "partitions",
-        "Partitions that this host reads.",
-        per(each(), |it| gauge(it.partitions as u64)),
-    )?;
-    out.add(
-        "group_paused",
-        "1 for the reason why the group does not go on.",
-        by(each(), "reason", &StallCause::NAMES, |it, at| {
-            gauge(it.stall_cause.is_some_and(|stall_cause| stall_cause as usize == at).into())
-        }),
-    )?;
-    out.add(
-        "plugin_info",
-        "The plugin version that runs.",
-        each().map(|(name, it)| (vec![("group", name), ("version", &it.version)], gauge(1))),
-    )?;
-    out.add(
-        "plugin_reloads",
-        "New versions that were swapped in.",
-        per(each(), |it| counter(it.reloads)),
-    )
+    let help = "Offsets that have no outcome yet, in the partitions of this host.";
+    let lags = each().filter_map(|(name, it)| Some((name, it.lag?)));
+    out.add("lag_records", help, per(lags, gauge))?;
+    let help = "Partitions that this host reads.";
+    out.add("partitions", help, per(each(), |it| gauge(it.partitions as u64)))?;
+    let help = "1 for the reason why the group does not go on.";
+    let is_cause = |it: &GroupReport, at| it.stall_cause.is_some_and(|cause| cause as usize == at);
+    let value = |it, at| gauge(is_cause(it, at).into());
+    out.add("group_paused", help, by(each(), "reason", &StallCause::NAMES, value))?;
+    let help = "The plugin version that runs.";
+    let labels = each().map(|(name, it)| vec![("group", name), ("version", &it.version)]);
+    out.add("plugin_info", help, labels.map(|labels| (labels, gauge(1))))?;
+    let help = "New versions that were swapped in.";
+    out.add("plugin_reloads", help, per(each(), |it| counter(it.reloads)))
 }
 
 fn totals(out: &mut Families, groups: &[GroupTotals]) -> Result {
     let each = || groups.iter().map(|group| (&*group.group, group));
-    out.add(
-        "failed_events",
-        "Database-wide: events that are waiting or dead now.",
-        by(each(), "status", &["waiting", "dead"], |it, at| gauge([it.waiting, it.dead][at])),
-    )?;
-    out.add(
-        "incidents",
-        "Database-wide: jumps in the group's offsets.",
-        per(each(), |it| counter(it.incidents)),
-    )?;
-    out.add(
-        "last_incident_time_seconds",
-        "Database-wide: when the last incident was recorded, or 0.",
-        per(each(), |it| time(it.last_incident)),
-    )?;
-    out.add(
-        "last_applied_again_time_seconds",
-        "Database-wide: when a forced replay last applied processed events again, or 0.",
-        per(each(), |it| time(it.last_applied_again)),
-    )?;
-    out.add(
-        "replay_events",
-        "Database-wide: the input of replays, by outcome.",
-        by(each(), "outcome", &Outcome::NAMES, |it, at| counter(it.replayed[at])),
-    )?;
-    out.add(
-        "replay_applied_again",
-        "Database-wide: processed events whose writes a forced replay applied again.",
-        per(each(), |it| counter(it.applied_again)),
-    )
+    let help = "Database-wide: events that are waiting or dead now.";
+    let count = |it: &GroupTotals, at: usize| gauge([it.waiting, it.dead][at]);
+    out.add("failed_events", help, by(each(), "status", &["waiting", "dead"], count))?;
+    let help = "Database-wide: jumps in the group's offsets.";
+    out.add("incidents", help, per(each(), |it| counter(it.incidents)))?;
+    let help = "Database-wide: when the last incident was recorded, or 0.";
+    out.add("last_incident_time_seconds", help, per(each(), |it| time(it.last_incident)))?;
+    let help = "Database-wide: when a forced replay last applied processed events again, or 0.";
+    let times = per(each(), |it| time(it.last_applied_again));
+    out.add("last_applied_again_time_seconds", help, times)?;
+    let help = "Database-wide: the input of replays, by outcome.";
+    let count = |it: &GroupTotals, at: usize| counter(it.replayed[at]);
+    out.add("replay_events", help, by(each(), "outcome", &Outcome::NAMES, count))?;
+    let help = "Database-wide: processed events whose writes a forced replay applied again.";
+    out.add("replay_applied_again", help, per(each(), |it| counter(it.applied_again)))
 }
 
 fn relay(out: &mut Families, RelayReport { state, counts, .. }: &RelayReport) -> Result {
@@ -162,34 +117,22 @@ fn relay(out: &mut Families, RelayReport { state, counts, .. }: &RelayReport) ->
         ("standby", RelayState::Standby),
         ("waiting", RelayState::Waiting),
     ];
-    out.add(
-        "relay_state",
-        "1 for what this relay does.",
-        states.map(|(name, it)| (vec![("state", name)], gauge((it == *state).into()))),
-    )?;
+    let states = states.map(|(name, it)| (vec![("state", name)], gauge((it == *state).into())));
+    out.add("relay_state", "1 for what this relay does.", states)?;
     out.one("outbox_published", "Rows that were published.", counter(counts.published))?;
-    out.one(
-        "outbox_republished",
-        "Published rows that may have been sent before.",
-        counter(counts.republished),
-    )?;
+    let help = "Published rows that may have been sent before.";
+    out.one("outbox_republished", help, counter(counts.republished))?;
     out.one("outbox_failures", "Rows that were marked FAILED.", counter(counts.failed))?;
-    out.one(
-        "producer_retries",
-        "Sends that had to be made again.",
-        counter(counts.producer_retries),
-    )
+    let help = "Sends that had to be made again.";
+    out.one("producer_retries", help, counter(counts.producer_retries))
 }
 
 fn backlog(out: &mut Families, status: &OutboxStatus) -> Result {
     out.one("outbox_backlog_rows", "Database-wide: rows to be published.", gauge(status.backlog))?;
     // Rows whose time cannot be read have no age.
     let age = status.backlog_age_seconds.or((status.backlog == 0).then_some(0.0));
-    out.add(
-        "outbox_backlog_age_seconds",
-        "Database-wide: the age of the oldest row to be published.",
-        age.map(|age| (Vec::new(), ConstGauge::new(age))),
-    )?;
+    let help = "Database-wide: the age of the oldest row to be published.";
+    out.add("outbox_backlog_age_seconds", help, age.map(|age| (Vec::new(), ConstGauge::new(age))))?;
     out.one("outbox_failed_rows", "Database-wide: rows that are FAILED.", gauge(status.failed_now))
 }
 

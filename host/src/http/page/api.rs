@@ -1,4 +1,4 @@
-//! `/api/overview` and `/api/trace`. However many browsers ask, each runs one database read at a time.
+//! `/api/overview` and `/api/trace`. However many browsers ask, each runs one read at a time.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 

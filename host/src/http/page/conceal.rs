@@ -1,4 +1,4 @@
-//! Takes users' data out of what the page gets. The page has no login, and a reason can quote a payload.
+//! Takes users' data out of what the page gets. It has no login, and a reason can quote a payload.
 //!
 //! Each message is replaced by its public form. A message that an earlier release stored has none,
 //! so the values in it are guessed.

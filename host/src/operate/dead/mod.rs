@@ -1,6 +1,6 @@
 //! Dead letters and waiting events. A [`Filter`] comes in, and the events or their counts go out.
 //!
-//! This file finds them. `bulk.rs` retries or discards them, and `reasons.rs` groups them by reason.
+//! Start here for finding them. `bulk.rs` retries or discards them, and `reasons.rs` groups them.
 
 mod bulk;
 mod reasons;
