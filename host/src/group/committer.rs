@@ -150,8 +150,8 @@ impl Committer {
             }
             // The database was restored. The source starts the partitions again at their checkpoints.
             Err(CommitError::Rewound) => batch.assignments().for_each(Assignment::end),
-            Err(CommitError::Blocked { fault, among }) => {
-                return Ok(Step::Blocked { error: fault, among });
+            Err(CommitError::Blocked { error, among }) => {
+                return Ok(Step::Blocked { error, among });
             }
             Err(CommitError::Unavailable(error)) => return Err(error.into()),
         }

@@ -107,7 +107,7 @@ impl Group {
         // The channel never holds more than one event of each partition, and one round of retries.
         let (blocked, arrivals) = mpsc::unbounded_channel();
         let mut pipeline = first.sibling();
-        pipeline.writer.waits_briefly = true;
+        pipeline.writer.wait_briefly();
         let blocked_events =
             BlockedEvents::new(self.clone(), committer(inbox.lanes().end, pipeline));
         stages.spawn(blocked_events.run(arrivals).instrument(span.clone()));

@@ -9,10 +9,7 @@ pub fn explain(error: &anyhow::Error) -> Message {
     let causes = error.chain().map(|cause| {
         // These wrappers print as the database's error does, and hide it from the chain.
         let of_database = match (cause.downcast_ref(), cause.downcast_ref()) {
-            (
-                Some(CommitError::Unavailable(error) | CommitError::Blocked { fault: error, .. }),
-                _,
-            )
+            (Some(CommitError::Unavailable(error) | CommitError::Blocked { error, .. }), _)
             | (_, Some(CatalogueError::Db(error))) => Some(error),
             _ => cause.downcast_ref::<DbError>(),
         };

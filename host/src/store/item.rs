@@ -1,3 +1,5 @@
+//! What the store is given to commit: deliveries that have been through the handler.
+
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -16,11 +18,13 @@ pub struct Item {
     /// None if the record has no usable id.
     pub event_id: Option<String>,
     pub payload_hash: i64,
+    /// What the handler recorded, or why decoding or the handler failed.
     pub writes: Result<Writes, Failure>,
     /// How long decoding and the handler took.
     pub handler_time: Duration,
 }
 
+/// Where a delivery came from.
 #[derive(Clone, Copy, Debug)]
 pub enum Origin {
     /// The running group read it. Its partition's checkpoint must have reached `follows`.
@@ -31,12 +35,12 @@ pub enum Origin {
     Postponed(i64),
     /// A replay read it from a partition.
     Replay,
-    /// It has no place in a partition.
+    /// A command read it from an event file.
     File,
 }
 
 impl Item {
-    /// The hash is stored, so the function can never change.
+    /// Hashes a payload or a key. The result is stored, so the function can never change.
     pub fn hash(bytes: &[u8]) -> i64 {
         xxh3_64(bytes) as i64
     }
@@ -46,6 +50,11 @@ impl Item {
         self.writes.as_ref().is_ok_and(Writes::is_empty)
     }
 
+    pub fn is_live(&self) -> bool {
+        matches!(self.origin, Origin::Live { .. })
+    }
+
+    /// The row that the item was read from, if it is a waiting or dead event.
     pub fn stored(&self) -> Option<Stored> {
         match self.origin {
             Origin::Stored(stored) => Some(stored),
@@ -70,6 +79,7 @@ impl Item {
         })
     }
 
+    /// The origin as the guard's column `source_type` spells it.
     pub(super) fn source_type(&self) -> &str {
         match self.origin {
             Origin::Live { .. } => "kafka",

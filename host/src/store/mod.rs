@@ -11,29 +11,20 @@
 //! | `outbox/` | The relay's storage, which no consumed event passes through |
 //! | `facade.rs` | The operations that other folders call directly on a [`Store`] |
 
-mod bisection;
 mod catalogue;
 mod checkpoints;
-mod claims;
 pub mod database;
 mod db;
-mod doubts;
-mod entries;
 mod explain;
 mod facade;
-mod holds;
 mod item;
-mod opening;
 mod outbox;
 mod postgres;
 mod prune;
-mod recent;
 mod rows;
 mod scratch;
 mod sql;
 mod sqlite;
-mod transaction;
-mod turns;
 mod values;
 mod writer;
 mod writes;
@@ -55,8 +46,7 @@ pub use outbox::{
 pub use outbox::{LeaseHolder as Term, SendResults as Settlement};
 pub use rows::Rows;
 pub use scratch::Scratch;
-pub use transaction::Committed;
-pub use writer::{CommitError, GroupContext, Writer};
+pub use writer::{CommitError, Committed, GroupContext, Writer};
 pub use writes::RowChange;
 
 use crate::{

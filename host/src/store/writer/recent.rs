@@ -8,20 +8,20 @@ use std::{mem, sync::Mutex, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 
-use super::Item;
-use crate::{backoff::Cooldown, model::Position};
+use crate::{backoff::Cooldown, model::Position, store::Item};
 
-/// An id is remembered for at least this many more, at 6 bytes each.
+/// How many ids a generation holds, at 6 bytes each. An id is remembered for at least that long.
 const GENERATION: usize = 100_000;
 /// Nothing is guessed of a partition until this many of its latest ids are remembered.
-const FAMILIAR: usize = 2_000;
+const MIN_IDS_OF_PARTITION: usize = 2_000;
 /// How long nothing is guessed after a first miss.
 const AFTER_MISS: Duration = Duration::from_mins(1);
 
-/// Shared by the writers of one group in one host.
-pub struct Recent {
-    /// The newer one first.
+/// The hashes of recent ids. The writers of one group in one host share them.
+pub struct RecentIds {
+    /// The newer generation, and the one before it.
     generations: Mutex<[Generation; 2]>,
+    /// While this is active after a wrong guess, nothing is guessed.
     pub missed: Cooldown,
 }
 
@@ -32,34 +32,34 @@ struct Generation {
     counts: HashMap<i64, usize>,
 }
 
-impl Default for Recent {
+impl Default for RecentIds {
     fn default() -> Self {
         Self { generations: Mutex::default(), missed: Cooldown::new(AFTER_MISS) }
     }
 }
 
-impl Recent {
+impl RecentIds {
     /// Remembers the ids, and gives those that it may have met before. That is all of them for a
     /// partition of which it remembers few: one that was just taken over, or not read for long.
-    pub fn sift<'a>(&self, ids: impl Iterator<Item = (&'a str, &'a Position)>) -> Vec<&'a str> {
+    pub fn remember<'a>(&self, ids: impl Iterator<Item = (&'a str, &'a Position)>) -> Vec<&'a str> {
         let [newer, older] = &mut *self.generations.lock().unwrap();
         if newer.hashes.len() >= GENERATION {
             mem::swap(newer, older);
             newer.hashes.clear();
             newer.counts.clear();
         }
-        // Whether each partition was familiar before this batch, and how many ids it adds.
+        // Whether each partition was well known before this batch, and how many ids it adds.
         let mut partitions = HashMap::<i64, (bool, usize)>::default();
         let mut may_be_known = |id: &str, Position { topic, partition, .. }: &Position| {
             let partition = Item::hash(topic.as_bytes()) ^ i64::from(*partition);
-            let (is_familiar, added) = partitions.entry(partition).or_insert_with(|| {
+            let (is_well_known, added) = partitions.entry(partition).or_insert_with(|| {
                 let counts = [&newer.counts, &older.counts].map(|counts| counts.get(&partition));
-                (counts.into_iter().flatten().sum::<usize>() >= FAMILIAR, 0)
+                (counts.into_iter().flatten().sum::<usize>() >= MIN_IDS_OF_PARTITION, 0)
             });
             let hash = Item::hash(id.as_bytes()) as u32;
             let is_new = newer.hashes.insert(hash);
             *added += usize::from(is_new);
-            !is_new || older.hashes.contains(&hash) || !*is_familiar
+            !is_new || older.hashes.contains(&hash) || !*is_well_known
         };
         let known = ids.filter(|(id, position)| may_be_known(id, position));
         let known = known.map(|(id, _)| id).collect();
@@ -75,39 +75,39 @@ mod tests {
     use super::*;
 
     /// The ids that may be known, of these from one partition.
-    fn sift(recent: &Recent, partition: i32, ids: &[&str]) -> Vec<String> {
+    fn remember(recent: &RecentIds, partition: i32, ids: &[&str]) -> Vec<String> {
         let position = Position { partition, ..Position::default() };
-        recent.sift(ids.iter().map(|id| (*id, &position))).into_iter().map(Into::into).collect()
+        recent.remember(ids.iter().map(|id| (*id, &position))).into_iter().map(Into::into).collect()
     }
 
-    fn pass(recent: &Recent, partition: i32, numbers: std::ops::Range<usize>) {
+    fn pass(recent: &RecentIds, partition: i32, numbers: std::ops::Range<usize>) {
         let ids: Vec<String> = numbers.map(|number| number.to_string()).collect();
         for batch in ids.chunks(10_000) {
-            sift(recent, partition, &batch.iter().map(String::as_str).collect::<Vec<_>>());
+            remember(recent, partition, &batch.iter().map(String::as_str).collect::<Vec<_>>());
         }
     }
 
     #[test]
     fn id_is_remembered_for_one_generation_and_forgotten_after_two() {
-        let recent = Recent::default();
-        sift(&recent, 0, &["a", "b"]);
+        let recent = RecentIds::default();
+        remember(&recent, 0, &["a", "b"]);
         pass(&recent, 0, 0..GENERATION);
-        assert_eq!(sift(&recent, 0, &["a", "c"]), ["a"]);
+        assert_eq!(remember(&recent, 0, &["a", "c"]), ["a"]);
         pass(&recent, 0, GENERATION..2 * GENERATION);
-        assert_eq!(sift(&recent, 0, &["b"]), [""; 0]);
+        assert_eq!(remember(&recent, 0, &["b"]), [""; 0]);
     }
 
     #[test]
     fn nothing_is_guessed_of_a_partition_that_is_new_or_mostly_forgotten() {
-        let recent = Recent::default();
-        assert_eq!(sift(&recent, 1, &["a"]), ["a"]);
-        assert_eq!(sift(&recent, 1, &["b"]), ["b"]);
-        pass(&recent, 1, 0..FAMILIAR);
-        assert_eq!(sift(&recent, 1, &["b", "c"]), ["b"]);
+        let recent = RecentIds::default();
+        assert_eq!(remember(&recent, 1, &["a"]), ["a"]);
+        assert_eq!(remember(&recent, 1, &["b"]), ["b"]);
+        pass(&recent, 1, 0..MIN_IDS_OF_PARTITION);
+        assert_eq!(remember(&recent, 1, &["b", "c"]), ["b"]);
         pass(&recent, 0, GENERATION..2 * GENERATION);
-        assert_eq!(sift(&recent, 1, &["d"]), [""; 0]);
+        assert_eq!(remember(&recent, 1, &["d"]), [""; 0]);
         // Now only `d` is left of it.
         pass(&recent, 0, 2 * GENERATION..3 * GENERATION + 100);
-        assert_eq!(sift(&recent, 1, &["c", "e"]), ["c", "e"]);
+        assert_eq!(remember(&recent, 1, &["c", "e"]), ["c", "e"]);
     }
 }

@@ -1,15 +1,17 @@
 //! Claims the ids of a batch, and says of each item that came second why it is a duplicate.
 
-use super::{
-    GroupContext, Item, Origin,
-    database::{Claim, Holder, Session},
-    recent::Recent,
-    transaction::Abort,
+use super::Abort;
+use crate::{
+    model::{Duplicate, DuplicateCause, text::sort_prefix},
+    store::{
+        GroupContext, Item, Origin,
+        database::{Claim, Holder, Session},
+        writer::recent::RecentIds,
+    },
 };
-use crate::model::{Repeat, RepeatCause, text::sort_prefix};
 
 /// Below this many claims, the round trips of looking ids up first cost more than they save.
-pub const FEWEST_TO_COPY: usize = 100;
+pub const MIN_CLAIMS_TO_GUESS: usize = 100;
 
 /// Who claims, and what is known beforehand.
 #[derive(Clone, Copy)]
@@ -17,7 +19,7 @@ pub struct Claimant<'a> {
     pub context: &'a GroupContext<'a>,
     pub run_id: Option<&'a str>,
     /// Tells which ids are likely to be new, so that many can be claimed at half the cost.
-    pub recent: Option<&'a Recent>,
+    pub recent: Option<&'a RecentIds>,
     /// Set if the batch's opening has tried these claims: whether each of the firsts was granted.
     pub granted: Option<&'a [bool]>,
 }
@@ -34,8 +36,8 @@ pub fn firsts_and_late<'a>(
     });
     let (mut firsts, mut late) = (Vec::<Claim>::with_capacity(claims.len()), Vec::new());
     for (_, claim) in claims {
-        let is_repeat = firsts.last().is_some_and(|first| first.id == claim.id);
-        if is_repeat { &mut late } else { &mut firsts }.push(claim);
+        let is_duplicate = firsts.last().is_some_and(|first| first.id == claim.id);
+        if is_duplicate { &mut late } else { &mut firsts }.push(claim);
     }
     (firsts, late)
 }
@@ -46,20 +48,21 @@ pub async fn claim<'a>(
     Claimant { context, run_id, recent, granted }: Claimant<'_>,
     items: &[Item],
     claims: Vec<Claim<'a>>,
-) -> Result<(Vec<Claim<'a>>, Vec<(usize, Repeat)>), Abort> {
+) -> Result<(Vec<Claim<'a>>, Vec<(usize, Duplicate)>), Abort> {
     let (mut firsts, mut late) = firsts_and_late(claims);
     fail::fail_point!("guard_off", |_| Ok((std::mem::take(&mut firsts), Vec::new())));
     let sources = firsts.iter().map(|claim| (&*claim.id, &items[claim.index].record.position));
-    let known = recent.map(|recent| (recent, recent.sift(sources)));
+    let known = recent.map(|recent| (recent, recent.remember(sources)));
     let (found, holders);
     if let Some((recent, known)) = known
-        && firsts.len() >= FEWEST_TO_COPY
+        && firsts.len() >= MIN_CLAIMS_TO_GUESS
         && !recent.missed.is_active()
     {
         found = session.find_claims(context.group, known).await?;
         holders = found.by_id()?;
         late.extend(firsts.extract_if(.., |claim| holders.contains_key(&*claim.id)));
         if !session.insert_new_claims(context, run_id, items, &firsts).await? {
+            recent.missed.start();
             return Err(Abort::MissedDuplicate);
         }
     } else {
@@ -76,7 +79,7 @@ pub async fn claim<'a>(
         late.extend(lost);
     }
 
-    let repeat = |Claim { index, id }: &Claim| {
+    let duplicate = |Claim { index, id }: &Claim| {
         let item = &items[*index];
         let first = match holders.get(&**id) {
             Some(holder) => FirstDelivery::stored(holder, item),
@@ -88,8 +91,8 @@ pub async fn claim<'a>(
         };
         (*index, first.repeated_by(item))
     };
-    let repeats = late.iter().map(repeat).collect();
-    Ok((firsts, repeats))
+    let duplicates = late.iter().map(duplicate).collect();
+    Ok((firsts, duplicates))
 }
 
 /// The delivery that holds a claim, which may be an earlier one of the same batch.
@@ -102,26 +105,26 @@ struct FirstDelivery<'a> {
 }
 
 impl<'a> FirstDelivery<'a> {
-    fn stored(holder: &Holder<'a>, repeat: &Item) -> Self {
-        let is_same = holder.position.map(|text| repeat.record.position.is(text));
+    fn stored(holder: &Holder<'a>, duplicate: &Item) -> Self {
+        let is_same = holder.position.map(|text| duplicate.record.position.is(text));
         Self { hash: holder.payload_hash, source: holder.source_type, is_same }
     }
 
-    fn in_batch(first: &'a Item, repeat: &Item) -> Self {
-        let is_same = Some(first.record.position == repeat.record.position);
+    fn in_batch(first: &'a Item, duplicate: &Item) -> Self {
+        let is_same = Some(first.record.position == duplicate.record.position);
         Self { hash: Some(first.payload_hash), source: Some(first.source_type()), is_same }
     }
 
-    fn repeated_by(self, item: &Item) -> Repeat {
+    fn repeated_by(self, item: &Item) -> Duplicate {
         let cause = match (item.origin, self.source, self.is_same) {
             (Origin::Replay | Origin::File, _, _)
             | (_, Some("file"), _)
-            | (_, Some("replay"), Some(true)) => RepeatCause::Replay,
-            (_, Some("import"), _) | (_, _, None) => RepeatCause::Import,
+            | (_, Some("replay"), Some(true)) => DuplicateCause::Replay,
+            (_, Some("import"), _) | (_, _, None) => DuplicateCause::Import,
             // A retry keeps the position of its record.
-            (_, _, Some(true)) => RepeatCause::Redelivery,
-            (_, _, Some(false)) => RepeatCause::Resend,
+            (_, _, Some(true)) => DuplicateCause::Redelivery,
+            (_, _, Some(false)) => DuplicateCause::Resend,
         };
-        Repeat { cause, conflicts: self.hash.is_some_and(|hash| hash != item.payload_hash) }
+        Duplicate { cause, conflicts: self.hash.is_some_and(|hash| hash != item.payload_hash) }
     }
 }

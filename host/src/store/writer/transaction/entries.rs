@@ -1,19 +1,22 @@
-//! The first step of a transaction: which items get a claim, and which are duplicates.
+//! Decides which claim each item needs: a new one, the one that it kept while it was waiting or
+//! dead, or that of a processed event which a forced replay runs again.
 
 use std::borrow::Cow;
 
 use foldhash::HashMap;
 
 use super::{
-    Item, Origin,
+    Abort, Transaction,
     claims::{self, Claimant},
-    database::{Claim, Session},
-    transaction::{Abort, Transaction},
 };
 use crate::{
     decode,
-    model::{Cause, Failure, Outcome},
+    model::{Failure, FailureCause, Outcome},
     settings::IdConflict,
+    store::{
+        Item, Origin,
+        database::{Claim, Session},
+    },
 };
 
 const CONFLICT: &str = "the id was used before, with another payload. Have the producer give each \
@@ -21,13 +24,13 @@ const CONFLICT: &str = "the id was used before, with another payload. Have the p
 
 /// An item that got its claim.
 pub struct Entry<'a> {
-    pub place: usize,
+    pub index: usize,
     pub item: &'a Item,
     pub claim_id: Cow<'a, str>,
     pub grant: Grant,
-    /// Known before any write is tried.
+    /// Why the event fails, if that is known before any write is tried.
     pub failure: Option<Failure>,
-    /// A row of the user's tables was inserted or updated for it.
+    /// Whether a row of the user's tables was inserted or updated for it.
     pub has_written: bool,
 }
 
@@ -43,20 +46,20 @@ pub enum Grant {
 }
 
 impl<'a> Transaction<'a> {
-    /// Gives the items that are no duplicates, in their order. `locked` is what
-    /// `failed::lock` gave.
+    /// Claims the items' ids, and returns in order those that are no duplicates. `locked` has the
+    /// claim of each stored event that this transaction has locked, by the event's row id.
     pub(super) async fn claim(
         &self,
         session: &mut dyn Session,
         locked: &HashMap<i64, String>,
         outcomes: &mut [Outcome],
     ) -> Result<Vec<Entry<'a>>, Abort> {
-        let (group, items) = (self.target.group, self.items);
+        let (group, items) = (self.context.group, self.items);
         let run_id = self.replay.map(|replay| &*replay.id);
         let (mut wanted, mut kept) = (Vec::with_capacity(items.len()), Vec::new());
         let (mut again, mut freed) = (Vec::new(), Vec::new());
-        for (place, item) in items.iter().enumerate() {
-            let claim = Claim::of(items, place);
+        for (index, item) in items.iter().enumerate() {
+            let claim = Claim::of(items, index);
             match item.origin {
                 Origin::Postponed(_) => again.push(claim),
                 Origin::Stored(stored) => match locked.get(&stored.id) {
@@ -77,70 +80,71 @@ impl<'a> Transaction<'a> {
             return Err(Abort::Rewound);
         }
         session.release_claims(group, &freed).await?;
-        let renewed = session.renew_claims(self.target, items, &mut kept).await?;
+        let renewed = session.renew_claims(self.context, items, &mut kept).await?;
         wanted.append(&mut kept);
 
         let granted = self.opening.granted.as_deref();
-        let claimant = Claimant { context: self.target, run_id, recent: self.recent, granted };
+        let claimant = Claimant { context: self.context, run_id, recent: self.recent, granted };
         let (granted, mut late) = claims::claim(session, claimant, items, wanted).await?;
-        late.sort_unstable_by_key(|(place, _)| *place);
-        let (mut repeats, mut conflicts) = (Vec::new(), Vec::new());
-        for (place, repeat) in late {
-            outcomes[place] = Outcome::Duplicate(repeat);
-            if repeat.conflicts { &mut conflicts } else { &mut repeats }.push(place);
+        late.sort_unstable_by_key(|(index, _)| *index);
+        let (mut duplicates, mut conflicts) = (Vec::new(), Vec::new());
+        for (index, duplicate) in late {
+            outcomes[index] = Outcome::Duplicate(duplicate);
+            if duplicate.conflicts { &mut conflicts } else { &mut duplicates }.push(index);
         }
         let claimant = Claimant { granted: None, ..claimant };
         let conflicts = self.claim_conflicts(session, claimant, conflicts).await?;
         if let Some(replay) = self.replay.filter(|replay| replay.force) {
-            let repeats = repeats.into_iter().map(|place| Claim::of(items, place));
-            again.extend(session.claim_again(group, &replay.id, repeats.collect()).await?);
+            let duplicates = duplicates.into_iter().map(|index| Claim::of(items, index));
+            again.extend(session.claim_again(group, &replay.id, duplicates.collect()).await?);
         }
 
-        let entry = |Claim { index: place, id }, grant| {
-            let item: &Item = &items[place];
-            let refused =
-                || self.refusal.map(|fault| Failure::new(Cause::Write, fault.message.clone()));
+        let entry = |Claim { index, id }, grant| {
+            let item: &Item = &items[index];
+            let refused = || {
+                self.refusal.map(|error| Failure::new(FailureCause::Write, error.message.clone()))
+            };
             let failure = item.writes.as_ref().err().cloned().or_else(refused);
-            Entry { place, item, claim_id: id, grant, failure, has_written: false }
+            Entry { index, item, claim_id: id, grant, failure, has_written: false }
         };
         let conflict = |claim| Entry {
-            failure: Some(Failure::new(Cause::Conflict, CONFLICT)),
+            failure: Some(Failure::new(FailureCause::Conflict, CONFLICT)),
             ..entry(claim, Grant::New)
         };
         let mut entries: Vec<_> = granted.into_iter().map(|it| entry(it, Grant::New)).collect();
         entries.extend(conflicts.into_iter().map(conflict));
         entries.extend(renewed.into_iter().map(|it| entry(it, Grant::Renewed)));
         entries.extend(again.into_iter().map(|it| entry(it, Grant::Forced)));
-        entries.sort_unstable_by_key(|entry| entry.place);
+        entries.sort_unstable_by_key(|entry| entry.index);
         Ok(entries)
     }
 
-    /// Of the items at these places, which reuse an id with another payload, gives the claims of
-    /// those that become dead letters. A stored item always does, as its row may be its only copy.
+    /// Returns claims for the conflicts that become dead letters. A conflict reuses an id with another
+    /// payload. One that is stored already always stays, as its row may be its only copy.
     async fn claim_conflicts(
         &self,
         session: &mut dyn Session,
         claimant: Claimant<'_>,
-        places: Vec<usize>,
+        indexes: Vec<usize>,
     ) -> Result<Vec<Claim<'a>>, Abort> {
         let items = self.items;
-        let keeps_all = self.target.settings.id_conflict == IdConflict::Dead;
-        let is_stored = |place: &usize| items[*place].stored().is_some();
-        let by_payload = |place: usize| {
-            let Item { event_id, payload_hash, .. } = &items[place];
+        let keeps_all = self.context.settings.id_conflict == IdConflict::Dead;
+        let is_stored = |index: &usize| items[*index].stored().is_some();
+        let by_payload = |index: usize| {
+            let Item { event_id, payload_hash, .. } = &items[index];
             let id = decode::claim_for_conflict(event_id.as_ref()?, *payload_hash);
-            Some(Claim { index: place, id: id.into() })
+            Some(Claim { index, id: id.into() })
         };
-        let places = places.into_iter().filter(|place| keeps_all || is_stored(place));
-        let wanted = places.filter_map(by_payload).collect();
+        let indexes = indexes.into_iter().filter(|index| keeps_all || is_stored(index));
+        let wanted = indexes.filter_map(by_payload).collect();
         let (mut granted, late) = claims::claim(session, claimant, items, wanted).await?;
 
         // With the wrong id, two records that have one payload can still be two events.
-        let by_position = |place: usize| Claim {
-            index: place,
-            id: decode::claim_without_id(&items[place].record).into(),
+        let by_position = |index: usize| Claim {
+            index,
+            id: decode::claim_without_id(&items[index].record).into(),
         };
-        let late = late.into_iter().map(|(place, _)| place).filter(is_stored);
+        let late = late.into_iter().map(|(index, _)| index).filter(is_stored);
         let wanted = late.map(by_position).collect();
         granted.extend(claims::claim(session, claimant, items, wanted).await?.0);
         Ok(granted)

@@ -1,82 +1,57 @@
-//! The one transaction that gives a run of items their outcomes: positions, claims, writes and
-//! failed events commit together or not at all.
+//! One batch's transaction: items go in, and their outcomes come out. Checkpoints, claims, writes
+//! and failed events commit together or not at all.
+//!
+//! `opening.rs` is the first round trip, and [`Transaction::run`] lists the steps after it.
+//! `entries.rs` and `claims.rs` tell new events from duplicates, and `holds.rs` applies `hold_key`.
+
+mod abort;
+mod claims;
+mod entries;
+mod holds;
+mod opening;
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
-use super::{
-    GroupContext, Item, Origin, Queue, Replay,
-    catalogue::Catalogue,
-    checkpoints,
-    database::{DbError, DbErrorKind, Failed, Session},
-    entries::{Entry, Grant},
-    holds::Holds,
-    opening::Opening,
-    recent::Recent,
-    writes::{Halt, Order, Plan, RowChange},
-};
-use crate::model::{Cause, Failure, Outcome, Repeat, RepeatCause, message};
+pub use abort::Abort;
+pub use opening::Opening;
 
-/// Why the transaction must be rolled back.
-pub enum Abort {
-    /// The database refused one of the events' writes: those of the item at this place, if known.
-    Refused(DbError, Option<usize>),
-    /// The same, for a cause that is not their data, such as a lock or a missing privilege.
-    Blocked(DbError, Option<usize>),
-    /// The converted values would take too much memory. Those of the first `fit` items would not.
-    TooLarge {
-        fit: usize,
+use crate::{
+    model::{Duplicate, DuplicateCause, Failure, FailureCause, Outcome, message},
+    store::{
+        GroupContext, Item, Origin, Queue, Replay,
+        catalogue::Catalogue,
+        checkpoints,
+        database::{DbError, Failed, Session},
+        writer::recent::RecentIds,
+        writes::{Halt, Order, Plan, RowChange},
     },
-    /// The definition of a table is no longer the one in the catalogue.
-    TableChanged,
-    NeedsSerialOrder,
-    /// An id that was taken for new is not. See [`Recent`].
-    MissedDuplicate,
-    /// A position, or a replay's checkpoint, is not where the items begin.
-    Rewound,
-    Unavailable(DbError),
-}
+};
+use entries::Entry;
+use entries::Grant;
+use holds::Holds;
 
-/// What fails in the host's own tables is never an event's fault.
-impl From<DbError> for Abort {
-    fn from(fault: DbError) -> Self {
-        match fault.kind {
-            // It may be on one partition's position, or on one event's claim.
-            DbErrorKind::Lock => Self::Blocked(fault, None),
-            _ => Self::Unavailable(fault),
-        }
-    }
-}
-
-impl Abort {
-    pub fn of_write(fault: DbError, place: Option<usize>) -> Self {
-        match fault.kind {
-            DbErrorKind::Data | DbErrorKind::DataOrRace => Self::Refused(fault, place),
-            DbErrorKind::Lock | DbErrorKind::Setup | DbErrorKind::Outage => {
-                Self::Blocked(fault, place)
-            }
-            DbErrorKind::Deadlock => Self::Unavailable(fault),
-        }
-    }
-}
-
+/// The items of an open transaction, and all that decides their outcomes.
 pub struct Transaction<'a> {
-    pub target: &'a GroupContext<'a>,
+    pub context: &'a GroupContext<'a>,
     pub catalogue: &'a Catalogue,
     pub items: &'a [Item],
     pub order: Order,
     pub replay: Option<&'a Replay>,
     /// Why the database refused the writes of the only item, on an earlier attempt.
     pub refusal: Option<&'a DbError>,
-    pub recent: Option<&'a Recent>,
+    /// None if no id may be guessed to be new.
+    pub recent: Option<&'a RecentIds>,
     pub opening: &'a Opening,
 }
 
+/// What a transaction did.
 pub struct Committed {
+    /// One for each of the first items that the writer was given.
     pub outcomes: Vec<Outcome>,
-    /// Some waiting events are now due.
+    /// Whether it made any waiting event due.
     pub woke: bool,
-    /// The places of the items that had been processed before, and that a forced replay ran again.
+    /// The indexes of the items that had been processed before, and that a forced replay ran again.
     pub forced: Vec<usize>,
     /// How many of the items a forced replay had postponed.
     pub resumed: usize,
@@ -85,72 +60,76 @@ pub struct Committed {
 }
 
 impl Committed {
-    /// Whether the item at this place is processed, and came too early when it was run again.
-    pub fn is_postponed(&self, place: usize) -> bool {
-        matches!(self.outcomes[place], Outcome::Waiting(_))
-            && self.forced.binary_search(&place).is_ok()
+    /// Whether the item at this index is processed, and came too early when it was run again.
+    pub fn is_postponed(&self, index: usize) -> bool {
+        matches!(self.outcomes[index], Outcome::Waiting(_))
+            && self.forced.binary_search(&index).is_ok()
     }
 }
 
 impl<'a> Transaction<'a> {
-    /// Does all between the opening and the commit.
+    /// Does everything between the opening and the commit.
     pub async fn run(&self, session: &mut dyn Session) -> Result<Committed, Abort> {
         // This stays the outcome of a stored event that another host has taken.
-        let taken = Repeat { cause: RepeatCause::Redelivery, conflicts: false };
+        let taken = Duplicate { cause: DuplicateCause::Redelivery, conflicts: false };
         let mut outcomes = vec![Outcome::Duplicate(taken); self.items.len()];
         let stored: Vec<_> = self.items.iter().filter_map(Item::stored).collect();
         let locked = session.lock_failed(&stored).await?;
         let mut entries = self.claim(session, &locked, &mut outcomes).await?;
         let changes = self.write(session, &mut entries, &mut outcomes).await?;
-        self.record(session, &entries, &outcomes, &locked).await?;
+        self.store_outcomes(session, &entries, &outcomes, &locked).await?;
         let woke = self.wake(session, &outcomes).await?;
 
         let forced = entries.iter().filter(|entry| entry.grant == Grant::Forced);
-        let forced: Vec<_> = forced.map(|entry| entry.place).collect();
+        let forced: Vec<_> = forced.map(|entry| entry.index).collect();
         let was_postponed =
-            |place: &&usize| matches!(self.items[**place].origin, Origin::Postponed(_));
+            |index: &&usize| matches!(self.items[**index].origin, Origin::Postponed(_));
         let resumed = forced.iter().filter(was_postponed).count();
-        let settled = Committed { outcomes, woke, forced, resumed, changes };
+        let committed = Committed { outcomes, woke, forced, resumed, changes };
         let is_guarded = self.replay.is_some_and(|replay| !replay.force);
-        if is_guarded && checkpoints::is_pruned(session, self.target.group, self.items).await? {
+        if is_guarded && checkpoints::is_pruned(session, self.context.group, self.items).await? {
             return Err(Abort::Unavailable(DbError::outage(
                 "guard rows of records that it has still to read were pruned meanwhile",
             )));
         }
-        match self.replay {
-            Some(replay) if !session.checkpoint_replay(replay, self.items, &settled).await? => {
-                Err(Abort::Rewound)
-            }
-            _ => Ok(settled),
+        if let Some(replay) = self.replay
+            && !session.checkpoint_replay(replay, self.items, &committed).await?
+        {
+            return Err(Abort::Rewound);
         }
+        let dead = committed.outcomes.iter().filter(|it| it.is_plugin_failure()).count();
+        if (1..dead).contains(&self.context.settings.pause_window) {
+            return Err(Abort::TooManyDead);
+        }
+        Ok(committed)
     }
 
     /// Brings the claims and the failed events in line with the outcomes.
-    async fn record(
+    async fn store_outcomes(
         &self,
         session: &mut dyn Session,
         entries: &[Entry<'a>],
         outcomes: &[Outcome],
         locked: &HashMap<i64, String>,
     ) -> Result<(), DbError> {
-        let (mut marks, mut stamps, mut failed) = (Vec::new(), Vec::new(), Vec::new());
-        for Entry { place, item, claim_id, grant, has_written, .. } in entries {
-            let (outcome, claim_id) = (&outcomes[*place], &**claim_id);
+        let (mut changed, mut rewritten, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+        for Entry { index, item, claim_id, grant, has_written, .. } in entries {
+            let (outcome, claim_id) = (&outcomes[*index], &**claim_id);
             match (grant, outcome.failure()) {
-                // What was processed stays so. Unless it wrote, its guard row still tells which
-                // version made the tables what they are.
-                (Grant::Forced, _) => stamps.extend(has_written.then_some(claim_id)),
+                // A processed event stays processed. Its claim names this replay only if it wrote,
+                // so that the claim tells which version made the rows what they are.
+                (Grant::Forced, _) => rewritten.extend(has_written.then_some(claim_id)),
                 (_, Some(failure)) => {
-                    marks.extend((*grant == Grant::New).then_some((claim_id, "failed")));
+                    changed.extend((*grant == Grant::New).then_some((claim_id, "failed")));
                     failed.push(Failed { item, claim_id, outcome, failure });
                 }
                 (Grant::New, None) if *outcome == Outcome::Applied => {}
-                (_, None) => marks.push((claim_id, outcome.name())),
+                (_, None) => changed.push((claim_id, outcome.name())),
             }
         }
-        session.set_outcomes(self.target.group, &marks).await?;
+        session.set_outcomes(self.context.group, &changed).await?;
         if let Some(replay) = self.replay {
-            session.record_rerun(self.target, &replay.id, stamps).await?;
+            session.record_rerun(self.context, &replay.id, rewritten).await?;
         }
         if !locked.is_empty() {
             let stay: HashSet<_> =
@@ -159,10 +138,10 @@ impl<'a> Transaction<'a> {
                 .delete_failed(locked.keys().copied().filter(|id| !stay.contains(id)).collect())
                 .await?;
         }
-        session.store_failed(self.target, &failed).await
+        session.store_failed(self.context, &failed).await
     }
 
-    /// Says whether any waiting event was woken.
+    /// Makes due the waiting events that these outcomes may unblock. Returns whether there was any.
     async fn wake(&self, session: &mut dyn Session, outcomes: &[Outcome]) -> Result<bool, DbError> {
         if !self.opening.some_wait && !outcomes.iter().any(|it| matches!(it, Outcome::Waiting(_))) {
             return Ok(false);
@@ -171,17 +150,19 @@ impl<'a> Transaction<'a> {
         for (item, outcome) in self.items.iter().zip(outcomes) {
             match outcome {
                 Outcome::Applied => queues.extend(Queue::woken_by(item)),
-                Outcome::Dead(_) | Outcome::Waiting(Failure { cause: Cause::Held, .. }) => {}
-                // It has let go of its key.
+                Outcome::Dead(_) | Outcome::Waiting(Failure { cause: FailureCause::Held, .. }) => {}
+                // A dead or held event has gone through, which frees the events behind it.
                 _ if item.stored().is_some_and(|stored| stored.holds_key()) => {
                     queues.extend(item.key_hash().map(Queue::Key));
                 }
                 _ => {}
             }
         }
-        session.wake(self.target.group, &queues).await
+        session.wake(self.context.group, &queues).await
     }
 
+    /// Applies the writes of the entries, wave by wave, and fills in their outcomes. For a dry run
+    /// it returns what happened to the rows.
     async fn write(
         &self,
         session: &mut dyn Session,
@@ -194,19 +175,19 @@ impl<'a> Transaction<'a> {
         });
         let writes: Vec<_> = writes.collect();
         let resolved = Plan::resolve(session, self.catalogue, &writes).await;
-        let (plan, broken) = resolved.map_err(|fault| Abort::of_write(fault, None))?;
+        let (plan, broken) = resolved.map_err(|error| Abort::of_write(error, None))?;
         if let Some(left_out) = entries.get(broken.len()) {
-            return Err(Abort::TooLarge { fit: left_out.place });
+            return Err(Abort::TooLarge { fit: left_out.index });
         }
         for (entry, rule) in entries.iter_mut().zip(broken) {
             entry.failure =
-                entry.failure.take().or(rule.map(|rule| Failure::new(Cause::Write, rule)));
+                entry.failure.take().or(rule.map(|rule| Failure::new(FailureCause::Write, rule)));
         }
 
         let mut changes = self.replay.is_some_and(|replay| replay.dry).then(Vec::new);
-        let mut holds = Holds::read(session, self.target, self.items).await?;
-        // A preview, and a key's line, need each event's own write.
-        let chains = changes.is_none() && !self.target.settings.hold_key;
+        let mut holds = Holds::read(session, self.context, self.items).await?;
+        // A dry run and `hold_key` need each event's own write, so they get no chains.
+        let chains = changes.is_none() && !self.context.settings.hold_key;
         for mut wave in
             plan.waves(self.order, chains, |event| holds.ordered_key(entries[event].item))
         {
@@ -215,28 +196,28 @@ impl<'a> Transaction<'a> {
                 let failure = entry.failure.take().map(Outcome::Dead);
                 let Some(outcome) = holds.outcome(entry).or(failure) else { return true };
                 holds.note(entry, &outcome);
-                outcomes[entry.place] = outcome;
+                outcomes[entry.index] = outcome;
                 false
             });
-            let alone = (wave.len() == 1).then(|| entries[wave[0]].place);
-            let decided =
-                plan.apply(session, &wave, self.order, changes.as_mut()).await.map_err(|halt| {
-                    match halt {
-                        Halt::NeedsSerialOrder => Abort::NeedsSerialOrder,
-                        Halt::Db(fault) => Abort::of_write(fault, alone),
-                    }
-                })?;
+            let alone = (wave.len() == 1).then(|| entries[wave[0]].index);
+            let decided = plan.apply(session, &wave, self.order, changes.as_mut()).await.map_err(
+                |error| match error {
+                    Halt::NeedsSerialOrder => Abort::NeedsSerialOrder,
+                    Halt::Db(error) => Abort::of_write(error, alone),
+                },
+            )?;
             for (event, outcome) in wave.into_iter().zip(decided) {
                 let entry = &mut entries[event];
                 entry.has_written = outcome.is_none() && !entry.item.is_without_writes();
                 let outcome = self.unless_expired(entry.item, outcome.unwrap_or(Outcome::Applied));
                 holds.note(entry, &outcome);
-                outcomes[entry.place] = outcome;
+                outcomes[entry.index] = outcome;
             }
         }
         Ok(changes.unwrap_or_default())
     }
 
+    /// Turns `waiting` into `dead` for an event that has waited for longer than `wait_limit`.
     fn unless_expired(&self, item: &Item, outcome: Outcome) -> Outcome {
         match (outcome, item.stored().and_then(|stored| stored.expires_at)) {
             (Outcome::Waiting(failure), Some(expiry)) if expiry <= Timestamp::now() => {

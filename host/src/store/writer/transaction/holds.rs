@@ -2,12 +2,14 @@
 
 use foldhash::HashMap;
 
-use super::{
-    GroupContext, Item,
-    database::{DbError, Session},
-    entries::{Entry, Grant},
+use super::entries::{Entry, Grant};
+use crate::{
+    model::{Failure, FailureCause, Outcome},
+    store::{
+        GroupContext, Item,
+        database::{DbError, Session},
+    },
 };
-use crate::model::{Cause, Failure, Outcome};
 
 /// For each key's hash, the id of its oldest dead or held event. None without `hold_key`.
 pub struct Holds(Option<HashMap<i64, i64>>);
@@ -36,7 +38,7 @@ impl Holds {
     pub fn outcome(&self, entry: &Entry) -> Option<Outcome> {
         let holder = *self.0.as_ref()?.get(&Self::key(entry)?)?;
         let reason = "an earlier event with its key is dead. Retry or discard that one";
-        let held = || Outcome::Waiting(Failure::new(Cause::Held, reason));
+        let held = || Outcome::Waiting(Failure::new(FailureCause::Held, reason));
         (holder <= Self::id(entry.item)).then(held)
     }
 

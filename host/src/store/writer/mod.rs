@@ -1,0 +1,276 @@
+//! Commits batches: handled events go in, and their outcomes come out.
+//!
+//! [`Writer::commit`] is a loop. It tries the next events in one transaction, and if that must be
+//! rolled back, it tries again with fewer of them or in another way. Read it first, then:
+//!
+//! | Part | Question that it answers |
+//! |---|---|
+//! | `transaction/` | What happens between `BEGIN` and `COMMIT`? |
+//! | `recovery.rs` | What is tried next after a rollback? |
+//! | `bisection.rs` | How many events go into the next try, so that one which fails ends up alone? |
+//! | `locks.rs` | May this writer commit beside the others, and how long does it wait for a lock? |
+//! | `recent.rs` | Which ids are almost certainly new? |
+//! | `unconfirmed.rs` | What became of the events of a commit whose acknowledgement was lost? |
+
+mod bisection;
+mod locks;
+mod recent;
+mod recovery;
+mod transaction;
+mod unconfirmed;
+
+use std::sync::Arc;
+
+pub use transaction::Committed;
+
+use super::{
+    Item, Replay, Store,
+    catalogue::{Catalogue, CatalogueError},
+    database::{DbError, DbErrorKind, Session},
+    writes::Plan,
+};
+use crate::settings::GroupSettings;
+use locks::TableLocks;
+use recent::RecentIds;
+use recovery::Recovery;
+use transaction::{Abort, Opening, Transaction};
+use unconfirmed::UnconfirmedCommits;
+
+/// After this many events, the database is told to plan its statements anew.
+const REPLAN_AFTER_EVENTS: usize = 1_000;
+/// The most events in a transaction whose tables run the user's code. They are written one at a
+/// time, and other hosts wait meanwhile.
+const MAX_SERIAL_EVENTS: usize = 1_000;
+
+/// The group that a batch belongs to.
+pub struct GroupContext<'a> {
+    pub group: &'a str,
+    /// The version of the plugin that handled the events.
+    pub version: &'a str,
+    /// The tables that the plugin may write.
+    pub tables: &'a [String],
+    pub settings: &'a GroupSettings,
+}
+
+/// Why no event is known to be committed. In each case it is safe to pass the same items again.
+#[derive(Debug, thiserror::Error)]
+pub enum CommitError {
+    /// The database takes no events for now.
+    #[error(transparent)]
+    Unavailable(DbError),
+    /// One of the first `among` items cannot be written for a cause other than its data, such as a
+    /// locked row. Each further call tries fewer, until that item is alone.
+    #[error("{error}")]
+    Blocked { error: DbError, among: usize },
+    /// A checkpoint in the database lies before the items.
+    #[error(
+        "the database is not where this process left it: it was restored, or another one does the same work"
+    )]
+    Rewound,
+}
+
+impl CommitError {
+    /// Whether the database broke a deadlock by aborting this transaction. It can be retried at once.
+    pub fn is_deadlock(&self) -> bool {
+        matches!(self, Self::Unavailable(error) if error.kind == DbErrorKind::Deadlock)
+    }
+
+    /// Whether the cause may be a table that was changed or dropped.
+    fn may_be_schema_change(&self) -> bool {
+        match self {
+            Self::Unavailable(_) => true,
+            Self::Blocked { error, .. } => error.kind != DbErrorKind::Lock,
+            Self::Rewound => false,
+        }
+    }
+}
+
+/// Commits the batches of one lane, or of one command.
+pub struct Writer {
+    store: Store,
+    /// The tables as they were last read. Each transaction checks that they have not changed.
+    catalogue: Option<Catalogue>,
+    recovery: Recovery,
+    locks: TableLocks,
+    recent: Arc<RecentIds>,
+    unconfirmed: UnconfirmedCommits,
+    events_since_replan: usize,
+    /// The replay that the items belong to, and how far it has come.
+    pub replay: Option<Replay>,
+}
+
+impl Writer {
+    pub fn new(store: Store) -> Self {
+        Self {
+            catalogue: None,
+            recovery: Recovery::default(),
+            locks: TableLocks::new(store.pool.timeout),
+            recent: Arc::default(),
+            unconfirmed: UnconfirmedCommits::default(),
+            events_since_replan: 0,
+            replay: None,
+            store,
+        }
+    }
+
+    /// Returns another writer for the same group, which may be used at the same time.
+    pub fn sibling(&self) -> Self {
+        Self {
+            locks: self.locks.sibling(),
+            recent: self.recent.clone(),
+            ..Self::new(self.store.clone())
+        }
+    }
+
+    /// Makes this writer wait only briefly for any lock. It is for events that are known to be blocked.
+    pub fn wait_briefly(&mut self) {
+        self.locks.always_brief = true;
+    }
+
+    /// Commits the first of the items, and as many after it as go into one transaction.
+    pub async fn commit(
+        &mut self,
+        context: &GroupContext<'_>,
+        items: &[Item],
+    ) -> Result<Committed, CommitError> {
+        self.recovery.start_over();
+        loop {
+            let mut catalogue =
+                self.take_catalogue(context).await.map_err(CommitError::Unavailable)?;
+            let items = &items[..self.max_events(&catalogue).min(items.len())];
+            let mut abort = match self.attempt(context, &mut catalogue, items).await {
+                Ok(committed) => {
+                    self.catalogue = Some(catalogue);
+                    self.recovery.after_commit(items.len());
+                    self.replay.iter_mut().for_each(|replay| replay.tally.add(&committed));
+                    return Ok(committed);
+                }
+                Err(abort) => abort,
+            };
+            if let Abort::Refused { likely, .. } = &mut abort
+                && likely.is_empty()
+                && self.recovery.wants_hint(items.len())
+            {
+                *likely = self.find_violating_events(&catalogue, items).await;
+            }
+            let is_changed = matches!(abort, Abort::TableChanged);
+            let next = self.recovery.after_abort(
+                abort,
+                items.len(),
+                possible_races(&catalogue, &items[0]),
+            );
+            if !is_changed && !next.as_ref().is_err_and(CommitError::may_be_schema_change) {
+                self.catalogue = Some(catalogue);
+            }
+            next?;
+        }
+    }
+
+    /// Takes the known catalogue if it is fresh, and otherwise reads it from the database.
+    async fn take_catalogue(&mut self, context: &GroupContext<'_>) -> Result<Catalogue, DbError> {
+        if let Some(known) = self.catalogue.take().filter(|it| it.is_fresh_for(context.tables)) {
+            return Ok(known);
+        }
+        let mut session = self.store.session().await?;
+        match Catalogue::read(&mut *session, context.tables, &self.store.tables).await {
+            Ok(catalogue) => Ok(catalogue),
+            Err(CatalogueError::Unfit(reason)) => Err(DbError::outage(reason)),
+            Err(CatalogueError::Db(error)) => Err(error),
+        }
+    }
+
+    fn max_events(&self, catalogue: &Catalogue) -> usize {
+        let most = if catalogue.runs_code() { MAX_SERIAL_EVENTS } else { usize::MAX };
+        let most = most.min(self.store.pool.database.max_events_per_transaction());
+        self.recovery.max_events().min(most)
+    }
+
+    /// Commits all of the items in one transaction, or rolls it back.
+    async fn attempt(
+        &mut self,
+        context: &GroupContext<'_>,
+        catalogue: &mut Catalogue,
+        items: &[Item],
+    ) -> Result<Committed, Abort> {
+        let pool = self.store.pool.clone();
+        let is_retry = items.iter().any(|item| item.stored().is_some());
+        let _guard = self.locks.lock_in_host(catalogue.runs_code() || is_retry).await;
+        let _permit =
+            if self.locks.is_stalled { pool.retry_permits.acquire().await.ok() } else { None };
+        let mut session = pool.session().await?;
+        let result = self.transact(&mut *session, context, catalogue, items).await;
+        self.locks.observe(result.as_ref().err());
+        if result.is_err() {
+            session.rollback().await;
+        }
+        result
+    }
+
+    /// Runs the transaction from `BEGIN` to `COMMIT`.
+    async fn transact(
+        &mut self,
+        session: &mut dyn Session,
+        context: &GroupContext<'_>,
+        catalogue: &mut Catalogue,
+        items: &[Item],
+    ) -> Result<Committed, Abort> {
+        let written = catalogue.written_by(items.iter().flat_map(|it| it.writes.iter().flatten()));
+        self.locks.begin(session, catalogue, &written).await?;
+        let opening = &Opening::run(session, context, catalogue, items).await?;
+        catalogue.read_checks(session, &written).await?;
+        self.events_since_replan += items.len();
+        if self.events_since_replan >= REPLAN_AFTER_EVENTS {
+            self.events_since_replan = 0;
+            session.discard_plans().await?;
+        }
+
+        let (replay, order, refusal) =
+            (self.replay.as_ref(), self.recovery.order(items.len()), self.recovery.refusal());
+        // A replay is likely to bring old ids, so it guesses at none.
+        let recent = (replay.is_none() && self.store.tables.shortcuts).then_some(&*self.recent);
+        let transaction =
+            Transaction { context, catalogue, items, order, replay, refusal, recent, opening };
+        let mut committed = transaction.run(session).await?;
+
+        fail::fail_point!("before_commit", |_| std::process::abort());
+        self.unconfirmed.restore_outcomes(items, &mut committed.outcomes);
+        match session.commit().await {
+            Ok(()) => {
+                self.unconfirmed.confirm(items);
+                Ok(committed)
+            }
+            Err(error) if error.kind == DbErrorKind::Outage => {
+                self.unconfirmed.add(items, committed.outcomes);
+                Err(Abort::Unavailable(error))
+            }
+            // A deferred constraint is checked by the commit.
+            Err(error) => Err(Abort::of_write(error, None)),
+        }
+    }
+
+    /// Returns the indexes of the items whose values violate a `CHECK`, which spares most of the
+    /// bisection. The list is empty if the database cannot tell.
+    async fn find_violating_events(&self, catalogue: &Catalogue, items: &[Item]) -> Vec<usize> {
+        if catalogue.runs_code() || catalogue.tables.iter().all(|table| table.checks().is_empty()) {
+            return Vec::new();
+        }
+        let Ok(mut session) = self.store.session().await else { return Vec::new() };
+        let writes: Vec<_> =
+            items.iter().map(|item| item.writes.as_deref().unwrap_or(&[])).collect();
+        let found = async {
+            session.begin().await?;
+            let (plan, _) = Plan::resolve(&mut *session, catalogue, &writes).await?;
+            plan.violating_events(&mut *session).await
+        }
+        .await;
+        session.rollback().await;
+        found.unwrap_or_default()
+    }
+}
+
+/// How many races for a row the item can lose. After each, the row exists and is found, so a write
+/// loses at most one. The user's code may insert any number of rows.
+fn possible_races(catalogue: &Catalogue, item: &Item) -> usize {
+    let has_code = catalogue.tables.iter().any(|it| it.has_triggers || it.unknown_call.is_some());
+    if has_code { usize::MAX } else { item.writes.iter().flatten().count() }
+}

@@ -1,0 +1,51 @@
+//! The reasons for which a batch's transaction is rolled back.
+
+use crate::store::database::{DbError, DbErrorKind};
+
+/// Why the transaction must be rolled back. `likely` holds the indexes of the items that are
+/// probably the cause, and may be empty.
+pub enum Abort {
+    /// The database refused the data of an event's write.
+    Refused { error: DbError, likely: Vec<usize> },
+    /// A write failed for a cause other than its data, such as a lock or a missing privilege.
+    Blocked { error: DbError, likely: Vec<usize> },
+    /// The converted values would take too much memory. Those of the first `fit` items would not.
+    TooLarge { fit: usize },
+    /// The transaction would make more dead letters than a bad deploy may before its group pauses.
+    TooManyDead,
+    /// The definition of a table is no longer the one in the catalogue.
+    TableChanged,
+    /// The writes affect each other in a way that the waves did not foresee.
+    NeedsSerialOrder,
+    /// An id that was guessed to be new is claimed already.
+    MissedDuplicate,
+    /// A checkpoint is not where the items begin.
+    Rewound,
+    /// The database takes no events for now.
+    Unavailable(DbError),
+}
+
+impl Abort {
+    /// Classifies the error of a write to the user's tables, made by the item at `index` if known.
+    pub fn of_write(error: DbError, index: Option<usize>) -> Self {
+        let likely = Vec::from_iter(index);
+        match error.kind {
+            DbErrorKind::Data | DbErrorKind::DataOrRace => Self::Refused { error, likely },
+            DbErrorKind::Lock | DbErrorKind::Setup | DbErrorKind::Outage => {
+                Self::Blocked { error, likely }
+            }
+            DbErrorKind::Deadlock => Self::Unavailable(error),
+        }
+    }
+}
+
+/// Classifies an error in the host's own tables, which never makes an event a dead letter.
+impl From<DbError> for Abort {
+    fn from(error: DbError) -> Self {
+        match error.kind {
+            // The lock may be on one partition's checkpoint, or on one event's claim.
+            DbErrorKind::Lock => Self::Blocked { error, likely: Vec::new() },
+            _ => Self::Unavailable(error),
+        }
+    }
+}
