@@ -61,12 +61,8 @@ fn deliveries(out: &mut Families, groups: &[GroupReport]) -> Result {
     out.add("id_conflicts", help, per(each(), |it| counter(it.conflicts)))?;
     let help = "Applied deliveries for which the handler recorded no write.";
     out.add("events_without_writes", help, per(each(), |it| counter(it.without_writes)))?;
-    let help = "Runs of waiting events.";
-    out.add(
-        "retries",
-        help,
-        by(each(), "outcome", &Outcome::NAMES, |it, at| counter(it.retries[at])),
-    )?;
+    let count = |it: &GroupReport, at: usize| counter(it.retries[at]);
+    out.add("retries", "Runs of waiting events.", by(each(), "outcome", &Outcome::NAMES, count))?;
     let help = "Time to decode one event and run its handler.";
     out.add("handler_seconds", help, per(each(), |it| it.timings.handler))?;
     out.add("commit_seconds", "Time to commit one batch.", per(each(), |it| it.timings.commit))?;
