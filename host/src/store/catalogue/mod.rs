@@ -51,7 +51,7 @@ pub struct Fingerprint(pub String);
 pub enum CatalogueError {
     /// The table cannot be written until someone changes the schema, the plugin or the settings.
     #[error("{0}")]
-    Unfit(String),
+    Unusable(String),
     #[error(transparent)]
     Db(#[from] DbError),
 }
@@ -59,7 +59,7 @@ pub enum CatalogueError {
 impl CatalogueError {
     /// Returns the error for a plugin that names one of semel's or the database's own tables.
     pub fn reserved(name: &str) -> Self {
-        Self::Unfit(format!(
+        Self::Unusable(format!(
             "table `{name}` belongs to semel or to the database itself, and no plugin may write it. \
              Remove it from the subscription"
         ))
@@ -97,7 +97,7 @@ impl Catalogue {
             let mut settings = rules.for_table(name);
             let Some(mut table) = session.describe_table(name).await? else {
                 let known = session.table_names().await?;
-                return Err(CatalogueError::Unfit(format!(
+                return Err(CatalogueError::Unusable(format!(
                     "the database has no table `{name}`.{} Create it, or check that `database` is \
                      the right one",
                     did_you_mean(name, known.iter().map(String::as_str))
@@ -107,7 +107,7 @@ impl Catalogue {
                 settings.key.get_or_insert_with(|| vec![rules.outbox.columns.event_id.clone()]);
                 table.outbox = Some(rules.outbox.clone());
             }
-            table.key = table.choose_key(&settings).map_err(CatalogueError::Unfit)?;
+            table.key = table.choose_key(&settings).map_err(CatalogueError::Unusable)?;
             table.runs_code = !rules.shortcuts || table.user_code(&settings).is_some();
             dependencies.extend(&table.dependencies);
             let known = tables.iter().position(|other| other.sql == table.sql);

@@ -12,6 +12,7 @@ use crate::{
 
 /// One of the user's tables. The database describes it, and [`super::Catalogue::read`] then applies
 /// the settings to `key`, `outbox`, `runs_code` and `counter_id`.
+#[derive(Default)]
 pub struct Table {
     /// The name as the plugin spells it.
     pub name: String,
@@ -98,31 +99,12 @@ pub type Dependencies = BTreeSet<(&'static str, i64)>;
 
 /// What a database's folder keeps about a table or a column for its own statements. Shared code
 /// carries it, and never looks inside.
-pub type Details = Box<dyn Any + Send + Sync>;
+pub type Details = Option<Box<dyn Any + Send + Sync>>;
 
 impl Table {
     /// Returns a table that is assumed to have triggers, and for which no shortcut is proven.
     pub fn new(name: &str, sql: String, columns: Vec<Column>) -> Self {
-        Self {
-            name: name.to_owned(),
-            sql,
-            columns,
-            primary_key: None,
-            unique_keys: Vec::new(),
-            foreign_keys: Vec::new(),
-            checks: None,
-            has_triggers: true,
-            unknown_call: None,
-            defers_checks: false,
-            allows_chains: false,
-            counters: Vec::new(),
-            dependencies: Dependencies::new(),
-            details: Box::new(()),
-            key: Vec::new(),
-            outbox: None,
-            runs_code: true,
-            counter_id: None,
-        }
+        Self { name: name.into(), sql, columns, has_triggers: true, ..Self::default() }
     }
 
     /// Returns the index of the column with this name.
@@ -199,7 +181,7 @@ impl Column {
             not_null: false,
             needs_a_write: true,
             limit: None,
-            details: Box::new(()),
+            details: None,
         }
     }
 

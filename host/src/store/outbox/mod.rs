@@ -87,7 +87,7 @@ impl Store {
         let table = match self.find_outbox(settings).await {
             Ok(Some(table)) => table,
             Ok(None) => return Ok(0),
-            Err(CatalogueError::Unfit(problem)) => return Err(DbError::setup(problem)),
+            Err(CatalogueError::Unusable(problem)) => return Err(DbError::setup(problem)),
             Err(CatalogueError::Db(error)) => return Err(error),
         };
         let mut session = self.session().await?;
@@ -104,7 +104,7 @@ impl Store {
         let mut session = self.session().await?;
         let found = session.describe_table(&settings.table).await?;
         let table = found.map(|table| OutboxTable::new(table, settings, session.host_prefix()));
-        table.transpose().map_err(CatalogueError::Unfit)
+        table.transpose().map_err(CatalogueError::Unusable)
     }
 
     async fn usable_outbox(

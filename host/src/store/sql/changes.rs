@@ -15,7 +15,8 @@ use crate::{
     },
 };
 
-/// Builds statements over a [`ChangeSet`]. A database only says how it spells values.
+/// Builds statements over a [`ChangeSet`]. A database implements the first five functions, which
+/// say how it spells values.
 pub trait Statements {
     /// Returns a bound cell as a value of the column's type.
     fn cast(column: &Column, cell: &str) -> String;
@@ -64,7 +65,7 @@ pub trait Statements {
         Self::over(sql, set, wanted).column("n", 0..set.changes.len() as i64)
     }
 
-    /// Its rows are read by [`index_pairs`].
+    /// Returns the query that [`index_pairs`] reads.
     fn first_equal_keys<'c>(set: &ChangeSet<'c>) -> Query<'c> {
         let key = slots(set, |role| role == Role::Key);
         let key =
@@ -97,7 +98,7 @@ pub trait Statements {
         Self::over(Self::update_sql(set), set, |_, role| role.is_key_or_value())
     }
 
-    /// Its rows are read by [`column_changes`].
+    /// Returns the query that [`column_changes`] reads.
     fn differences<'c>(set: &ChangeSet<'c>) -> Query<'c> {
         let values = slots(set, |role| role == Role::Value).map(|(cell, column, _)| {
             format!("{}, CAST({} AS text)", Self::differs(column, &cell), stored(column))
@@ -106,14 +107,14 @@ pub trait Statements {
         Self::numbered(sql, set, |_, role| role.is_key_or_value())
     }
 
-    /// Its rows are read by [`rows`].
+    /// Returns a query for all rows, which [`rows`] reads.
     fn select_all(table: &Table) -> Query<'static> {
         let columns = join(table.columns.iter().map(Self::as_text), ", ");
         let key = join(table.key_columns().map(stored), ", ");
         Query::new(format!("SELECT {columns} FROM {} t ORDER BY {key}", table.sql))
     }
 
-    /// Its rows are read by [`rows`].
+    /// Returns a query for the rows that the changes name, which [`rows`] reads.
     fn select_named<'c>(set: &ChangeSet<'c>) -> Query<'c> {
         let columns = join(set.table.columns.iter().map(Self::as_text), ", ");
         let sql = format!("SELECT {columns} {}", Self::named_rows_sql(set));

@@ -174,7 +174,7 @@ impl Writer {
         let mut session = self.store.session().await?;
         match Catalogue::read(&mut *session, context.tables, &self.store.tables).await {
             Ok(catalogue) => Ok(catalogue),
-            Err(CatalogueError::Unfit(reason)) => Err(DbError::outage(reason)),
+            Err(CatalogueError::Unusable(reason)) => Err(DbError::outage(reason)),
             Err(CatalogueError::Db(error)) => Err(error),
         }
     }

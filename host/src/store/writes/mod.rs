@@ -14,7 +14,7 @@ mod waves;
 
 use std::{collections::BTreeMap, ops::Range};
 
-pub use apply::{ApplyError, ApplyError as Halt, ExistingRow};
+pub use apply::{ApplyError, ExistingRow};
 pub use preview::{ColumnChange, RowChange};
 pub use waves::Order;
 

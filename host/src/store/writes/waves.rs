@@ -127,14 +127,11 @@ impl Plan<'_> {
         {
             accesses.push((Resource::Counter(counter), Access::Append));
         }
-        let parents = table
-            .foreign_keys
-            .iter()
-            .filter_map(|foreign_key| self.parent_row(change, foreign_key));
+        let parents = table.foreign_keys.iter().filter_map(|key| self.parent_row(change, key));
         accesses.extend(parents.map(|parent| (parent, Access::Read)));
     }
 
-    /// Returns the row that must exist for this change to pass a foreign key, if a plugin can write it.
+    /// Returns the row that a foreign key requires for this change, if the plugin can write it.
     fn parent_row(&self, change: &Change, foreign_key: &ForeignKey) -> Option<Resource> {
         let index =
             self.catalogue.tables.iter().position(|table| table.sql == foreign_key.parent)?;

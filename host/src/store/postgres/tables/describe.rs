@@ -63,12 +63,9 @@ struct Reference {
     pairs: Vec<(String, String)>,
 }
 
-/// The statement that locks a table. It is the `details` of each [`Table`].
-struct LockSql(String);
-
 /// Returns a statement that takes the lock which a write needs, so the definition cannot change.
-pub fn lock_sql(table: &Table) -> &str {
-    &table.details.downcast_ref::<LockSql>().expect("PostgreSQL described the table").0
+pub fn lock_sql(table: &Table) -> &String {
+    table.details.as_ref().and_then(|it| it.downcast_ref()).expect("PostgreSQL described it")
 }
 
 pub async fn table(session: &mut PgSession, name: &str) -> Result<Option<Table>, CatalogueError> {
@@ -80,7 +77,7 @@ pub async fn table(session: &mut PgSession, name: &str) -> Result<Option<Table>,
         return Err(CatalogueError::reserved(name));
     }
     if !table.is_table {
-        return Err(CatalogueError::Unfit(format!(
+        return Err(CatalogueError::Unusable(format!(
             "`{name}` is no table. Name the table behind it"
         )));
     }
@@ -103,7 +100,7 @@ pub async fn table(session: &mut PgSession, name: &str) -> Result<Option<Table>,
         let (columns, parent_columns) = key.pairs.into_iter().unzip();
         ForeignKey { columns, parent: key.parent, parent_columns }
     };
-    let lock = match table.may_lock {
+    let lock_sql = match table.may_lock {
         true => format!("LOCK {} IN ROW EXCLUSIVE MODE", table.sql),
         // LOCK needs a privilege on the whole table. Parsing a write takes the same lock.
         false => format!("PREPARE semel_lock AS DELETE FROM {}; DEALLOCATE semel_lock", table.sql),
@@ -121,7 +118,7 @@ pub async fn table(session: &mut PgSession, name: &str) -> Result<Option<Table>,
             && calls.partitions.is_empty(),
         counters: calls.counters(),
         dependencies: fingerprint::dependencies(&calls.partitions, &calls.domains),
-        details: Box::new(LockSql(lock)),
+        details: Some(Box::new(lock_sql)),
         ..Table::new(name, table.sql, columns)
     }))
 }
@@ -177,7 +174,7 @@ impl Attribute {
             not_null: self.not_null,
             // A cast may pad or cut a value of another type, where a write refuses it.
             needs_a_write: self.needs_a_write || is_other,
-            details: Box::new(ColumnType { declaration, base, modified, operator_schema }),
+            details: Some(Box::new(ColumnType { declaration, base, modified, operator_schema })),
             ..column
         })
     }

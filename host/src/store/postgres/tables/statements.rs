@@ -26,7 +26,7 @@ pub struct ColumnType {
 }
 
 fn type_of(column: &Column) -> &ColumnType {
-    column.details.downcast_ref().expect("PostgreSQL described the column")
+    column.details.as_ref().and_then(|it| it.downcast_ref()).expect("PostgreSQL described it")
 }
 
 pub struct PgStatements;

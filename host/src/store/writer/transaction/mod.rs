@@ -24,7 +24,7 @@ use crate::{
         checkpoints,
         database::{DbError, Failed, Session},
         writer::recent::RecentIds,
-        writes::{Halt, Order, Plan, RowChange},
+        writes::{ApplyError, Order, Plan, RowChange},
     },
 };
 use entries::Entry;
@@ -202,8 +202,8 @@ impl<'a> Transaction<'a> {
             let alone = (wave.len() == 1).then(|| entries[wave[0]].index);
             let decided = plan.apply(session, &wave, self.order, changes.as_mut()).await.map_err(
                 |error| match error {
-                    Halt::NeedsSerialOrder => Abort::NeedsSerialOrder,
-                    Halt::Db(error) => Abort::of_write(error, alone),
+                    ApplyError::NeedsSerialOrder => Abort::NeedsSerialOrder,
+                    ApplyError::Db(error) => Abort::of_write(error, alone),
                 },
             )?;
             for (event, outcome) in wave.into_iter().zip(decided) {
