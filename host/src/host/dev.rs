@@ -5,31 +5,22 @@ use tokio::sync::watch::Receiver;
 
 use crate::{handler::Deployment, settings::Settings, source::kafka::EmbeddedBroker};
 
-/// A broker that runs inside this process until it is dropped.
-pub struct DevBroker(EmbeddedBroker);
+/// Starts a broker that runs until it is dropped, and points `settings` at it.
+pub fn start_broker(settings: &mut Settings) -> Result<EmbeddedBroker> {
+    let broker = EmbeddedBroker::start()?;
+    settings.brokers = broker.address();
+    settings.kafka.clear();
+    Ok(broker)
+}
 
-impl DevBroker {
-    /// Starts the broker, and points `settings` at it.
-    pub fn start(settings: &mut Settings) -> Result<Self> {
-        let broker = EmbeddedBroker::start()?;
-        settings.brokers = broker.address();
-        settings.kafka.clear();
-        Ok(Self(broker))
-    }
-
-    /// Creates the topics of each plugin as it is deployed. A group that waits for its topics
-    /// would find them only seconds after the first send.
-    pub async fn create_topics(&self, mut deployment: Receiver<Deployment>) {
-        loop {
-            for plugin in deployment.borrow_and_update().plugins.values() {
-                for topic in &plugin.subscription.topics {
-                    // This fails if the topic exists.
-                    self.0.create_topic(topic, 1).ok();
-                }
-            }
-            if deployment.changed().await.is_err() {
-                return;
-            }
+/// Creates the topics of each plugin as it is deployed. A group that waits for its topics would
+/// find them only seconds after the first send.
+pub async fn create_topics(broker: &EmbeddedBroker, mut deployment: Receiver<Deployment>) {
+    deployment.mark_changed();
+    while deployment.changed().await.is_ok() {
+        for topic in deployment.borrow().plugins.values().flat_map(|it| &it.subscription.topics) {
+            // This fails if the topic exists.
+            broker.create_topic(topic, 1).ok();
         }
     }
 }

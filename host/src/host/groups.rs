@@ -58,8 +58,8 @@ impl RunningGroups {
             let group = Group {
                 name: name.clone(),
                 plugin: running.plugin.subscribe(),
-                settings: host.settings.clone(),
-                store: host.store.clone(),
+                settings: host.state.settings.clone(),
+                store: host.state.store.clone(),
                 source: host.source.clone(),
                 status: running.status.clone(),
             };

@@ -5,7 +5,7 @@
 //! host on the embedded broker.
 
 pub mod demo;
-mod dev;
+pub mod dev;
 mod groups;
 mod open_files;
 
@@ -21,13 +21,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-pub use dev::DevBroker;
-
 use crate::{
     handler::{self, Deployment, Plugin, Runtime},
-    http::{Readiness, Server},
+    http::{HostState, Server},
     model::report::{HostReport, REPORT_EVERY},
-    operate::prune,
+    operate::prune::Pruner,
     outbox::Relay,
     settings::{BadSettings, Settings},
     source::{self, LiveSource},
@@ -41,14 +39,12 @@ const TICK: Duration = Duration::from_millis(250);
 
 /// A host that has reached its database and its source, and is ready to run.
 pub struct Host {
-    settings: Arc<Settings>,
-    store: Store,
+    state: Arc<HostState>,
     source: Arc<dyn LiveSource>,
     deployment: watch::Receiver<Deployment>,
     open_files: OpenFiles,
     relay: Option<Relay>,
     report: watch::Sender<HostReport>,
-    readiness: Arc<Readiness>,
     server: Option<Server>,
 }
 
@@ -69,10 +65,13 @@ impl Host {
         let settings = Arc::new(settings);
         let (source, store) = (source::from_settings(&settings)?, Store::unopened(&settings)?);
         let report = watch::Sender::new(HostReport { has_plugins, ..HostReport::default() });
-        let readiness = Arc::<Readiness>::default();
-        let server =
-            Server::start(store.clone(), report.subscribe(), settings.clone(), readiness.clone())
-                .await?;
+        let state = Arc::new(HostState {
+            settings: settings.clone(),
+            store: store.clone(),
+            report: report.subscribe(),
+            readiness: Default::default(),
+        });
+        let server = Server::start(state.clone()).await?;
         let store = store.connect(&settings).await?;
         let relay = match settings.outbox.relay {
             true => Some(Relay::new(&store, &settings).await?),
@@ -86,17 +85,7 @@ impl Host {
         let brokers = spawn_blocking(move || connecting.connect()).await??;
         let open_files = OpenFiles::new(&settings, brokers);
         open_files.check(&deployment.borrow()).map_err(BadSettings)?;
-        Ok(Self {
-            settings,
-            store,
-            source,
-            deployment,
-            open_files,
-            relay,
-            report,
-            readiness,
-            server,
-        })
+        Ok(Self { state, source, deployment, open_files, relay, report, server })
     }
 
     /// Returns where the host serves HTTP, unless `listen` is off.
@@ -105,7 +94,7 @@ impl Host {
     }
 
     pub fn store(&self) -> &Store {
-        &self.store
+        &self.state.store
     }
 
     pub fn deployment(&self) -> watch::Receiver<Deployment> {
@@ -120,17 +109,17 @@ impl Host {
     /// Runs until `stop`, and then until each group has committed and given up its partitions.
     pub async fn run(mut self, stop: CancellationToken) {
         let id = uuid::Uuid::new_v4().to_string();
-        let (store, readiness) = (self.store.clone(), self.readiness.clone());
-        let heartbeat = tokio::spawn(publish(store.clone(), id.clone(), self.reports(), readiness));
-        let (source, settings) = (self.source.clone(), self.settings.clone());
-        let pruner = tokio::spawn(prune::schedule(store, source, settings, self.deployment()));
+        let heartbeat = tokio::spawn(publish(self.state.clone(), id.clone()));
+        let (store, settings) = (self.state.store.clone(), self.state.settings.clone());
+        let pruner = Pruner { store, source: self.source.clone(), settings: settings.clone() };
+        let pruner = tokio::spawn(pruner.schedule(self.deployment()));
         let mut groups = RunningGroups::default();
         let relay_status = self.relay.as_ref().map(Relay::status);
         if let Some(relay) = self.relay.take() {
-            let span = tracing::error_span!("relay", outbox = self.settings.outbox.table);
+            let span = tracing::error_span!("relay", outbox = settings.outbox.table);
             groups.tasks.spawn(relay.run(stop.clone()).instrument(span));
         } else if self.deployment.borrow().plugins.is_empty() {
-            let folder = self.settings.plugins.display();
+            let folder = settings.plugins.display();
             tracing::warn!("no plugin is running. Drop a component into {folder}");
         }
         while !stop.is_cancelled() {
@@ -148,11 +137,11 @@ impl Host {
                 () = tokio::time::sleep(TICK) => {}
             }
         }
-        self.readiness.note_stop();
+        self.state.readiness.note_stop();
         while groups.tasks.join_next().await.is_some() {}
         pruner.abort();
         heartbeat.abort();
-        timeout(TICK * 4, self.store.withdraw_report(&id)).await.ok();
+        timeout(TICK * 4, self.store().withdraw_report(&id)).await.ok();
         for group in groups.reports() {
             tracing::info!(group = group.group, "stopped: {}", group.tally());
         }
@@ -180,22 +169,17 @@ async fn load_plugins(
 }
 
 /// Writes the report to the database for `semel status`: whenever it changes, and as a heartbeat.
-async fn publish(
-    store: Store,
-    id: String,
-    mut reports: watch::Receiver<HostReport>,
-    readiness: Arc<Readiness>,
-) {
-    let mut published = None;
+async fn publish(host: Arc<HostState>, id: String) {
+    let (mut reports, mut published) = (host.report.clone(), None);
     while reports.changed().await.is_ok() {
         let report = serde_json::json!(*reports.borrow()).to_string();
         let is_due =
             |(last, at): &(String, Instant)| *last != report || at.elapsed() >= REPORT_EVERY;
         if published.as_ref().is_none_or(is_due) {
             // The groups log an outage themselves.
-            let result = store.publish_report(&id, &report).await;
+            let result = host.store.publish_report(&id, &report).await;
             published = result.is_ok().then(|| (report, Instant::now()));
-            readiness.note_report(result.map_err(|error| error.to_string()));
+            host.readiness.note_report(result.map_err(|error| error.to_string()));
         }
         tokio::time::sleep(2 * TICK).await;
     }

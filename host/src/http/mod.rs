@@ -7,5 +7,19 @@ mod page;
 mod readiness;
 mod server;
 
-pub use readiness::Readiness;
+use std::sync::Arc;
+
+use tokio::sync::watch::Receiver;
+
 pub use server::Server;
+
+use crate::{model::report::HostReport, settings::Settings, store::Store};
+
+/// What a host shares with its HTTP server.
+pub struct HostState {
+    pub settings: Arc<Settings>,
+    pub store: Store,
+    /// The host's own latest report.
+    pub report: Receiver<HostReport>,
+    pub readiness: readiness::Readiness,
+}

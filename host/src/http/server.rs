@@ -4,47 +4,35 @@ use std::{io::ErrorKind, net::SocketAddr, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use axum::{http::StatusCode, routing::get};
-use tokio::{net::TcpListener, sync::watch::Receiver, task::JoinSet};
+use tokio::{net::TcpListener, task::JoinSet};
 
-use super::{Readiness, metrics, page};
-use crate::{
-    model::{report::HostReport, text::one_line},
-    settings::{Listen, Settings},
-    store::Store,
-};
+use super::{HostState, metrics, page};
+use crate::{model::text::one_line, settings::Listen};
 
 /// A running server. It stops when it is dropped.
 pub struct Server {
     pub address: SocketAddr,
-    _tasks: JoinSet<()>,
+    _tasks: JoinSet<std::io::Result<()>>,
 }
 
 impl Server {
     /// Starts to serve, or returns None if `listen` is off.
-    pub async fn start(
-        store: Store,
-        reports: Receiver<HostReport>,
-        settings: Arc<Settings>,
-        readiness: Arc<Readiness>,
-    ) -> Result<Option<Self>> {
-        let Some(listener) = bind(&settings.listen).await? else { return Ok(None) };
+    pub async fn start(host: Arc<HostState>) -> Result<Option<Self>> {
+        let Some(listener) = bind(&host.settings.listen).await? else { return Ok(None) };
         let address = listener.local_addr()?;
-        let router =
-            metrics::router(store.clone(), reports.clone(), settings.clone(), readiness.clone())
-                .merge(page::router(store, reports, settings))
-                .route("/healthz", get(async || "ok\n"))
-                .route("/readyz", get(async move || ready(&readiness)));
+        let router = metrics::router(host.clone())
+            .merge(page::router(host.clone()))
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(async move || ready(&host)));
         let mut tasks = JoinSet::new();
-        tasks.spawn(async move {
-            axum::serve(listener, router).await.ok();
-        });
+        tasks.spawn(axum::serve(listener, router).into_future());
         tracing::info!("listening on http://{address}");
         Ok(Some(Self { address, _tasks: tasks }))
     }
 }
 
-fn ready(readiness: &Readiness) -> (StatusCode, String) {
-    match readiness.check() {
+fn ready(host: &HostState) -> (StatusCode, String) {
+    match host.readiness.check() {
         Ok(()) => (StatusCode::OK, "ready\n".into()),
         Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", one_line(&reason))),
     }

@@ -64,85 +64,79 @@ pub async fn prune(
     if retention.guard_rows.is_some() && !groups.is_empty() {
         block_in_place(|| source.connect())?;
     }
-    prune_groups(&store, &*source, settings, retention, &groups).await
+    Pruner { store, source, settings: Arc::new(settings.clone()) }.run(retention, &groups).await
 }
 
-/// Prunes a host's own groups every `retention.every`, if that is set, until it is cancelled.
-pub async fn schedule(
-    store: Store,
-    source: Arc<dyn LiveSource>,
-    settings: Arc<Settings>,
-    deployment: watch::Receiver<Deployment>,
-) {
-    let Some(every) = settings.retention.every else { return };
-    let failure = OngoingError::default();
-    loop {
-        // Another group may read another cluster, or be kept for longer by the hosts that run it.
-        let own: Vec<String> = deployment.borrow().plugins.keys().cloned().collect();
-        match prune_due(&store, &*source, &settings, own, every).await {
-            Ok(()) => _ = failure.clear(),
-            Err(error) => {
-                failure.report(format!("pruning failed, and will be tried again: {error:#}"))
+/// What pruning works with. The source says which records may still be delivered.
+pub struct Pruner {
+    pub store: Store,
+    pub source: Arc<dyn LiveSource>,
+    pub settings: Arc<Settings>,
+}
+
+impl Pruner {
+    /// Prunes a host's own groups every `retention.every`, if that is set, until it is cancelled.
+    pub async fn schedule(self, deployment: watch::Receiver<Deployment>) {
+        let Some(every) = self.settings.retention.every else { return };
+        let failure = OngoingError::default();
+        loop {
+            // Another group may read another cluster, or be kept for longer by the hosts that run it.
+            let own: Vec<String> = deployment.borrow().plugins.keys().cloned().collect();
+            match self.run_due(own, every).await {
+                Ok(()) => _ = failure.clear(),
+                Err(why) => {
+                    failure.report(format!("pruning failed, and will be tried again: {why:#}"))
+                }
+            }
+            tokio::time::sleep(every).await;
+        }
+    }
+
+    /// Prunes those of the groups that no host has pruned within `every`, and the outbox.
+    async fn run_due(&self, groups: Vec<String>, every: Duration) -> Result<()> {
+        let retention = &self.settings.retention;
+        let (mut due, mut failed) = (Vec::new(), BTreeMap::new());
+        for group in groups.into_iter().filter(|_| retention.guard_rows.is_some()) {
+            match self.store.claim_pruning(&group, every).await {
+                Ok(is_due) => due.extend(is_due.then_some(group)),
+                Err(error) => _ = failed.insert(group, error.to_string()),
             }
         }
-        tokio::time::sleep(every).await;
-    }
-}
-
-/// Prunes those of the groups that no host has pruned within `every`, and the outbox.
-async fn prune_due(
-    store: &Store,
-    source: &dyn LiveSource,
-    settings: &Settings,
-    groups: Vec<String>,
-    every: Duration,
-) -> Result<()> {
-    let (mut due, mut failed) = (Vec::new(), BTreeMap::new());
-    for group in groups.into_iter().filter(|_| settings.retention.guard_rows.is_some()) {
-        match store.claim_pruning(&group, every).await {
-            Ok(is_due) => due.extend(is_due.then_some(group)),
-            Err(error) => _ = failed.insert(group, error.to_string()),
+        let mut pruned = self.run(retention, &due).await?;
+        pruned.failed.append(&mut failed);
+        let guard_rows: usize = pruned.groups.values().map(|group| group.guard_rows).sum();
+        if guard_rows + pruned.outbox_rows > 0 {
+            tracing::info!(guard_rows, outbox_rows = pruned.outbox_rows, "pruned");
         }
+        pruned.check()
     }
-    let mut pruned = prune_groups(store, source, settings, &settings.retention, &due).await?;
-    pruned.failed.append(&mut failed);
-    let guard_rows: usize = pruned.groups.values().map(|group| group.guard_rows).sum();
-    if guard_rows + pruned.outbox_rows > 0 {
-        tracing::info!(guard_rows, outbox_rows = pruned.outbox_rows, "pruned");
-    }
-    pruned.check()
-}
 
-/// Prunes these groups and the outbox. A group that fails is noted, and the others go on.
-async fn prune_groups(
-    store: &Store,
-    source: &dyn LiveSource,
-    settings: &Settings,
-    retention: &Retention,
-    groups: &[String],
-) -> Result<Pruned> {
-    let mut pruned = Pruned::default();
-    if let Some(age) = retention.guard_rows {
-        let mut horizons = BTreeMap::new();
-        for group in groups {
-            let checkpoints = store.checkpoints(group).await?;
-            let stored = StoredGroup::new(group, store, settings);
-            match block_in_place(|| source.horizon(&stored, checkpoints, age)) {
-                Ok(horizon) => _ = horizons.insert(group.clone(), horizon),
-                Err(error) => _ = pruned.failed.insert(group.clone(), format!("{error:#}")),
+    /// Prunes these groups and the outbox. A group that fails is noted, and the others go on.
+    async fn run(&self, retention: &Retention, groups: &[String]) -> Result<Pruned> {
+        let Self { store, source, settings } = self;
+        let mut pruned = Pruned::default();
+        if let Some(age) = retention.guard_rows {
+            let mut horizons = BTreeMap::new();
+            for group in groups {
+                let checkpoints = store.checkpoints(group).await?;
+                let stored = StoredGroup::new(group, store, settings);
+                match block_in_place(|| source.horizon(&stored, checkpoints, age)) {
+                    Ok(horizon) => _ = horizons.insert(group.clone(), horizon),
+                    Err(error) => _ = pruned.failed.insert(group.clone(), format!("{error:#}")),
+                }
+            }
+            prune_guard(store, horizons, &mut pruned).await?;
+        }
+        if let Some(age) = retention.outbox_rows {
+            let before = Timestamp::now().checked_sub(age)?;
+            while let deleted @ 1.. =
+                store.prune_outbox(&settings.outbox, before, OUTBOX_ROWS_AT_ONCE).await?
+            {
+                pruned.outbox_rows += deleted;
             }
         }
-        prune_guard(store, horizons, &mut pruned).await?;
+        Ok(pruned)
     }
-    if let Some(age) = retention.outbox_rows {
-        let before = Timestamp::now().checked_sub(age)?;
-        while let deleted @ 1.. =
-            store.prune_outbox(&settings.outbox, before, OUTBOX_ROWS_AT_ONCE).await?
-        {
-            pruned.outbox_rows += deleted;
-        }
-    }
-    Ok(pruned)
 }
 
 /// Deletes the guard rows that each group's horizon allows, in one pass over the guard.
@@ -163,9 +157,7 @@ async fn prune_guard(
             let is_old = |row: &&GuardRow| row.group == *group && row.processed_at < horizon.before;
             let mut rows: Vec<_> = page.iter().filter(is_old).collect();
             let old = rows.len();
-            rows.retain(|row| {
-                row.position.as_ref().is_none_or(|position| horizon.release(position))
-            });
+            rows.retain(|row| row.position.as_ref().is_none_or(|at| horizon.release(at)));
             pruned.kept += old - rows.len();
             if rows.is_empty() || failed.contains_key(group) {
                 continue;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::{files::read_schema, output::say, run::stop_on_signal};
 use crate::{
-    host::{DevBroker, Host},
+    host::{Host, dev},
     settings::{Secret, Settings},
 };
 use lock::{Addresses, DevLock};
@@ -34,7 +34,7 @@ pub async fn run(mut args: Args, mut settings: Settings, use_database: bool) -> 
     let schema = read_schema(&args.schema)?;
     let stop = stop_on_signal()?;
     let lock = DevLock::acquire()?;
-    let broker = DevBroker::start(&mut settings)?;
+    let broker = dev::start_broker(&mut settings)?;
     let own_database = if use_database { None } else { Some(lock.new_database()?) };
     if let Some(url) = &own_database {
         settings.database = Secret::new(url);
@@ -57,7 +57,7 @@ pub async fn run(mut args: Args, mut settings: Settings, use_database: bool) -> 
         say(format!("The page is at http://{address}/"))?;
     }
     let view = view::follow(host.store().clone(), host.deployment(), host.reports());
-    let topics = broker.create_topics(host.deployment());
+    let topics = dev::create_topics(&broker, host.deployment());
     let beside_host = async {
         let _stop_host_too = stop.drop_guard_ref();
         tokio::select! {

@@ -83,9 +83,8 @@ fn print_outcomes(before: &Activity, now: &Activity) -> Result<()> {
         let parts: Vec<_> = new.iter().map(|(count, name)| format!("{count} {name}")).collect();
         say(format!("\n{group}: {}", parts.join(", ")))?;
         if let [(_, "duplicate")] = new[..] {
-            say(
-                "These ids were seen before. Change them, or restart `semel dev` for empty tables.",
-            )?;
+            let advice = "Change them, or restart `semel dev` for empty tables.";
+            say(format!("These ids were seen before. {advice}"))?;
         }
     }
     if now.failed != before.failed {

@@ -11,11 +11,10 @@ use tokio::{
 };
 
 use crate::{
+    http::HostState,
     logging::OngoingError,
-    model::report::HostReport,
     operate::totals,
-    settings::Settings,
-    store::{DbError, GroupTotals, OutboxStatus, Store},
+    store::{DbError, GroupTotals, OutboxStatus},
 };
 
 /// How long a scrape waits for fresh totals before it takes the last ones.
@@ -39,15 +38,15 @@ pub struct TotalsCache {
 }
 
 impl TotalsCache {
-    pub fn start(store: Store, own: watch::Receiver<HostReport>, settings: Arc<Settings>) -> Self {
+    pub fn start(host: Arc<HostState>) -> Self {
         let (requests, mut requested) = mpsc::channel(1);
         let (found, latest) = watch::channel(Arc::default());
         tokio::spawn(async move {
             let (of_groups, of_outbox) = (OngoingError::default(), OngoingError::default());
             while requested.recv().await.is_some() {
-                let (started, host) = (Instant::now(), own.borrow().clone());
-                let groups = or_log(totals::groups(&store, &host).await, &of_groups);
-                let outbox = totals::outbox(&store, &host, &settings.outbox).await;
+                let (started, own) = (Instant::now(), host.report.borrow().clone());
+                let groups = or_log(totals::groups(&host.store, &own).await, &of_groups);
+                let outbox = totals::outbox(&host.store, &own, &host.settings.outbox).await;
                 found.send_replace(Arc::new(Totals { groups, outbox: or_log(outbox, &of_outbox) }));
                 sleep((started.elapsed() * PAUSE_FACTOR).min(LONGEST_PAUSE)).await;
             }

@@ -10,27 +10,20 @@ use std::sync::Arc;
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 use prometheus_client::{encoding::prometheus_text::encode, registry::Registry};
-use tokio::sync::watch::Receiver;
 
-use super::Readiness;
-use crate::{model::report::HostReport, settings::Settings, store::Store};
+use super::HostState;
 use cache::TotalsCache;
 use families::Scrape;
 
 const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn router(
-    store: Store,
-    reports: Receiver<HostReport>,
-    settings: Arc<Settings>,
-    readiness: Arc<Readiness>,
-) -> Router {
-    let cache = TotalsCache::start(store, reports.clone(), settings);
+pub fn router(host: Arc<HostState>) -> Router {
+    let cache = TotalsCache::start(host.clone());
     let started = jiff::Timestamp::now();
     let scrape = async move || {
-        let ready = readiness.check().is_ok();
+        let ready = host.readiness.check().is_ok();
         let totals = if ready { cache.get().await } else { Arc::default() };
-        let report = reports.borrow().clone();
+        let report = host.report.borrow().clone();
         let mut registry = Registry::with_prefix("semel");
         registry.register_collector(Box::new(Scrape { report, totals, ready, started }));
         let mut text = String::new();

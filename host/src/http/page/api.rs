@@ -21,14 +21,13 @@ use super::{
 };
 use crate::{
     decode::IdSearch,
+    http::HostState,
     model::report::HostReport,
     operate::{
         dead::Reason,
         status::{self, Status},
         trace::Trace,
     },
-    settings::Settings,
-    store::Store,
 };
 
 /// How long an overview waits for the database.
@@ -44,9 +43,7 @@ type HttpError = (StatusCode, String);
 
 /// The state that all requests share.
 pub struct Api {
-    store: Store,
-    settings: Arc<Settings>,
-    own: Receiver<HostReport>,
+    host: Arc<HostState>,
     history: Receiver<VecDeque<Sample>>,
     cache: Mutex<SnapshotCache>,
     /// Held while a trace is read.
@@ -82,13 +79,13 @@ pub struct TraceQuery {
 }
 
 impl Api {
-    pub fn new(store: Store, own: Receiver<HostReport>, settings: Arc<Settings>) -> Self {
-        let history = history::record(store.clone(), own.clone());
-        Self { store, settings, own, history, cache: Mutex::default(), trace_lock: Arc::default() }
+    pub fn new(host: Arc<HostState>) -> Self {
+        let history = history::record(host.store.clone(), host.report.clone());
+        Self { host, history, cache: Mutex::default(), trace_lock: Arc::default() }
     }
 
     fn own_report(&self) -> Result<HostReport, HttpError> {
-        let own = self.own.borrow().clone();
+        let own = self.host.report.borrow().clone();
         let starting = "It is starting, and waits for the database, its plugins or Kafka.";
         if own.is_starting() {
             Err((StatusCode::SERVICE_UNAVAILABLE, starting.into()))
@@ -107,9 +104,9 @@ impl Api {
         }
         // A read that ended while nobody was waiting may be hours old.
         cache.under_way.take_if(|read| read.is_finished());
-        let (store, settings) = (self.store.clone(), self.settings.clone());
+        let host = self.host.clone();
         let read = async move {
-            let overview = status::overview(&store, &settings.outbox, own).await;
+            let overview = status::overview(&host.store, &host.settings.outbox, own).await;
             overview.map_err(|message| message.public().to_owned())
         };
         let snapshot = cache.under_way.get_or_insert_with(|| tokio::spawn(read)).await;
@@ -148,7 +145,7 @@ pub async fn trace(
         let lock = api.trace_lock.clone().lock_owned().await;
         let read = tokio::spawn(async move {
             let _lock = lock;
-            let trace = Trace::read(&api.store, &api.settings.outbox, search).await;
+            let trace = Trace::read(&api.host.store, &api.host.settings.outbox, search).await;
             trace.map_err(|error| error.message.public().to_owned())
         });
         read.await.unwrap_or_else(|panic| Err(panic.to_string()))

@@ -15,13 +15,9 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use tokio::sync::watch::Receiver;
 
-use crate::{
-    model::{excerpt, report::HostReport},
-    settings::Settings,
-    store::Store,
-};
+use super::HostState;
+use crate::model::excerpt;
 
 macro_rules! asset {
     ($file:literal, $kind:expr) => {
@@ -54,23 +50,23 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-pub fn router(store: Store, reports: Receiver<HostReport>, settings: Arc<Settings>) -> Router {
+pub fn router(host: Arc<HostState>) -> Router {
     let files = FILES.into_iter().fold(Router::new(), |router, (path, kind, content)| {
         router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], content)))
     });
     files
         .route("/api/overview", get(api::overview))
         .route("/api/trace", get(api::trace))
-        .with_state(Arc::new(api::Api::new(store, reports, settings.clone())))
-        .route_layer(middleware::from_fn_with_state(settings, protect))
+        .with_state(Arc::new(api::Api::new(host.clone())))
+        .route_layer(middleware::from_fn_with_state(host, protect))
 }
 
 /// Refuses a request under a foreign host name, and adds the security headers to every answer.
-async fn protect(State(settings): State<Arc<Settings>>, request: Request, next: Next) -> Response {
+async fn protect(State(state): State<Arc<HostState>>, request: Request, next: Next) -> Response {
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
     let host = host.and_then(|host| host.parse::<Authority>().ok());
     let name = host.as_ref().map_or("", Authority::host);
-    let mut response = if is_ours(name, &settings.page_hosts) {
+    let mut response = if is_ours(name, &state.settings.page_hosts) {
         next.run(request).await
     } else {
         let advice = format!(

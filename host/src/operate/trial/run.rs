@@ -18,6 +18,7 @@ use crate::{
 const PAGE: usize = 500;
 
 /// What a run left behind.
+#[derive(Default)]
 pub struct RunResult {
     /// The events, in their file's order.
     pub events: Vec<EventResult>,
@@ -43,8 +44,7 @@ struct TrialRun<'a> {
     /// The writer that applies each event a second time, if the run does that.
     repeater: Option<Writer>,
     events: BTreeMap<Cursor, EventResult>,
-    written: BTreeMap<String, BTreeSet<String>>,
-    changed_by_repeats: Vec<String>,
+    result: RunResult,
 }
 
 impl Trial<'_> {
@@ -57,19 +57,14 @@ impl Trial<'_> {
             repeater: repeat.then(|| Writer::new(scratch.store.clone())),
             scratch,
             events: BTreeMap::new(),
-            written: BTreeMap::new(),
-            changed_by_repeats: Vec::new(),
+            result: RunResult::default(),
         };
         let delivery =
             |record: &Arc<Record>| Delivery { record: record.clone(), origin: Origin::File };
         run.deliver(records.iter().map(delivery)).await?;
         while run.retry_waiting().await? {}
-        Ok(RunResult {
-            tables: run.scratch.store.rows(&self.plugin.subscription.tables).await?,
-            events: run.events.into_values().collect(),
-            written: run.written,
-            changed_by_repeats: run.changed_by_repeats,
-        })
+        let tables = run.scratch.store.rows(&self.plugin.subscription.tables).await?;
+        Ok(RunResult { tables, events: run.events.into_values().collect(), ..run.result })
     }
 }
 
@@ -120,7 +115,7 @@ impl TrialRun<'_> {
         for write in item.writes.iter().flatten() {
             let Form { table, parts, .. } = &*write.form;
             let fields = parts.iter().filter(|it| !matches!(it.purpose, Purpose::Condition(_)));
-            let columns = self.written.entry(table.clone()).or_default();
+            let columns = self.result.written.entry(table.clone()).or_default();
             columns.extend(fields.map(|field| field.column.to_string()));
         }
         let result = EventResult {
@@ -152,7 +147,7 @@ impl TrialRun<'_> {
             let wanted = compare::wanted(before, |_| true);
             let changes = compare::differences(&wanted, &after, "was");
             let changes = changes.iter().map(|change| format!("line {line}: {change}"));
-            self.changed_by_repeats.extend(changes);
+            self.result.changed_by_repeats.extend(changes);
         }
         Ok(())
     }
