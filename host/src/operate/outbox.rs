@@ -33,17 +33,17 @@ pub async fn create(store: &Store, outbox: &OutboxSettings) -> Result<TableState
 
 /// Returns the oldest `FAILED` rows.
 pub async fn failed(store: &Store, outbox: &OutboxSettings, most: usize) -> Result<Vec<FailedRow>> {
-    Ok(store.outbox(outbox).await?.failed(most).await?)
+    Ok(store.outbox(outbox).await?.failed_rows(most).await?)
 }
 
 /// Makes the `FAILED` rows with these ids pending again, or all of them. Returns the ids it found.
 pub async fn retry(store: &Store, outbox: &OutboxSettings, ids: Ids<'_>) -> Result<Vec<i64>> {
-    Ok(store.outbox(outbox).await?.retry(ids).await?)
+    Ok(store.outbox(outbox).await?.retry_rows(ids).await?)
 }
 
 /// Like [`retry`], but deletes the rows.
 pub async fn discard(store: &Store, outbox: &OutboxSettings, ids: Ids<'_>) -> Result<Vec<i64>> {
-    Ok(store.outbox(outbox).await?.discard(ids).await?)
+    Ok(store.outbox(outbox).await?.discard_rows(ids).await?)
 }
 
 /// The ids of some rows. None stands for all.

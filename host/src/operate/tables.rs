@@ -1,8 +1,8 @@
 //! The tables that plugins write: creating them from schema files, checking them, and reading them.
 
-use std::{collections::BTreeSet, fmt::Display};
+use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
 use crate::{
     handler::{Deployment, Plugin},
@@ -17,9 +17,8 @@ impl Schema {
     /// Runs the files in the database that `settings` name, and returns that database's name.
     pub async fn create(&self, settings: &Settings) -> Result<String> {
         let store = Store::open(settings).await?;
-        let on_postgres = settings.database.expose().starts_with("postgres");
         for (file, sql) in &self.0 {
-            store.run_script(sql).await.map_err(|error| script_error(file, error, on_postgres))?;
+            store.run_script(sql).await.map_err(|error| store.script_error(file, error))?;
         }
         Ok(store.describe())
     }
@@ -35,7 +34,7 @@ impl Schema {
         let mut scratch = Scratch::open(settings, use_database).await?;
         for (file, sql) in &self.0 {
             let created = scratch.create(sql).await;
-            created.map_err(|error| script_error(file, error, scratch.is_borrowed()))?;
+            created.map_err(|error| scratch.store.script_error(file, error))?;
         }
         let chosen = scratch.choose_tables(&plugin.subscription.tables).await;
         chosen.with_context(|| format!("{} cannot run on {}", plugin.file, self.describe()))?;
@@ -74,14 +73,4 @@ pub async fn rows(store: &Store, deployment: Deployment) -> Result<Vec<Rows>> {
     let plugins = deployment.plugins.values();
     let names: BTreeSet<_> = plugins.flat_map(|it| it.subscription.tables.clone()).collect();
     store.rows(&Vec::from_iter(names)).await
-}
-
-fn script_error(file: &str, error: impl Display, on_postgres: bool) -> anyhow::Error {
-    if on_postgres {
-        return anyhow!("{file} fails in PostgreSQL: {error}");
-    }
-    anyhow!(
-        "{file} fails in SQLite: {error}. Correct it or, if it is written for PostgreSQL, add \
-         --database postgres://USER@HOST/NAME"
-    )
 }

@@ -52,7 +52,7 @@ impl Trace {
         let (mut events, mut absent, mut more) = (Vec::new(), Vec::new(), false);
         let pruned = store.pruned_groups().await?;
         for group in store.groups_to_trace(&search.ranges).await? {
-            let mut found = store.fates(&group, &search.ranges, MOST_PER_GROUP + 1).await?;
+            let mut found = store.trace_claims(&group, &search.ranges, MOST_PER_GROUP + 1).await?;
             if found.is_empty() {
                 absent.push(Absence { pruned: pruned.contains(&group), group });
             }

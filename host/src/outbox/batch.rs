@@ -6,7 +6,7 @@ use crate::{
     model::{Record, excerpt},
     settings::OutboxSettings,
     source::kafka::{Run, SendError},
-    store::{Outbox, OutboxRow, Settlement},
+    store::{Outbox, OutboxRow, SendResults},
 };
 
 /// One aggregate's part of a batch.
@@ -40,7 +40,7 @@ pub fn by_aggregate(rows: Vec<OutboxRow>, settings: &OutboxSettings) -> Vec<Aggr
         if aggregate.invalid.is_some() {
             continue;
         }
-        let (id, in_doubt) = (row.id, row.in_doubt);
+        let (id, unconfirmed) = (row.id, row.unconfirmed);
         let event_id = row.event_id.clone().unwrap_or_default();
         let topic = topic.map_err(|problem| {
             let kind = excerpt(&row.aggregate_type);
@@ -49,7 +49,7 @@ pub fn by_aggregate(rows: Vec<OutboxRow>, settings: &OutboxSettings) -> Vec<Aggr
         match topic.and_then(|_| record(row)) {
             Ok(record) => {
                 aggregate.run.records.push(record);
-                aggregate.rows.push((id, event_id, in_doubt));
+                aggregate.rows.push((id, event_id, unconfirmed));
             }
             Err(reason) => aggregate.invalid = Some((id, reason)),
         }
@@ -85,7 +85,7 @@ impl Aggregate {
     }
 
     /// Adds what became of the rows to `results`. Call it after the records were sent.
-    pub fn add_results(self, results: &mut Settlement) {
+    pub fn add_results(self, results: &mut SendResults) {
         let Run { acknowledged, attempted, error, .. } = self.run;
         let refusal = match error {
             None => self.invalid,
@@ -93,13 +93,13 @@ impl Aggregate {
             Some(_) => None,
         };
         results.is_partial |= refusal.is_some() || acknowledged < self.rows.len();
-        for (index, (id, event_id, in_doubt)) in self.rows.into_iter().enumerate() {
+        for (index, (id, event_id, unconfirmed)) in self.rows.into_iter().enumerate() {
             if index < acknowledged {
                 results.published.push((id, event_id));
-                results.republished += u64::from(in_doubt);
+                results.republished += u64::from(unconfirmed);
             } else if index < attempted && refusal.is_none() {
                 // After a refused record, Kafka has taken nothing.
-                results.in_doubt.push(id);
+                results.unconfirmed.push(id);
             }
         }
         results.failed.extend(refusal);

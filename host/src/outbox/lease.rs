@@ -8,7 +8,7 @@ use super::RelayStatus;
 use crate::{
     backoff::backoff,
     model::message,
-    store::{Outbox, Term},
+    store::{LeaseHolder, Outbox},
 };
 
 /// How often a standby asks for the lease, and the longest that its holder goes without renewing.
@@ -23,10 +23,10 @@ pub struct Lease<'a> {
 
 impl Lease<'_> {
     /// Waits until `holder` has the lease.
-    pub async fn acquire(&self, holder: &Term) {
+    pub async fn acquire(&self, holder: &LeaseHolder) {
         let mut delays = backoff();
         loop {
-            match self.outbox.acquire(holder).await {
+            match self.outbox.acquire_lease(holder).await {
                 Ok(true) => return,
                 Ok(false) => {
                     self.status.error.clear();
@@ -42,11 +42,11 @@ impl Lease<'_> {
     }
 
     /// Keeps renewing a lease of this `length`, and returns when another relay has taken it.
-    pub async fn keep(&mut self, holder: &Term, length: Duration) {
+    pub async fn keep(&mut self, holder: &LeaseHolder, length: Duration) {
         loop {
             sleep(TICK.min(length / 4)).await;
             let retries = self.status.retries.load(Relaxed);
-            match self.outbox.renew(holder, retries - self.stored_retries).await {
+            match self.outbox.renew_lease(holder, retries - self.stored_retries).await {
                 Ok(true) => self.stored_retries = retries,
                 Ok(false) => return,
                 // The publishing loop reports an outage.
@@ -56,9 +56,9 @@ impl Lease<'_> {
     }
 
     /// Lets a standby take over at once. If this fails, the lease expires by itself.
-    pub async fn release(&mut self, holder: &Term) {
+    pub async fn release(&mut self, holder: &LeaseHolder) {
         let retries = self.status.retries.load(Relaxed);
-        let release = self.outbox.resign(holder, retries - self.stored_retries);
+        let release = self.outbox.release_lease(holder, retries - self.stored_retries);
         if let Ok(Ok(())) = timeout(TICK, release).await {
             self.stored_retries = retries;
         }

@@ -35,7 +35,7 @@ use crate::{
     },
     settings::{OutboxSettings, Settings},
     source::kafka::{Cluster, Publisher},
-    store::{Outbox, Store, Term},
+    store::{LeaseHolder, Outbox, Store},
 };
 use lease::Lease;
 use publish::PublishLoop;
@@ -87,7 +87,7 @@ impl Relay {
         let mut lease = Lease { outbox: &outbox, status: &status, stored_retries: 0 };
         let mut publishing = PublishLoop::new(Sender::new(&outbox, &settings, publisher), &status);
         while !stop.is_cancelled() {
-            let holder = Term::fresh();
+            let holder = LeaseHolder::fresh();
             if stop.run_until_cancelled(lease.acquire(&holder)).await.is_some() {
                 status.holds_lease.store(true, Relaxed);
                 tracing::info!("publishing {}", one_line(&settings.table));

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     backoff::backoff,
     model::{message, text::one_line},
-    store::{Outbox, Settlement, Term, explain},
+    store::{LeaseHolder, Outbox, SendResults, explain},
 };
 
 /// The longest that a slow poll delays the next.
@@ -31,18 +31,18 @@ impl<'a> PublishLoop<'a> {
     }
 
     /// Publishes until `stop`, or until the lease is lost or should be given up.
-    pub async fn run(&mut self, holder: &Term, stop: &CancellationToken) {
+    pub async fn run(&mut self, holder: &LeaseHolder, stop: &CancellationToken) {
         let (outbox, status) = (self.sender.outbox, self.status);
         // At the start and after an error, rows may have been left in flight. Those are recorded
         // first, since the next batch overwrites the list of them.
-        let (mut sent, mut has_recovered) = (Settlement::default(), false);
+        let (mut sent, mut has_recovered) = (SendResults::default(), false);
         while !stop.is_cancelled() {
             let (started, last) = (Instant::now(), mem::take(&mut sent));
             let next = async {
                 if has_recovered {
                     return self.sender.send_next(holder, &last.published).await;
                 }
-                Ok(Step::Partial(outbox.stranded().await.context(DATABASE)?, None))
+                Ok(Step::Partial(outbox.left_in_flight().await.context(DATABASE)?, None))
             };
             let (true, step) = tokio::join!(record(outbox, status, holder, &last), next) else {
                 return;
@@ -97,13 +97,18 @@ impl<'a> PublishLoop<'a> {
 
 /// Writes a batch's results to the outbox, and returns whether `holder` still has the lease. It
 /// retries for as long as it takes, since starting over would send the batch again each time.
-async fn record(outbox: &Outbox, status: &RelayStatus, holder: &Term, sent: &Settlement) -> bool {
+async fn record(
+    outbox: &Outbox,
+    status: &RelayStatus,
+    holder: &LeaseHolder,
+    sent: &SendResults,
+) -> bool {
     if sent.published.is_empty() && !sent.is_partial {
         return true;
     }
     let mut delays = backoff();
     loop {
-        match outbox.settle(holder, sent).await {
+        match outbox.record_results(holder, sent).await {
             Ok(true) => break,
             Ok(false) => return false,
             Err(error) => {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     settings::OutboxSettings,
     source::kafka::{Publisher, SendError},
-    store::{Outbox, Settlement, Term},
+    store::{LeaseHolder, Outbox, SendResults},
 };
 
 /// How long rows are left alone after their topic was found missing.
@@ -41,10 +41,10 @@ pub struct Sender<'a> {
 /// The result of [`Sender::send_next`].
 pub enum Step {
     /// Kafka has the whole batch, which can be recorded while the next is read.
-    Sent(Settlement),
+    Sent(SendResults),
     /// Kafka lacks some rows, so the batch must be recorded before the next is read. The text is
     /// the cause of an outage, if there was one.
-    Partial(Settlement, Option<String>),
+    Partial(SendResults, Option<String>),
     Idle,
     LeaseLost,
 }
@@ -61,7 +61,11 @@ impl<'a> Sender<'a> {
     }
 
     /// Sends the next batch. `sent` are the rows of the last, which may not be recorded yet.
-    pub async fn send_next(&mut self, holder: &Term, sent: &[(i64, String)]) -> Result<Step> {
+    pub async fn send_next(
+        &mut self,
+        holder: &LeaseHolder,
+        sent: &[(i64, String)],
+    ) -> Result<Step> {
         if self.held_at.elapsed() > RECHECK_TOPICS {
             self.held.clear();
         }
@@ -70,7 +74,7 @@ impl<'a> Sender<'a> {
         self.limit = limit.div_ceil(SHRINKAGE);
         let held: Vec<&str> = self.held.keys().map(String::as_str).collect();
         let left_out = [sent, &self.deferred.rows];
-        let rows = self.outbox.pending(limit, &held, &left_out).await.context(DATABASE)?;
+        let rows = self.outbox.pending_rows(limit, &held, &left_out).await.context(DATABASE)?;
         self.limit = (GROWTH * rows.len()).max(LEAST_ROWS).min(GROWTH * limit);
         if rows.is_empty() {
             return Ok(Step::Idle);
@@ -80,7 +84,7 @@ impl<'a> Sender<'a> {
             if !aggregate.run.records.is_empty() && !self.held.contains_key(&aggregate.kind) {
                 let error = self.publisher.check_topic(&aggregate.run.topic).await?;
                 if let Some(cause) = self.note_error(&aggregate, error.as_ref()) {
-                    return Ok(Step::Partial(Settlement::default(), Some(cause)));
+                    return Ok(Step::Partial(SendResults::default(), Some(cause)));
                 }
                 if self.deferred.defer(&aggregate, &self.publisher) {
                     let overflow = self.deferred.reason().filter(|_| self.deferred.is_full());
@@ -93,27 +97,27 @@ impl<'a> Sender<'a> {
             }
         }
         if aggregates.is_empty() {
-            return Ok(Step::Sent(Settlement::default()));
+            return Ok(Step::Sent(SendResults::default()));
         }
         self.send(holder, sent, aggregates).await
     }
 
     async fn send(
         &mut self,
-        holder: &Term,
+        holder: &LeaseHolder,
         sent: &[(i64, String)],
         mut aggregates: Vec<Aggregate>,
     ) -> Result<Step> {
         let mut ids: Vec<i64> = sent.iter().map(|(id, _)| *id).collect();
         ids.extend(aggregates.iter().flat_map(Aggregate::ids));
-        if !self.outbox.take_off(holder, &ids).await.context(DATABASE)? {
+        if !self.outbox.set_in_flight(holder, &ids).await.context(DATABASE)? {
             return Ok(Step::LeaseLost);
         }
         fail::fail_point!("relay_before_send");
         let mut runs: Vec<_> = aggregates.iter_mut().map(|aggregate| &mut aggregate.run).collect();
         self.publisher.send(&mut runs).await?;
 
-        let (mut results, mut outage) = (Settlement::default(), None);
+        let (mut results, mut outage) = (SendResults::default(), None);
         for aggregate in aggregates {
             outage = self.note_error(&aggregate, aggregate.run.error.as_ref()).or(outage);
             aggregate.add_results(&mut results);

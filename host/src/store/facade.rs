@@ -1,7 +1,7 @@
 //! The operations that the rest of the host calls on a [`Store`]. Each borrows a session from the
 //! pool for one call of the operation with the same name in `database/`, where it is documented.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
@@ -10,7 +10,9 @@ use super::{
     DbError, DeadLetter, Due, FailedEvent, FailedNow, Filter, GroupOutcome, GroupTotals, Incident,
     Queue, Replay, Store, Tally,
 };
-use crate::model::{Message, Range, Record};
+use crate::model::{
+    Checkpoint, Checkpoints, GuardRow, Message, Partition, PruneBoundary, Range, Record,
+};
 
 /// Defines a method for each signature that calls the session's operation of that name. The first
 /// line says where the store is, and which arguments come before the method's own.
@@ -30,6 +32,18 @@ pub(super) use forward;
 impl Store {
     forward! {
         |store| store, ();
+
+        // Checkpointing
+        checkpoints(group: &str) -> Checkpoints;
+        start_checkpoints(group: &str, new: &Checkpoints) -> ();
+        advance_checkpoint(group: &str, range: &Range, log_id: Option<&str>) -> bool;
+        replace_checkpoint(group: &str, partition: &Partition, previous: Option<&Checkpoint>, new: &Checkpoint) -> bool;
+
+        // Pruning
+        claim_pruning(group: &str, every: Duration) -> bool;
+        guard_rows(group: &str, ids: &[String]) -> BTreeMap<String, GuardRow>;
+        old_guard_rows(before: Timestamp, after: &(String, String)) -> (Vec<GuardRow>, Option<(String, String)>);
+        prune_guard_rows(group: &str, before: Timestamp, rows: &[&GuardRow], boundaries: &BTreeMap<Partition, PruneBoundary>) -> Option<usize>;
 
         // FailedEvents
         discard(group: &str, events: &[FailedEvent]) -> usize;

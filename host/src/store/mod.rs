@@ -12,15 +12,12 @@
 //! | `facade.rs` | The operations that other folders call directly on a [`Store`] |
 
 mod catalogue;
-mod checkpoints;
 pub mod database;
-mod db;
 mod explain;
 mod facade;
 mod item;
 mod outbox;
 mod postgres;
-mod prune;
 mod rows;
 mod scratch;
 mod sql;
@@ -43,7 +40,6 @@ pub use item::{Item, Origin};
 pub use outbox::{
     FailedRow, LeaseHolder, Outbox, OutboxEntry, OutboxRow, OutboxStatus, SendResults,
 };
-pub use outbox::{LeaseHolder as Term, SendResults as Settlement};
 pub use rows::Rows;
 pub use scratch::Scratch;
 pub use writer::{CommitError, Committed, GroupContext, Writer};
@@ -148,6 +144,11 @@ impl Store {
         // A database that takes one event at a time is no slower for running the user's code.
         let has_batches = self.pool.database.max_events_per_transaction() > 1;
         Ok(if has_batches { catalogue.slow_tables(&self.tables) } else { Vec::new() })
+    }
+
+    /// The error to show when the database has refused this schema file.
+    pub fn script_error(&self, file: &str, error: impl std::fmt::Display) -> anyhow::Error {
+        anyhow!(self.pool.database.explain_script_error(file, &error.to_string()))
     }
 
     /// Runs the user's own SQL, such as a schema file.

@@ -22,7 +22,7 @@ pub struct Scratch {
     pub store: Store,
     catalogue: Option<Catalogue>,
     /// The folder of the temporary file, which is deleted on drop.
-    folder: Option<TempDir>,
+    _folder: Option<TempDir>,
 }
 
 impl Scratch {
@@ -36,19 +36,14 @@ impl Scratch {
             settings.database = Secret::new(format!("sqlite:{}", file.display()));
             let store = Store::open(&settings).await?;
             store.session().await?.begin_scratch().await?;
-            return Ok(Self { store, catalogue: None, folder: Some(folder) });
+            return Ok(Self { store, catalogue: None, _folder: Some(folder) });
         };
         let begun = async { pool.session().await?.begin_scratch().await }.await;
         let name = pool.database.describe();
         begun.map_err(|error| anyhow!("cannot make a schema in {name}: {error}"))?;
         pool.forbid_new_connections();
         let store = Store { pool: Arc::new(pool), tables: Arc::new(Rules::of(&settings)) };
-        Ok(Self { store, catalogue: None, folder: None })
-    }
-
-    /// Whether it is in the user's database.
-    pub fn is_borrowed(&self) -> bool {
-        self.folder.is_none()
+        Ok(Self { store, catalogue: None, _folder: None })
     }
 
     /// Runs a schema file, which may not touch a table that the database already has.

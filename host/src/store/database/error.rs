@@ -12,7 +12,6 @@ pub struct DbError {
     pub message: Message,
     /// The database's own code for the error, such as an SQLSTATE.
     pub code: Option<Box<str>>,
-    pub violation: Option<Box<Violation>>,
 }
 
 /// What caused an error. Codes decide it, because messages come in any language.
@@ -33,20 +32,13 @@ pub enum DbErrorKind {
     Outage,
 }
 
-/// The constraint that a write violated.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Violation {
-    pub table: String,
-    pub constraint: String,
-}
-
 impl DbError {
     /// The advice for a statement that took too long.
     pub(in crate::store) const RAISE_TIMEOUT: &str =
         ". If it is only slow, raise `database_timeout`";
 
     pub fn new(kind: DbErrorKind, message: Message) -> Self {
-        Self { kind, message, code: None, violation: None }
+        Self { kind, message, code: None }
     }
 
     pub fn outage(words: impl Into<String>) -> Self {

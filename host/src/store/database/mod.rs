@@ -8,12 +8,14 @@
 //! To add a database, implement [`Database`], [`Sql`](super::sql::Sql) and the areas in a new folder
 //! (`sqlite/` is the smallest example), and name it in [`open`] and in `tests/it/conformance`.
 
+mod checkpoints;
 mod control;
 mod error;
 pub(super) mod failed;
 pub(super) mod guard;
 pub(super) mod migrations;
 mod pool;
+mod pruning;
 mod records;
 mod replays;
 mod reports;
@@ -26,12 +28,14 @@ mod transactions;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 
+pub use checkpoints::Checkpointing;
 pub use control::{Control, Incident};
-pub use error::{DbError, DbErrorKind, Violation};
+pub use error::{DbError, DbErrorKind};
 pub use failed::{Failed, FailedEvent, FailedEvents, Filter, Stored};
 pub use guard::{Claim, Guard, Holder};
 pub use migrations::Migrations;
 pub use pool::{Pool, PooledSession, SessionState};
+pub use pruning::Pruning;
 pub use replays::{Replay, Replays, Tally};
 pub use reports::{DeadLetter, FailedNow, GroupTotals, Reports};
 pub use retries::{Due, Queue, Retries};
@@ -64,6 +68,9 @@ pub trait Database: Send + Sync {
     /// Names the database for a message, without its password.
     fn describe(&self) -> String;
 
+    /// The message for a schema file of the user's that this database has refused with `error`.
+    fn explain_script_error(&self, file: &str, error: &str) -> String;
+
     /// Whether the database is known not to exist, so that connecting would create it.
     fn is_missing(&self) -> bool {
         false
@@ -90,6 +97,8 @@ pub trait Session:
     Transactions // begin, open a batch, commit, roll back
     + Guard // claim event ids
     + Tables // describe, write and read the user's tables
+    + Checkpointing // how far a group has committed in each partition
+    + Pruning // delete old claims
     + FailedEvents // store, list and discard waiting events and dead letters
     + Retries // wake waiting events, and find those that are due
     + Replays // a replay's counts, checkpoint and postponed events
@@ -99,6 +108,4 @@ pub trait Session:
     + OutboxStorage // the relay's lease and rows
     + Migrations // create and upgrade the host's tables
     + ScratchTables // tables that `semel test` throws away
-{
-    fn dialect(&self) -> super::db::Dialect;
-}
+{}

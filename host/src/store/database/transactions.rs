@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Claim, DbError, Tables, guard, retries, tables::read_fingerprint};
+use super::{Claim, DbError, Tables, checkpoints, guard, retries, tables::read_fingerprint};
 use crate::store::{
     GroupContext, Item,
     catalogue::{Catalogue, Fingerprint},
-    checkpoints,
 };
 
 /// The locks that a batch's transaction takes as it begins.

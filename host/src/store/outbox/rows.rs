@@ -30,7 +30,7 @@ pub struct OutboxRow {
     pub payload: Option<Vec<u8>>,
     pub size: usize,
     /// Its status is `PROCESSING`: it was sent before, and Kafka may have it already.
-    pub in_doubt: bool,
+    pub unconfirmed: bool,
 }
 
 impl OutboxRow {
@@ -45,7 +45,7 @@ impl OutboxRow {
             created_at: outbox.parse_time(row.get(5)?),
             payload: row.get(6)?,
             size: row.index(7)?,
-            in_doubt: row.get(8)?,
+            unconfirmed: row.get(8)?,
         })
     }
 }
@@ -58,7 +58,7 @@ pub struct SendResults {
     /// How many of those had been sent before without an acknowledgement.
     pub republished: u64,
     /// The rows that were sent and never acknowledged.
-    pub in_doubt: Vec<i64>,
+    pub unconfirmed: Vec<i64>,
     /// The id of each row that can never be sent as it is, with the reason.
     pub failed: Vec<(i64, String)>,
     /// Not every row was published, so the next batch can be chosen only once this is recorded.

@@ -82,9 +82,9 @@ pub trait OutboxStorage: Transactions {
     async fn left_in_flight(&mut self, outbox: &OutboxTable) -> Result<SendResults, DbError> {
         let select = outbox.query("SELECT in_flight FROM <host>outbox_relay WHERE outbox = $1");
         let row = self.one(select.bind(outbox.name())).await?;
-        let in_doubt = serde_json::from_str(row.get(0)?)
+        let unconfirmed = serde_json::from_str(row.get(0)?)
             .map_err(|error| DbError::outage(format!("`in_flight` is no list of ids: {error}")))?;
-        Ok(SendResults { in_doubt, is_partial: true, ..SendResults::default() })
+        Ok(SendResults { unconfirmed, is_partial: true, ..SendResults::default() })
     }
 
     /// Records a batch's results in its rows and in the relay's counts, in one transaction.
@@ -94,10 +94,10 @@ pub trait OutboxStorage: Transactions {
         holder: &LeaseHolder,
         results: &SendResults,
     ) -> Result<bool, DbError> {
-        let SendResults { published, republished, in_doubt, failed, is_partial } = results;
+        let SendResults { published, republished, unconfirmed, failed, is_partial } = results;
         self.begin_recording(outbox).await?;
         let published = self.set_published(outbox, published).await? as i64;
-        self.set_status(outbox, "PROCESSING", in_doubt).await?;
+        self.set_status(outbox, "PROCESSING", unconfirmed).await?;
         let ids: Vec<i64> = failed.iter().map(|(id, _)| *id).collect();
         let newly_failed = self.set_status(outbox, "FAILED", &ids).await?;
         let reasons = outbox.query(

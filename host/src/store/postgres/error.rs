@@ -6,7 +6,7 @@ use sqlx::postgres::PgDatabaseError;
 use super::error_text::PgBouncerRefusal;
 use crate::{
     model::{Message, message},
-    store::database::{DbError, DbErrorKind, Violation},
+    store::database::{DbError, DbErrorKind},
 };
 
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
@@ -66,10 +66,7 @@ pub fn classify(error: sqlx::Error) -> DbError {
     let detail = error.detail().map(|detail| format!("\n{detail}")).unwrap_or_default();
     let words = Message::foreign(error.message());
     let message = message!("{} (SQLSTATE {code}){advice}{detail}", words);
-    let violation = error.table().zip(error.constraint()).map(|(table, constraint)| {
-        Box::new(Violation { table: table.into(), constraint: constraint.into() })
-    });
-    DbError { kind, message, code: Some(code.into()), violation }
+    DbError { kind, message, code: Some(code.into()) }
 }
 
 /// As [`classify`], for a statement that does nothing but run input functions on events' values.

@@ -22,7 +22,9 @@ use async_trait::async_trait;
 
 pub use session::PgSession;
 
-use super::database::{Control, Database, DbError, FailedEvents, Replays, Reports, Session};
+use super::database::{
+    Checkpointing, Control, Database, DbError, FailedEvents, Pruning, Replays, Reports, Session,
+};
 use crate::settings::{OutboxSettings, Settings};
 use servers::Servers;
 
@@ -55,6 +57,10 @@ impl Database for Postgres {
         true
     }
 
+    fn explain_script_error(&self, file: &str, error: &str) -> String {
+        format!("{file} fails in PostgreSQL: {error}")
+    }
+
     fn max_connections(&self) -> usize {
         self.max_connections
     }
@@ -68,13 +74,11 @@ impl Database for Postgres {
     }
 }
 
-impl Session for PgSession {
-    fn dialect(&self) -> super::db::Dialect {
-        super::db::Dialect::Postgres
-    }
-}
+impl Session for PgSession {}
 
 // The standard SQL of these areas serves as it is.
+impl Checkpointing for PgSession {}
+impl Pruning for PgSession {}
 impl FailedEvents for PgSession {}
 impl Replays for PgSession {}
 impl Control for PgSession {}

@@ -10,7 +10,7 @@ mod row;
 use async_trait::async_trait;
 
 pub use query::{Data, Instant, Query};
-pub use row::{Columns, FromColumn, ResultSet, Row};
+pub use row::{Columns, ResultSet, Row};
 
 use super::database::{DbError, SessionState};
 

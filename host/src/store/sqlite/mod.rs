@@ -23,8 +23,9 @@ pub use session::SqliteSession;
 
 use super::{
     database::{
-        BatchLocks, BeginError, Control, Database, DbError, FailedEvents, Guard, Migrations,
-        Replays, Reports, Retries, Session, Stored, Traces, Transactions, failed, migrations,
+        BatchLocks, BeginError, Checkpointing, Control, Database, DbError, FailedEvents, Guard,
+        Migrations, Pruning, Replays, Reports, Retries, Session, Stored, Traces, Transactions,
+        failed, migrations,
     },
     sql::{Query, Sql},
 };
@@ -65,6 +66,13 @@ impl Database for Sqlite {
         format!("SQLite at {}", self.options.get_filename().display())
     }
 
+    fn explain_script_error(&self, file: &str, error: &str) -> String {
+        format!(
+            "{file} fails in SQLite: {error}. Correct it or, if it is written for PostgreSQL, add \
+             --database postgres://USER@HOST/NAME"
+        )
+    }
+
     fn is_missing(&self) -> bool {
         !self.options.get_filename().exists()
     }
@@ -83,13 +91,11 @@ impl Database for Sqlite {
     }
 }
 
-impl Session for SqliteSession {
-    fn dialect(&self) -> super::db::Dialect {
-        super::db::Dialect::Sqlite
-    }
-}
+impl Session for SqliteSession {}
 
 // The standard SQL of these areas serves as it is.
+impl Checkpointing for SqliteSession {}
+impl Pruning for SqliteSession {}
 impl Guard for SqliteSession {}
 impl Retries for SqliteSession {}
 impl Replays for SqliteSession {}

@@ -21,7 +21,6 @@ use crate::{
     store::{
         GroupContext, Item, Origin, Queue, Replay,
         catalogue::Catalogue,
-        checkpoints,
         database::{DbError, Failed, Session},
         writer::recent::RecentIds,
         writes::{ApplyError, Order, Plan, RowChange},
@@ -87,7 +86,7 @@ impl<'a> Transaction<'a> {
         let resumed = forced.iter().filter(was_postponed).count();
         let committed = Committed { outcomes, woke, forced, resumed, changes };
         let is_guarded = self.replay.is_some_and(|replay| !replay.force);
-        if is_guarded && checkpoints::is_pruned(session, self.context.group, self.items).await? {
+        if is_guarded && session.is_pruned(self.context.group, self.items).await? {
             return Err(Abort::Unavailable(DbError::outage(
                 "guard rows of records that it has still to read were pruned meanwhile",
             )));

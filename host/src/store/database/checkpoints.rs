@@ -1,13 +1,18 @@
-//! The queries on `semel.position`, which holds each group's checkpoints.
+//! Checkpoints: how far a group has committed in each partition. They are in `semel.position`.
 
 use std::collections::BTreeMap;
 
-use super::{
-    Item, Origin, Store,
-    db::{DbError, Query, Row, Session},
-};
-use crate::model::{
-    Checkpoint, Checkpoints, Cursor, Digest, LogIdentity, Micros, Partition, Range, Record,
+use async_trait::async_trait;
+
+use super::DbError;
+use crate::{
+    model::{
+        Checkpoint, Checkpoints, Cursor, Digest, LogIdentity, Micros, Partition, Range, Record,
+    },
+    store::{
+        Item, Origin,
+        sql::{Query, Row, Sql},
+    },
 };
 
 const COLUMNS: &str = "topic, record_partition, next_offset, topic_id, last_offset, last_epoch, last_hash, \
@@ -43,7 +48,7 @@ struct Span<'a> {
 /// The query that moves checkpoints past the live items, and the number of rows that it must return.
 /// A row is missing if a checkpoint lies before its items, as after a restore of the database, or if
 /// their guard rows may have been pruned.
-pub fn advance<'a>(group: &'a str, items: &'a [Item]) -> (Query<'a>, usize) {
+pub(super) fn advance<'a>(group: &'a str, items: &'a [Item]) -> (Query<'a>, usize) {
     let mut spans = BTreeMap::<(i32, &str), Span>::new();
     for Item { origin, record, .. } in items {
         if let Origin::Live { follows } = *origin {
@@ -78,40 +83,19 @@ pub fn advance<'a>(group: &'a str, items: &'a [Item]) -> (Query<'a>, usize) {
     (update, spans.len())
 }
 
-/// Whether the guard row of a replayed item may have been pruned. Call it after claiming the items'
-/// ids, so that it sees any pruning that has freed one of them.
-pub async fn is_pruned(
-    session: &mut Session<'_>,
-    group: &str,
-    items: &[Item],
-) -> Result<bool, DbError> {
-    let replayed = items.iter().rev().filter(|item| matches!(item.origin, Origin::Replay));
-    let mut firsts = BTreeMap::new();
-    for position in replayed.map(|item| &item.record.position) {
-        firsts.insert((&*position.topic, position.partition), position.cursor.to_raw());
-    }
-    let query = Query::host(
-        "SELECT 1 FROM semel.position AS p, v WHERE p.consumer_group = $1 AND p.topic = v.name
-         AND p.record_partition = v.part AND p.pruned_to > v.head",
-    )
-    .bind(group)
-    .column("name", firsts.keys().map(|(topic, _)| *topic))
-    .column("part", firsts.keys().map(|(_, partition)| *partition))
-    .column("head", firsts.values().copied());
-    Ok(!session.run(query).await?.is_empty())
-}
-
-impl Store {
-    pub async fn checkpoints(&self, group: &str) -> Result<Checkpoints, DbError> {
+/// The operations on checkpoints, besides the move that [`advance`] makes in each batch.
+#[async_trait]
+pub trait Checkpointing: Sql {
+    async fn checkpoints(&mut self, group: &str) -> Result<Checkpoints, DbError> {
         let query =
             Query::host(format!("SELECT {COLUMNS} FROM semel.position WHERE consumer_group = $1"));
-        self.run(query.bind(group)).await?.iter().map(read).collect()
+        self.run(query.bind(group)).await?.map(read)
     }
 
     /// Sets a checkpoint. Returns false, and sets nothing, if it has moved or been pruned since it
     /// was read as `previous`.
-    pub async fn replace_checkpoint(
-        &self,
+    async fn replace_checkpoint(
+        &mut self,
         group: &str,
         partition: &Partition,
         previous: Option<&Checkpoint>,
@@ -147,7 +131,7 @@ impl Store {
 
     /// Adds the checkpoints of partitions that have not been read yet. One that another host has
     /// added first stays as it is.
-    pub async fn start_checkpoints(&self, group: &str, new: &Checkpoints) -> Result<(), DbError> {
+    async fn start_checkpoints(&mut self, group: &str, new: &Checkpoints) -> Result<(), DbError> {
         let insert = Query::host(
             "INSERT INTO semel.position (consumer_group, topic, record_partition, topic_id, next_offset, start_time)
              SELECT $1, name, part, id, head, since FROM v WHERE true ON CONFLICT DO NOTHING",
@@ -163,8 +147,8 @@ impl Store {
 
     /// Moves a checkpoint past a range that holds no record for the group. Returns false if the
     /// checkpoint lies before the range, or belongs to another log.
-    pub async fn advance_checkpoint(
-        &self,
+    async fn advance_checkpoint(
+        &mut self,
         group: &str,
         Range { partition, start, end }: &Range,
         log_id: Option<&str>,

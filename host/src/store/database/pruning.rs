@@ -3,14 +3,19 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::{
-    Store,
-    db::{DbError, Moment, Query, Row},
+use super::{DbError, Transactions};
+use crate::{
+    model::{GuardRow, Partition, Position, PruneBoundary},
+    store::{
+        Item, Origin,
+        sql::{Query, Row},
+    },
 };
-use crate::model::{GuardRow, Partition, Position, PruneBoundary};
 
+/// How many claims one page has.
 const PAGE: usize = 5_000;
 
 const COLUMNS: &str = "event_id, consumer_group, processed_at, source_position, source_type";
@@ -21,16 +26,37 @@ fn read(row: &Row) -> Result<GuardRow, DbError> {
     Ok(GuardRow {
         id: row.get(0)?,
         group: row.get(1)?,
-        processed_at: row.get::<Moment>(2)?.0,
+        processed_at: row.get(2)?,
         position: position.filter(Position::has_partition),
         is_live: row.get::<Option<&str>>(4)? == Some("kafka"),
     })
 }
 
-impl Store {
+/// The operations that prune the guard.
+#[async_trait]
+pub trait Pruning: Transactions {
+    /// Whether the guard row of a replayed item may have been pruned. Call it after claiming the items'
+    /// ids, so that it sees any pruning that has freed one of them.
+    async fn is_pruned(&mut self, group: &str, items: &[Item]) -> Result<bool, DbError> {
+        let replayed = items.iter().rev().filter(|item| matches!(item.origin, Origin::Replay));
+        let mut firsts = BTreeMap::new();
+        for position in replayed.map(|item| &item.record.position) {
+            firsts.insert((&*position.topic, position.partition), position.cursor.to_raw());
+        }
+        let query = Query::host(
+            "SELECT 1 FROM semel.position AS p, v WHERE p.consumer_group = $1 AND p.topic = v.name
+             AND p.record_partition = v.part AND p.pruned_to > v.head",
+        )
+        .bind(group)
+        .column("name", firsts.keys().map(|(topic, _)| *topic))
+        .column("part", firsts.keys().map(|(_, partition)| *partition))
+        .column("head", firsts.values().copied());
+        Ok(!self.run(query).await?.is_empty())
+    }
+
     /// Notes that this host begins to prune the group. Returns false, and notes nothing, if any host
     /// began less than `every` ago.
-    pub async fn claim_pruning(&self, group: &str, every: Duration) -> Result<bool, DbError> {
+    async fn claim_pruning(&mut self, group: &str, every: Duration) -> Result<bool, DbError> {
         let update = Query::host(
             "UPDATE semel.position SET pruned_at = $2 WHERE consumer_group = $1 AND (topic, record_partition) =
                  (SELECT topic, record_partition FROM semel.position WHERE consumer_group = $1 ORDER BY 1, 2 LIMIT 1)
@@ -41,26 +67,24 @@ impl Store {
     }
 
     /// The guard rows that these ids have, by id.
-    pub async fn guard_rows(
-        &self,
+    async fn guard_rows(
+        &mut self,
         group: &str,
         ids: &[String],
     ) -> Result<BTreeMap<String, GuardRow>, DbError> {
-        let mut session = self.pool.session().await?;
         let lookup = Query::host(format!(
-            "SELECT {COLUMNS} FROM semel.claim WHERE consumer_group = $1 AND event_id {}",
-            session.dialect().among_ids()
+            "SELECT {COLUMNS} FROM semel.claim WHERE consumer_group = $1 AND event_id IN (SELECT id FROM v)"
         ));
         let rows =
-            session.run(lookup.bind(group).column("id", ids.iter().map(String::as_str))).await?;
-        rows.iter().map(|row| read(row).map(|row| (row.id.clone(), row))).collect()
+            self.run(lookup.bind(group).column("id", ids.iter().map(String::as_str))).await?;
+        rows.map(|row| read(row).map(|row| (row.id.clone(), row)))
     }
 
     /// Reads the page of the guard that follows this id and group. Returns its rows that are older
     /// than `before`, and its last id and group if another page may follow. The claims of waiting
     /// and dead events never count as old.
-    pub async fn old_guard_rows(
-        &self,
+    async fn old_guard_rows(
+        &mut self,
         before: Timestamp,
         (id, group): &(String, String),
     ) -> Result<(Vec<GuardRow>, Option<(String, String)>), DbError> {
@@ -70,20 +94,20 @@ impl Store {
         ));
         let rows = self.run(page.bind(&**id).bind(&**group).bind(before)).await?;
         let mut old = Vec::new();
-        for row in &rows {
+        for row in rows.iter() {
             if row.get(5)? {
                 old.push(read(row)?);
             }
         }
-        let Some(last) = rows.get(PAGE - 1) else { return Ok((old, None)) };
+        let Some(last) = rows.iter().nth(PAGE - 1) else { return Ok((old, None)) };
         Ok((old, Some((last.get(0)?, last.get(1)?))))
     }
 
     /// Deletes the rows and, in the same transaction, records how far each partition is pruned.
     /// Returns how many it deleted. Returns None, and deletes nothing, if a checkpoint has gone back
     /// behind its boundary since that was worked out.
-    pub async fn prune_guard_rows(
-        &self,
+    async fn prune_guard_rows(
+        &mut self,
         group: &str,
         before: Timestamp,
         rows: &[&GuardRow],
@@ -92,8 +116,7 @@ impl Store {
         // It locks checkpoints before claims, and in the order in which a batch does, to avoid deadlocks.
         let mut boundaries = Vec::from_iter(boundaries);
         boundaries.sort_by_key(|&(partition, _)| (partition.number, &partition.topic));
-        let mut session = self.pool.session().await?;
-        session.begin().await?;
+        self.begin().await?;
         let raise = Query::host(
             "UPDATE semel.position AS p SET
                  pruned_to = CASE WHEN v.upto < p.pruned_to THEN p.pruned_to ELSE v.upto END,
@@ -109,19 +132,18 @@ impl Store {
         .column("part", boundaries.iter().map(|(partition, _)| partition.number))
         .column("upto", boundaries.iter().map(|(_, boundary)| boundary.cursor.to_raw()))
         .column("id", boundaries.iter().map(|(_, boundary)| boundary.log_id.as_deref()));
-        if session.run(raise).await?.len() < boundaries.len() {
-            session.rollback().await;
+        if self.run(raise).await?.len() < boundaries.len() {
+            self.rollback().await;
             return Ok(None);
         }
-        let delete = Query::host(format!(
-            "DELETE FROM semel.claim WHERE consumer_group = $1 AND event_id {}
+        let delete = Query::host(
+            "DELETE FROM semel.claim WHERE consumer_group = $1 AND event_id IN (SELECT id FROM v)
              AND processed_at < $2 AND outcome <> 'failed' RETURNING 1",
-            session.dialect().among_ids()
-        ));
-        let deleted = session
+        );
+        let deleted = self
             .run(delete.bind(group).bind(before).column("id", rows.iter().map(|row| &*row.id)))
             .await?;
-        session.commit().await?;
+        self.commit().await?;
         Ok(Some(deleted.len()))
     }
 }
