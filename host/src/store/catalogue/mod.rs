@@ -43,8 +43,7 @@ pub struct Catalogue {
 
 /// A text that changes when the definition of one of some tables does. It is cheap enough to take
 /// in every transaction.
-#[derive(PartialEq)]
-pub struct Fingerprint(pub String);
+pub type Fingerprint = String;
 
 /// Why a table could not be described.
 #[derive(Debug, thiserror::Error)]

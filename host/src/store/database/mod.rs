@@ -40,7 +40,7 @@ pub use replays::{Replay, Replays, Tally};
 pub use reports::{DeadLetter, FailedNow, GroupTotals, Reports};
 pub use retries::{Due, Queue, Retries};
 pub use scratch::ScratchTables;
-pub use tables::Tables;
+pub use tables::{TableRows, Tables};
 pub use trace::{GroupOutcome, Traces};
 pub use transactions::{BatchLocks, BeginError, Opening, Transactions};
 

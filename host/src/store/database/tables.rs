@@ -1,4 +1,4 @@
-//! The operations on the user's tables.
+//! The operations on the user's tables. An answer names a change by its index in its [`ChangeSet`].
 
 use async_trait::async_trait;
 
@@ -10,12 +10,12 @@ use crate::store::{
     writes::{ChangeSet, ColumnChange, ExistingRow},
 };
 
-/// Describes, writes and reads the user's tables. An answer names a change by its index in its set.
+/// Describes the user's tables, and has the optional operations on their rows.
 ///
-/// The methods from `read_checks` on are optional. Each serves a shortcut or a feature that not every
-/// database has, and its default leaves the work to the plain path.
+/// Each method from `read_checks` on serves a shortcut or a feature that not every database has,
+/// and its default leaves the work to the plain path.
 #[async_trait]
-pub trait Tables: Sql {
+pub trait Tables: Sql + TableRows {
     /// Describes the table with this name, if there is one, without waiting for its lock.
     async fn describe_table(&mut self, name: &str) -> Result<Option<Table>, CatalogueError>;
 
@@ -34,37 +34,6 @@ pub trait Tables: Sql {
     ) -> Result<Fingerprint, DbError> {
         read_fingerprint(&self.run(self.fingerprint_query(names, also)).await?)
     }
-
-    /// Returns each change with the first change whose key is equal to its own.
-    async fn first_equal_keys(
-        &mut self,
-        set: &ChangeSet<'_>,
-    ) -> Result<Vec<(usize, usize)>, DbError>;
-
-    /// Returns each change whose row exists, with the result of its conditions. If the shape
-    /// `locks`, nobody else can change those rows until the transaction ends.
-    async fn lock_and_test_rows(
-        &mut self,
-        set: &ChangeSet<'_>,
-    ) -> Result<Vec<(usize, ExistingRow)>, DbError>;
-
-    /// Inserts a row for each change, in their order.
-    async fn insert_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError>;
-
-    /// Sets each change's values in its row, without testing its conditions.
-    async fn update_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError>;
-
-    /// Returns each change whose row exists, with the columns that an update would change.
-    async fn compare_rows(
-        &mut self,
-        set: &ChangeSet<'_>,
-    ) -> Result<Vec<(usize, Vec<ColumnChange>)>, DbError>;
-
-    /// Reads all rows of a table, in the order of their keys.
-    async fn read_rows(&mut self, table: &Table) -> Result<Rows, DbError>;
-
-    /// Reads the existing rows that the changes name.
-    async fn read_named_rows(&mut self, set: &ChangeSet<'_>) -> Result<Rows, DbError>;
 
     /// Reads the `CHECK` constraints of a table that was described without them.
     async fn read_checks(&mut self, _table: &Table) -> Result<Vec<Check>, DbError> {
@@ -104,6 +73,42 @@ pub trait Tables: Sql {
     }
 }
 
+/// The operations on rows that the plain path needs. A session that implements
+/// [`Statements`](crate::store::sql::changes::Statements) has them in standard SQL.
+#[async_trait]
+pub trait TableRows {
+    /// Returns each change with the first change whose key is equal to its own.
+    async fn first_equal_keys(
+        &mut self,
+        set: &ChangeSet<'_>,
+    ) -> Result<Vec<(usize, usize)>, DbError>;
+
+    /// Returns each change whose row exists, with the result of its conditions. If the shape
+    /// `locks`, nobody else can change those rows until the transaction ends.
+    async fn lock_and_test_rows(
+        &mut self,
+        set: &ChangeSet<'_>,
+    ) -> Result<Vec<(usize, ExistingRow)>, DbError>;
+
+    /// Inserts a row for each change, in their order.
+    async fn insert_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError>;
+
+    /// Sets each change's values in its row, without testing its conditions.
+    async fn update_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError>;
+
+    /// Returns each change whose row exists, with the columns that an update would change.
+    async fn compare_rows(
+        &mut self,
+        set: &ChangeSet<'_>,
+    ) -> Result<Vec<(usize, Vec<ColumnChange>)>, DbError>;
+
+    /// Reads all rows of a table, in the order of their keys.
+    async fn read_rows(&mut self, table: &Table) -> Result<Rows, DbError>;
+
+    /// Reads the existing rows that the changes name.
+    async fn read_named_rows(&mut self, set: &ChangeSet<'_>) -> Result<Rows, DbError>;
+}
+
 pub(super) fn read_fingerprint(rows: &ResultSet) -> Result<Fingerprint, DbError> {
-    rows.map(|row| row.get::<&str>(0)).map(Fingerprint)
+    rows.map(|row| row.get::<&str>(0))
 }

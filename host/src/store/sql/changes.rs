@@ -1,23 +1,114 @@
-//! Standard SQL for the user's tables, from which a database's folder builds its operations.
+//! The operations on the rows of the user's tables, in standard SQL, and the parts of their
+//! statements, from which a database's folder builds its own.
 //!
 //! Names come from the catalogue, and values are bound. In each statement `t` is the user's table,
 //! and `v` has a row for each change: its cell for slot N is `c<N>`, and its index is `n`.
 
-use super::{Query, ResultSet, Row, quote};
+use async_trait::async_trait;
+
+use super::{Query, ResultSet, Sql, quote};
 use crate::{
     model::Comparison,
     store::{
         catalogue::{Column, Table},
-        database::DbError,
+        database::{DbError, TableRows},
         rows::Rows,
         values::Cell,
         writes::{ChangeSet, ColumnChange, ExistingRow, Role},
     },
 };
 
-/// Builds statements over a [`ChangeSet`]. A database implements the first five functions, which
-/// say how it spells values.
+#[async_trait]
+impl<S: Sql + Statements> TableRows for S {
+    async fn first_equal_keys(
+        &mut self,
+        set: &ChangeSet<'_>,
+    ) -> Result<Vec<(usize, usize)>, DbError> {
+        let key = slots(set, |role| role == Role::Key);
+        let key =
+            join(key.map(|(cell, column, _)| S::cast(column, &cell) + &collate(column)), ", ");
+        let sql = format!("SELECT v.n, min(v.n) OVER (PARTITION BY {key}) FROM v");
+        let select = S::numbered(sql, set, |_, role| role == Role::Key);
+        self.run(select).await?.map(|row| Ok((row.index(0)?, row.index(1)?)))
+    }
+
+    async fn lock_and_test_rows(
+        &mut self,
+        set: &ChangeSet<'_>,
+    ) -> Result<Vec<(usize, ExistingRow)>, DbError> {
+        let mut failed = String::from("CASE WHEN false THEN 0");
+        for (number, condition) in (1..).zip(S::conditions(set)) {
+            failed += &format!(" WHEN NOT ({condition}) THEN {number}");
+        }
+        let unique = slots(set, |role| role == Role::Value).filter(|it| it.1.exclusive);
+        let freed = unique.map(|(cell, column, _)| S::differs(column, &cell));
+        let frees = join(freed.chain(["false".to_owned()]), " OR ");
+        let sql = S::select_locked(set, &(failed + " ELSE 0 END"), &frees);
+        let select = S::numbered(sql, set, |column, role| {
+            role != Role::Initial && (role != Role::Value || column.exclusive)
+        });
+        self.run(select).await?.map(|row| {
+            let failed_condition = row.index(1)?.checked_sub(1);
+            Ok((row.index(0)?, ExistingRow { failed_condition, frees_unique_value: row.get(2)? }))
+        })
+    }
+
+    async fn insert_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
+        self.run(S::over(S::insert_sql(set), set, |_, role| role.is_stored())).await.map(drop)
+    }
+
+    async fn update_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
+        self.run(S::over(S::update_sql(set), set, |_, role| role.is_key_or_value())).await.map(drop)
+    }
+
+    async fn compare_rows(
+        &mut self,
+        set: &ChangeSet<'_>,
+    ) -> Result<Vec<(usize, Vec<ColumnChange>)>, DbError> {
+        // Each value has two columns: whether it differs from the stored one, and that as text.
+        let values = slots(set, |role| role == Role::Value).map(|(cell, column, _)| {
+            format!("{}, CAST({} AS text)", S::differs(column, &cell), stored(column))
+        });
+        let sql = S::select_named(set, &format!("v.n, {}", join(values, ", ")));
+        self.run(S::numbered(sql, set, |_, role| role.is_key_or_value())).await?.map(|row| {
+            let (index, mut changed) = (row.index(0)?, Vec::new());
+            let cells = set.shape.columns(set.table).zip(&set.changes[index].cells);
+            let values = cells.filter(|((_, role), _)| *role == Role::Value);
+            for (at, ((column, _), cell)) in (1..).step_by(2).zip(values) {
+                if row.get(at)? {
+                    let (before, after) =
+                        (row.get(at + 1)?, cell.as_ref().map(|it| it.text().into()));
+                    changed.push(ColumnChange { column: column.name.clone(), before, after });
+                }
+            }
+            Ok((index, changed))
+        })
+    }
+
+    async fn read_rows(&mut self, table: &Table) -> Result<Rows, DbError> {
+        let columns = join(table.columns.iter().map(S::as_text), ", ");
+        let key = join(table.key_columns().map(stored), ", ");
+        let select = Query::new(format!("SELECT {columns} FROM {} t ORDER BY {key}", table.sql));
+        rows(table, &self.run(select).await?)
+    }
+
+    async fn read_named_rows(&mut self, set: &ChangeSet<'_>) -> Result<Rows, DbError> {
+        let sql = S::select_named(set, &join(set.table.columns.iter().map(S::as_text), ", "));
+        rows(set.table, &self.run(S::over(sql, set, |_, role| role == Role::Key)).await?)
+    }
+}
+
+fn rows(table: &Table, found: &ResultSet) -> Result<Rows, DbError> {
+    let texts = found.map(|row| (0..table.columns.len()).map(|index| row.get(index)).collect());
+    Ok(Rows::new(table, texts?))
+}
+
+/// The parts of statements over a [`ChangeSet`]. A session implements the functions without a body,
+/// which say how its database spells values and locks rows.
 pub trait Statements {
+    /// Selects `n` and these two expressions for each existing row, and locks it if the shape `locks`.
+    fn select_locked(set: &ChangeSet, failed_condition: &str, frees_value: &str) -> String;
+
     /// Returns a bound cell as a value of the column's type.
     fn cast(column: &Column, cell: &str) -> String;
 
@@ -65,62 +156,6 @@ pub trait Statements {
         Self::over(sql, set, wanted).column("n", 0..set.changes.len() as i64)
     }
 
-    /// Returns the query that [`index_pairs`] reads.
-    fn first_equal_keys<'c>(set: &ChangeSet<'c>) -> Query<'c> {
-        let key = slots(set, |role| role == Role::Key);
-        let key =
-            join(key.map(|(cell, column, _)| Self::cast(column, &cell) + &collate(column)), ", ");
-        let sql = format!("SELECT v.n, min(v.n) OVER (PARTITION BY {key}) FROM v");
-        Self::numbered(sql, set, |_, role| role == Role::Key)
-    }
-
-    /// Returns the query that [`existing_rows`] reads. `select` makes its text from two expressions:
-    /// the number of the first failed condition or else 0, and whether a unique value is freed.
-    fn test_rows<'c>(set: &ChangeSet<'c>, select: impl Fn(String, String) -> String) -> Query<'c> {
-        let mut failed = String::from("CASE WHEN false THEN 0");
-        for (number, condition) in (1..).zip(Self::conditions(set)) {
-            failed += &format!(" WHEN NOT ({condition}) THEN {number}");
-        }
-        let unique =
-            slots(set, |role| role == Role::Value).filter(|(_, column, _)| column.exclusive);
-        let freed = unique.map(|(cell, column, _)| Self::differs(column, &cell));
-        let sql = select(failed + " ELSE 0 END", join(freed.chain(["false".to_owned()]), " OR "));
-        Self::numbered(sql, set, |column, role| {
-            role != Role::Initial && (role != Role::Value || column.exclusive)
-        })
-    }
-
-    fn insert<'c>(set: &ChangeSet<'c>) -> Query<'c> {
-        Self::over(Self::insert_sql(set), set, |_, role| role.is_stored())
-    }
-
-    fn update<'c>(set: &ChangeSet<'c>) -> Query<'c> {
-        Self::over(Self::update_sql(set), set, |_, role| role.is_key_or_value())
-    }
-
-    /// Returns the query that [`column_changes`] reads.
-    fn differences<'c>(set: &ChangeSet<'c>) -> Query<'c> {
-        let values = slots(set, |role| role == Role::Value).map(|(cell, column, _)| {
-            format!("{}, CAST({} AS text)", Self::differs(column, &cell), stored(column))
-        });
-        let sql = format!("SELECT v.n, {} {}", join(values, ", "), Self::named_rows_sql(set));
-        Self::numbered(sql, set, |_, role| role.is_key_or_value())
-    }
-
-    /// Returns a query for all rows, which [`rows`] reads.
-    fn select_all(table: &Table) -> Query<'static> {
-        let columns = join(table.columns.iter().map(Self::as_text), ", ");
-        let key = join(table.key_columns().map(stored), ", ");
-        Query::new(format!("SELECT {columns} FROM {} t ORDER BY {key}", table.sql))
-    }
-
-    /// Returns a query for the rows that the changes name, which [`rows`] reads.
-    fn select_named<'c>(set: &ChangeSet<'c>) -> Query<'c> {
-        let columns = join(set.table.columns.iter().map(Self::as_text), ", ");
-        let sql = format!("SELECT {columns} {}", Self::named_rows_sql(set));
-        Self::over(sql, set, |_, role| role == Role::Key)
-    }
-
     fn insert_sql(set: &ChangeSet) -> String {
         let given = || slots(set, Role::is_stored);
         let names = join(given().map(|(_, column, _)| quote(&column.name)), ", ");
@@ -136,8 +171,8 @@ pub trait Statements {
         format!("UPDATE {table} AS t SET {assignments} FROM v WHERE {}", Self::key_matches(set))
     }
 
-    fn named_rows_sql(set: &ChangeSet) -> String {
-        format!("FROM v, {} t WHERE {}", set.table.sql, Self::key_matches(set))
+    fn select_named(set: &ChangeSet, columns: &str) -> String {
+        format!("SELECT {columns} FROM v, {} t WHERE {}", set.table.sql, Self::key_matches(set))
     }
 
     fn key_matches(set: &ChangeSet) -> String {
@@ -178,45 +213,6 @@ pub trait Statements {
     fn differs(column: &Column, cell: &str) -> String {
         format!("NOT {}", Self::equal(column, cell))
     }
-}
-
-pub fn index_pairs(found: &ResultSet) -> Result<Vec<(usize, usize)>, DbError> {
-    found.map(|row| Ok((row.index(0)?, row.index(1)?)))
-}
-
-pub fn existing_rows(found: &ResultSet) -> Result<Vec<(usize, ExistingRow)>, DbError> {
-    let read = |row: &Row| {
-        let failed_condition = row.index(1)?.checked_sub(1);
-        Ok((row.index(0)?, ExistingRow { failed_condition, frees_unique_value: row.get(2)? }))
-    };
-    found.map(read)
-}
-
-pub fn column_changes(
-    set: &ChangeSet,
-    found: &ResultSet,
-) -> Result<Vec<(usize, Vec<ColumnChange>)>, DbError> {
-    let read = |row: &Row| {
-        let (index, mut changed) = (row.index(0)?, Vec::new());
-        let cells = set.shape.columns(set.table).zip(&set.changes[index].cells);
-        let values = cells.filter(|((_, role), _)| *role == Role::Value);
-        // Each value has two columns: whether it differs from the stored one, and that as text.
-        for (at, ((column, _), cell)) in (1..).step_by(2).zip(values) {
-            if row.get(at)? {
-                let (before, after) = (row.get(at + 1)?, cell.as_ref().map(|it| it.text().into()));
-                changed.push(ColumnChange { column: column.name.clone(), before, after });
-            }
-        }
-        Ok((index, changed))
-    };
-    found.map(read)
-}
-
-pub fn rows(table: &Table, found: &ResultSet) -> Result<Rows, DbError> {
-    Ok(Rows::new(
-        table,
-        found.map(|row| (0..table.columns.len()).map(|index| row.get(index)).collect())?,
-    ))
 }
 
 /// Returns the slots with a wanted role, each as its cell in `v`, its column and its role.

@@ -1,6 +1,6 @@
 //! PostgreSQL's operations on the user's tables. Names and sets of changes go in, and descriptions
 //! and the changes' results come out. Start with the `impl` below: `describe.rs` reads the system
-//! catalogues, and `statements.rs` builds the statements that write.
+//! catalogues, and `statements.rs` spells values. `sql/changes.rs` explains `t`, `v` and `n`.
 
 mod calls;
 mod describe;
@@ -16,14 +16,14 @@ use super::PgSession;
 use crate::store::{
     catalogue::{CatalogueError, Check, Dependencies, Table},
     database::{DbError, Tables},
-    rows::Rows,
     sql::{
         Query, Sql,
-        changes::{self, Statements},
+        changes::{Statements, join, slots},
+        quote,
     },
-    writes::{ChangeSet, ColumnChange, ExistingRow},
+    writes::{ChangeSet, Role},
 };
-use statements::PgStatements;
+use statements::{as_declared, as_stored};
 
 #[async_trait]
 impl Tables for PgSession {
@@ -43,51 +43,6 @@ impl Tables for PgSession {
         fingerprint::query(names, also)
     }
 
-    async fn first_equal_keys(
-        &mut self,
-        set: &ChangeSet<'_>,
-    ) -> Result<Vec<(usize, usize)>, DbError> {
-        changes::index_pairs(&self.run(PgStatements::first_equal_keys(set)).await?)
-    }
-
-    async fn lock_and_test_rows(
-        &mut self,
-        set: &ChangeSet<'_>,
-    ) -> Result<Vec<(usize, ExistingRow)>, DbError> {
-        let (table, key) = (&set.table.sql, PgStatements::key_matches(set));
-        let lock = if set.shape.locks { "FOR NO KEY UPDATE" } else { "" };
-        let select = PgStatements::test_rows(set, |failed, frees| {
-            format!(
-                "SELECT v.n, found.* FROM v, LATERAL (SELECT ({failed})::int8, {frees} \
-                 FROM {table} t WHERE {key} LIMIT 1 {lock}) found"
-            )
-        });
-        changes::existing_rows(&self.run(select).await?)
-    }
-
-    async fn insert_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
-        self.run(PgStatements::insert(set)).await.map(drop)
-    }
-
-    async fn update_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
-        self.run(PgStatements::update(set)).await.map(drop)
-    }
-
-    async fn compare_rows(
-        &mut self,
-        set: &ChangeSet<'_>,
-    ) -> Result<Vec<(usize, Vec<ColumnChange>)>, DbError> {
-        changes::column_changes(set, &self.run(PgStatements::differences(set)).await?)
-    }
-
-    async fn read_rows(&mut self, table: &Table) -> Result<Rows, DbError> {
-        changes::rows(table, &self.run(PgStatements::select_all(table)).await?)
-    }
-
-    async fn read_named_rows(&mut self, set: &ChangeSet<'_>) -> Result<Rows, DbError> {
-        changes::rows(set.table, &self.run(PgStatements::select_named(set)).await?)
-    }
-
     async fn read_checks(&mut self, table: &Table) -> Result<Vec<Check>, DbError> {
         describe::checks(self, table).await
     }
@@ -100,7 +55,21 @@ impl Tables for PgSession {
     /// An extension's input function may refuse a text with any SQLSTATE, even that of an internal
     /// error. In a statement that only reads the texts, the error is still known to be the event's.
     async fn check_inputs(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
-        if self.read_input(PgStatements::read_inputs(set)).await?[0].get(0)? {
+        let inputs = || slots(set, |_| true).filter(|(_, column, _)| column.other_type().is_some());
+        let keys = inputs().filter(|(_, _, role)| *role == Role::Key).map(|(cell, column, _)| {
+            format!("{}::text <> {}::text", Self::cast(column, &cell), as_stored(column, &cell))
+        });
+        let counts = inputs().map(|(cell, column, role)| match role.is_list() {
+            true => {
+                let item = as_stored(column, "item");
+                format!("sum((SELECT count({item}) FROM unnest({cell}::text[]) item))")
+            }
+            false => format!("count({})", as_stored(column, &cell)),
+        });
+        let changed = join(keys.chain(["false".to_owned()]), " OR ");
+        let sql = format!("SELECT bool_or({changed}), {} FROM v", join(counts, ", "));
+        let select = Self::over(sql, set, |column, _| column.other_type().is_some());
+        if self.read_input(select).await?[0].get(0)? {
             return Err(DbError::data(
                 "the column's type modifier would change the key, and a key must be exact. \
                  Give it as the column stores it",
@@ -114,15 +83,56 @@ impl Tables for PgSession {
         set: &ChangeSet<'_>,
         or_insert: bool,
     ) -> Result<Vec<usize>, DbError> {
-        self.indexes(PgStatements::update_where_conditions_hold(set, or_insert)).await
+        // Inside one CASE, the conditions cannot turn into joins or sway the plan.
+        let all: String = Self::conditions(set).iter().map(|it| format!(" AND {it}")).collect();
+        let update = Self::update_sql(set);
+        let done =
+            format!(", done AS ({update} AND CASE WHEN true{all} THEN true END RETURNING v.n)");
+        let sql = match or_insert {
+            // Both parts see the table as it was before either, so at most one of them writes.
+            true => format!(
+                "{done}, added AS ({} WHERE NOT EXISTS (SELECT FROM {} t WHERE {} OFFSET 0) \
+                 RETURNING 0) SELECT ARRAY(TABLE done UNION ALL TABLE added)",
+                Self::insert_sql(set),
+                set.table.sql,
+                Self::key_matches(set)
+            ),
+            false => format!("{done} SELECT ARRAY(SELECT n FROM done)"),
+        };
+        self.indexes(Self::numbered(sql, set, |_, role| or_insert || role != Role::Initial)).await
     }
 
+    /// Casts the values to their declared types, and evaluates `NOT NULL` and each `CHECK` on them.
     async fn would_accept(&mut self, set: &ChangeSet<'_>) -> Result<bool, DbError> {
-        Ok(self.run(PgStatements::first_refused(set)).await?.is_empty())
+        let required = slots(set, Role::is_key_or_value).filter(|(_, column, _)| column.not_null);
+        let violations = required
+            .map(|(_, column, _)| format!("{} IS NULL", quote(&column.name)))
+            .chain(set.shape.checks_on_values(set.table).map(|it| format!("NOT ({})", it.sql)))
+            .chain(["random() < 0".to_owned()]);
+        // The OFFSET, `t.*` and a condition that the planner cannot foresee make it run every cast.
+        let sql = format!(
+            "SELECT num_nulls(t.*) FROM (SELECT {} FROM v OFFSET 0) t WHERE {} LIMIT 1",
+            as_declared(set, Role::is_key_or_value),
+            join(violations, " OR ")
+        );
+        Ok(self.run(Self::over(sql, set, |_, role| role.is_key_or_value())).await?.is_empty())
     }
 
     async fn violating_changes(&mut self, set: &ChangeSet<'_>) -> Result<Vec<usize>, DbError> {
-        let Some(select) = PgStatements::violating_changes(set) else { return Ok(Vec::new()) };
-        self.run(select).await?.map(|row| row.index(0))
+        let is_given = |name: &String| {
+            set.shape.stored(set.table, name).is_some_and(|(column, _)| !column.needs_a_write)
+        };
+        let checks = set.table.checks().iter();
+        let checks = checks.filter(|it| !it.columns.is_empty() && it.columns.iter().all(is_given));
+        let violated = join(checks.map(|check| format!("NOT ({})", check.sql)), " OR ");
+        if violated.is_empty() {
+            return Ok(Vec::new());
+        }
+        let row = as_declared(set, Role::is_stored);
+        let sql =
+            format!("SELECT n FROM v WHERE EXISTS (SELECT FROM (SELECT {row}) t WHERE {violated})");
+        self.run(Self::numbered(sql, set, |_, role| role.is_stored()))
+            .await?
+            .map(|row| row.index(0))
     }
 }

@@ -10,13 +10,13 @@ use super::SqliteSession;
 use crate::store::{
     catalogue::{CatalogueError, Column, Dependencies, Table},
     database::{DbError, ScratchTables, Tables},
-    rows::{Rows, array_as_json},
+    rows::array_as_json,
     sql::{
         Query, Sql,
-        changes::{self, Statements, collate, stored},
+        changes::{Statements, collate, stored},
     },
     values::{Cell, Kind},
-    writes::{ChangeSet, ColumnChange, ExistingRow, Role},
+    writes::{ChangeSet, Role},
 };
 
 #[async_trait]
@@ -34,47 +34,6 @@ impl Tables for SqliteSession {
     fn fingerprint_query(&self, _: &[String], _: &Dependencies) -> Query<'static> {
         Query::new("SELECT CAST(schema_version AS text) FROM pragma_schema_version")
     }
-
-    async fn first_equal_keys(
-        &mut self,
-        set: &ChangeSet<'_>,
-    ) -> Result<Vec<(usize, usize)>, DbError> {
-        changes::index_pairs(&self.run(SqliteStatements::first_equal_keys(set)).await?)
-    }
-
-    /// No row needs a lock, because a transaction locks the whole file.
-    async fn lock_and_test_rows(
-        &mut self,
-        set: &ChangeSet<'_>,
-    ) -> Result<Vec<(usize, ExistingRow)>, DbError> {
-        let select = SqliteStatements::test_rows(set, |failed, frees| {
-            format!("SELECT v.n, {failed}, {frees} {}", SqliteStatements::named_rows_sql(set))
-        });
-        changes::existing_rows(&self.run(select).await?)
-    }
-
-    async fn insert_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
-        self.run(SqliteStatements::insert(set)).await.map(drop)
-    }
-
-    async fn update_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
-        self.run(SqliteStatements::update(set)).await.map(drop)
-    }
-
-    async fn compare_rows(
-        &mut self,
-        set: &ChangeSet<'_>,
-    ) -> Result<Vec<(usize, Vec<ColumnChange>)>, DbError> {
-        changes::column_changes(set, &self.run(SqliteStatements::differences(set)).await?)
-    }
-
-    async fn read_rows(&mut self, table: &Table) -> Result<Rows, DbError> {
-        changes::rows(table, &self.run(SqliteStatements::select_all(table)).await?)
-    }
-
-    async fn read_named_rows(&mut self, set: &ChangeSet<'_>) -> Result<Rows, DbError> {
-        changes::rows(set.table, &self.run(SqliteStatements::select_named(set)).await?)
-    }
 }
 
 #[async_trait]
@@ -84,9 +43,12 @@ impl ScratchTables for SqliteSession {
     }
 }
 
-struct SqliteStatements;
+impl Statements for SqliteSession {
+    /// No row needs a lock, because a transaction locks the whole file.
+    fn select_locked(set: &ChangeSet, failed_condition: &str, frees_value: &str) -> String {
+        Self::select_named(set, &format!("v.n, {failed_condition}, {frees_value}"))
+    }
 
-impl Statements for SqliteStatements {
     fn cast(column: &Column, cell: &str) -> String {
         match column.kind {
             Kind::Boolean => format!("({cell} = 'true')"),
