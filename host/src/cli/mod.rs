@@ -125,7 +125,7 @@ pub fn main() -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    logging::last_words(&error);
+    logging::print_fatal_error(&error);
     ExitCode::from(if error.is::<BadSettings>() { 2 } else { 1 })
 }
 

@@ -84,24 +84,21 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
         id: None,
         reason: contents.error.clone().unwrap_or(reason),
     })?;
-    let rest = match &contents.error {
-        Some(error) => Err(error.clone()),
-        None => kind(&fields, settings).and_then(|kind| Ok((kind, time(&fields, settings)?))),
-    };
-    match rest {
-        Err(reason) => Err(Undecodable { id: Some(id), reason }),
-        Ok((kind, occurred_at)) => Ok(Event {
-            id,
-            kind,
-            topic: &record.position.topic,
-            key: contents.key,
-            payload: contents.payload,
-            headers: &record.headers,
-            attributes: contents.attributes,
-            occurred_at,
-            position: Some(&record.position),
-        }),
+    let undecodable = |reason| Undecodable { id: Some(id.clone()), reason };
+    if let Some(error) = &contents.error {
+        return Err(undecodable(error.clone()));
     }
+    Ok(Event {
+        kind: kind(&fields, settings).map_err(undecodable)?,
+        occurred_at: time(&fields, settings).map_err(undecodable)?,
+        id,
+        topic: &record.position.topic,
+        key: contents.key,
+        payload: contents.payload,
+        headers: &record.headers,
+        attributes: contents.attributes,
+        position: Some(&record.position),
+    })
 }
 
 fn kind(fields: &Fields, settings: &TopicSettings) -> Result<Option<String>, Message> {

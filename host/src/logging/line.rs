@@ -11,11 +11,6 @@ use tracing::{
 
 use crate::model::text::one_line;
 
-pub struct LogLine {
-    pub level: Level,
-    pub fields: LogFields,
-}
-
 /// The fields of a `tracing` event and of its span, as one flat list with `group` first.
 #[derive(Clone, Default)]
 pub struct LogFields {
@@ -23,24 +18,24 @@ pub struct LogFields {
     pub named: Map<String, Value>,
 }
 
-impl LogLine {
-    pub fn json(self) -> String {
+impl LogFields {
+    pub fn json(self, level: Level) -> String {
         let mut line = json!({
             "time": format!("{:.6}", Timestamp::now()),
-            "level": self.level.as_str().to_lowercase(),
-            "message": self.fields.message,
+            "level": level.as_str().to_lowercase(),
+            "message": self.message,
         });
-        self.fields.named.into_iter().for_each(|(name, value)| line[name] = value);
+        self.named.into_iter().for_each(|(name, value)| line[name] = value);
         format!("{line}\n")
     }
 
-    pub fn text(self, colour: bool) -> String {
+    pub fn text(self, level: Level, colour: bool) -> String {
         const DIM: u8 = 2;
         let paint = |code: u8, text: String| match colour {
             true => format!("\x1b[{code}m{text}\x1b[0m"),
             false => text,
         };
-        let hue = match self.level {
+        let hue = match level {
             Level::ERROR => 31,
             Level::WARN => 33,
             Level::INFO => 32,
@@ -54,9 +49,9 @@ impl LogLine {
         format!(
             "{} {} {}{}\n",
             paint(DIM, format!("{:.3}", Timestamp::now())),
-            paint(hue, format!("{:>5}", self.level)),
-            one_line(&self.fields.message),
-            self.fields.named.iter().map(field).collect::<String>()
+            paint(hue, format!("{:>5}", level)),
+            one_line(&self.message),
+            self.named.iter().map(field).collect::<String>()
         )
     }
 }

@@ -23,7 +23,7 @@ use crate::{
     model::Headers,
     settings::{BadSettings, LogFormat},
 };
-use line::{LogFields, LogLine};
+use line::LogFields;
 pub use ongoing::OngoingError;
 use throttle::{Admitted, Throttle};
 
@@ -52,7 +52,7 @@ pub fn traceparent(headers: &Headers) -> Option<&str> {
     (1..=TRACEPARENT_BYTES).contains(&text.len()).then_some(text)
 }
 
-/// Installs the log. `authoring` turns off throttling of a handler's output, for its author's sake.
+/// Installs the log. With `authoring`, what a handler prints is never throttled.
 pub fn start(level: &str, format: LogFormat, authoring: bool) -> Result<(), BadSettings> {
     let level: LevelFilter = level.parse().map_err(|_| {
         BadSettings(anyhow!("`log` is {level:?}. Set it to error, warn, info or debug"))
@@ -71,10 +71,10 @@ pub fn start(level: &str, format: LogFormat, authoring: bool) -> Result<(), BadS
 }
 
 /// Prints the error that ends the process, whatever the log level.
-pub fn last_words(error: &anyhow::Error) {
+pub fn print_fatal_error(error: &anyhow::Error) {
     if FORMAT.get() == Some(&LogFormat::Json) {
         let fields = LogFields { message: format!("{error:#}"), ..LogFields::default() };
-        eprint!("{}", LogLine { level: Level::ERROR, fields }.json());
+        eprint!("{}", fields.json(Level::ERROR));
     } else {
         eprintln!("error: {error:#}");
     }
@@ -111,10 +111,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Log {
             fields.named.extend((left_out > 0).then(|| ("left_out".into(), left_out.into())));
             fields.named.extend(is_last.then(|| ("throttled".into(), true.into())));
         }
-        let line = LogLine { level, fields };
         let text = match self.format {
-            LogFormat::Text => line.text(self.colour),
-            LogFormat::Json => line.json(),
+            LogFormat::Text => fields.text(level, self.colour),
+            LogFormat::Json => fields.json(level),
         };
         std::io::stderr().write_all(text.as_bytes()).ok();
     }

@@ -11,15 +11,11 @@ const MAX_ARRAY_BYTES: usize = 1_024;
 
 /// Rewrites a date, with or without a time of day and an offset.
 pub fn date_and_time(text: &str) -> Cow<'_, str> {
-    let from_array = || match array(text)? {
-        (numbers, None) => match numbers[..] {
-            [year, month, day] => Some(format!("{year:04}-{month:02}-{day:02}")),
-            [year, month, day, ref time @ ..] => {
-                Some(format!("{year:04}-{month:02}-{day:02}T{}", clock(time)?))
-            }
-            _ => None,
-        },
-        _ => None,
+    let from_array = || {
+        let (numbers, None) = array(text)? else { return None };
+        let ([year, month, day], time) = numbers.split_first_chunk()?;
+        let date = format!("{year:04}-{month:02}-{day:02}");
+        Some(if time.is_empty() { date } else { format!("{date}T{}", clock(time)?) })
     };
     from_array().map_or_else(|| respell(text), Cow::Owned)
 }

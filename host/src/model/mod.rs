@@ -30,9 +30,6 @@ pub use text::excerpt;
 pub use write::{
     Action, Comparison, Condition, Fallback, Form, Part, Purpose, Value, Write, Writes,
 };
-pub use {
-    Comparison as Test, Duplicate as Repeat, DuplicateCause as RepeatCause, FailureCause as Cause,
-};
 
 /// Microseconds since the Unix epoch.
 pub type Micros = i64;

@@ -124,7 +124,7 @@ impl RelayStatus {
         };
         let producer_retries = self.retries.load(Relaxed);
         let counts = OutboxCounts { producer_retries, ..*self.counts.lock().unwrap() };
-        let (reason, public_reason) = reason.map(Message::into_forms).unzip();
+        let (reason, public_reason) = reason.map(Message::into_parts).unzip();
         RelayReport { state, reason, public_reason, counts }
     }
 }

@@ -7,24 +7,21 @@ use std::{
 };
 
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::Delivery;
 use crate::{
     decode::decode,
     handler::{HandleError, Plugin},
-    model::{Event, Failure, FailureCause, Micros, Record, Write, Writes},
+    model::{Event, Failure, FailureCause, Record, Undecodable, Write, Writes},
     settings::{Settings, TopicSettings},
     store::Item,
 };
 
-/// Handling stops after this long, so that a slow handler still commits, reloads and stops promptly.
+/// A batch ends after this long, so that a slow handler still commits, reloads and stops promptly.
 const BATCH_TIME: Duration = Duration::from_millis(250);
 /// A batch ends once its records and writes hold this many bytes.
 pub const BATCH_BYTES: usize = 16 << 20;
-
-/// The index of the item in which each event first came, by its id's hash and its time.
-type FirstIndexes = HashMap<(i64, Micros), usize>;
 
 /// Turns deliveries into [`Item`]s, which hold the writes or the failure for the store to commit.
 #[derive(Clone)]
@@ -65,8 +62,8 @@ impl HandleStage {
         let started = Instant::now();
         let (mut items, mut bytes) = (Vec::with_capacity(deliveries.len()), 0);
         let mut elapsed = Duration::ZERO;
-        let mut first_indexes =
-            FirstIndexes::with_capacity_and_hasher(deliveries.len(), Default::default());
+        // The index of the item in which each event first came, by its id's hash and its time.
+        let mut first_indexes = HashMap::with_capacity(deliveries.len());
         for delivery in deliveries {
             let settings = TopicSettings::of(&delivery.record.position.topic, &self.topics);
             let mut item = handle_one(settings, delivery, |record, event| {
@@ -101,11 +98,9 @@ fn handle_one(
 ) -> Result<Item> {
     let hash = |payload: Option<&[u8]>| Item::hash(payload.unwrap_or_default());
     let (event_id, payload_hash, writes) = match decode(&record, settings) {
-        Err(error) => (
-            error.id,
-            hash(record.value.as_deref()),
-            Err(Failure::new(FailureCause::Decode, error.reason)),
-        ),
+        Err(Undecodable { id, reason }) => {
+            (id, hash(record.value.as_deref()), Err(Failure::new(FailureCause::Decode, reason)))
+        }
         Ok(event) => {
             let writes = match handler(&record, &event) {
                 Ok(writes) => Ok(writes),

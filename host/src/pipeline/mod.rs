@@ -68,8 +68,7 @@ impl Pipeline {
     }
 
     /// Handles and commits all the deliveries, and calls `observe` after each transaction. This is
-    /// for commands: unlike a group, it returns an outage as an error and does not wait for its
-    /// end.
+    /// for commands: unlike a group, it returns an outage as an error and does not wait it out.
     pub async fn run(
         &mut self,
         plugin: &Arc<Plugin>,

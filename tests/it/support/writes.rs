@@ -3,7 +3,7 @@
 use std::{slice, sync::Arc};
 
 use compact_str::CompactString;
-use semel::model::{self, Form, Part, Purpose, Test};
+use semel::model::{self, Form, Part, Purpose};
 pub use semel::model::{Fallback, Value};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -91,16 +91,16 @@ impl Write {
 }
 
 impl Comparison {
-    fn split(&self) -> (Test, &[Value]) {
+    fn split(&self) -> (model::Comparison, &[Value]) {
         match self {
-            Self::Equals(value) => (Test::Equals, slice::from_ref(value)),
-            Self::NotEquals(value) => (Test::NotEquals, slice::from_ref(value)),
-            Self::LessThan(value) => (Test::LessThan, slice::from_ref(value)),
-            Self::AtMost(value) => (Test::AtMost, slice::from_ref(value)),
-            Self::GreaterThan(value) => (Test::GreaterThan, slice::from_ref(value)),
-            Self::AtLeast(value) => (Test::AtLeast, slice::from_ref(value)),
-            Self::OneOf(values) => (Test::OneOf, values),
-            Self::NoneOf(values) => (Test::NoneOf, values),
+            Self::Equals(value) => (model::Comparison::Equals, slice::from_ref(value)),
+            Self::NotEquals(value) => (model::Comparison::NotEquals, slice::from_ref(value)),
+            Self::LessThan(value) => (model::Comparison::LessThan, slice::from_ref(value)),
+            Self::AtMost(value) => (model::Comparison::AtMost, slice::from_ref(value)),
+            Self::GreaterThan(value) => (model::Comparison::GreaterThan, slice::from_ref(value)),
+            Self::AtLeast(value) => (model::Comparison::AtLeast, slice::from_ref(value)),
+            Self::OneOf(values) => (model::Comparison::OneOf, values),
+            Self::NoneOf(values) => (model::Comparison::NoneOf, values),
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use sha2::{Digest, Sha256};
 use wasmtime::component::{ComponentExportIndex, InstancePre};
 
-use super::{Runtime, contract::HandlerPre, direct::DirectModule, guest::Guest};
+use super::{Runtime, contract::HandlerPre, direct::DirectModule, guest::Guest, runtime::Shared};
 
 const MAGIC: &[u8] = b"\0asm";
 const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
@@ -55,7 +55,8 @@ pub fn compile(
         "{file} is a core WebAssembly module, not a component. Build it with `semel build`, or \
          for the target wasm32-wasip2"
     );
-    let (cache, threads) = (runtime.cache(), compiler_threads(priority)?);
+    let Shared { cache, linker, .. } = &*runtime.0;
+    let threads = compiler_threads(priority)?;
     let component = threads.install(|| cache.component(bytes)).map_err(|error| {
         anyhow!("{file} is half-written or invalid: {error:#}. {COPY_AGAIN}, or rebuild it")
     })?;
@@ -71,14 +72,13 @@ pub fn compile(
         index.ok_or_else(|| other_world(format!("it does not export `{name}`")))
     };
     let (subscribe, handle) = (export("subscribe")?, export("handle")?);
-    let linked = match runtime.linker().instantiate_pre(&component) {
-        Ok(linked) => linked,
-        Err(error) => bail!(
+    let linked = linker.instantiate_pre(&component).map_err(|error| {
+        anyhow!(
             "{file} needs an import that is not offered: {error:#}. A handler may import only \
              semel:handler@0.1 and WASI 0.2 without HTTP: remove the library or the build option \
              that adds it"
-        ),
-    };
+        )
+    })?;
     // The generated bindings check the exports' types.
     HandlerPre::new(linked.clone()).map_err(|error| other_world(format!("{error:#}")))?;
     let direct = threads.install(|| DirectModule::compile(cache, bytes));

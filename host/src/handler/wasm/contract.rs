@@ -54,12 +54,6 @@ impl<'a> From<&'a model::Event<'_>> for EventRef<'a> {
     }
 }
 
-impl From<events::Subscription> for model::Subscription {
-    fn from(events::Subscription { group, topics, tables }: events::Subscription) -> Self {
-        Self { group, topics, tables }
-    }
-}
-
 impl From<db::Value> for model::Value {
     fn from(value: db::Value) -> Self {
         match value {
@@ -116,10 +110,8 @@ pub fn build_write<'a>(
         };
         builder.values.extend(operands.iter_mut().map(take));
         let (operands, otherwise) = (operands.len() as u32, (*otherwise).into());
-        builder.end_part(
-            column.as_bytes(),
-            Purpose::Condition(Condition { test, operands, otherwise }),
-        );
+        let purpose = Purpose::Condition(Condition { test, operands, otherwise });
+        builder.end_part(column.as_bytes(), purpose);
     }
     builder
 }

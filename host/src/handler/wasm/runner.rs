@@ -140,7 +140,9 @@ impl<'a> Sandbox<'a> {
         let instance = self.begin(Call::default())?;
         let subscribe = instance
             .get_typed_func::<(), (events::Subscription,)>(&mut self.store, &self.code.subscribe)?;
-        Ok(subscribe.call(&mut self.store, ())?.0.into())
+        let (events::Subscription { group, topics, tables },) =
+            subscribe.call(&mut self.store, ())?;
+        Ok(Subscription { group, topics, tables })
     }
 
     /// Logs what the call printed, and classifies its error if it failed.

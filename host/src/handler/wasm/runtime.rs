@@ -32,11 +32,11 @@ const TICK: Duration = Duration::from_millis(10);
 
 /// The WebAssembly runtime of a process. Clones share it.
 #[derive(Clone)]
-pub struct Runtime(Arc<Shared>);
+pub struct Runtime(pub(super) Arc<Shared>);
 
-struct Shared {
-    linker: Linker<Guest>,
-    cache: Cache,
+pub(super) struct Shared {
+    pub linker: Linker<Guest>,
+    pub cache: Cache,
     free_slots: Mutex<u32>,
     slot_freed: Condvar,
 }
@@ -62,18 +62,9 @@ impl Runtime {
             })
             .context("cannot start the thread that times handlers")?;
 
-        let cache = Cache::new(engine, cache);
-        let shared =
-            Shared { linker, cache, free_slots: Mutex::new(SLOTS), slot_freed: Condvar::new() };
+        let (free_slots, slot_freed) = (Mutex::new(SLOTS), Condvar::new());
+        let shared = Shared { linker, cache: Cache::new(engine, cache), free_slots, slot_freed };
         Ok(Self(Arc::new(shared)))
-    }
-
-    pub(super) fn linker(&self) -> &Linker<Guest> {
-        &self.0.linker
-    }
-
-    pub(super) fn cache(&self) -> &Cache {
-        &self.0.cache
     }
 
     pub(super) fn wait_for_slot(&self) -> Slot<'_> {

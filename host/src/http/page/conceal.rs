@@ -9,14 +9,14 @@ use crate::{
     handler::FAILS_TO_SUBSCRIBE,
     model::{
         Message,
-        guess::{complaint, without_quotes},
+        guess::{without_quotes, without_values_after_colon},
     },
     operate::{status::Status, trace::Trace},
 };
 
 pub fn status(status: &mut Status) {
     let hide = |full: &mut String, public: Option<String>| {
-        *full = public.unwrap_or_else(|| complaint(full));
+        *full = public.unwrap_or_else(|| without_values_after_colon(full));
     };
     for group in &mut status.groups {
         // The page does without blocked events: the group's reason names the first.

@@ -86,10 +86,6 @@ impl Message {
         Self::new(full, public)
     }
 
-    pub fn into_forms(self) -> (String, String) {
-        self.into_parts()
-    }
-
     pub fn full(&self) -> &str {
         &self.full
     }

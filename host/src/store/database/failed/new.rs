@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    model::{Cause, Failure, Outcome},
+    model::{Failure, FailureCause, Outcome},
     store::{
         GroupContext, Item,
         database::{records, retries::awaited_row},
@@ -96,7 +96,8 @@ fn with_run<'a>(
 impl Failed<'_> {
     /// Returns when to try an early event again, and when to give up on it. None for any other.
     fn schedule(&self, now: Timestamp, wait_limit: Duration) -> Option<(Timestamp, Timestamp)> {
-        let Outcome::Waiting(Failure { cause: Cause::Early { .. }, .. }) = self.outcome else {
+        let Outcome::Waiting(Failure { cause: FailureCause::Early { .. }, .. }) = self.outcome
+        else {
             return None;
         };
         let stored = self.item.stored();

@@ -6,7 +6,7 @@ use compact_str::ToCompactString;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{
-    model::{Cause, Failure, Outcome, Purpose, Value, Write},
+    model::{Failure, FailureCause, Outcome, Purpose, Value, Write},
     store::{Item, sql::Query},
 };
 
@@ -34,7 +34,7 @@ pub fn with_queues<'a>(query: Query<'a>, queues: impl Iterator<Item = Queue> + C
 
 /// The hash of the row whose write made this event wait.
 pub fn awaited_row(item: &Item, outcome: &Outcome) -> Option<i64> {
-    let &Outcome::Waiting(Failure { cause: Cause::Early { write }, .. }) = outcome else {
+    let &Outcome::Waiting(Failure { cause: FailureCause::Early { write }, .. }) = outcome else {
         return None;
     };
     item.writes.as_ref().ok()?.get(write).map(row_hash)
