@@ -1,4 +1,5 @@
-//! An event that comes alone, as most do under a light load, takes the fewest statements.
+//! Tests that an event which comes alone, as most do under a light load, takes the fewest
+//! statements.
 
 use crate::support::{Message, World, events::ITEMS, eventually_eq};
 
@@ -13,7 +14,7 @@ fn one_statement_claims_it_and_the_next_inserts_or_updates_its_row() {
     for n in [1, 2] {
         world.send([Message::put(n, 7, n)]);
         world.drain();
-        // `cmin` counts the statements before, of those that wrote or locked a row.
+        // `cmin` counts the transaction's earlier statements that wrote or locked a row.
         let written =
             format!("SELECT c.cmin, i.cmin, n FROM semel.claim c, items i WHERE event_id = '{n}'");
         assert_eq!(world.db.rows(&written), [format!("0|1|{n}")]);

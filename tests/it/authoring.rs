@@ -1,4 +1,4 @@
-//! `semel new` and `semel build`, in an empty folder away from the checkout.
+//! Tests `semel new` and `semel build`, in an empty folder away from the checkout.
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 

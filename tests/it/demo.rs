@@ -1,3 +1,5 @@
+//! Tests `semel demo`.
+
 use serde_json::json;
 
 use crate::support::{Ran, semel};

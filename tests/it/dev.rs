@@ -1,4 +1,4 @@
-//! `semel dev` in one terminal, and `semel send` in another.
+//! Tests `semel dev`, with `semel send` feeding it from another process.
 
 use std::{fs, path::Path};
 

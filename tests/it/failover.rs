@@ -1,4 +1,4 @@
-//! A cluster loses a broker, and with it some leaders and perhaps the group's coordinator.
+//! Tests the loss of a broker, and with it of some leaders and perhaps the group's coordinator.
 
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 

@@ -1,4 +1,4 @@
-//! Waiting events, dead letters, and the pause on a bad deploy.
+//! Tests waiting events, dead letters, and the pause on a bad deploy.
 
 use serde_json::{Value, json};
 

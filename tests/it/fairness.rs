@@ -1,4 +1,4 @@
-//! A group that is behind reads all its partitions, in turns.
+//! Tests that a group which is behind reads all its partitions, and starves none.
 
 use rdkafka::producer::Producer;
 

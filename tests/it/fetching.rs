@@ -1,4 +1,4 @@
-//! The memory that fetched records take.
+//! Tests the limit on the memory that fetched records take.
 
 use std::{fs, ops::Range};
 

@@ -1,4 +1,4 @@
-//! Records as real producers send them, and as none should, through Kafka into PostgreSQL.
+//! Tests records as real producers send them, and malformed ones, through Kafka into PostgreSQL.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! While one batch commits, the next is gathered, up to its limits.
+//! Tests that the next batch is gathered while one commits, up to its limits.
 
 use crate::{
     sandbox::unruly::{EFFECT, labelled, message, new_world},

@@ -1,4 +1,4 @@
-//! What comes with the binary. `tests/install` runs these on the binaries that it installs, too.
+//! Tests what comes with the binary. `tests/install` also runs these on the binaries it installs.
 
 use std::{fs, process::Command};
 

@@ -1,4 +1,4 @@
-//! One host writes a group's partitions side by side.
+//! Tests lanes, in which one host writes a group's partitions side by side.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! The order example in every language, built from source and held to the same rows.
+//! Tests that the order example, built from source in every language, gives the same rows.
 
 use std::{fs, path::Path};
 

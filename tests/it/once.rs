@@ -1,4 +1,4 @@
-//! Each event has one effect per group, however often it arrives and whenever the host dies.
+//! Tests that an event has one effect per group, however often it comes and whenever the host dies.
 
 use std::{os::unix::process::ExitStatusExt, thread::sleep, time::Duration};
 

@@ -1,4 +1,4 @@
-//! No command deletes or overwrites a file that semel did not make.
+//! Tests that no command deletes or overwrites a file that semel did not make.
 
 use std::{fs, path::Path};
 

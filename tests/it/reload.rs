@@ -1,4 +1,4 @@
-//! The plugins folder changes under load: nothing is lost, and nothing happens twice.
+//! Tests that changing the plugins folder under load loses no event and repeats none.
 
 mod folder;
 mod open_files;

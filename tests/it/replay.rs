@@ -1,4 +1,4 @@
-//! `semel replay` and `semel verify`.
+//! Tests `semel replay` and `semel verify`.
 
 use std::{fs, ops::Range};
 

@@ -1,4 +1,4 @@
-//! `semel prune`, and taking over from a hand-written consumer.
+//! Tests `semel prune`, and taking over from a hand-written consumer.
 
 use std::ops::Range;
 

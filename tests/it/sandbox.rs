@@ -1,4 +1,4 @@
-//! Handlers are deterministic, and one that misbehaves costs at most its own event.
+//! Tests that handlers are deterministic, and that one which misbehaves fails only its own event.
 
 mod calls;
 mod groups;

@@ -1,4 +1,4 @@
-//! Where settings come from, and what a user is told when something is wrong at the start.
+//! Tests where settings come from, and what a user is told when something is wrong at the start.
 
 use std::{fs, time::Duration};
 

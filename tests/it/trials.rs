@@ -1,4 +1,4 @@
-//! `semel check` and `semel test`, as a handler's author uses them.
+//! Tests `semel check` and `semel test`, as a handler's author uses them.
 
 use std::fs;
 

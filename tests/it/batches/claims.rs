@@ -1,4 +1,4 @@
-//! Large batches, which ask the guard only about the ids that their host has lately seen.
+//! Tests the claims of large batches, which look up only the ids that their host has seen lately.
 
 use semel::model::Outcome;
 

@@ -1,4 +1,4 @@
-//! Random events over a few rows of `parent` and `child`.
+//! Generates random events over a few rows of `parent` and `child`.
 
 use crate::support::writes::{
     Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write,

@@ -1,4 +1,4 @@
-//! A batch is invisible: random writes give the same tables and outcomes however they are cut.
+//! Tests that random writes give the same tables and outcomes, however they are cut into batches.
 
 mod chains;
 mod claims;

@@ -1,4 +1,4 @@
-//! Schemas to draw from: the tables `parent` and `child`, with their types and some features.
+//! The schemas that the random tests draw from: the tables `parent` and `child`, with features.
 
 use super::types::Type;
 

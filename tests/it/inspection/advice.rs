@@ -1,4 +1,4 @@
-//! The page and `semel dead` say what to do next, and the page hides no word of semel's own.
+//! Tests that the page and `semel dead` say what to do next, and that the page hides none of that.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! A real Chromium, through `tests/fixtures/browser.cjs`.
+//! Drives a real Chromium, through `tests/fixtures/browser.cjs`.
 
 use std::{
     io::{BufRead, BufReader, Write},

@@ -1,4 +1,4 @@
-//! What an operator can find out: `semel trace`, `semel status` and the page.
+//! Tests what an operator can find out: `semel trace`, `semel status` and the page.
 
 mod advice;
 mod browser;

@@ -1,3 +1,5 @@
+//! Tests the web page: what it shows, what it hides, and which requests it refuses.
+
 use std::{
     io::{Read, Write},
     net::TcpStream,

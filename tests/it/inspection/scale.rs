@@ -1,3 +1,5 @@
+//! Tests that `semel status` and `semel trace` read few rows, however large the tables are.
+
 use serde_json::json;
 
 use crate::support::{Database, World, eventually_eq};

@@ -1,3 +1,5 @@
+//! Tests what `semel status` says of a group and its hosts.
+
 use serde_json::{Value, json};
 
 use super::{failing, missing_row};

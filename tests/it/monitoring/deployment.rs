@@ -1,4 +1,4 @@
-//! The alert rules, the dashboard and the manual, against what a host really exports.
+//! Tests the alert rules, the dashboard and the manual against the metrics that a host exports.
 
 use std::{collections::BTreeSet, fs, process::Command};
 

@@ -1,4 +1,4 @@
-//! Where the host listens, and what it says of its health.
+//! Tests where the host listens, and what it says of its health.
 
 use std::net::TcpListener;
 

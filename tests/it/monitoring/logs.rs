@@ -1,4 +1,4 @@
-//! The log as JSON, and its limits.
+//! Tests the log's JSON format and its rate limits.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! What a host tells its operator: `/metrics`, `/healthz`, `/readyz` and the log.
+//! Tests what a host tells its operator: `/metrics`, `/healthz`, `/readyz` and the log.
 
 mod counts;
 mod deployment;

@@ -1,3 +1,5 @@
+//! Reads a running host's metrics, and waits for the values that a test expects.
+
 use std::{
     collections::BTreeMap,
     io::{Read, Write},

@@ -1,4 +1,4 @@
-//! Handlers that write the outbox.
+//! Tests handlers that write to the outbox.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! The outbox relay: what it sends, and from which tables.
+//! Tests what the outbox relay sends, and from which tables.
 
 mod emitting;
 mod faults;

@@ -1,3 +1,5 @@
+//! Helpers for the relay's tests, which fill an outbox and read what was published.
+
 use std::{collections::BTreeMap, time::Duration};
 
 use rdkafka::{

@@ -1,4 +1,4 @@
-//! What must neither stop the relay for good, nor make it pass a row over.
+//! Tests troubles that must neither stop the relay for good nor make it skip a row.
 
 use rdkafka::mocking::MockCluster;
 use semel::source::kafka::Publisher;

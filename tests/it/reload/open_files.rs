@@ -1,4 +1,4 @@
-//! Many groups under a low limit on open files.
+//! Tests many groups under a low limit on open files.
 
 use std::{os::unix::process::CommandExt, process::Command};
 

@@ -1,4 +1,4 @@
-//! `semel replay --force`: what it records in guard rows, and events that come too early.
+//! Tests `semel replay --force`: what it records in the guard, and events that come too early.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Running events again: waiting ones by a host, dead ones by an operator, processed ones by force.
+//! Tests running events again: waiting ones by a host, dead and processed ones by an operator.
 
 mod forced;
 mod pause;

@@ -1,4 +1,4 @@
-//! What pauses a group, and what does not.
+//! Tests which failures pause a group, and which do not.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! Which waiting events a host runs again, and how often.
+//! Tests which waiting events a host runs again, and how often.
 
 use serde_json::json;
 

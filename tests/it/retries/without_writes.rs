@@ -1,4 +1,4 @@
-//! Events for which the handler records no write.
+//! Tests events for which the handler records no write.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! Which files load, as which group, and what the others are told.
+//! Tests which files load, as which group, and why the others are refused.
 
 use std::{collections::BTreeMap, fs};
 

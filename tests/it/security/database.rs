@@ -1,3 +1,5 @@
+//! Tests connections to PostgreSQL: TLS, the documented grants, and PgBouncer.
+
 use std::{
     fs,
     os::unix::fs::{MetadataExt, chown},

@@ -1,3 +1,5 @@
+//! Tests connections to Kafka over TLS and SCRAM.
+
 use std::{fs, path::Path};
 
 use super::{PASSWORD, WRONG_PASSWORD, assert_refused, certificates, tour};

@@ -1,4 +1,4 @@
-//! TLS, passwords, a pooler and a role with few privileges, each on a real server.
+//! Tests TLS, passwords, a pooler and a role with few privileges, each on a real server.
 
 mod database;
 mod kafka;

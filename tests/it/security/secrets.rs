@@ -1,3 +1,5 @@
+//! Tests secrets that are kept in files and variables.
+
 use std::fs;
 
 use semel::settings::{self, Settings};

@@ -1,4 +1,4 @@
-//! Every command that uses the database or the broker, on whatever connection the test has set up.
+//! Runs every command that uses the database or the broker, on the connection that a test set up.
 
 use std::fs;
 

@@ -1,3 +1,5 @@
+//! Records for tests to send, most of them for the puppet handler.
+
 use serde_json::{Value, json};
 
 /// The table that [`Message::put`] writes.

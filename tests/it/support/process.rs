@@ -1,3 +1,5 @@
+//! Runs the real binary, as a command that ends or as a host that keeps running.
+
 use std::{
     fs,
     path::Path,

@@ -1,3 +1,5 @@
+//! A test's own installation of semel: its folder, settings, database, topic and group.
+
 use std::{
     fs,
     io::Write,

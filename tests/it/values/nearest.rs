@@ -1,4 +1,4 @@
-//! Times are cut and floats take the nearest value, but not in a key. No number is blown up.
+//! Tests that times are truncated and floats rounded, except in a key, and that no number explodes.
 
 use serde_json::{Value, json};
 
