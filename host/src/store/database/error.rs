@@ -10,8 +10,8 @@ use crate::model::Message;
 pub struct DbError {
     pub kind: DbErrorKind,
     pub message: Message,
-    /// The database's own code for the error, such as an SQLSTATE.
-    pub code: Option<Box<str>>,
+    /// The error's SQLSTATE, if the database gave one.
+    pub sqlstate: Option<Box<str>>,
 }
 
 /// What caused an error. Codes decide it, because messages come in any language.
@@ -38,7 +38,7 @@ impl DbError {
         ". If it is only slow, raise `database_timeout`";
 
     pub fn new(kind: DbErrorKind, message: Message) -> Self {
-        Self { kind, message, code: None }
+        Self { kind, message, sqlstate: None }
     }
 
     pub fn outage(words: impl Into<String>) -> Self {

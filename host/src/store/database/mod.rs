@@ -44,19 +44,19 @@ pub use tables::{TableRows, Tables};
 pub use trace::{GroupOutcome, Traces};
 pub use transactions::{BatchLocks, BeginError, Opening, Transactions};
 
-use super::{outbox::OutboxStorage, postgres::Postgres, sqlite::Sqlite};
+use super::{outbox::OutboxStorage, postgres, sqlite};
 use crate::settings::{OutboxSettings, Settings};
 
 /// Returns the database that the setting `database` names, without connecting to it. No other
 /// function outside their own folders knows which databases there are.
 fn open(settings: &Settings) -> Result<Box<dyn Database>> {
-    Ok(match settings.database.expose().split_once(':') {
-        Some(("postgres" | "postgresql", _)) => Box::new(Postgres::new(settings)?),
-        Some(("sqlite", path)) => Box::new(Sqlite::new(path, settings)?),
+    match settings.database.expose().split_once(':') {
+        Some(("postgres" | "postgresql", _)) => postgres::open(settings),
+        Some(("sqlite", path)) => sqlite::open(path, settings),
         _ => bail!(
             "`database` must start with postgres:// or sqlite:, as in postgres://app@localhost/shop"
         ),
-    })
+    }
 }
 
 /// A database server or file, and what is known of it without a connection.

@@ -22,7 +22,7 @@ pub struct GroupOutcome {
     pub at: Timestamp,
     /// `kafka`, `retry`, `replay`, `file`, or whatever an import wrote.
     pub source: Option<String>,
-    /// `topic/partition/offset`
+    /// The position of its record, as it is displayed.
     pub position: Option<String>,
     /// The version that gave it this outcome, or that last wrote for it in a forced replay.
     pub plugin_version: Option<String>,

@@ -3,7 +3,7 @@
 
 use sqlx::postgres::PgDatabaseError;
 
-use super::error_text::PgBouncerRefusal;
+use super::error_text::pgbouncer_advice;
 use crate::{
     model::{Message, message},
     store::database::{DbError, DbErrorKind},
@@ -11,7 +11,8 @@ use crate::{
 
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
-const CHECK_PASSWORD: &str = ". Check the user and password in `database` and `database_password`";
+pub const CHECK_PASSWORD: &str =
+    ". Check the user and password in `database` and `database_password`";
 
 /// The server's routines that raise an error about the row in hand, whatever its code: PL/pgSQL's
 /// `RAISE` and `ASSERT`, and the `WITH CHECK` of a policy or a view.
@@ -41,13 +42,9 @@ pub fn classify(error: sqlx::Error) -> DbError {
         _ if is_about_data(code, routine) => (DbErrorKind::Data, ""),
         "40P01" if !REFUSE_A_ROW.contains(&routine) => (DbErrorKind::Deadlock, ""),
         _ if code.starts_with("28") => (DbErrorKind::Setup, CHECK_PASSWORD),
-        "08P01" => match PgBouncerRefusal::of(error.message()) {
-            Some(PgBouncerRefusal::WrongPassword) => (DbErrorKind::Setup, CHECK_PASSWORD),
-            Some(PgBouncerRefusal::StatementPooling) => {
-                (DbErrorKind::Setup, ". Set PgBouncer's `pool_mode` to transaction")
-            }
-            None => (DbErrorKind::Outage, ""),
-        },
+        "08P01" if let Some(advice) = pgbouncer_advice(error.message()) => {
+            (DbErrorKind::Setup, advice)
+        }
         "3D000" => (DbErrorKind::Setup, ". Create it, or correct the name in `database`"),
         INSUFFICIENT_PRIVILEGE => {
             (DbErrorKind::Outage, ". Grant the privilege to the user in `database`")
@@ -66,7 +63,7 @@ pub fn classify(error: sqlx::Error) -> DbError {
     let detail = error.detail().map(|detail| format!("\n{detail}")).unwrap_or_default();
     let words = Message::foreign(error.message());
     let message = message!("{} (SQLSTATE {code}){advice}{detail}", words);
-    DbError { kind, message, code: Some(code.into()) }
+    DbError { kind, message, sqlstate: Some(code.into()) }
 }
 
 /// As [`classify`], for a statement that does nothing but run input functions on events' values.

@@ -6,18 +6,12 @@
 //! each pair is a mistake in the setup, and the other passes. PgBouncer speaks only English. An
 //! error that is not recognised here is an outage: it is logged, and the host tries again.
 
-/// A mistake in the setup that PgBouncer reports.
-pub enum PgBouncerRefusal {
-    WrongPassword,
-    StatementPooling,
-}
+use super::error::CHECK_PASSWORD;
 
-impl PgBouncerRefusal {
-    /// Recognises the message of an error that has the code 08P01.
-    pub fn of(message: &str) -> Option<Self> {
-        if message.contains("authentication failed") {
-            return Some(Self::WrongPassword);
-        }
-        message.contains("statement pooling").then_some(Self::StatementPooling)
+/// Returns what to do about an error with the code 08P01, if it is a mistake in the setup.
+pub fn pgbouncer_advice(message: &str) -> Option<&'static str> {
+    if message.contains("authentication failed") {
+        return Some(CHECK_PASSWORD);
     }
+    message.contains("statement pooling").then_some(". Set PgBouncer's `pool_mode` to transaction")
 }

@@ -23,7 +23,7 @@ impl Migrations for PgSession {
 
     async fn migrate(&mut self) -> Result<(), DbError> {
         // A running host waits for a privilege to come back. One that never had it should not.
-        upgrade(self).await.map_err(|error| match error.code.as_deref() {
+        upgrade(self).await.map_err(|error| match error.sqlstate.as_deref() {
             Some(INSUFFICIENT_PRIVILEGE) => {
                 DbError::setup(format!("{error}, after the owner has run `semel migrate`"))
             }

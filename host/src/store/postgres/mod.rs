@@ -20,37 +20,30 @@ mod wire;
 
 use async_trait::async_trait;
 
-pub use session::PgSession;
+use session::PgSession;
 
 use super::database::{
     Checkpointing, Control, Database, DbError, FailedEvents, Pruning, Replays, Reports, Session,
 };
 use crate::settings::{OutboxSettings, Settings};
+use address::Host;
 use servers::Servers;
 
-/// A PostgreSQL database, which may be on any one of several servers.
-pub struct Postgres {
-    servers: Servers,
-    max_connections: usize,
-}
-
-impl Postgres {
-    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
-        Ok(Self {
-            servers: Servers::new(settings)?,
-            max_connections: settings.database_connections,
-        })
-    }
+pub fn open(settings: &Settings) -> anyhow::Result<Box<dyn Database>> {
+    Ok(Box::new(Servers::new(settings)?))
 }
 
 #[async_trait]
-impl Database for Postgres {
+impl Database for Servers {
     async fn connect(&self) -> Result<Box<dyn Session>, DbError> {
-        Ok(Box::new(self.servers.connect().await?))
+        Ok(Box::new(self.connect_to_any().await?))
     }
 
     fn describe(&self) -> String {
-        self.servers.describe()
+        let hosts: Vec<_> = self.address.hosts.iter().map(Host::describe).collect();
+        let options = &self.address.hosts[0].options;
+        let name = options.get_database().unwrap_or(options.get_username());
+        format!("PostgreSQL at {}/{name}", hosts.join(","))
     }
 
     fn can_be_borrowed(&self) -> bool {

@@ -24,7 +24,8 @@ const ONE_OF_SEVERAL: Duration = Duration::from_secs(3);
 
 /// The servers that may hold the database, and which of them last did.
 pub struct Servers {
-    address: Address,
+    pub address: Address,
+    pub max_connections: usize,
     statement_timeout: Duration,
     /// The last server that gave a connection: its index among the hosts, and its IP address. It is
     /// tried first, so that a former primary costs no time, and gets no writes if it comes back.
@@ -34,19 +35,12 @@ pub struct Servers {
 impl Servers {
     pub fn new(settings: &Settings) -> Result<Self> {
         let (address, statement_timeout) = (Address::of(settings)?, settings.database_timeout);
-        Ok(Self { address, statement_timeout, current: Mutex::default() })
-    }
-
-    /// Names the database for a message, without its password.
-    pub fn describe(&self) -> String {
-        let hosts: Vec<_> = self.address.hosts.iter().map(Host::describe).collect();
-        let options = &self.address.hosts[0].options;
-        let name = options.get_database().unwrap_or(options.get_username());
-        format!("PostgreSQL at {}/{name}", hosts.join(","))
+        let max_connections = settings.database_connections;
+        Ok(Self { address, max_connections, statement_timeout, current: Mutex::default() })
     }
 
     /// Tries each address of each host. If none will do, the error has the cause for each host.
-    pub async fn connect(&self) -> Result<PgSession, DbError> {
+    pub async fn connect_to_any(&self) -> Result<PgSession, DbError> {
         let (current, current_socket) = *self.current.lock().unwrap();
         let mut hosts: Vec<_> = self.address.hosts.iter().enumerate().collect();
         hosts.sort_by_key(|&(index, _)| index != current);

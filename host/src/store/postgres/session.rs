@@ -34,10 +34,10 @@ const GREETING: &str = "SELECT bool_and(source = 'client'),
 pub struct PgSession {
     connection: Connection,
     state: SessionState,
-    pub(super) host_prefix: String,
-    pub(super) scratch: ScratchState,
+    pub host_prefix: String,
+    pub scratch: ScratchState,
     /// Whether the server took writes when the connection was made.
-    pub(super) is_writable: bool,
+    pub is_writable: bool,
 }
 
 struct Connection {
@@ -54,7 +54,7 @@ type Answer = (Vec<PgRow>, u64);
 
 impl PgSession {
     /// `timeout` is the longest that one statement may take.
-    pub(super) async fn new(
+    pub async fn new(
         mut inner: PgConnection,
         tunnel: Option<Tunnel>,
         timeout: Duration,
@@ -81,7 +81,7 @@ impl PgSession {
     }
 
     /// Begins a transaction, and runs its `first` statements in the same round trip.
-    pub(super) async fn begin_with(&mut self, first: &str) -> Result<(), DbError> {
+    pub async fn begin_with(&mut self, first: &str) -> Result<(), DbError> {
         self.state.in_transaction = true;
         let sql = match self.state.is_dry_run {
             true => format!("SAVEPOINT batch; {first}"),
@@ -95,7 +95,7 @@ impl PgSession {
     }
 
     /// Runs a query in a transaction of its own, after these `SET LOCAL` statements.
-    pub(super) async fn read_with(
+    pub async fn read_with(
         &mut self,
         settings: &str,
         query: Query<'_>,
@@ -124,7 +124,7 @@ impl PgSession {
     }
 
     /// Inserts rows into these columns of one of the host's tables.
-    pub(super) async fn copy(
+    pub async fn copy(
         &mut self,
         table: &str,
         columns: &str,

@@ -19,47 +19,45 @@ use sqlx::{
     sqlite::{SqliteConnectOptions, SqliteJournalMode},
 };
 
-pub use session::SqliteSession;
+use session::SqliteSession;
 
 use super::{
     database::{
         BatchLocks, BeginError, Checkpointing, Control, Database, DbError, FailedEvents, Guard,
-        Migrations, Pruning, Replays, Reports, Retries, Session, Stored, Traces, Transactions,
-        failed, migrations,
+        Migrations, Pruning, Replays, Reports, Retries, Session, SessionState, Stored, Traces,
+        Transactions, failed, migrations,
     },
     sql::{Query, Sql},
 };
 use crate::settings::{OutboxSettings, Settings};
 
-/// A SQLite file.
-pub struct Sqlite {
+struct SqliteFile {
     options: SqliteConnectOptions,
     timeout: Duration,
 }
 
-impl Sqlite {
-    /// `path` is what follows `sqlite:` in the setting `database`.
-    pub fn new(path: &str, settings: &Settings) -> anyhow::Result<Self> {
-        let path = path.strip_prefix("//").unwrap_or(path);
-        ensure!(
-            !path.is_empty() && path != ":memory:",
-            "`database` must name a file, as in sqlite:semel.db: a guard in memory guards nothing"
-        );
-        let options = SqliteConnectOptions::new()
-            .filename(path)
-            .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal)
-            .disable_statement_logging();
-        Ok(Self { options, timeout: settings.database_timeout })
-    }
+/// `path` is what follows `sqlite:` in the setting `database`.
+pub fn open(path: &str, settings: &Settings) -> anyhow::Result<Box<dyn Database>> {
+    let path = path.strip_prefix("//").unwrap_or(path);
+    ensure!(
+        !path.is_empty() && path != ":memory:",
+        "`database` must name a file, as in sqlite:semel.db: a guard in memory guards nothing"
+    );
+    let options = SqliteConnectOptions::new()
+        .filename(path)
+        .create_if_missing(true)
+        .journal_mode(SqliteJournalMode::Wal)
+        .disable_statement_logging();
+    Ok(Box::new(SqliteFile { options, timeout: settings.database_timeout }))
 }
 
 #[async_trait]
-impl Database for Sqlite {
+impl Database for SqliteFile {
     async fn connect(&self) -> Result<Box<dyn Session>, DbError> {
         let opened = tokio::time::timeout(self.timeout, self.options.connect()).await;
         let opened = opened.map_err(|_| DbError::timed_out(self.timeout))?;
-        Ok(Box::new(SqliteSession::new(opened.map_err(session::classify)?, self.timeout)))
+        let connection = opened.map_err(session::classify)?;
+        Ok(Box::new(SqliteSession { connection, state: SessionState::new(self.timeout) }))
     }
 
     fn describe(&self) -> String {

@@ -1,7 +1,5 @@
 //! One connection to SQLite: how it takes queries, and what its rows and errors mean.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 use futures_util::{TryFutureExt, TryStreamExt};
 use jiff::Timestamp;
@@ -26,14 +24,8 @@ const MAX_VALUES: usize = 1_000;
 
 /// A session with a SQLite file.
 pub struct SqliteSession {
-    connection: SqliteConnection,
-    state: SessionState,
-}
-
-impl SqliteSession {
-    pub(super) fn new(connection: SqliteConnection, timeout: Duration) -> Self {
-        Self { connection, state: SessionState::new(timeout) }
-    }
+    pub connection: SqliteConnection,
+    pub state: SessionState,
 }
 
 #[async_trait]
@@ -138,6 +130,5 @@ pub fn classify(error: sqlx::Error) -> DbError {
         Some(CANTOPEN | NOTADB) => (DbErrorKind::Setup, ". Check the path in `database`"),
         _ => (DbErrorKind::Outage, ""),
     };
-    let message = message!("{}{advice}", Message::foreign(error.message()));
-    DbError { code: error.code().map(Into::into), ..DbError::new(kind, message) }
+    DbError::new(kind, message!("{}{advice}", Message::foreign(error.message())))
 }
