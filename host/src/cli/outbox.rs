@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::output::{say, say_json, table};
 use crate::{
-    operate::outbox::{self, Ids, TableState},
+    operate::outbox::{self, Ids},
     settings::Settings,
     store::{FailedRow, Store},
 };
@@ -51,16 +51,15 @@ pub async fn run(command: Command, settings: &Settings) -> Result<()> {
     }
     let (store, table) = (&Store::open(settings).await?, &settings.outbox);
     match command {
-        Command::Create { .. } => match outbox::create(store, table).await? {
-            TableState::Created => {
-                say(format!("Created `{}` in {}.", table.table, store.describe()))
+        Command::Create { .. } => {
+            let name = &table.table;
+            if outbox::create(store, table).await? {
+                return say(format!("Created `{name}` in {}.", store.describe()));
             }
-            TableState::Existed { missing_indexes } => {
-                say(format!("`{}` is there already, and the relay can publish it.", table.table))?;
-                let advice = |sql| format!("To keep polls from reading all of it, run:\n{sql}");
-                missing_indexes.map(advice).map_or(Ok(()), say)
-            }
-        },
+            say(format!("`{name}` is there already, and the relay can publish it."))?;
+            let Some(sql) = outbox::missing_indexes(store, table).await? else { return Ok(()) };
+            say(format!("To keep polls from reading all of it, run:\n{sql}"))
+        }
         Command::Failed { limit, json } => {
             list(&outbox::failed(store, table, limit as usize).await?, json)
         }

@@ -7,28 +7,20 @@ use crate::{
     store::{FailedRow, Store},
 };
 
-/// What [`create`] found.
-pub enum TableState {
-    Created,
-    /// The table was there. `missing_indexes` is the SQL for those that it lacks.
-    Existed {
-        missing_indexes: Option<String>,
-    },
-}
-
 /// Returns the SQL that [`create`] would run, without connecting to the database.
 pub fn schema(settings: &Settings) -> Result<String> {
     Ok(Store::unopened(settings)?.outbox_schema(&settings.outbox))
 }
 
-/// Creates the table and its indexes, or checks that the relay can publish the one that exists.
-pub async fn create(store: &Store, outbox: &OutboxSettings) -> Result<TableState> {
-    if store.create_outbox(outbox).await? {
-        return Ok(TableState::Created);
-    }
-    Ok(TableState::Existed {
-        missing_indexes: store.outbox(outbox).await?.missing_indexes().await?,
-    })
+/// Creates the table and its indexes, and returns true. If the table exists, it checks that the
+/// relay can publish it, and returns false.
+pub async fn create(store: &Store, outbox: &OutboxSettings) -> Result<bool> {
+    store.create_outbox(outbox).await
+}
+
+/// Returns the SQL that creates the indexes which the table lacks, if any.
+pub async fn missing_indexes(store: &Store, outbox: &OutboxSettings) -> Result<Option<String>> {
+    Ok(store.outbox(outbox).await?.missing_indexes().await?)
 }
 
 /// Returns the oldest `FAILED` rows.

@@ -14,6 +14,8 @@ use crate::{
 /// How often a standby asks for the lease, and the longest that its holder goes without renewing.
 const TICK: Duration = Duration::from_secs(1);
 
+/// One relay's access to the lease, which is a row in the database that expires unless it is
+/// renewed.
 pub struct Lease<'a> {
     pub outbox: &'a Outbox,
     pub status: &'a RelayStatus,

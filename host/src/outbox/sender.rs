@@ -26,6 +26,8 @@ const SHRINKAGE: usize = 16;
 
 pub const DATABASE: &str = "waiting for the database";
 
+/// The producer, and what it has learnt about the size of reads and about topics that take no
+/// records.
 pub struct Sender<'a> {
     pub outbox: &'a Outbox,
     pub settings: &'a OutboxSettings,
