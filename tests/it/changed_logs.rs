@@ -2,12 +2,12 @@
 
 use std::{ops::Range, process::Command};
 
-use rdkafka::{admin::AdminOptions, producer::Producer};
+use rdkafka::producer::Producer;
 use rustix::process::Signal;
 
 use crate::support::{
-    Database, Host, Kafka, Message, Ran, World, block_on, events::ITEMS, eventually, eventually_eq,
-    kafka, services::Server,
+    Database, Host, Kafka, Message, Ran, World, events::ITEMS, eventually, eventually_eq, kafka,
+    services::Server,
 };
 
 const DAY: i64 = 86_400_000;
@@ -36,12 +36,6 @@ fn prune(world: &World, Range { start, end }: Range<i64>) {
     ));
     let pruned = world.run(&["prune", "--older-than", "3d", "--json"]).json();
     assert_eq!(pruned["groups"][&world.name]["guard_rows"], end - start);
-}
-
-fn recreate_topic(world: &World, partitions: i32) {
-    let deleted = block_on(world.kafka.admin.delete_topics(&[&world.name], &AdminOptions::new()));
-    deleted.unwrap().remove(0).unwrap();
-    world.kafka.create_topic(&world.name, partitions);
 }
 
 /// Waits for this many rows, and asserts that none was written twice.
@@ -150,7 +144,7 @@ fn broker_that_is_restored_from_a_snapshot_loses_no_new_event_and_repeats_no_old
     replay().fails(1, &["before offset 900 were pruned"]);
 
     // The new topic's leader epoch is lower than the one that the host knows.
-    recreate_topic(down, 1);
+    down.kafka.recreate_topic(&down.name, 1);
     send(down, 1_200..1_210);
     expect_once(down, 1_210);
 }
@@ -164,7 +158,7 @@ fn topic_that_is_recreated_and_at_once_refilled_past_its_old_end_keeps_its_order
         // Whatever the host does next, it finds the old offset in the new topic.
         if sent > 0 {
             host.signal(Signal::STOP);
-            recreate_topic(&world, 1);
+            world.kafka.recreate_topic(&world.name, 1);
         }
         world.send((sent..sent + count).map(|n| Message::put(n, 1, n)));
         host.signal(Signal::CONT);
@@ -185,7 +179,7 @@ fn copy_of_a_pruned_topic_waits_in_every_partition_until_an_operator_chooses() {
     prune(&world, 0..20);
 
     // The copy is made under the running host, and has a partition more.
-    recreate_topic(&world, 2);
+    world.kafka.recreate_topic(&world.name, 2);
     eventually_eq("the host to notice", || incidents(&world, "topic was recreated"), 1);
     let second_half = events(10..20, then).map(|message| message.partition(1));
     let copy = events(0..10, then).chain(second_half).chain(events(20..22, None));
@@ -214,7 +208,7 @@ fn copy_with_new_timestamps_waits_if_a_guard_row_gives_it_away() {
     world.send(events(0..20, None));
     world.consume();
     prune(&world, 0..15);
-    recreate_topic(&world, 1);
+    world.kafka.recreate_topic(&world.name, 1);
     world.send(events(0..22, None));
 
     let host = world.start();
@@ -230,7 +224,7 @@ fn new_records_of_a_recreated_topic_apply_and_outlive_the_rows_of_its_earlier_li
     world.send(events(0..30, days_ago(5)));
     world.consume();
     prune(&world, 0..2);
-    recreate_topic(&world, 1);
+    world.kafka.recreate_topic(&world.name, 1);
     world.send(events(30..40, None));
     world.consume();
     expect_once(&world, 40);

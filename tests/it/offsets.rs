@@ -156,26 +156,18 @@ fn group_that_kafka_has_forgotten_goes_on_where_the_database_stands() {
     assert_reported(&world, &host, "Kafka has no offset for the group, so it goes on at 10");
 }
 
-fn recreate_topic(world: &World) {
-    block_on(world.kafka.admin.delete_topics(&[&world.name], &AdminOptions::new()))
-        .unwrap()
-        .remove(0)
-        .unwrap();
-    world.kafka.create_topic(&world.name, 1);
-}
-
 #[test]
 fn recreated_topic_is_read_from_its_start() {
     let world = world();
     apply_and_stop(&world, 0..10);
-    recreate_topic(&world);
+    world.kafka.recreate_topic(&world.name, 1);
     // More than before, so that the old offset is a valid one.
     send(&world, 10..30);
     let host = world.start();
     world.expect_outcomes(&host, [20, 0, 0, 0, 0]);
     assert_reported(&world, &host, "the topic was recreated");
 
-    recreate_topic(&world);
+    world.kafka.recreate_topic(&world.name, 1);
     send(&world, 30..70);
     eventually_eq("the running host to read it all", || world.db.count("items"), 70);
     assert_eq!(world.db.count("semel.incident WHERE message LIKE '%recreated%'"), 2);

@@ -48,6 +48,18 @@ impl Kafka {
         eventually("the topic to have leaders", || (0..partitions).all(ready));
     }
 
+    /// Deletes a topic that holds records, and creates it again.
+    pub fn recreate_topic(&self, name: &str, partitions: i32) {
+        block_on(self.admin.delete_topics(&[name], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        self.create_topic(name, partitions);
+        // The controller answers first. Until the broker follows, it takes records into the old log.
+        let watermarks = || self.admin.inner().fetch_watermarks(name, 0, Duration::from_secs(1));
+        eventually("the new topic to replace the old", || watermarks() == Ok((0, 0)));
+    }
+
     pub fn producer(&self, settings: &[(&str, &str)]) -> FutureProducer {
         producer(&self.brokers, settings)
     }
