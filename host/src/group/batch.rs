@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// A delivery, and the assignment through which it is acknowledged.
-pub struct Entry {
+pub struct BatchEntry {
     pub delivery: Delivery,
     /// None for a waiting event that is run again, which comes from the database.
     pub assignment: Option<Arc<Assignment>>,
@@ -22,7 +22,7 @@ pub struct Entry {
 /// Deliveries that still need an outcome, and the handler's writes for the first of them.
 #[derive(Default)]
 pub struct Batch {
-    entries: Vec<Entry>,
+    entries: Vec<BatchEntry>,
     items: Vec<Item>,
     /// How many of the first entries, and of the items, have been committed.
     done: usize,
@@ -33,7 +33,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new(entries: Vec<Entry>) -> Self {
+    pub fn new(entries: Vec<BatchEntry>) -> Self {
         Self { entries, ..Self::default() }
     }
 
@@ -103,7 +103,7 @@ impl Batch {
         Ok(())
     }
 
-    pub fn split_off_unhandled(&mut self) -> Vec<Entry> {
+    pub fn split_off_unhandled(&mut self) -> Vec<BatchEntry> {
         self.entries.split_off(self.items.len())
     }
 
@@ -128,7 +128,7 @@ impl Batch {
     /// Drops the events at these positions. Call it before the batch is handled.
     pub fn drop_at(&mut self, positions: &[&str]) {
         let is_listed =
-            |entry: &Entry| positions.iter().any(|it| entry.delivery.record.position.is(it));
+            |entry: &BatchEntry| positions.iter().any(|it| entry.delivery.record.position.is(it));
         self.entries.retain(|entry| !is_listed(entry));
     }
 
@@ -141,7 +141,7 @@ impl Batch {
 
     /// Acknowledges the next `count` items to their source. They must have been committed.
     pub fn acknowledge(&mut self, count: usize) {
-        for Entry { delivery, assignment } in &self.entries[self.done..][..count] {
+        for BatchEntry { delivery, assignment } in &self.entries[self.done..][..count] {
             if let Some(assignment) = assignment {
                 assignment.acknowledge(delivery.record.position.cursor);
             }

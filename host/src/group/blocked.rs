@@ -14,7 +14,7 @@ use tokio::{
 use super::{
     Group,
     batch::Batch,
-    committer::{Committer, Step},
+    committer::{CommitStep, Committer},
     shared::LOOK_EVERY,
 };
 use crate::{
@@ -63,7 +63,6 @@ impl Blocked {
 
 /// Tries a group's blocked events again, one at a time, with a committer of its own.
 pub struct BlockedEvents {
-    group: Arc<Group>,
     committer: Committer,
     /// The oldest first.
     events: VecDeque<Blocked>,
@@ -73,13 +72,13 @@ pub struct BlockedEvents {
 }
 
 impl BlockedEvents {
-    pub fn new(group: Arc<Group>, committer: Committer) -> Self {
-        Self { group, committer, events: VecDeque::new(), idle_until: Instant::now() }
+    pub fn new(committer: Committer) -> Self {
+        Self { committer, events: VecDeque::new(), idle_until: Instant::now() }
     }
 
     /// Runs until the group's stages end.
     pub async fn run(mut self, mut arrivals: UnboundedReceiver<Blocked>) {
-        let stop = self.committer.stop.clone();
+        let stop = self.committer.shared.stop.clone();
         loop {
             let due = self.events.iter().map(|event| event.retry_at).min();
             // It wakes at least every `LOOK_EVERY`, to see requests from `semel skip`.
@@ -107,7 +106,8 @@ impl BlockedEvents {
     /// Tries an event that an operator has skipped, or else the one that is due first.
     async fn try_next(&mut self) {
         // An error is dropped here, as the attempt itself reports an outage.
-        let skips = self.group.store.skip_requests(&self.group.name).await.unwrap_or_default();
+        let Group { name, store, .. } = &*self.committer.shared.group;
+        let skips = store.skip_requests(name).await.unwrap_or_default();
         let is_skipped =
             |event: &Blocked| event.about.event_id.as_ref().is_some_and(|id| skips.contains(id));
         let started = Instant::now();
@@ -119,7 +119,7 @@ impl BlockedEvents {
         if !skips && started < event.retry_at.max(self.idle_until) {
             return;
         }
-        if let Err(error) = retry(&self.group, &mut self.committer, event, skips).await {
+        if let Err(error) = retry(&mut self.committer, event, skips).await {
             event.reason = explain(&error).first_line();
             event.about.reason = LastError::now(&event.reason).message;
         }
@@ -133,18 +133,19 @@ impl BlockedEvents {
     }
 
     fn report(&self) {
+        let (shared, lane) = (&self.committer.shared, self.committer.lane);
         let listed = self.events.iter().take(MOST_REPORTED).map(|event| event.about.clone());
-        *self.group.status.blocked.lock().unwrap() = listed.collect();
+        *shared.group.status.blocked.lock().unwrap() = listed.collect();
         let Some(Blocked { about, reason, .. }) = self.events.front() else {
-            return self.committer.note_recovery();
+            return shared.note_recovery(lane);
         };
         let BlockedEvent { event_id, position, .. } = about;
-        let group = shell_word(&self.group.name);
+        let group = shell_word(&shared.group.name);
         let others = match self.events.len() {
             1 => String::new(),
             count => format!(", as are {} more", count - 1),
         };
-        self.committer.report_error(&match event_id.as_deref().map(shell_word) {
+        shared.report_error(lane, &match event_id.as_deref().map(shell_word) {
             Some(id) => message!(
                 "the event {id} at {position} is blocked{others}. `semel skip --group {group} {id}` \
                  makes it a dead letter: {}", reason
@@ -156,22 +157,24 @@ impl BlockedEvents {
 
 impl Drop for BlockedEvents {
     fn drop(&mut self) {
-        self.group.status.blocked.lock().unwrap().clear();
+        self.committer.shared.group.status.blocked.lock().unwrap().clear();
     }
 }
 
 /// Tries to commit a blocked event, as a dead letter if an operator `skips` it.
 async fn retry(
-    group: &Group,
     committer: &mut Committer,
     Blocked { batch, about, reason, .. }: &mut Blocked,
     skips: bool,
 ) -> Result<()> {
     let reason = message!("`semel skip` passed it over, as it blocked its partition: {}", reason);
+    let group = committer.shared.group.clone();
     let failure = skips.then(|| Failure::new(FailureCause::Write, reason));
     match (committer.step(batch, failure).await?, &about.event_id) {
-        (Step::Blocked { error, .. }, _) => Err(error.into()),
-        (Step::Done, Some(id)) if skips => Ok(group.store.withdraw_skip(&group.name, id).await?),
+        (CommitStep::Blocked { error, .. }, _) => Err(error.into()),
+        (CommitStep::Done, Some(id)) if skips => {
+            Ok(group.store.withdraw_skip(&group.name, id).await?)
+        }
         _ => Ok(()),
     }
 }

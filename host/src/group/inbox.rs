@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::Notify;
 
-use super::{Group, batch::Entry};
+use super::{Group, batch::BatchEntry};
 use crate::{
     model::{Cursor, Record},
     pipeline::Delivery,
@@ -26,7 +26,7 @@ const BYTES_PER_LANE: usize = 8 << 20;
 /// [`Subscriber`].
 pub struct Inbox {
     group: Arc<Group>,
-    state: Mutex<State>,
+    state: Mutex<Queues>,
     /// Wakes the source's thread.
     changed: Condvar,
     /// Wakes each lane's handler task.
@@ -35,8 +35,8 @@ pub struct Inbox {
 }
 
 #[derive(Default)]
-struct State {
-    lanes: Vec<VecDeque<Entry>>,
+struct Queues {
+    lanes: Vec<VecDeque<BatchEntry>>,
     entries: usize,
     bytes: usize,
     /// How many transactions are open.
@@ -48,7 +48,7 @@ impl Inbox {
     pub fn new(group: Arc<Group>) -> Self {
         let GroupSettings { lanes, batch_size, .. } = group.plugin().settings;
         let state =
-            State { lanes: (0..lanes).map(|_| VecDeque::new()).collect(), ..State::default() };
+            Queues { lanes: (0..lanes).map(|_| VecDeque::new()).collect(), ..Queues::default() };
         Self {
             group,
             state: Mutex::new(state),
@@ -60,13 +60,13 @@ impl Inbox {
     }
 
     /// Takes up to `most` of the lane's entries, once it has any.
-    pub async fn take(&self, lane: usize, most: usize) -> Vec<Entry> {
+    pub async fn take(&self, lane: usize, most: usize) -> Vec<BatchEntry> {
         loop {
             {
                 let mut state = self.state.lock().unwrap();
                 let count = most.min(state.lanes[lane].len());
                 if count > 0 {
-                    let taken: Vec<Entry> = state.lanes[lane].drain(..count).collect();
+                    let taken: Vec<BatchEntry> = state.lanes[lane].drain(..count).collect();
                     state.entries -= count;
                     state.bytes -=
                         taken.iter().map(|entry| entry.delivery.record.size()).sum::<usize>();
@@ -94,7 +94,7 @@ impl Inbox {
     }
 
     /// Returns false if `waits` still holds after the timeout, or when the inbox is closed.
-    fn wait_while(&self, timeout: Duration, waits: impl Fn(&State) -> bool) -> bool {
+    fn wait_while(&self, timeout: Duration, waits: impl Fn(&Queues) -> bool) -> bool {
         let state = self.state.lock().unwrap();
         if !waits(&state) {
             return true;
@@ -126,7 +126,7 @@ impl Subscriber for Inbox {
         let mut state = self.state.lock().unwrap();
         state.bytes += bytes;
         state.entries += 1;
-        state.lanes[lane].push_back(Entry { delivery, assignment: Some(assignment.clone()) });
+        state.lanes[lane].push_back(BatchEntry { delivery, assignment: Some(assignment.clone()) });
         if state.lanes[lane].len() == 1 {
             self.filled[lane].notify_one();
         }

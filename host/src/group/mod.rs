@@ -46,9 +46,9 @@ use crate::{
 use batch::Batch;
 use blocked::BlockedEvents;
 use committer::Committer;
-use inbox::{Inbox, PIECE};
+use inbox::PIECE;
 use pending_batch::PendingBatch;
-use shared::Shared;
+use shared::SharedState;
 
 /// How long a stopping group waits for its transaction, and then for the source to take its
 /// last acknowledgements.
@@ -72,11 +72,8 @@ impl Group {
         let mut delays = backoff();
         while let Err(error) = group.clone().run_stages(&stop).await {
             group.status.source.error.report(format!("the group starts again: {error:#}"));
-            if stop
-                .run_until_cancelled(tokio::time::sleep(delays.next().unwrap_or_default()))
-                .await
-                .is_none()
-            {
+            let delay = tokio::time::sleep(delays.next().unwrap_or_default());
+            if stop.run_until_cancelled(delay).await.is_none() {
                 return;
             }
         }
@@ -89,7 +86,8 @@ impl Group {
     /// Starts the polling thread and the tasks of each lane, and returns when they stop or one fails.
     async fn run_stages(self: Arc<Self>, stop: &CancellationToken) -> Result<()> {
         let span = tracing::Span::current();
-        let inbox = Arc::new(Inbox::new(self.clone()));
+        let shared = Arc::new(SharedState::new(self.clone(), stop.clone()));
+        let inbox = &shared.inbox;
         let stored = Arc::new(StoredGroup::new(&self.name, &self.store, &self.settings));
         let poll = self.source.subscribe(stored, inbox.clone())?;
         let (ended, mut poller_end) = oneshot::channel();
@@ -99,30 +97,21 @@ impl Group {
         })?;
 
         let first = Pipeline::new(self.store.clone(), &self.settings);
-        let shared = Arc::new(Shared::new(self.clone()));
         let mut stages = JoinSet::new();
-        let committer = |lane, pipeline| {
-            Committer::new(shared.clone(), pipeline, inbox.clone(), lane, stop.clone())
-        };
         // The channel never holds more than one event of each partition, and one round of retries.
         let (blocked, arrivals) = mpsc::unbounded_channel();
         let mut pipeline = first.sibling();
         pipeline.writer.wait_briefly();
-        let blocked_events =
-            BlockedEvents::new(self.clone(), committer(inbox.lanes().end, pipeline));
-        stages.spawn(blocked_events.run(arrivals).instrument(span.clone()));
+        let committer = Committer::new(shared.clone(), pipeline, inbox.lanes().end);
+        stages.spawn(BlockedEvents::new(committer).run(arrivals).instrument(span.clone()));
         for lane in inbox.lanes() {
             let pending = Arc::new(PendingBatch::default());
-            let handler = self.clone().handle_ahead(
-                first.handling.clone(),
-                inbox.clone(),
-                lane,
-                pending.clone(),
-            );
+            let handler =
+                handle_ahead(shared.clone(), first.handling.clone(), lane, pending.clone());
             let handler = stop.clone().run_until_cancelled_owned(handler).map(drop);
             stages.spawn(handler.instrument(span.clone()));
-            let committing = committer(lane, first.sibling()).run(pending, blocked.clone());
-            stages.spawn(committing.instrument(span.clone()));
+            let committer = Committer::new(shared.clone(), first.sibling(), lane);
+            stages.spawn(committer.run(pending, blocked.clone()).instrument(span.clone()));
         }
         let overdue = async {
             stop.cancelled().await;
@@ -142,29 +131,29 @@ impl Group {
         }
         result
     }
+}
 
-    /// Handles the next batch while the one before commits. A batch is whatever has been handled
-    /// by then, so it grows with the load and never waits for a timer.
-    async fn handle_ahead(
-        self: Arc<Self>,
-        stage: HandleStage,
-        inbox: Arc<Inbox>,
-        lane: usize,
-        pending: Arc<PendingBatch>,
-    ) {
-        let mut rest = Vec::new();
-        loop {
-            let room = pending.room(self.plugin().settings.batch_size).await;
-            if rest.is_empty() {
-                rest = inbox.take(lane, room.entries.min(PIECE)).await;
-            }
-            let mut piece = Batch::new(std::mem::take(&mut rest));
-            // On an error the committer handles the piece again, and waits until that works.
-            if piece.handle(&stage, self.plugin(), room.bytes).await.is_ok() {
-                rest = piece.split_off_unhandled();
-            }
-            pending.add(piece);
+/// Handles a lane's next batch while the one before commits. A batch is whatever has been handled by
+/// then, so it grows with the load and never waits for a timer.
+async fn handle_ahead(
+    shared: Arc<SharedState>,
+    stage: HandleStage,
+    lane: usize,
+    pending: Arc<PendingBatch>,
+) {
+    let SharedState { group, inbox, .. } = &*shared;
+    let mut rest = Vec::new();
+    loop {
+        let room = pending.room(group.plugin().settings.batch_size).await;
+        if rest.is_empty() {
+            rest = inbox.take(lane, room.entries.min(PIECE)).await;
         }
+        let mut piece = Batch::new(std::mem::take(&mut rest));
+        // On an error the committer handles the piece again, and waits until that works.
+        if piece.handle(&stage, group.plugin(), room.bytes).await.is_ok() {
+            rest = piece.split_off_unhandled();
+        }
+        pending.add(piece);
     }
 }
 

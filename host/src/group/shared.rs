@@ -9,8 +9,9 @@ use std::{
 
 use anyhow::Result;
 use tokio::{sync::Mutex, time::Instant};
+use tokio_util::sync::CancellationToken;
 
-use super::{Group, retries::RetrySchedule};
+use super::{Group, inbox::Inbox, retries::RetrySchedule};
 use crate::{
     handler::Plugin,
     model::{Message, Outcome, message, text::one_line},
@@ -21,9 +22,11 @@ use crate::{
 /// How often to look for what other hosts and commands have changed: a pause, events that are due.
 pub const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-/// The state that all committers of a group share.
-pub struct Shared {
+/// The state that all tasks of a group share.
+pub struct SharedState {
     pub group: Arc<Group>,
+    pub inbox: Arc<Inbox>,
+    pub stop: CancellationToken,
     pub schedule: Arc<Mutex<RetrySchedule>>,
     pause: Mutex<PauseState>,
     /// The lanes whose last call to the database failed.
@@ -40,10 +43,12 @@ struct PauseState {
     running: Option<(String, Instant)>,
 }
 
-impl Shared {
-    pub fn new(group: Arc<Group>) -> Self {
+impl SharedState {
+    pub fn new(group: Arc<Group>, stop: CancellationToken) -> Self {
         Self {
+            inbox: Arc::new(Inbox::new(group.clone())),
             group,
+            stop,
             schedule: Arc::default(),
             pause: Mutex::default(),
             failing_lanes: sync::Mutex::default(),
@@ -109,7 +114,7 @@ impl Shared {
         self.failing_lanes.lock().unwrap().contains(&lane)
     }
 
-    /// Notes that a lane has reached the database. The error is running once all lanes have.
+    /// Notes that a lane has reached the database. The error is cleared once all lanes have.
     pub fn note_recovery(&self, lane: usize) {
         let mut failing = self.failing_lanes.lock().unwrap();
         failing.remove(&lane);

@@ -6,7 +6,7 @@ use crate::{
     model::Record,
     settings::{Secret, Settings},
     source::{
-        EventFile,
+        EventFile, LiveSource,
         kafka::{Cluster, Producer},
     },
 };
@@ -41,7 +41,7 @@ pub async fn send(file: &EventFile, mut settings: Settings, embedded: bool) -> R
     // Records with no key then share a partition, and so keep the file's order.
     settings.kafka.entry("partitioner".into()).or_insert(Secret::new("murmur2"));
     let cluster = Cluster::new(&settings)?;
-    tokio::task::block_in_place(|| cluster.reach())?;
+    tokio::task::block_in_place(|| cluster.connect())?;
     let producer = Producer::new(&cluster)?;
     for run in records.chunk_by(|one, next| one.position.topic == next.position.topic) {
         producer.send(&run[0].position.topic, run).await?;

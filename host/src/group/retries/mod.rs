@@ -1,6 +1,6 @@
 //! Runs a group's waiting events again.
 //!
-//! Each committer has a [`Retries`], so start there. It hears of the lane's commits, which may wake
+//! Each committer has a [`LaneRetries`], so start there. It hears of the lane's commits, which may wake
 //! waiting events, and hands the committer batches of the events that are due. The lanes share one
 //! [`RetrySchedule`], which picks those events within a time budget.
 
@@ -19,8 +19,8 @@ pub use schedule::RetrySchedule;
 
 use super::{
     Group,
-    batch::{Batch, Entry},
-    shared::{LOOK_EVERY, Shared},
+    batch::{Batch, BatchEntry},
+    shared::{LOOK_EVERY, SharedState},
 };
 use crate::{
     handler::Plugin,
@@ -31,8 +31,8 @@ use crate::{
 const WHILE_BUSY: Duration = Duration::from_millis(20);
 
 /// One lane's part in the retries.
-pub struct Retries {
-    shared: Arc<Shared>,
+pub struct LaneRetries {
+    shared: Arc<SharedState>,
     lane: usize,
     next_look: Instant,
     /// Whether this lane has woken events, and has not told the schedule yet.
@@ -48,8 +48,8 @@ struct Page {
     started: Instant,
 }
 
-impl Retries {
-    pub fn new(shared: Arc<Shared>, lane: usize) -> Self {
+impl LaneRetries {
+    pub fn new(shared: Arc<SharedState>, lane: usize) -> Self {
         Self {
             shared,
             lane,
@@ -87,7 +87,7 @@ impl Retries {
         if due.is_empty() {
             self.shared.note_recovery(self.lane);
         }
-        let entry = |event: &FailedEvent| Entry { delivery: event.into(), assignment: None };
+        let entry = |event: &FailedEvent| BatchEntry { delivery: event.into(), assignment: None };
         Ok(Batch::new(due.iter().map(entry).collect()))
     }
 

@@ -15,7 +15,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 
-use super::text_matches::LogLine;
+use super::text_matches::DebugLine;
 use crate::model::Partition;
 
 /// How long a broker may give old metadata. A leader epoch that stays low for longer has gone back.
@@ -40,10 +40,10 @@ struct Epoch {
 impl Changes {
     /// Takes a line of the client's log.
     pub fn note(&self, facility: &str, message: &str) {
-        match LogLine::parse(facility, message) {
-            Some(LogLine::Connected) => _ = self.count.fetch_add(1, Relaxed),
-            Some(LogLine::TopicId { topic, base64 }) => self.note_id(topic, base64),
-            Some(LogLine::LeaderEpoch(partition, epoch)) => self.note_epoch(partition, epoch),
+        match DebugLine::parse(facility, message) {
+            Some(DebugLine::Connected) => _ = self.count.fetch_add(1, Relaxed),
+            Some(DebugLine::TopicId { topic, base64 }) => self.note_id(topic, base64),
+            Some(DebugLine::LeaderEpoch(partition, epoch)) => self.note_epoch(partition, epoch),
             None => {}
         }
     }

@@ -166,22 +166,12 @@ impl Consumer {
     }
 
     /// Hands librdkafka an offset, which it commits within a second, or when the partition is released.
-    pub fn store_offset(
-        &self,
-        partition: &Partition,
-        offset: Cursor,
-        began: Option<Cursor>,
-    ) -> Result<()> {
-        Ok(self
-            .inner
-            .store_offsets(&with_metadata([(partition, CommittedOffset { offset, began })])?)?)
+    pub fn store_offset(&self, partition: &Partition, offset: CommittedOffset) -> Result<()> {
+        Ok(self.inner.store_offsets(&with_metadata(&[(partition.clone(), offset)])?)?)
     }
 
     /// Commits now, even an offset that is lower than the last.
-    pub fn commit_offsets<'a>(
-        &self,
-        offsets: impl IntoIterator<Item = (&'a Partition, CommittedOffset)>,
-    ) -> Result<()> {
+    pub fn commit_offsets(&self, offsets: &[(Partition, CommittedOffset)]) -> Result<()> {
         let list = with_metadata(offsets)?;
         if list.count() > 0 {
             // Storing them first keeps an older stored offset from being committed over them.
@@ -337,7 +327,7 @@ pub fn retained(
     Ok(Range { partition, start: Cursor::from_raw(low), end: Cursor::from_raw(high) })
 }
 
-fn list<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> TopicPartitionList {
+pub fn list<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     for partition in partitions {
         list.add_partition(&partition.topic, partition.number);
@@ -352,9 +342,7 @@ fn offset_in(list: &TopicPartitionList, partition: &Partition) -> Option<Cursor>
     }
 }
 
-fn with_metadata<'a>(
-    offsets: impl IntoIterator<Item = (&'a Partition, CommittedOffset)>,
-) -> KafkaResult<TopicPartitionList> {
+fn with_metadata(offsets: &[(Partition, CommittedOffset)]) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     for (partition, CommittedOffset { offset, began }) in offsets {
         let mut entry = list.add_partition(&partition.topic, partition.number);

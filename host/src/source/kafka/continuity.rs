@@ -30,7 +30,7 @@ pub enum Continuity {
 }
 
 /// A record, and the guard row of its event.
-pub struct Sample {
+pub struct SampledRecord {
     pub digest: Digest,
     pub timestamp: Micros,
     pub row: Option<GuardRow>,
@@ -39,7 +39,7 @@ pub struct Sample {
 }
 
 impl Checkpoint {
-    /// Whether the topic has been given another id since the checkpoint was checkpoint.
+    /// Whether the topic has been given another id since the checkpoint was stored.
     pub(super) fn is_of_another_topic(&self, topic_id: Option<&str>) -> bool {
         self.log.id.as_deref().zip(topic_id).is_some_and(|(then, now)| then != now)
     }
@@ -128,7 +128,7 @@ impl<'a> Inspector<'a> {
     }
 
     /// The records at the first [`WINDOW`] offsets of the range, with their guard rows.
-    pub fn sample(&mut self, range: &Range) -> Result<Vec<Sample>> {
+    pub fn sample(&mut self, range: &Range) -> Result<Vec<SampledRecord>> {
         self.reader.read(&[part(range, range.start, range.start.plus(WINDOW))]);
         let mut read = Vec::new();
         while let records @ [_, ..] = &self.reader.next(WINDOW as usize)?[..] {
@@ -142,7 +142,7 @@ impl<'a> Inspector<'a> {
         let samples = read.into_iter().map(|(id, position, digest, timestamp)| {
             let row = rows.get(&id).cloned();
             let is_same_position = row.as_ref().is_some_and(|row| row.position == Some(position));
-            Sample { digest, timestamp, row, is_same_position }
+            SampledRecord { digest, timestamp, row, is_same_position }
         });
         Ok(samples.collect())
     }

@@ -30,11 +30,11 @@ pub struct FetchLimit {
     most: usize,
     applied: usize,
     estimate: Estimate,
-    sample: Recent,
+    sample: FetchSample,
 }
 
 /// The records that were polled since the limit was last worked out.
-struct Recent {
+struct FetchSample {
     records: usize,
     bytes: usize,
     began: Instant,
@@ -57,7 +57,7 @@ impl FetchLimit {
     pub fn new(client: &Client<impl ClientContext>) -> Self {
         let most = native::fetch_max_bytes(client);
         let mut this =
-            Self { most, applied: most, estimate: Estimate::new(), sample: Recent::new() };
+            Self { most, applied: most, estimate: Estimate::new(), sample: FetchSample::new() };
         this.apply(client);
         this
     }
@@ -67,8 +67,8 @@ impl FetchLimit {
         self.sample.records += 1;
         self.sample.bytes += size + RECORD_OVERHEAD;
         if self.sample.bytes >= SAMPLE {
-            let Recent { records, bytes, began } =
-                std::mem::replace(&mut self.sample, Recent::new());
+            let FetchSample { records, bytes, began } =
+                std::mem::replace(&mut self.sample, FetchSample::new());
             if began.elapsed() > LULL {
                 self.estimate = Estimate::new();
             }
@@ -94,7 +94,7 @@ impl FetchLimit {
     }
 }
 
-impl Recent {
+impl FetchSample {
     fn new() -> Self {
         Self { records: 0, bytes: 0, began: Instant::now() }
     }

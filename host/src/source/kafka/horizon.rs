@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::continuity::{Continuity, Inspector, Sample};
+use super::continuity::{Continuity, Inspector, SampledRecord};
 use crate::{
     model::{Checkpoint, Checkpoints, Cursor, PruneBoundary, Range},
     source::{Bound, Horizon, Reader, pruning::Limits},
@@ -46,7 +46,7 @@ pub fn find(inspector: &mut Inspector, checkpoints: Checkpoints, age: Duration) 
         let (unread, read) = (committed..range.end, Range { end: committed, ..range });
         let first_young = inspector.reader.offset_of(Bound::Time(before), &read)?;
         // The group makes rows in the order of the offsets, so after a young one all are young.
-        let has_young_row = |sample: &Sample| {
+        let has_young_row = |sample: &SampledRecord| {
             sample.is_same_position
                 && sample.row.as_ref().is_some_and(|it| it.is_live && it.processed_at >= before)
         };

@@ -84,17 +84,17 @@ enum Pace {
 }
 
 struct Client {
-    producer: FutureProducer<Context>,
-    shared: Arc<Shared>,
+    producer: FutureProducer<PublisherContext>,
+    state: Arc<ClientState>,
     pace: Pace,
     timeout: Duration,
 }
 
-struct Context(Arc<Shared>);
+struct PublisherContext(Arc<ClientState>);
 
 /// What a client shares with its callbacks.
 #[derive(Default)]
-struct Shared {
+struct ClientState {
     listener: Listener,
     enqueued: AtomicU64,
     resent: AtomicU64,
@@ -209,9 +209,11 @@ impl Publisher {
             Pace::Pipelined => config.set("enable.gapless.guarantee", "true"),
             Pace::Singly => config.set("batch.num.messages", "1"),
         };
-        let shared = Arc::new(Shared { retries: self.retries.clone(), ..Shared::default() });
-        let producer = config.create_with_context(Context(shared.clone())).map_err(explain)?;
-        Ok(Client { producer, shared, pace, timeout: self.timeout })
+        let state =
+            Arc::new(ClientState { retries: self.retries.clone(), ..ClientState::default() });
+        let producer =
+            config.create_with_context(PublisherContext(state.clone())).map_err(explain)?;
+        Ok(Client { producer, state, pace, timeout: self.timeout })
     }
 }
 
@@ -243,7 +245,7 @@ impl Client {
                     break;
                 }
             }
-            self.shared.enqueued.fetch_add(1, Relaxed);
+            self.state.enqueued.fetch_add(1, Relaxed);
         }
         let end = run.acknowledged + deliveries.len();
         run.attempted = run.attempted.max(end);
@@ -260,7 +262,7 @@ impl Client {
                 _ => self.outage(format!("no acknowledgement within {:?}", self.timeout)),
             };
             if !matches!(error, SendError::Record(_)) {
-                self.shared.retries.fetch_add((end - run.acknowledged) as u64, Relaxed);
+                self.state.retries.fetch_add((end - run.acknowledged) as u64, Relaxed);
             }
             return Err(error);
         }
@@ -292,7 +294,7 @@ impl Client {
     }
 
     fn outage(&self, error: impl std::fmt::Display) -> SendError {
-        let cause = self.shared.listener.0.lock().unwrap().clone();
+        let cause = self.state.listener.0.lock().unwrap().clone();
         let cause = cause.map(|cause| format!(" (last error: {cause})")).unwrap_or_default();
         SendError::Outage(format!("waiting for Kafka: {error}{cause}. Check that it is running"))
     }
@@ -311,7 +313,7 @@ fn closed(topic: &str, code: Code) -> SendError {
     ))
 }
 
-impl ClientContext for Context {
+impl ClientContext for PublisherContext {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.0.listener.log(level, facility, message);
     }

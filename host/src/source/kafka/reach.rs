@@ -14,7 +14,7 @@ use crate::logging::OngoingError;
 impl Cluster {
     /// Blocks until a broker answers, and returns the number of brokers. It fails after
     /// `startup_timeout`, or at once if the credentials or the broker's certificate are refused.
-    pub fn reach(&self) -> Result<usize> {
+    pub(super) fn reach(&self) -> Result<usize> {
         let brokers = self.config.get("bootstrap.servers").unwrap_or_default();
         let client: BaseConsumer<Listener> =
             self.config.create_with_context(Listener::default()).map_err(explain)?;

@@ -15,7 +15,7 @@ use rdkafka::{
 
 use super::{
     Cluster, Listener,
-    consumer::{DEFAULTS, REQUEST_TIMEOUT, retained},
+    consumer::{DEFAULTS, REQUEST_TIMEOUT, list, retained},
     explain,
     fetch_limit::FetchLimit,
     native,
@@ -112,7 +112,8 @@ impl RangeReader {
         let offset = match bound {
             Bound::Cursor(offset) => Some(offset),
             Bound::Time(time) => {
-                let wanted = at(range, Offset::Offset(time.as_millisecond().max(0)))?;
+                let mut wanted = list([&range.partition]);
+                wanted.set_all_offsets(Offset::Offset(time.as_millisecond().max(0)))?;
                 only_offset(&self.inner.offsets_for_times(wanted, REQUEST_TIMEOUT)?)?
             }
         };
@@ -121,7 +122,7 @@ impl RangeReader {
 
     /// The offset that Kafka keeps for the group on the range's partition.
     pub fn committed(&self, range: &Range) -> Result<Option<Cursor>> {
-        only_offset(&self.inner.committed_offsets(at(range, Offset::Invalid)?, REQUEST_TIMEOUT)?)
+        only_offset(&self.inner.committed_offsets(list([&range.partition]), REQUEST_TIMEOUT)?)
     }
 
     /// Begins to read these ranges, and drops whatever was being read.
@@ -177,7 +178,7 @@ impl Reader for RangeReader {
                 _ => None,
             };
             if let Some(range) = finished.and_then(|partition| self.open.remove(&partition)) {
-                self.inner.incremental_unassign(&at(&range, Offset::Invalid)?)?;
+                self.inner.incremental_unassign(&list([&range.partition]))?;
             }
         }
         Ok(records)
@@ -191,12 +192,6 @@ impl Reader for RangeReader {
     fn resume(&mut self, _: usize, left: &[Range]) {
         self.read(left);
     }
-}
-
-fn at(range: &Range, offset: Offset) -> Result<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    list.add_partition_offset(&range.partition.topic, range.partition.number, offset)?;
-    Ok(list)
 }
 
 fn only_offset(list: &TopicPartitionList) -> Result<Option<Cursor>> {

@@ -7,7 +7,7 @@
 
 use crate::model::Partition;
 
-/// The parts of librdkafka's debug log that [`LogLine`] needs. Neither has a line for each fetch.
+/// The parts of librdkafka's debug log that [`DebugLine`] needs. Neither has a line for each fetch.
 pub const DEBUG_CONTEXTS: &str = "broker,metadata";
 
 /// Whether a client could not be made as `sasl.mechanism` was left at its default, GSSAPI.
@@ -26,13 +26,13 @@ pub fn is_bad_certificate(error: &str) -> bool {
 }
 
 /// A line of the debug log that may mean that the client now fetches from another log.
-pub enum LogLine<'a> {
+pub enum DebugLine<'a> {
     Connected,
     TopicId { topic: &'a str, base64: &'a str },
     LeaderEpoch(Partition, i32),
 }
 
-impl<'a> LogLine<'a> {
+impl<'a> DebugLine<'a> {
     pub fn parse(facility: &str, message: &'a str) -> Option<Self> {
         let about_topic = match facility {
             "CONNECTED" => return Some(Self::Connected),

@@ -35,7 +35,7 @@ pub struct Gap {
 /// The polling thread's background work: one check at a time, and beside it one commit of gaps.
 pub struct Background {
     member: Arc<Member>,
-    check: Option<Check>,
+    check: Option<RunningCheck>,
     next_start: Instant,
     next_audit: Instant,
     gap_commit: Option<tokio::task::JoinHandle<()>>,
@@ -43,7 +43,7 @@ pub struct Background {
 }
 
 /// A running [`Starter::start`] or [`Starter::audit`].
-struct Check {
+struct RunningCheck {
     thread: JoinHandle<Result<CheckResults>>,
     is_audit: bool,
     /// The partitions that were revoked while it ran, for which its results are out of date.
@@ -114,7 +114,7 @@ impl Background {
             let starter = Starter::new(&member);
             if is_audit { starter.audit(&assignments) } else { starter.start(&requests) }
         })?;
-        self.check = Some(Check { thread, is_audit, revoked_since: Vec::new() });
+        self.check = Some(RunningCheck { thread, is_audit, revoked_since: Vec::new() });
         Ok(())
     }
 

@@ -22,7 +22,7 @@ pub struct FetchSchedule {
 
 /// The offset to which a partition has been read, and the one at which it is known to end.
 #[derive(Clone, Copy, Default)]
-pub struct Progress {
+pub struct ReadProgress {
     pub read: i64,
     pub end: i64,
 }
@@ -32,30 +32,30 @@ pub struct Progress {
 pub struct Share {
     pub is_paused: bool,
     /// Its progress when the slice began.
-    before: Progress,
+    before: ReadProgress,
     ignored_until: Option<Instant>,
 }
 
 impl Share {
-    fn has_moved(&self, progress: Progress) -> bool {
+    fn has_moved(&self, progress: ReadProgress) -> bool {
         progress.read > self.before.read
     }
 
-    fn is_behind(&self, progress: Progress) -> bool {
+    fn is_behind(&self, progress: ReadProgress) -> bool {
         !self.is_paused && progress.read < self.before.end
     }
 
-    fn is_starved(&self, progress: Progress, now: Instant) -> bool {
+    fn is_starved(&self, progress: ReadProgress, now: Instant) -> bool {
         let is_ignored = self.ignored_until.is_some_and(|until| now < until);
         self.is_behind(progress) && !self.has_moved(progress) && !is_ignored
     }
 
-    fn was_served(&self, progress: Progress) -> bool {
+    fn was_served(&self, progress: ReadProgress) -> bool {
         self.is_behind(progress) && self.has_moved(progress)
     }
 
     /// Whether it has records left. One offset does not count, as it may be a transaction's marker.
-    fn has_more(&self, progress: Progress) -> bool {
+    fn has_more(&self, progress: ReadProgress) -> bool {
         !self.is_paused && progress.end - progress.read > 1
     }
 }
@@ -70,8 +70,8 @@ impl FetchSchedule {
     }
 
     /// Decides which partitions are paused. Call it at each tick.
-    pub fn advance(&mut self, partitions: &mut [(&mut Share, Progress)], now: Instant) {
-        let any = |holds: &dyn Fn(&Share, Progress) -> bool| {
+    pub fn advance(&mut self, partitions: &mut [(&mut Share, ReadProgress)], now: Instant) {
+        let any = |holds: &dyn Fn(&Share, ReadProgress) -> bool| {
             partitions.iter().any(|(share, progress)| holds(share, *progress))
         };
         let some_starve = any(&|share, progress| share.is_starved(progress, now));
@@ -114,7 +114,7 @@ mod tests {
         let start = Instant::now();
         let mut schedule = FetchSchedule::new(start);
         let mut partitions: Vec<_> =
-            ends.iter().map(|&end| (Share::default(), Progress { read: 0, end })).collect();
+            ends.iter().map(|&end| (Share::default(), ReadProgress { read: 0, end })).collect();
         for tick in 0..slices * TICKS_IN_SLICE {
             let mut view: Vec<_> = partitions.iter_mut().map(|(share, at)| (share, *at)).collect();
             schedule.advance(&mut view, start + SLICE / TICKS_IN_SLICE * tick);

@@ -10,12 +10,15 @@ use anyhow::Result;
 
 use super::{
     KafkaAssignment,
-    fetch_schedule::{Progress, Share},
+    fetch_schedule::{ReadProgress, Share},
     start_position::StartPosition,
 };
 use crate::{
     model::{Cursor, Digest, Micros, Partition, Record},
-    source::{Assignment, kafka::consumer::Consumer},
+    source::{
+        Assignment,
+        kafka::consumer::{CommittedOffset, Consumer},
+    },
 };
 
 /// Why a fetcher has stopped. Its partition is started again once all that it read has an outcome.
@@ -32,7 +35,7 @@ pub enum StopCause {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum FetchState {
     Paused,
     /// This record, the last that was read, is being fetched again.
     Checking(Digest),
@@ -59,7 +62,7 @@ pub struct Fetcher {
     /// The offsets whose records must be later than `pruned_time`.
     unproven: Range<Cursor>,
     pruned_time: Option<Micros>,
-    state: State,
+    state: FetchState,
     /// The client's count of changes when fetching last resumed.
     changes: u64,
     pub stop: Option<StopCause>,
@@ -82,7 +85,7 @@ impl Fetcher {
             newest: None,
             unproven: checkpoint.unproven(),
             pruned_time: checkpoint.pruned_time,
-            state: State::Paused,
+            state: FetchState::Paused,
             changes: 0,
             stop: None,
             asked_end: None,
@@ -100,13 +103,16 @@ impl Fetcher {
         let is_deleted = |offset| self.is_deleted(offset, consumer);
         let is_new = || self.pruned_time.is_some_and(|time| record.timestamp > time);
         self.stop = match self.state {
-            State::Checking(last) if record.digest() == last => {
-                self.state =
-                    if last.cursor < self.next { State::Steady } else { State::CheckedAhead };
+            FetchState::Checking(last) if record.digest() == last => {
+                self.state = if last.cursor < self.next {
+                    FetchState::Steady
+                } else {
+                    FetchState::CheckedAhead
+                };
                 return None;
             }
-            State::Checking(last) if offset < last.cursor => Some(StopCause::FellBack(offset)),
-            State::Checking(last) if !is_deleted(last.cursor) => Some(StopCause::Changed),
+            FetchState::Checking(last) if offset < last.cursor => Some(StopCause::FellBack(offset)),
+            FetchState::Checking(last) if !is_deleted(last.cursor) => Some(StopCause::Changed),
             _ if offset < self.next => Some(StopCause::FellBack(offset)),
             // Compaction and transactions leave gaps too, but none that starts below the log.
             _ if offset > self.next && is_deleted(self.next) => Some(StopCause::Deleted),
@@ -119,14 +125,13 @@ impl Fetcher {
         if self.last.is_none_or(|last| last.cursor < offset) {
             self.newest = Some(record.clone());
         }
-        (self.state, self.next) = (State::Steady, offset.plus(1));
+        (self.state, self.next) = (FetchState::Steady, offset.plus(1));
         Some(std::mem::replace(&mut self.follows, self.next))
     }
 
     /// Moves past the markers and aborted records that the client has dropped since the last record.
     pub fn skip_gap(&mut self, consumer: &Consumer) {
-        let is_unchecked =
-            matches!(self.state, State::Checking(last) if !self.is_deleted(last.cursor, consumer));
+        let is_unchecked = matches!(self.state, FetchState::Checking(last) if !self.is_deleted(last.cursor, consumer));
         if is_unchecked || self.end(consumer).is_none_or(|end| end <= self.next) {
             return;
         }
@@ -145,9 +150,9 @@ impl Fetcher {
     /// Whether what the client gives now continues what has been read, as far as the client knows.
     fn trusts_client(&mut self, consumer: &Consumer) -> bool {
         let is_open = self.stop.is_none()
-            && !matches!(self.state, State::Paused | State::CheckedAhead)
+            && !matches!(self.state, FetchState::Paused | FetchState::CheckedAhead)
             && self.changes == consumer.changes().count();
-        if is_open && self.state != State::Steady {
+        if is_open && self.state != FetchState::Steady {
             let fetched = consumer.changes().topic_id(&self.assignment.partition.topic);
             let ids = fetched.as_deref().zip(self.assignment.topic_id.as_deref());
             if ids.is_some_and(|(one, other)| one != other) {
@@ -174,7 +179,7 @@ impl Fetcher {
     }
 
     pub fn is_fetching(&self) -> bool {
-        self.state != State::Paused
+        self.state != FetchState::Paused
     }
 
     /// The offset after the partition's last, as far as it is known.
@@ -182,20 +187,20 @@ impl Fetcher {
         self.asked_end.max(consumer.known_high_watermark(&self.assignment.partition))
     }
 
-    pub fn progress(&self, consumer: &Consumer) -> Progress {
-        Progress { read: self.next.to_raw(), end: self.end(consumer).map_or(0, Cursor::to_raw) }
+    pub fn progress(&self, consumer: &Consumer) -> ReadProgress {
+        ReadProgress { read: self.next.to_raw(), end: self.end(consumer).map_or(0, Cursor::to_raw) }
     }
 
     /// Gives Kafka the offset that has been acknowledged.
     pub fn store_offset(&mut self, consumer: &Consumer) {
         let (partition, began) = (&self.assignment.partition, Some(self.assignment.began));
+        let store =
+            |offset, began| consumer.store_offset(partition, CommittedOffset { offset, began });
         // Storing an offset before its commit is the classic bug. The chaos test must catch it.
-        fail::fail_point!("offsets_early", |_| consumer
-            .store_offset(partition, self.next, None)
-            .unwrap_or_default());
+        fail::fail_point!("offsets_early", |_| store(self.next, None).unwrap_or_default());
         let offset = self.assignment.acknowledged();
         // It fails only for a partition that has gone to another host.
-        if offset > self.stored && consumer.store_offset(partition, offset, began).is_ok() {
+        if offset > self.stored && store(offset, began).is_ok() {
             self.stored = offset;
         }
     }
@@ -207,7 +212,7 @@ impl Fetcher {
         if !fetches {
             if self.is_fetching() {
                 consumer.pause(partition)?;
-                self.state = State::Paused;
+                self.state = FetchState::Paused;
             }
         } else if !self.is_fetching() || self.changes != changes {
             match self.last {
@@ -217,10 +222,10 @@ impl Fetcher {
                 None => consumer.fetch_from(partition, self.next, None)?,
             }
             (self.state, self.changes) =
-                (self.last.map_or(State::AfterSeek, State::Checking), changes);
-        } else if self.state == State::CheckedAhead {
+                (self.last.map_or(FetchState::AfterSeek, FetchState::Checking), changes);
+        } else if self.state == FetchState::CheckedAhead {
             consumer.fetch_from(partition, self.next, None)?;
-            self.state = State::AfterSeek;
+            self.state = FetchState::AfterSeek;
         }
         Ok(())
     }

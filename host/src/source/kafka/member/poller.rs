@@ -43,7 +43,10 @@ const NAMED_AT_MOST: usize = 50;
 pub struct Poller {
     member: Arc<Member>,
     topics: Vec<String>,
-    partitions: BTreeMap<Partition, PartitionState>,
+    /// The partitions that Kafka has given to this host, and whose start positions are not known yet.
+    starting: BTreeMap<Partition, StartRequest>,
+    /// Its other partitions.
+    fetchers: BTreeMap<Partition, Fetcher>,
     /// Whether all partitions are paused because the inbox has stayed full.
     backed_up: bool,
     schedule: FetchSchedule,
@@ -51,22 +54,6 @@ pub struct Poller {
     /// Why each partition that cannot be read waits.
     waits: BTreeMap<Partition, String>,
     lag: Lag,
-}
-
-/// A partition that Kafka has given to this host.
-enum PartitionState {
-    /// Its start position is not known yet.
-    Starting(StartRequest),
-    Started(Fetcher),
-}
-
-impl PartitionState {
-    fn fetcher(&mut self) -> Option<&mut Fetcher> {
-        match self {
-            Self::Started(fetcher) => Some(fetcher),
-            Self::Starting(_) => None,
-        }
-    }
 }
 
 impl Poller {
@@ -81,7 +68,8 @@ impl Poller {
             background: Background::new(member.clone()),
             member,
             topics: Vec::new(),
-            partitions: BTreeMap::new(),
+            starting: BTreeMap::new(),
+            fetchers: BTreeMap::new(),
             backed_up: false,
             schedule: FetchSchedule::new(Instant::now()),
             waits: BTreeMap::new(),
@@ -99,8 +87,7 @@ impl Poller {
             self.measure_lag();
             self.poll_for(if self.background.is_checking() { TICK / 10 } else { TICK })?;
         }
-        let fetchers = self.partitions.values_mut().filter_map(PartitionState::fetcher);
-        self.background.commit_gaps_now(gaps(fetchers, &self.member.consumer));
+        self.background.commit_gaps_now(gaps(self.fetchers.values_mut(), &self.member.consumer));
         self.update_partitions();
         self.member.consumer.close()
     }
@@ -142,8 +129,7 @@ impl Poller {
     }
 
     fn accept(&mut self, record: Arc<Record>) {
-        let state = self.partitions.get_mut(&Partition::of(&record.position));
-        if let Some(PartitionState::Started(fetcher)) = state
+        if let Some(fetcher) = self.fetchers.get_mut(&Partition::of(&record.position))
             && let Some(follows) = fetcher.accept(&record, &self.member.consumer)
         {
             self.member.subscriber.push(&fetcher.assignment.shared, record, follows);
@@ -154,7 +140,8 @@ impl Poller {
         tracing::info!(gained = partitions.len(), "the group has rebalanced");
         for partition in partitions {
             let request = StartRequest { partition: partition.clone(), reached: None, stop: None };
-            self.partitions.insert(partition, PartitionState::Starting(request));
+            self.fetchers.remove(&partition);
+            self.starting.insert(partition, request);
         }
         self.background.note_assigned();
     }
@@ -165,7 +152,8 @@ impl Poller {
         let mut fetchers = Vec::new();
         for partition in partitions {
             self.waits.remove(partition);
-            if let Some(PartitionState::Started(fetcher)) = self.partitions.remove(partition) {
+            self.starting.remove(partition);
+            if let Some(fetcher) = self.fetchers.remove(partition) {
                 fetcher.assignment.end();
                 fetchers.push(fetcher);
             }
@@ -180,23 +168,21 @@ impl Poller {
     }
 
     fn schedule_fetches(&mut self) {
-        let fetchers = self.partitions.values_mut().filter_map(PartitionState::fetcher);
-        let shares = fetchers.filter(|fetcher| !fetcher.assignment.is_blocked()).map(|fetcher| {
+        let fetchers = self.fetchers.values_mut().filter(|it| !it.assignment.is_blocked());
+        let shares = fetchers.map(|fetcher| {
             let progress = fetcher.progress(&self.member.consumer);
             (&mut fetcher.share, progress)
         });
         self.schedule.advance(&mut shares.collect::<Vec<_>>(), Instant::now());
     }
 
-    /// Stores each partition's offset, and pauses or resumes it. One whose assignment is over goes
-    /// back to [`PartitionState::Starting`].
+    /// Stores each partition's offset, and pauses or resumes it. One whose assignment is over is
+    /// started again.
     fn update_partitions(&mut self) {
         let Member { consumer, subscriber, .. } = &*self.member;
-        let fetchers = self.partitions.values_mut().filter_map(PartitionState::fetcher);
-        self.background.commit_gaps(gaps(fetchers, consumer));
+        self.background.commit_gaps(gaps(self.fetchers.values_mut(), consumer));
         let mut started = 0;
-        for state in self.partitions.values_mut() {
-            let PartitionState::Started(fetcher) = state else { continue };
+        self.fetchers.retain(|partition, fetcher| {
             fetcher.store_offset(consumer);
             let is_over = fetcher.is_over();
             let waits =
@@ -204,26 +190,24 @@ impl Poller {
             let fetches = !is_over && !waits && fetcher.stop.is_none();
             if let Err(error) = fetcher.set_fetching(consumer, fetches) {
                 // A partition cannot seek in its first moments. The next tick tries again.
-                tracing::debug!("cannot steer {}: {error:#}", fetcher.assignment.partition);
+                tracing::debug!("cannot steer {partition}: {error:#}");
             } else if is_over {
                 fetcher.assignment.end();
-                *state = PartitionState::Starting(StartRequest {
-                    partition: fetcher.assignment.partition.clone(),
-                    reached: Some(fetcher.stored),
-                    stop: fetcher.stop,
-                });
+                let (reached, stop) = (Some(fetcher.stored), fetcher.stop);
+                let request = StartRequest { partition: partition.clone(), reached, stop };
+                self.starting.insert(partition.clone(), request);
+                return false;
             } else {
                 started += 1;
             }
-        }
+            true
+        });
         subscriber.status().partitions.store(started, Relaxed);
     }
 
     fn measure_lag(&mut self) {
-        let is_started = |state: &PartitionState| matches!(state, PartitionState::Started(_));
-        let is_known = !self.partitions.is_empty() && self.partitions.values().all(is_started);
-        let fetchers = self.partitions.values_mut().filter_map(PartitionState::fetcher);
-        let lag = self.lag.measure(&self.member, fetchers);
+        let is_known = self.starting.is_empty() && !self.fetchers.is_empty();
+        let lag = self.lag.measure(&self.member, self.fetchers.values_mut());
         *self.member.subscriber.status().lag.lock().unwrap() = lag.filter(|_| is_known);
     }
 
@@ -238,35 +222,31 @@ impl Poller {
         if let Some(partition) = self.member.consumer.changes().stuck_partition() {
             bail!("the leader epoch of {partition} has gone back, which only a new client follows");
         }
-        let (mut requests, mut assignments) = (Vec::new(), Vec::new());
-        let subscribed =
-            |partition: &Partition| self.topics.iter().any(|topic| **topic == *partition.topic);
-        for (_, state) in self.partitions.iter().filter(|(partition, _)| subscribed(partition)) {
-            match state {
-                PartitionState::Starting(request) => requests.push(request.clone()),
-                PartitionState::Started(fetcher) => assignments.push(fetcher.assignment.clone()),
-            }
-        }
-        self.background.begin_check(requests, assignments)
+        let subscribed = |it: &Partition| self.topics.iter().any(|topic| **topic == *it.topic);
+        let requests = self.starting.values().filter(|it| subscribed(&it.partition));
+        let assignments = self.fetchers.values().map(|fetcher| &fetcher.assignment);
+        let assignments = assignments.filter(|it| subscribed(&it.partition));
+        self.background.begin_check(requests.cloned().collect(), assignments.cloned().collect())
     }
 
     fn apply(&mut self, results: CheckResults) {
         for (partition, result) in results {
             self.waits.remove(&partition);
-            let lane = self.emptiest_lane();
-            let Some(state) = self.partitions.get_mut(&partition) else { continue };
-            match (result, &mut *state) {
-                (CheckResult::Ready(start), _) => {
-                    *state = PartitionState::Started(Fetcher::new(partition, lane, start));
+            match (result, self.starting.get_mut(&partition), self.fetchers.get_mut(&partition)) {
+                (_, None, None) => {}
+                (CheckResult::Ready(start), ..) => {
+                    let fetcher = Fetcher::new(partition.clone(), self.emptiest_lane(), start);
+                    self.starting.remove(&partition);
+                    self.fetchers.insert(partition, fetcher);
                 }
-                (CheckResult::Waits(reason), _) => _ = self.waits.insert(partition, reason),
-                (CheckResult::Stopped(reason), PartitionState::Starting(request)) => {
+                (CheckResult::Waits(reason), ..) => _ = self.waits.insert(partition, reason),
+                (CheckResult::Stopped(reason), Some(request), _) => {
                     // From here on the checkpoint holds the stop, until an operator lifts it.
                     request.stop = None;
                     self.waits.insert(partition, reason);
                 }
-                (CheckResult::Recreated, PartitionState::Started(fetcher)) => {
-                    fetcher.stop = Some(StopCause::Changed);
+                (CheckResult::Recreated, _, Some(fetcher)) => {
+                    fetcher.stop = Some(StopCause::Changed)
                 }
                 _ => {}
             }
@@ -279,10 +259,8 @@ impl Poller {
     }
 
     fn emptiest_lane(&self) -> usize {
-        let partitions_in = |&lane: &usize| {
-            let is_in = |state: &&PartitionState| matches!(state, PartitionState::Started(it) if it.assignment.lane == lane);
-            self.partitions.values().filter(is_in).count()
-        };
+        let partitions_in =
+            |&lane: &usize| self.fetchers.values().filter(|it| it.assignment.lane == lane).count();
         self.member.subscriber.lanes().min_by_key(partitions_in).unwrap_or_default()
     }
 

@@ -11,7 +11,7 @@ pub struct Evidence {
     pub committed: Option<CommittedOffset>,
     /// It was read after `committed`, so it can be behind only if the database has lost something.
     pub checkpoint: Option<Checkpoint>,
-    pub log: Log,
+    pub log: LogState,
     pub pruning: Option<TopicPruning>,
     pub topic_id: Option<String>,
     /// The first retained offset, and the one after the last.
@@ -20,7 +20,7 @@ pub struct Evidence {
 
 /// How the partition's log compares with the one that the checkpoint belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Log {
+pub enum LogState {
     Same,
     Recreated,
     /// It has lost records that the group had read. Those before `shared_to` are known to be left.
@@ -47,12 +47,12 @@ impl Evidence {
     pub fn decide(&self) -> StartPosition {
         let low = self.watermarks.0;
         let mut start = match self.log {
-            Log::Same => self.in_same_log(),
-            Log::Recreated => {
+            LogState::Same => self.in_same_log(),
+            LogState::Recreated => {
                 let incident = "the topic was recreated, so the group reads it from its start";
                 self.jump(low, low, Some(incident.into()))
             }
-            Log::Cut { shared_to } => {
+            LogState::Cut { shared_to } => {
                 let offset = shared_to.unwrap_or(low);
                 let incident = format!(
                     "Kafka no longer has the records that the group read last, as after a restore or an unclean \
@@ -153,10 +153,10 @@ impl Evidence {
     /// become unproven.
     fn move_to(&self, offset: Cursor, checkpoint: &mut Checkpoint) {
         let is_forwards = offset > checkpoint.next;
-        if is_forwards || self.log != Log::Same {
+        if is_forwards || self.log != LogState::Same {
             checkpoint.log.last = None;
         }
-        let is_unread = self.checkpoint.is_none() || self.log == Log::Recreated;
+        let is_unread = self.checkpoint.is_none() || self.log == LogState::Recreated;
         if let Some(pruning) = self.pruning.filter(|it| is_unread && it.is_of_earlier_log) {
             // The topic may be a copy with other offsets and partitions, and may still be empty.
             checkpoint.unproven_to = Some(self.watermarks.1.max(offset.plus(1)));
@@ -211,14 +211,14 @@ mod tests {
                 began: began.map(at),
             }),
             checkpoint: stored.map(|next| Checkpoint { next: at(next), ..Checkpoint::default() }),
-            log: Log::Same,
+            log: LogState::Same,
             pruning: None,
             topic_id: None,
             watermarks: (at(10), at(100)),
         }
     }
 
-    fn changed(log: Log) -> Evidence {
+    fn changed(log: LogState) -> Evidence {
         Evidence { log, ..evidence(Some((40, Some(0))), Some(40)) }
     }
 
@@ -235,9 +235,9 @@ mod tests {
             (evidence(Some((20, None)), Some(50)), 20, "come again"),
             (evidence(None, Some(50)), 50, "no offset"),
             (evidence(Some((3, Some(0))), Some(5)), 10, "offsets 5 to 9 were deleted"),
-            (changed(Log::Recreated), 10, "recreated"),
-            (changed(Log::Cut { shared_to: None }), 10, "again from 10"),
-            (changed(Log::Cut { shared_to: Some(at(15)) }), 15, "again from 15"),
+            (changed(LogState::Recreated), 10, "recreated"),
+            (changed(LogState::Cut { shared_to: None }), 10, "again from 10"),
+            (changed(LogState::Cut { shared_to: Some(at(15)) }), 15, "again from 15"),
         ];
         for (number, (evidence, offset, report)) in cases.into_iter().enumerate() {
             let start = evidence.decide();
@@ -254,10 +254,10 @@ mod tests {
     fn whatever_kafka_says_a_record_behind_pruned_rows_must_prove_that_it_is_new() {
         let offsets = [0, 20, 30, 50, 70];
         let commits = offsets.into_iter().flat_map(|it| [Some((it, None)), Some((it, Some(0)))]);
-        let logs = [Log::Same, Log::Recreated, Log::Cut { shared_to: None }];
+        let logs = [LogState::Same, LogState::Recreated, LogState::Cut { shared_to: None }];
         for (committed, log) in commits.chain([None]).flat_map(|it| logs.map(|log| (it, log))) {
             for next_offset in offsets {
-                let is_of_earlier_log = log == Log::Recreated;
+                let is_of_earlier_log = log == LogState::Recreated;
                 let evidence = Evidence {
                     checkpoint: Some(Checkpoint {
                         next: at(next_offset),

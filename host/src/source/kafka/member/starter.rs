@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::{
     KafkaAssignment, Member,
     fetcher::StopCause,
-    start_position::{Evidence, Log, StartPosition, stop_reason},
+    start_position::{Evidence, LogState, StartPosition, stop_reason},
 };
 use crate::{
     model::{Checkpoint, Checkpoints, Cursor, LogIdentity, Micros, Partition, Range},
@@ -91,7 +91,7 @@ impl<'a> Starter<'a> {
             let result = result.unwrap_or_else(|error| CheckResult::Waits(format!("{error:#}")));
             results.push((request.partition.clone(), result));
         }
-        consumer.commit_offsets(self.moved.iter().map(|(partition, to)| (partition, *to)))?;
+        consumer.commit_offsets(&self.moved)?;
         Ok(results)
     }
 
@@ -176,10 +176,10 @@ impl<'a> Starter<'a> {
         let retained = self.retained(partition, topic)?;
         let previous = checkpoints.get(partition);
         let is_reset = committed.is_some_and(|committed| committed.began.is_none());
-        let (mut checkpoint, mut log) = (previous.cloned(), Log::Same);
+        let (mut checkpoint, mut log) = (previous.cloned(), LogState::Same);
         if let Some(checkpoint) = &mut checkpoint {
             if checkpoint.is_of_another_topic(topic.id.as_deref()) {
-                log = Log::Recreated;
+                log = LogState::Recreated;
             } else if let Some(time @ 1..) = checkpoint.start_time {
                 checkpoint.next = self.first_after(time, &retained)?;
             } else if is_reset || checkpoint.next < retained.start {
@@ -196,7 +196,7 @@ impl<'a> Starter<'a> {
         let mut pruning = TopicPruning::of(checkpoints, &partition.topic, topic.id.as_deref());
         if let Some(pruning) = &mut pruning
             && let Some(time) = pruning.time
-            && log == Log::Recreated
+            && log == LogState::Recreated
             && self.inspector()?.is_restamped_copy(&retained, time)?
         {
             pruning.time = None;
@@ -236,13 +236,13 @@ impl<'a> Starter<'a> {
         retained: &Range,
         checkpoint: &mut Checkpoint,
         began: Cursor,
-    ) -> Result<Log> {
+    ) -> Result<LogState> {
         let (next, last) = (checkpoint.next, checkpoint.log.last);
         let floor = retained.start.max(began).max(checkpoint.pruned_to.unwrap_or(Cursor::MIN));
         let may_differ = matches!(request.stop, Some(StopCause::Changed | StopCause::FellBack(_)))
             || last.map_or(next > floor, |last| last.cursor >= retained.end);
         if !may_differ {
-            return Ok(Log::Same);
+            return Ok(LogState::Same);
         }
         let inspector = self.inspector()?;
         // The client itself may fall back to the log's start although the offset is still there. If it
@@ -254,9 +254,11 @@ impl<'a> Starter<'a> {
             && let Continuity::Intact(last) = inspector.check(retained, checkpoint, began)?
         {
             checkpoint.log.last = last;
-            return Ok(Log::Same);
+            return Ok(LogState::Same);
         }
-        Ok(Log::Cut { shared_to: inspector.last_shared(retained, checkpoint, began.min(next))? })
+        Ok(LogState::Cut {
+            shared_to: inspector.last_shared(retained, checkpoint, began.min(next))?,
+        })
     }
 
     /// Makes the partition wait for an operator, and returns the reason.
