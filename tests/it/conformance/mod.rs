@@ -7,6 +7,7 @@ mod failed;
 mod guard;
 mod outbox;
 mod replays;
+mod schemas;
 mod tables;
 
 use std::{any::Any, sync::Arc};
