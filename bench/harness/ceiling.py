@@ -130,7 +130,7 @@ class Ceiling:
 
         with ExitStack() as stack, ThreadPoolExecutor(count) as threads:
             connections = [stack.enter_context(connect(self.database.name)) for _ in range(count)]
-            self.database.settle()
+            self.database.checkpoint()
             meter = Meter()
             list(threads.map(work, range(count)))
             row = meter.stop(len(self.delivery.backlog.records))

@@ -59,7 +59,7 @@ class Consumer:
         delivery = Delivery(backlog, topic.name, list(topic.next_offsets), self.version)
         topic.stage(backlog)
         self.wait_until_joined()
-        self.database.settle()
+        self.database.checkpoint()
         return delivery
 
     def release(self, topic: Topic, delivery: Delivery) -> Row:

@@ -49,7 +49,7 @@ class Database:
     def commit_times(self, group: str) -> dict[str, float]:
         return dict(self.connection.execute(statement("guard/commit_times", "%s"), [group]))
 
-    def settle(self) -> None:
+    def checkpoint(self) -> None:
         """Leaves nothing of earlier work to be written during a run."""
         self.connection.execute("CHECKPOINT")
 

@@ -100,7 +100,7 @@ def progress(name: str, row: Row) -> Row:
     return row
 
 
-def in_turn(runners: Mapping[str, Callable[[], Row]], runs: int) -> Table:
+def interleaved(runners: Mapping[str, Callable[[], Row]], runs: int) -> Table:
     """A round to warm up and then `runs` rounds, so that a drifting machine affects all alike."""
     results: dict[str, list[Row]] = {name: [] for name in runners}
     for label in ["warm-up", *(f"run {number + 1}" for number in range(runs))]:

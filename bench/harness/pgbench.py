@@ -25,7 +25,7 @@ def script() -> str:
 def run(database: Database, records: int) -> Row:
     each = records // CONNECTIONS
     flags = ["-n", "-M", "prepared", "-c", str(CONNECTIONS), "-j", "2", "-t", str(each), "-f", "-"]
-    database.settle()
+    database.checkpoint()
     meter = Meter()
     subprocess.check_output(["pgbench", *flags, database.url], input=script(), text=True)
     row = meter.stop(each * CONNECTIONS)

@@ -97,7 +97,7 @@ class Topic:
         return sent
 
     def is_joined(self) -> bool:
-        """Whether the group of this name has settled, with every partition assigned."""
+        """Whether the group of this name is stable, with every partition assigned."""
         group = admin().describe_consumer_groups([self.name])[self.name].result()
         if group.state != ConsumerGroupState.STABLE:
             return False

@@ -1,4 +1,4 @@
-//! One event, row or table that cannot be written holds up nothing but its own partition.
+//! Tests that an event, row or table that cannot be written holds up only its own partition.
 
 use serde_json::json;
 
@@ -68,7 +68,7 @@ fn locked_rows_with_a_backlog_behind_them() {
 }
 
 #[test]
-fn locked_rows_of_a_table_at_which_writers_take_turns() {
+fn locked_rows_of_a_table_that_has_one_writer_at_a_time() {
     let world = world(3);
     on_13(&world, "NULL;");
     locked_rows_hold_up_only_their_partitions(&world);

@@ -1,4 +1,4 @@
-//! Reading Kafka: codecs, transactions, rebalances, back-pressure and stopping.
+//! Tests reading from Kafka: codecs, transactions, rebalances, back-pressure and stopping.
 
 use std::process::Command;
 
@@ -16,9 +16,9 @@ fn puts(range: std::ops::Range<i64>) -> impl Iterator<Item = Message> {
 #[test]
 fn every_codec_is_read() {
     let world = World::new(ITEMS, 1).with_puppet("items");
-    for (place, codec) in (0..).zip(["gzip", "snappy", "lz4", "zstd"]) {
+    for (index, codec) in (0..).zip(["gzip", "snappy", "lz4", "zstd"]) {
         let producer = world.kafka.producer(&[("compression.type", codec), ("linger.ms", "100")]);
-        kafka::send(&producer, &world.name, puts(place * 200..(place + 1) * 200));
+        kafka::send(&producer, &world.name, puts(index * 200..(index + 1) * 200));
     }
     let host = world.start();
     world.expect_outcomes(&host, [800, 0, 0, 0, 0]);

@@ -1,4 +1,4 @@
-//! A batch is written under its tables' present definition, and no function in that can see it.
+//! Tests that a batch follows changes to its tables, and that no trigger or default can detect it.
 
 use serde_json::{Value, json};
 
@@ -164,11 +164,11 @@ fn trigger_that_reads_other_rows_never_misses_another_host_s_write() {
     let hosts = [world.start(), world.start()];
     let partitions = || hosts.each_ref().map(|host| world.report(host)["partitions"].as_u64());
     eventually_eq("a partition each", partitions, [Some(1); 2]);
-    let mut gate = world.db.session();
-    gate.rows("SELECT pg_advisory_lock(1)");
+    let mut barrier = world.db.session();
+    barrier.rows("SELECT pg_advisory_lock(1)");
     world.send([0, 1].map(|n| Message::put(n, n.into(), 0).partition(n)));
     eventually_eq("both hosts to wait", || world.db.blocked(), 2);
-    drop(gate);
+    drop(barrier);
     world.drain();
     assert_eq!(world.db.rows("SELECT place FROM items ORDER BY 1"), ["0", "1"]);
 }

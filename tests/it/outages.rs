@@ -1,5 +1,5 @@
-//! An outage delays. The group stays in Kafka, says why it waits, makes no dead letter, and
-//! catches up by itself.
+//! Tests that an outage only delays. The group keeps its partitions, says why it waits, makes no
+//! dead letter, and catches up by itself.
 
 use std::{fs, process::Command};
 
@@ -282,13 +282,13 @@ fn broker_that_restarts() {
 fn deadlock_between_two_hosts_is_retried() {
     let world = World::new(ITEMS, 2).with_puppet("items");
     world.db.audit("items");
-    // Otherwise the hosts would take turns.
+    // Otherwise only one host at a time would write the table.
     world.configure("tables.items.independent_triggers = true");
-    // Each event inserts one row, waits at the gate, and then inserts the other's.
+    // Each event inserts one row, waits at the barrier, and then inserts the other's.
     world.db.execute(
-        "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS
+        "CREATE FUNCTION barrier() RETURNS trigger LANGUAGE plpgsql AS
          $$ BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END $$;
-         CREATE TRIGGER gate BEFORE INSERT ON items FOR EACH ROW WHEN (NEW.id <> NEW.n) EXECUTE FUNCTION gate()",
+         CREATE TRIGGER barrier BEFORE INSERT ON items FOR EACH ROW WHEN (NEW.id <> NEW.n) EXECUTE FUNCTION barrier()",
     );
     let hosts = [world.start(), world.start()];
     eventually_eq(
@@ -296,16 +296,16 @@ fn deadlock_between_two_hosts_is_retried() {
         || hosts.each_ref().map(|host| world.report(host)["partitions"].as_u64()),
         [Some(1); 2],
     );
-    let mut gate = world.db.session();
-    gate.rows("SELECT pg_advisory_lock(1)");
+    let mut barrier = world.db.session();
+    barrier.rows("SELECT pg_advisory_lock(1)");
     let write =
         |row: i32, n: i32| json!({ "upsert": "items", "key": { "id": row }, "values": { "n": n } });
     world.send(
         [0, 1].map(|n| Message::writes(n, json!([write(n, n), write(1 - n, n)])).partition(n)),
     );
     let waiting = "pg_locks l JOIN pg_database d ON d.oid = l.database WHERE NOT granted AND datname = current_database()";
-    eventually_eq("both hosts at the gate", || world.db.count(waiting), 2);
-    drop(gate);
+    eventually_eq("both hosts at the barrier", || world.db.count(waiting), 2);
+    drop(barrier);
     world.drain();
 
     assert!(hosts.iter().any(|host| host.log().contains("40P01")), "there was no deadlock");
@@ -346,9 +346,9 @@ fn thirty_groups_share_the_budget_of_connections_beside_busy_and_blocked_ones() 
     ));
     world.configure("database_connections = 4\ndatabase_timeout = '4s'").set("batch_size = 1");
     let quiet: Vec<String> = (0..29).map(|_| unique_name()).collect();
-    for (place, group) in quiet.iter().enumerate() {
+    for (index, group) in quiet.iter().enumerate() {
         world.kafka.create_topic(group, 1);
-        let table = if place < BLOCKED { "locked" } else { "items" };
+        let table = if index < BLOCKED { "locked" } else { "items" };
         world.configure(&format!("groups.{group} = {{ plugin = 'puppet.wasm', topics = ['{group}'], settings.tables = '{table}' }}"));
     }
     let mut lock = world.db.session();

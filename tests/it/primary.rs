@@ -1,4 +1,4 @@
-//! `database` with several hosts: the host and the commands find the primary, and follow it.
+//! Tests that the host and the commands follow the primary, when `database` names several servers.
 
 use std::{fs, process::Command};
 
@@ -95,8 +95,8 @@ fn primary_that_hangs_is_left_for_the_next_host() {
     let world = World::new(ITEMS, 1).with_puppet("items");
     world.configure("database_timeout = '4s'");
     let proxy = Proxy::to(&world.db);
-    let place = |url: &str| url.split(['@', '/']).nth(3).unwrap().to_owned();
-    let (hanging, healthy) = (place(&proxy.url), place(&world.db.url));
+    let address_of = |url: &str| url.split(['@', '/']).nth(3).unwrap().to_owned();
+    let (hanging, healthy) = (address_of(&proxy.url), address_of(&world.db.url));
     let url = world.db.url.replace(&healthy, &format!("{hanging},{healthy}"));
     let host = Host::spawn(&mut world.command(&["run", "--database", &url]));
     world.send([Message::put(1, 1, 1)]);

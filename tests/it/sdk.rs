@@ -1,4 +1,4 @@
-//! What each language's SDK hands to the host, seen through the handlers in tests/fixtures/probe.
+//! Tests what each language's SDK hands to the host, through the handlers in tests/fixtures/probe.
 
 use std::{
     collections::BTreeMap,
@@ -235,7 +235,7 @@ fn reused_instance_handles_small_and_large_events(language: &str) {
 }
 
 /// `file:line` of the probe's line that holds `marker`.
-fn place(language: &str, marker: &str) -> String {
+fn location(language: &str, marker: &str) -> String {
     let file = match language {
         "rust" => "src/lib.rs",
         "python" => "handler.py",
@@ -249,7 +249,7 @@ fn place(language: &str, marker: &str) -> String {
 
 fn exception_gives_its_message_and_line(language: &str) {
     let reason = reason(language, &event("Fail", "{}"));
-    let expected = format!("out of stock ({})", place(language, "out of stock"));
+    let expected = format!("out of stock ({})", location(language, "out of stock"));
     assert!(reason.ends_with(&expected), "{reason}");
 }
 
@@ -269,7 +269,7 @@ fn error_inside_the_sdk_names_the_line_that_called_it() {
         [("rust", "json::<Vec"), ("python", "in event.json()"), ("javascript", "json<string[]>")]
     {
         let reason = reason(language, &event("Items", "["));
-        assert!(reason.ends_with(&format!("({})", place(language, call))), "{reason}");
+        assert!(reason.ends_with(&format!("({})", location(language, call))), "{reason}");
     }
 }
 
@@ -277,7 +277,7 @@ fn error_inside_the_sdk_names_the_line_that_called_it() {
 fn rust_panic_gives_its_message_and_line() {
     let reason = reason("rust", &event("Panic", "{}"));
     assert!(
-        reason.contains("out of order") && reason.contains(&place("rust", "panic!")),
+        reason.contains("out of order") && reason.contains(&location("rust", "panic!")),
         "{reason}"
     );
 }

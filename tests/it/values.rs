@@ -1,4 +1,4 @@
-//! Every column type and kind of table on PostgreSQL: a value arrives exactly, or its event is dead.
+//! Tests every column type and kind of table: a value arrives exactly, or its event is dead.
 
 mod nearest;
 mod other_types;
@@ -189,7 +189,7 @@ fn cases() -> Vec<(&'static str, &'static str, Value)> {
 
 /// The events for one type. Two apply, and three are dead.
 fn events(table: &str, has_key: bool, values: &Value) -> Vec<Message> {
-    let [value, respelled, greater, unfit] = [0, 1, 2, 3].map(|place| &values[place]);
+    let [value, respelled, greater, invalid] = [0, 1, 2, 3].map(|index| &values[index]);
     let (key, same_key) = if has_key { (value, respelled) } else { (&json!(1), &json!(1)) };
     let holds = [
         ("equals", respelled),
@@ -208,11 +208,14 @@ fn events(table: &str, has_key: bool, values: &Value) -> Vec<Message> {
             "test",
             json!({ "upsert": table, "key": { "k": same_key }, "if": holds, "values": { "held": true } }),
         ),
-        ("unfit key", json!({ "upsert": table, "key": { "k": unfit } })),
-        ("unfit value", json!({ "upsert": table, "key": { "k": key }, "values": { "v": unfit } })),
+        ("invalid key", json!({ "upsert": table, "key": { "k": invalid } })),
         (
-            "unfit test",
-            json!({ "upsert": table, "key": { "k": key }, "if": [["v", "equals", unfit, "ignore"]] }),
+            "invalid value",
+            json!({ "upsert": table, "key": { "k": key }, "values": { "v": invalid } }),
+        ),
+        (
+            "invalid test",
+            json!({ "upsert": table, "key": { "k": key }, "if": [["v", "equals", invalid, "ignore"]] }),
         ),
     ];
     writes.map(|(name, write)| Message::writes(format!("{table} {name}"), json!([write]))).into()

@@ -6,7 +6,7 @@ from functools import partial
 from ..builds import component
 from ..consumer import start
 from ..events import Shape
-from ..meter import Table, in_turn
+from ..meter import Table, interleaved
 from ..model import backlog
 from ..options import ROOT, Options
 
@@ -32,4 +32,4 @@ def measure(options: Options) -> Table:
                     consumer = stack.enter_context(start(options, name, plugin))
                 work = backlog(shape, options.records // DIVISORS[name])
                 runners[f"{case}/{name}"] = partial(consumer.drain, work)
-        return in_turn(runners, options.runs)
+        return interleaved(runners, options.runs)

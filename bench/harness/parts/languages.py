@@ -6,7 +6,7 @@ from functools import partial
 from ..builds import component
 from ..consumer import start
 from ..events import Shape
-from ..meter import Table, in_turn
+from ..meter import Table, interleaved
 from ..model import backlog
 from ..options import ROOT, Options
 
@@ -30,5 +30,5 @@ def measure(options: Options) -> Table:
                 consumer = stack.enter_context(start(options, name, plugin))
                 work = backlog(Shape(), options.records // divisors[name])
                 runners[f"{language}/{name}"] = partial(consumer.drain, work)
-            table |= in_turn(runners, options.runs)
+            table |= interleaved(runners, options.runs)
     return table

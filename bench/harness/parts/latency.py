@@ -33,7 +33,7 @@ def summary(runs: list[list[float]]) -> Row:
 
 
 def run(consumer: Consumer, records: list[Record], per_second: int) -> list[float]:
-    consumer.database.settle()
+    consumer.database.checkpoint()
     delivery, delays = trickle(consumer, consumer.topics[0], records, per_second)
     check(consumer.database, delivery)
     consumer.database.clear()

@@ -6,7 +6,7 @@ from functools import partial
 from ..ceiling import Ceiling
 from ..consumer import semel
 from ..events import Shape, generate
-from ..meter import Row, Table, in_turn
+from ..meter import Row, Table, interleaved
 from ..model import Backlog, backlog
 from ..options import Options
 
@@ -27,4 +27,4 @@ def measure(options: Options) -> Table:
         if with_ceiling:
             ceiling = Ceiling(host.database, usual, options.ceiling).drain
             runners = {"ceiling": ceiling, **runners, "ceiling_ten_times_guard": ceiling}
-        return in_turn(runners, options.runs)
+        return interleaved(runners, options.runs)

@@ -9,7 +9,7 @@ from ..ceiling import Ceiling
 from ..consumer import start
 from ..database import new_database
 from ..events import Shape
-from ..meter import Row, Table, in_turn
+from ..meter import Row, Table, interleaved
 from ..model import backlog
 from ..options import CONTENDERS, Options
 
@@ -29,7 +29,7 @@ def measure(options: Options) -> Table:
                 size = options.records // 10 if name == "spring_record" else options.records
                 consumer = stack.enter_context(start(options, name))
                 runners[name] = partial(consumer.drain, backlog(Shape(), size))
-        table = in_turn(runners, options.runs)
+        table = interleaved(runners, options.runs)
     if best := table.get("postgres_ceiling"):
         # Spares a later part the search.
         options.ceiling = [int(best["connections"]), int(best["batch_size"])]

@@ -112,7 +112,7 @@ def held(size: int) -> Load:
 
 
 def live(host: Consumer, runs: list[list[Record]]) -> Row:
-    host.database.settle()
+    host.database.checkpoint()
     wal = wal_bytes()
     delays = [trickle(host, host.topics[0], run, PER_SECOND)[1][LEAD_IN:] for run in runs]
     row = summary(delays)

@@ -1,4 +1,4 @@
-//! Overwrites of one row that a batch writes once.
+//! Tests chains: several overwrites of one row in a batch, which are written once.
 
 use crate::support::writes::{
     Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write,
@@ -41,8 +41,8 @@ pub fn runs() -> impl Strategy<Value = Vec<Event>> {
     let test = prop::option::weighted(0.8, prop::sample::select(tests));
     (test, vec(step, 4..20), events(), 0..4_usize).prop_map(|(test, steps, others, count)| {
         let event =
-            |(place, (row, jitter, offset, oddity, otherwise)): (u32, (_, i64, i64, _, _))| {
-                let version = i64::from(place) + jitter;
+            |(index, (row, jitter, offset, oddity, otherwise)): (u32, (_, i64, i64, _, _))| {
+                let version = i64::from(index) + jitter;
                 let condition = test.map(|test| Condition {
                     column: "v".into(),
                     comparison: test(Value::Integer(version + offset)),
@@ -54,7 +54,7 @@ pub fn runs() -> impl Strategy<Value = Vec<Event>> {
                 if oddity % 10 == 1 {
                     write.action = Action::UpdateIf { conditions, on_absent: otherwise };
                 }
-                Event { id: 100 + place, writes: vec![write] }
+                Event { id: 100 + index, writes: vec![write] }
             };
         let mut events: Vec<Event> = (0..).zip(steps).map(event).collect();
         for other in others.into_iter().take(count) {
@@ -75,13 +75,13 @@ fn runs_of_overwrites_match_the_model() {
 
 #[test]
 fn chain_is_written_once_unless_its_table_is_published() {
-    for (change, place) in
+    for (change, ctid) in
         [("", "(0,1)"), ("CREATE PUBLICATION all_of_it FOR TABLE parent", "(0,9)")]
     {
         let rig = Rig::postgres(&format!("{SCHEMA} {change}"));
         let run = rig.run(&versions("v", (1..10).map(Value::Integer)), usize::MAX);
         assert_eq!(run.outcomes, ["applied"; 9]);
-        assert_eq!(rig.db().rows("SELECT ctid, v FROM parent"), [format!("{place}|9")]);
+        assert_eq!(rig.db().rows("SELECT ctid, v FROM parent"), [format!("{ctid}|9")]);
     }
 }
 

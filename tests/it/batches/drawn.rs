@@ -1,5 +1,5 @@
-//! Random events on random schemas and settings. Each case runs in batches, in batches without
-//! shortcuts, and one event at a time, and all three must leave the same behind.
+//! Tests random events on random schemas and settings. Each case runs in batches, in batches
+//! without shortcuts, and one event at a time, and all three must leave the same result.
 
 use std::{
     cell::{Cell, RefCell},
@@ -45,7 +45,7 @@ struct Effects {
 }
 
 /// How a run wrote, as the rows' system columns tell it. A rollback would blur that.
-struct Work {
+struct WriteStats {
     transactions: usize,
     /// The most rows of `parent` that one statement wrote.
     widest_statement: usize,
@@ -55,7 +55,7 @@ struct Work {
 
 /// How often the shortcuts were seen at work.
 #[derive(Clone, Copy, Debug, Default)]
-struct Tally {
+struct Coverage {
     cases: usize,
     events: usize,
     transactions: usize,
@@ -63,11 +63,11 @@ struct Tally {
     chains: usize,
 }
 
-struct Bench {
+struct Harness {
     session: RefCell<Session>,
     /// By `shortcuts`, then by whether the code of `parent` is declared independent.
     stores: [[Store; 2]; 2],
-    tally: Cell<Tally>,
+    coverage: Cell<Coverage>,
     _db: Database,
 }
 
@@ -131,12 +131,12 @@ fn cases(feature: Feature, [calm, alike]: [u32; 2]) -> impl Strategy<Value = Cas
 impl Case {
     fn items(&self) -> Vec<Item> {
         let (mut forms, mut next_offsets) = (Vec::new(), [0; 2]);
-        let item = |(place, event): (usize, &Event)| {
-            let writes = event.writes.iter().map(|write| self.typed(write, place % 2 == 1));
+        let item = |(index, event): (usize, &Event)| {
+            let writes = event.writes.iter().map(|write| self.typed(write, index % 2 == 1));
             let partition = event.key() as usize % 2;
             let follows = Cursor::from_raw(next_offsets[partition]);
             // Transaction markers leave such gaps.
-            let offset = next_offsets[partition] + i64::from(place % 3 == 0);
+            let offset = next_offsets[partition] + i64::from(index % 3 == 0);
             next_offsets[partition] = offset + 1;
             let partition = if self.is_live { partition as i32 } else { Position::NO_PARTITION };
             let position =
@@ -194,7 +194,7 @@ impl Case {
     }
 }
 
-impl Bench {
+impl Harness {
     fn new() -> Self {
         let db = Database::new();
         db.execute(&format!(
@@ -215,11 +215,11 @@ impl Bench {
                 .unwrap()
         };
         let stores = [false, true].map(|shortcuts| [false, true].map(|it| store(shortcuts, it)));
-        Self { session: RefCell::new(db.session()), stores, tally: Cell::default(), _db: db }
+        Self { session: RefCell::new(db.session()), stores, coverage: Cell::default(), _db: db }
     }
 
     /// Runs the case from empty tables, in batches of at most `size`.
-    fn run(&self, case: &Case, shortcuts: bool, size: usize) -> (Effects, Work) {
+    fn run(&self, case: &Case, shortcuts: bool, size: usize) -> (Effects, WriteStats) {
         let Schema { key, value, features } = &case.schema;
         let mut session = self.session.borrow_mut();
         session.rows(&format!(
@@ -252,7 +252,7 @@ impl Bench {
                 .parse()
                 .unwrap()
         };
-        let work = Work {
+        let work = WriteStats {
             transactions: batches.len(),
             widest_statement: greatest(
                 "SELECT count(*) FROM parent GROUP BY xmin::text, cmin::text",
@@ -270,18 +270,18 @@ impl Bench {
         let (effects, plain) = self.run(case, false, case.settings.batch_size);
         prop_assert_eq!(&effects, &expected, "without shortcuts, on\n{}\n", case.schema.sql());
 
-        let mut tally = self.tally.get();
-        tally.cases += 1;
-        tally.events += case.events.len();
-        tally.transactions += batched.transactions;
+        let mut coverage = self.coverage.get();
+        coverage.cases += 1;
+        coverage.events += case.events.len();
+        coverage.transactions += batched.transactions;
         // The database refused nothing, and the versions of so few events fit one page.
         if plain.transactions == 1 && batched.transactions == 1 && case.events.len() < 30 {
-            tally.waves += usize::from(batched.widest_statement > case.widest_event());
-            tally.chains += usize::from(batched.versions < singly.versions);
+            coverage.waves += usize::from(batched.widest_statement > case.widest_event());
+            coverage.chains += usize::from(batched.versions < singly.versions);
             prop_assert!(plain.widest_statement <= case.widest_event(), "a wave without shortcuts");
             prop_assert!(plain.versions >= singly.versions, "a chain without shortcuts");
         }
-        self.tally.set(tally);
+        self.coverage.set(coverage);
         Ok(expected)
     }
 }
@@ -292,27 +292,30 @@ fn batch_is_invisible_with(
     count: u32,
     weights: [u32; 2],
     is_modelled: bool,
-) -> Tally {
-    let bench = Bench::new();
+) -> Coverage {
+    let harness = Harness::new();
     for (salt, &feature) in (0..).zip(features) {
         check_salted(salt, count, cases(feature, weights), |case| {
-            let effects = bench.compare(&case)?;
+            let effects = harness.compare(&case)?;
             if is_modelled {
                 prop_assert_eq!(effects.run, Model::run_with(&case.events, &case.settings));
             }
             Ok(())
         });
     }
-    let tally = bench.tally.get();
-    println!("{tally:?}");
-    assert!(tally.events > 2 * tally.transactions, "those were hardly batches: {tally:?}");
-    tally
+    let coverage = harness.coverage.get();
+    println!("{coverage:?}");
+    assert!(coverage.events > 2 * coverage.transactions, "those were hardly batches: {coverage:?}");
+    coverage
 }
 
 #[test]
 fn harmless_schemas_match_the_model_in_waves_and_chains() {
-    let tally = batch_is_invisible_with(HARMLESS, 12, [8, 12], true);
-    assert!(tally.waves >= 5 && tally.chains >= 5, "the shortcuts were hardly taken: {tally:?}");
+    let coverage = batch_is_invisible_with(HARMLESS, 12, [8, 12], true);
+    assert!(
+        coverage.waves >= 5 && coverage.chains >= 5,
+        "the shortcuts were hardly taken: {coverage:?}"
+    );
 }
 
 #[test]
@@ -327,7 +330,7 @@ fn batch_is_invisible_to_constraints() {
 
 #[test]
 fn no_harmless_feature_or_type_turns_the_waves_off() {
-    let bench = Bench::new();
+    let harness = Harness::new();
     let write = |table: &str, id: u32| {
         let values = vec![field("v", Value::Integer(id.into()))];
         Write { table: table.into(), ..overwrite(id.into(), values, Vec::new()) }
@@ -344,6 +347,6 @@ fn no_harmless_feature_or_type_turns_the_waves_off() {
             is_live: true,
             events: (0..4).map(event).collect(),
         };
-        assert_eq!(bench.run(&case, true, 4).1.widest_statement, 4, "{:?}", case.schema);
+        assert_eq!(harness.run(&case, true, 4).1.widest_statement, 4, "{:?}", case.schema);
     }
 }

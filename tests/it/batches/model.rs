@@ -1,4 +1,4 @@
-//! The contract, read literally and applied to maps. It shares no logic with the stores.
+//! A model of the contract that applies writes to plain maps. It shares no logic with the stores.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -88,7 +88,7 @@ impl Model {
         };
         match conditions
             .iter()
-            .find(|condition| !holds(row[place(&condition.column)], &condition.comparison))
+            .find(|condition| !holds(row[column_index(&condition.column)], &condition.comparison))
         {
             Some(failed) => Err(failed.otherwise),
             None => Ok(set(*row, &write.values)),
@@ -122,11 +122,11 @@ fn holds(stored: Option<i64>, comparison: &Comparison) -> bool {
 }
 
 fn set<'a>(mut row: Row, fields: impl IntoIterator<Item = &'a Field>) -> Row {
-    fields.into_iter().for_each(|field| row[place(&field.column)] = number(&field.value));
+    fields.into_iter().for_each(|field| row[column_index(&field.column)] = number(&field.value));
     row
 }
 
-fn place(column: &str) -> usize {
+fn column_index(column: &str) -> usize {
     match column {
         "id" => 0,
         "v" => 2,

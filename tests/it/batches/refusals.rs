@@ -1,4 +1,4 @@
-//! How a batch narrows down to the events that the database refuses.
+//! Tests how a batch finds the events that the database refuses.
 
 use semel::model::Value;
 
@@ -9,7 +9,7 @@ use super::{
     rig::Rig,
 };
 
-/// The places of the dead among 200 events, of which those at `bad` give the column the value 13.
+/// The indexes of the dead among 200 events, of which those at `bad` give the column the value 13.
 fn dead(rig: &Rig, column: &str, bad: &[u32]) -> Vec<usize> {
     let event = |id: u32| {
         let value = if bad.contains(&id) { 13 } else { 100 + i64::from(id) };
@@ -17,15 +17,15 @@ fn dead(rig: &Rig, column: &str, bad: &[u32]) -> Vec<usize> {
         Event { id, writes: vec![overwrite(id.into(), values, Vec::new())] }
     };
     let run = rig.run(&(0..200).map(event).collect::<Vec<_>>(), usize::MAX);
-    let places = run.outcomes.iter().enumerate().filter(|(_, outcome)| **outcome == "dead");
-    let dead: Vec<usize> = places.map(|(place, _)| place).collect();
+    let indexes = run.outcomes.iter().enumerate().filter(|(_, outcome)| **outcome == "dead");
+    let dead: Vec<usize> = indexes.map(|(index, _)| index).collect();
     assert_eq!(run.tables[0].len(), 200 - dead.len());
     dead
 }
 
 #[test]
 fn values_that_break_a_check_are_found_without_halving() {
-    // `n` is also the name of a change's place in the query.
+    // `n` is also the name of a change's index in the query.
     let rig = Rig::postgres(&format!("{SCHEMA} ALTER TABLE parent ADD n int CHECK (n <> 13)"));
     assert_eq!(dead(&rig, "n", &[0, 37, 38, 150]), [0, 37, 38, 150]);
     assert_eq!(rig.batched(), (7, 200), "one transaction for each, and one for each gap");

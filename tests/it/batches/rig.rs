@@ -126,13 +126,13 @@ pub fn commit(
     mut items: &[Item],
     size: usize,
 ) -> Vec<Vec<Outcome>> {
-    let target =
+    let context =
         GroupContext { group: "g", version: "v", tables: &TABLES.map(String::from), settings };
     let (mut writer, mut batches) = (Writer::new(store.clone()), Vec::new());
     while !items.is_empty() {
-        let settled = block_on(writer.commit(&target, &items[..size.min(items.len())])).unwrap();
-        items = &items[settled.outcomes.len()..];
-        batches.push(settled.outcomes);
+        let committed = block_on(writer.commit(&context, &items[..size.min(items.len())])).unwrap();
+        items = &items[committed.outcomes.len()..];
+        batches.push(committed.outcomes);
     }
     batches
 }

@@ -8,7 +8,7 @@ use crate::support::Database;
 
 #[derive(Default)]
 struct Expected {
-    /// Of each event. None if it has no id.
+    /// The outcome of each event, or None if it has no id.
     outcomes: Vec<Option<&'static str>>,
     /// The events that change each account, in order.
     history: BTreeMap<usize, Vec<usize>>,
@@ -116,19 +116,19 @@ impl Findings {
     }
 
     fn check_outcomes(&mut self, db: &Database, expected: &Expected) {
-        let mut unseen = expected.outcomes.clone();
+        let mut remaining = expected.outcomes.clone();
         let outcomes = "SELECT event_id, outcome FROM semel.processed_event
                         UNION ALL SELECT event_id, outcome FROM pruned
                         UNION ALL SELECT event_id, status FROM semel.failed_event WHERE event_id IS NOT NULL";
         each_row(db, outcomes, |row| {
             let (event, outcome) = row.split_once('|').unwrap();
-            match unseen[event.parse::<usize>().unwrap()].take() {
+            match remaining[event.parse::<usize>().unwrap()].take() {
                 None => self.note("outcomes are one too many", row),
                 Some(wanted) if wanted != outcome => self.note("outcomes are wrong", row),
                 Some(_) => {}
             }
         });
-        for (event, _) in unseen.iter().enumerate().filter(|(_, outcome)| outcome.is_some()) {
+        for (event, _) in remaining.iter().enumerate().filter(|(_, outcome)| outcome.is_some()) {
             self.note("outcomes are missing", event);
         }
     }

@@ -1,3 +1,5 @@
+//! The faults of a chaos run, and the processes that they are injected into.
+
 use std::{thread::sleep, time::Duration};
 
 use rustix::process::Signal;
@@ -5,7 +7,7 @@ use rustix::process::Signal;
 use super::{
     Dice,
     operator::{self, Migration},
-    settled,
+    records_with_outcome,
     traffic::{PARTITIONS, Traffic},
 };
 use crate::support::{Host, Message, World, eventually, guest, services::Server, world::stamped};
@@ -50,7 +52,7 @@ impl Fault {
 }
 
 /// The processes that faults happen to.
-pub struct Cast<'a> {
+pub struct Processes<'a> {
     world: &'a World,
     postgres: Option<&'a Server>,
     kafka: Option<&'a Server>,
@@ -62,7 +64,7 @@ pub struct Cast<'a> {
     updates: [usize; 2],
 }
 
-impl<'a> Cast<'a> {
+impl<'a> Processes<'a> {
     pub fn new(
         world: &'a World,
         postgres: Option<&'a Server>,
@@ -161,9 +163,9 @@ impl<'a> Cast<'a> {
     }
 
     fn set_to_work(&self, messages: Vec<Message>) {
-        let before = settled(self.world);
+        let before = records_with_outcome(self.world);
         self.world.send(messages);
-        eventually("the hosts to be at work", || settled(self.world) != before);
+        eventually("the hosts to be at work", || records_with_outcome(self.world) != before);
     }
 
     fn count_updates(&mut self) {

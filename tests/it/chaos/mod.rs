@@ -21,7 +21,7 @@ use crate::{
     relay::rig::{first_arrivals, records, wait_until_published},
     support::{Database, Kafka, World, eventually, eventually_eq, services::Server, unique_name},
 };
-use faults::{Cast, Fault};
+use faults::{Fault, Processes};
 use traffic::{ACCOUNTS, ECHO, PARTITIONS, Traffic};
 
 struct Dice(ChaCha8Rng);
@@ -48,12 +48,12 @@ impl Run {
         let started = Instant::now();
         let (world, outbox_topic) = world(postgres, kafka);
         let mut dice = Dice(ChaCha8Rng::seed_from_u64(self.seed));
-        let mut cast = Cast::new(&world, postgres, kafka, self.failpoints);
+        let mut processes = Processes::new(&world, postgres, kafka, self.failpoints);
         // A host without its guard stores an event twice, which no retry can take.
         let mut traffic = Traffic::new(self.failpoints.is_empty());
         // So that even the first fault finds guard rows to prune, and dead letters to retry.
         let calm = (self.events / 4).min(2 * ECHO);
-        cast.warm_up(&mut traffic, calm, &mut dice);
+        processes.warm_up(&mut traffic, calm, &mut dice);
 
         let (mut hand, mut spent) = (Vec::new(), BTreeMap::<Fault, (usize, Duration)>::new());
         for round in 1..=self.faults {
@@ -67,12 +67,12 @@ impl Run {
                 self.faults
             );
             let events = calm + (self.events - calm) * round / self.faults;
-            cast.inflict(fault, &mut traffic, events, &mut dice);
+            processes.inflict(fault, &mut traffic, events, &mut dice);
             let (count, time) = spent.entry(fault).or_default();
             (*count, *time) = (*count + 1, *time + began.elapsed());
         }
-        settle(&world, &traffic, started);
-        let [audited, folded] = cast.finish();
+        wait_until_drained(&world, &traffic, started);
+        let [audited, folded] = processes.finish();
 
         let published = records(&world, &outbox_topic);
         let mut findings = checker::check(&world.db, &traffic, &first_arrivals(&published));
@@ -127,13 +127,13 @@ fn world(postgres: Option<&Server>, kafka: Option<&Server>) -> (World, String) {
 }
 
 /// Waits until every event has its last outcome, and the outbox is published.
-fn settle(world: &World, traffic: &Traffic, started: Instant) {
+fn wait_until_drained(world: &World, traffic: &Traffic, started: Instant) {
     let records = traffic.records();
     // A long run ends with a backlog, so only standing still is a failure.
-    while let Some(before) = Some(settled(world)).filter(|&settled| settled < records) {
+    while let Some(before) = Some(records_with_outcome(world)).filter(|&done| done < records) {
         println!("{}", progress(world, traffic, started));
         eventually("the hosts to go on", || {
-            let now = settled(world);
+            let now = records_with_outcome(world);
             now == records || now > before + 20_000
         });
     }
@@ -150,13 +150,13 @@ fn progress(world: &World, traffic: &Traffic, started: Instant) -> String {
     format!(
         "{} s, {} of {} records",
         started.elapsed().as_secs(),
-        settled(world),
+        records_with_outcome(world),
         traffic.records()
     )
 }
 
 /// How many records have an outcome.
-fn settled(world: &World) -> usize {
+fn records_with_outcome(world: &World) -> usize {
     world.db.rows("SELECT coalesce(sum(next_offset), 0) FROM semel.position")[0].parse().unwrap()
 }
 

@@ -71,7 +71,7 @@ pub struct Event {
 
 #[derive(Default)]
 pub struct Traffic {
-    /// An event's place is its id.
+    /// All events. An event's index is its id.
     pub events: Vec<Event>,
     /// The event of each record.
     pub partitions: [Vec<usize>; PARTITIONS],
@@ -119,7 +119,7 @@ impl Traffic {
         if let Some(&Event { kind: Kind::ComesEarly, row }) = self.events.last() {
             return Event { kind: Kind::Cause, row };
         }
-        // An event that is applied out of its turn has an account to itself.
+        // An event that is applied out of order has an account to itself.
         let (account, own) = (dice.below(ACCOUNTS), ACCOUNTS + id);
         let (kind, row) = match dice.below(2_000) {
             0..2 => (Kind::BreaksConstraint, account),

@@ -1,3 +1,5 @@
+//! Tests `semel trace` for every outcome, on both databases.
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -52,7 +54,7 @@ fn lines(trace: &Value, pointers: &[&str]) -> Vec<String> {
     lines
 }
 
-fn every_fate_is_traced(rig: &Rig) {
+fn every_outcome_is_traced(rig: &Rig) {
     let (world, name, began) = (rig.world, &rig.world.name, Timestamp::now());
     world.set("id_conflict = 'dead'");
     world.send([
@@ -77,12 +79,12 @@ fn every_fate_is_traced(rig: &Rig) {
         "conflict": false,
     }]);
     assert_eq!(trace["events"], applied);
-    let fate =
+    let outcome_of =
         |id| lines(&rig.trace(id), &["/outcome", "/failure/cause", "/event_id", "/conflict"]);
-    assert_eq!(fate("skipped"), ["skipped|null|skipped|false"]);
-    assert_eq!(fate("early"), ["waiting|early|early|false"]);
-    assert_eq!(fate("dropped"), ["discarded|null|dropped|false"]);
-    assert_eq!(fate("reused"), ["applied|null|reused|false", "dead|conflict|reused|true"]);
+    assert_eq!(outcome_of("skipped"), ["skipped|null|skipped|false"]);
+    assert_eq!(outcome_of("early"), ["waiting|early|early|false"]);
+    assert_eq!(outcome_of("dropped"), ["discarded|null|dropped|false"]);
+    assert_eq!(outcome_of("reused"), ["applied|null|reused|false", "dead|conflict|reused|true"]);
     let text = rig.run(&["trace", "dead"]).ok();
     for part in [
         &format!("{name}: dead"),
@@ -140,19 +142,19 @@ fn outbox_row_is_traced(rig: &Rig, execute: impl Fn(&str)) {
 }
 
 #[test]
-fn trace_tells_each_fate_on_postgres() {
+fn trace_tells_each_outcome_on_postgres() {
     let world = World::new(ITEMS, 1).with_puppet("items");
     let rig = Rig { world: &world, url: &world.db.url };
-    every_fate_is_traced(&rig);
+    every_outcome_is_traced(&rig);
     outbox_row_is_traced(&rig, |sql| world.db.execute(sql));
 }
 
 #[test]
-fn trace_tells_each_fate_on_sqlite() {
+fn trace_tells_each_outcome_on_sqlite() {
     let world = World::new("", 1).with_puppet("items");
     let store = sqlite(&world.path("shop.db"), ITEMS);
     let rig = Rig { world: &world, url: "sqlite:shop.db" };
-    every_fate_is_traced(&rig);
+    every_outcome_is_traced(&rig);
     outbox_row_is_traced(&rig, |sql| block_on(store.run_script(sql)).unwrap());
 }
 

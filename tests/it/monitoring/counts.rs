@@ -1,4 +1,4 @@
-//! Counters are exact, whatever happens to a batch.
+//! Tests that the counters are exact, whatever happens to a batch.
 
 use std::fs;
 
@@ -73,12 +73,12 @@ fn commit_whose_answer_is_lost_counts_as_what_it_did() {
     let world = world(1);
     world.configure("database_timeout = '2s'");
     world.run(&["migrate"]).ok();
-    // The commit outlasts the host's patience, and then goes through.
+    // The commit outlasts the host's timeout, and then goes through.
     world.db.execute(
-        "CREATE TABLE gate (); CREATE SEQUENCE commits;
+        "CREATE TABLE barrier (); CREATE SEQUENCE commits;
          CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
              PERFORM nextval('commits');
-             WHILE NOT EXISTS (TABLE gate) LOOP PERFORM pg_sleep(0.02); END LOOP;
+             WHILE NOT EXISTS (TABLE barrier) LOOP PERFORM pg_sleep(0.02); END LOOP;
              RETURN NULL; END $$;
          CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON semel.claim INITIALLY DEFERRED
          FOR EACH ROW WHEN (NEW.event_id = '0') EXECUTE FUNCTION linger()",
@@ -88,7 +88,7 @@ fn commit_whose_answer_is_lost_counts_as_what_it_did() {
     let watched = start(&world, &["run"]);
     watched.host.wait_for_log("did not answer");
     watched.expect_outcomes("events_total", [0; 5]);
-    world.db.execute("INSERT INTO gate DEFAULT VALUES");
+    world.db.execute("INSERT INTO barrier DEFAULT VALUES");
 
     watched.expect_outcomes("events_total", [5, 1, 0, 0, 1]);
     watched.expect_duplicates([0, 1, 0, 0]);

@@ -1,4 +1,4 @@
-//! Gauges: lag, pauses and versions.
+//! Tests the gauges: lag, pauses and versions.
 
 use rdkafka::consumer::Consumer;
 use rdkafka::producer::Producer;
@@ -26,7 +26,7 @@ fn lag_of_a_paused_group_grows_although_nothing_is_fetched() {
         ("partitions", 2),
     ]);
     let dead = world.db.count("semel.failed_event") as u32;
-    // The inbox is full by now, so the partitions are silenced.
+    // The inbox is full by now, so fetching is paused.
     for sent in [100, 200, 300, 400] {
         watched.expect(&[("lag_records", sent - dead), ("events_total{outcome=dead}", dead)]);
         world.send(puts(i64::from(sent)..i64::from(sent) + 100));
@@ -90,8 +90,8 @@ fn last_version(host: &Host) -> String {
 fn guest_that_takes_new_names_adds_no_series() {
     let world = new_world(EFFECT, 1);
     let watched = start(&world, &["run"]);
-    for turn in 0..3 {
-        let group = format!(r#"{}"}}\{turn}"#, world.name);
+    for round in 0..3 {
+        let group = format!(r#"{}"}}\{round}"#, world.name);
         world.install_bytes(&labelled(&format!("group={group};topic={}", world.name)), "shop.wasm");
         let label = format!("{{group={group:?}");
         let mut series = Vec::new();

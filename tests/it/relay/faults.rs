@@ -1,4 +1,4 @@
-//! Relays that die or freeze, brokers that go away, and rows that Kafka will not take.
+//! Tests relays that die or freeze, brokers that go away, and rows that Kafka will not take.
 
 use std::fs;
 
@@ -12,7 +12,7 @@ use super::rig::{
 use crate::support::{Host, World, eventually, eventually_eq, services::Server, unique_name};
 
 /// Runs this statement whenever a row is about to be marked `PUBLISHED`.
-fn before_mark(world: &World, statement: &str) {
+fn before_status_update(world: &World, statement: &str) {
     world.db.execute(&format!(
         "CREATE FUNCTION hinder() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {statement}; RETURN NEW; END $$;
          CREATE TRIGGER hinder BEFORE UPDATE ON outbox_event FOR EACH ROW
@@ -35,7 +35,7 @@ fn statuses(world: &World, aggregate: &str) -> Vec<String> {
 fn status_update_that_fails_after_a_publish_has_one_effect() {
     let world = world(2).with_puppet("items");
     world.db.audit("items");
-    before_mark(&world, "RAISE 'not now'");
+    before_status_update(&world, "RAISE 'not now'");
     fill(&world, 1, 10, 3);
     let (consumer, first) = (world.start(), relay(&world));
     first.wait_for_log("cannot mark rows that were sent: not now");
@@ -54,7 +54,7 @@ fn status_update_that_fails_after_a_publish_has_one_effect() {
 #[test]
 fn rows_that_a_trigger_keeps_from_being_marked_are_not_sent_again() {
     let world = world(1);
-    before_mark(&world, "RETURN NULL");
+    before_status_update(&world, "RETURN NULL");
     fill(&world, 1, 10, 3);
     let host = relay(&world);
     host.wait_for_log("Look for a trigger or a policy");
@@ -68,7 +68,7 @@ fn relay_killed_mid_batch_is_replaced_and_each_row_has_one_effect() {
     let world = world(3).with_puppet("items");
     world.db.audit("items");
     world.configure("outbox.batch_size = 50");
-    before_mark(&world, "PERFORM pg_advisory_xact_lock_shared(1) WHERE NEW.id = 75");
+    before_status_update(&world, "PERFORM pg_advisory_xact_lock_shared(1) WHERE NEW.id = 75");
     let mut lock = world.db.session();
     lock.rows("SELECT pg_advisory_lock(1)");
     fill(&world, 1, 200, 7);
@@ -100,12 +100,12 @@ fn frozen_relay_loses_the_lease_and_on_waking_neither_reorders_nor_marks() {
     fill(&world, 41, 80, 4);
     let standby = relay(&world);
     wait_until_published(&world);
-    let marks = || world.db.rows("SELECT xmin FROM outbox_event ORDER BY id");
-    let before = marks();
+    let row_versions = || world.db.rows("SELECT xmin FROM outbox_event ORDER BY id");
+    let before = row_versions();
 
     frozen.signal(Signal::CONT);
     frozen.wait_for_log("standing by");
-    assert_eq!(marks(), before);
+    assert_eq!(row_versions(), before);
     assert_eq!(outbox_status(&world)["counts"]["published"], 80);
     standby.stop();
     fill(&world, 81, 120, 4);
@@ -119,20 +119,20 @@ fn three_relays_that_freeze_in_turn_keep_each_aggregate_in_order() {
     world.configure("outbox.batch_size = 25");
     let relays = [relay(&world), relay(&world), relay(&world)];
     let published = || world.db.count("outbox_event WHERE status = 'PUBLISHED'");
-    for turn in 0..4 {
+    for round in 0..4 {
         let mut leader = None;
         eventually("one relay to publish while two stand by", || {
             let states = relays.each_ref().map(|it| relay_report(&world, it)["state"].clone());
             leader = states.iter().position(|state| state == "publishing");
             leader.is_some() && states.iter().filter(|state| *state == "standby").count() == 2
         });
-        fill(&world, turn * 1_000 + 1, (turn + 1) * 1_000, 5);
-        eventually("the first batches", || published() > turn * 1_000);
+        fill(&world, round * 1_000 + 1, (round + 1) * 1_000, 5);
+        eventually("the first batches", || published() > round * 1_000);
         let leader = &relays[leader.unwrap()];
         leader.signal(Signal::STOP);
         let stalled_at = published();
         eventually("a standby to go on", || {
-            published() >= (stalled_at + 50).min((turn + 1) * 1_000)
+            published() >= (stalled_at + 50).min((round + 1) * 1_000)
         });
         leader.signal(Signal::CONT);
         wait_until_published(&world);
@@ -234,10 +234,10 @@ fn broker_outage_fails_no_row_and_counts_the_retries() {
     let world = world_on(server.cluster(), 3);
     world.configure("outbox.send_timeout = '2s'");
     // This one's producer rides the outage out by itself.
-    let patient = world_on(server.cluster(), 3);
-    patient.configure("outbox.send_timeout = '10m'");
-    let (host, _other) = (relay(&world), relay(&patient));
-    for world in [&world, &patient] {
+    let long_timeout = world_on(server.cluster(), 3);
+    long_timeout.configure("outbox.send_timeout = '10m'");
+    let (host, _other) = (relay(&world), relay(&long_timeout));
+    for world in [&world, &long_timeout] {
         fill(world, 1, 50, 5);
         wait_until_published(world);
     }
@@ -245,8 +245,8 @@ fn broker_outage_fails_no_row_and_counts_the_retries() {
     // Frozen first, so that it dies with requests unanswered.
     let pid = fs::read_to_string(server.folder().join("server/pid")).unwrap();
     kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), Signal::STOP).unwrap();
-    fill(&patient, 51, 100, 5);
-    wait_until_in_flight(&patient, 100);
+    fill(&long_timeout, 51, 100, 5);
+    wait_until_in_flight(&long_timeout, 100);
     fill(&world, 51, 100, 5);
     host.wait_for_log("waiting for Kafka");
     server.control("crash");
@@ -255,14 +255,14 @@ fn broker_outage_fails_no_row_and_counts_the_retries() {
     assert_eq!((&status["backlog"], &status["failed_now"]), (&json!(50), &json!(0)));
 
     server.control("start");
-    for world in [&world, &patient] {
+    for world in [&world, &long_timeout] {
         wait_until_published(world);
         assert_in_order(&records(world, &world.name), 100, 5);
         let count = |name| outbox_status(world)["counts"][name].as_u64();
         eventually("the retries to be counted", || count("producer_retries") > Some(0));
         assert_eq!(count("failed"), Some(0));
     }
-    assert_eq!(records(&patient, &patient.name).len(), 100);
+    assert_eq!(records(&long_timeout, &long_timeout.name).len(), 100);
 }
 
 #[test]

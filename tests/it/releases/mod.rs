@@ -1,5 +1,5 @@
-//! What a release left behind must open and run: its database, its offsets in Kafka, its settings
-//! and a handler that it compiled. They are in `tests/fixtures/releases`, and are never made anew.
+//! Tests that what a release left behind still opens and runs: its database, offsets, settings and
+//! compiled handler. These are in `tests/fixtures/releases`, and are never made again.
 
 mod record;
 mod site;
@@ -68,20 +68,20 @@ fn restore(site: &Site, offsets: &Value) {
 }
 
 /// Asserts that `new` says all that `old` said. It may have more fields.
-fn assert_holds(place: &str, new: &Value, old: &Value) {
+fn assert_holds(path: &str, new: &Value, old: &Value) {
     match (new, old) {
         (Value::Object(new), Value::Object(old)) => {
             for (name, old) in old {
-                let new = new.get(name).unwrap_or_else(|| panic!("{place} lost `{name}`"));
+                let new = new.get(name).unwrap_or_else(|| panic!("{path} lost `{name}`"));
                 if !["backlog_age_seconds", "leased", "retry_at"].contains(&name.as_str()) {
-                    assert_holds(&format!("{place}/{name}"), new, old);
+                    assert_holds(&format!("{path}/{name}"), new, old);
                 }
             }
         }
         (Value::Array(new), Value::Array(old)) if new.len() == old.len() => {
-            new.iter().zip(old).for_each(|(new, old)| assert_holds(place, new, old));
+            new.iter().zip(old).for_each(|(new, old)| assert_holds(path, new, old));
         }
-        _ => assert_eq!(new, old, "{place}"),
+        _ => assert_eq!(new, old, "{path}"),
     }
 }
 

@@ -1,4 +1,4 @@
-//! What `watch` makes of changes that are awkward to stage under a whole host.
+//! Tests `watch` by itself, on changes that are awkward to stage under a whole host.
 
 use std::{
     collections::BTreeMap,
@@ -20,13 +20,13 @@ use crate::{
     support::block_on,
 };
 
-struct Watched {
+struct WatchedFolder {
     root: TempDir,
     deployments: Receiver<Deployment>,
     check_passes: Arc<AtomicBool>,
 }
 
-impl Watched {
+impl WatchedFolder {
     /// Starts with `a.wasm` as the group `one` and `b.wasm` as the group `two`.
     fn start() -> Self {
         let root = tempfile::tempdir().unwrap();
@@ -75,7 +75,7 @@ fn is_kept(group: &str, before: &Deployment, after: &Deployment) -> bool {
 
 #[test]
 fn version_that_fails_the_check_waits_behind_the_old_one_until_it_passes() {
-    let mut folder = Watched::start();
+    let mut folder = WatchedFolder::start();
     let before = folder.now();
     folder.check_passes.store(false, SeqCst);
     folder.put("a.wasm", &version("one", 2));
@@ -91,7 +91,7 @@ fn version_that_fails_the_check_waits_behind_the_old_one_until_it_passes() {
 
 #[test]
 fn restoring_the_running_content_is_no_reload() {
-    let mut folder = Watched::start();
+    let mut folder = WatchedFolder::start();
     let before = folder.now();
     folder.put("a.wasm", b"junk");
     folder.until(|now| !now.refused.is_empty());
@@ -101,7 +101,7 @@ fn restoring_the_running_content_is_no_reload() {
 
 #[test]
 fn file_that_asks_for_a_taken_group_keeps_its_own_until_that_one_is_free() {
-    let mut folder = Watched::start();
+    let mut folder = WatchedFolder::start();
     let before = folder.now();
     folder.put("a.wasm", &version("two", 2));
     let refused = folder.until(|now| !now.refused.is_empty());
@@ -116,14 +116,14 @@ fn file_that_asks_for_a_taken_group_keeps_its_own_until_that_one_is_free() {
 
 #[test]
 fn renamed_file_keeps_its_group_running() {
-    let mut folder = Watched::start();
+    let mut folder = WatchedFolder::start();
     fs::rename(folder.path("plugins/a.wasm"), folder.path("plugins/c.wasm")).unwrap();
     folder.until(|now| now.plugins["one"].file == "c.wasm");
 }
 
 #[test]
 fn folder_that_is_gone_for_a_while_stops_no_group() {
-    let mut folder = Watched::start();
+    let mut folder = WatchedFolder::start();
     folder.check_passes.store(false, SeqCst);
     folder.put("c.wasm", &version("three", 1));
     let before = folder.until(|now| now.refused.contains_key("c.wasm"));

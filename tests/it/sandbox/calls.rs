@@ -1,4 +1,4 @@
-//! What one call of a handler can see and do.
+//! Tests what one call of a handler can see and do.
 
 use std::{fs, io::ErrorKind, net::TcpListener, sync::mpsc, thread, time::Duration};
 
@@ -11,10 +11,10 @@ use super::unruly::{PYTHON, RUST, assert_says, call, event, load_as, run, rust};
 
 const TIGHT: &str = "time_limit = '500ms'\nmemory_limit_mib = 96\nwrite_limit = 100";
 
-/// Each misdeed fails its own event for the stated reason, and the same runner goes on.
-fn assert_each_costs_only_its_event(plugin: &Plugin, misdeeds: &[(&str, &str, &str)]) {
+/// Each misbehaviour fails its own event for the stated reason, and the same runner goes on.
+fn assert_each_costs_only_its_event(plugin: &Plugin, misbehaviours: &[(&str, &str, &str)]) {
     let mut runner = plugin.runner();
-    for (kind, argument, reason) in misdeeds {
+    for (kind, argument, reason) in misbehaviours {
         assert_says(&run(&mut runner, &event("bad", kind, argument)).expect_err(kind), &[reason]);
         let next = runner.handle(&event("good", "ok", "")).expect(kind);
         assert_eq!(next.len(), 1, "writes of `{kind}` reached the next event");

@@ -1,4 +1,4 @@
-//! Unruly handlers in a running host, beside groups that must not notice.
+//! Tests misbehaving handlers in a running host, beside groups that must not be affected.
 
 use std::{fs, process::Command, thread::sleep, time::Duration};
 
@@ -54,8 +54,8 @@ fn reason(world: &World, id: &str) -> String {
 }
 
 #[test]
-fn each_misdeed_makes_one_dead_letter_while_another_group_keeps_going() {
-    let misdeeds = [
+fn each_misbehaviour_makes_one_dead_letter_while_another_group_keeps_going() {
+    let misbehaviours = [
         ("loop", "", "`time_limit`"),
         ("sleep-loop", "", "`time_limit`"),
         ("print-loop", "", "`time_limit`"),
@@ -78,14 +78,14 @@ fn each_misdeed_makes_one_dead_letter_while_another_group_keeps_going() {
     let mut neighbour = Neighbour::add(&world);
     let host = world.start();
 
-    for (number, (kind, argument, _)) in misdeeds.iter().enumerate() {
+    for (number, (kind, argument, _)) in misbehaviours.iter().enumerate() {
         let bad = message(format!("bad-{number}"), kind, argument);
         world.send([bad, message(format!("good-{number}"), "sleep", "86400")]);
         neighbour.keeps_going();
     }
-    let count = misdeeds.len();
+    let count = misbehaviours.len();
     world.expect_outcomes(&host, [count as u64, 0, 0, 0, count as u64]);
-    for (number, (_, _, cause)) in misdeeds.iter().enumerate() {
+    for (number, (_, _, cause)) in misbehaviours.iter().enumerate() {
         assert_says(&reason(&world, &format!("bad-{number}")), &[cause]);
     }
     assert_eq!([world.db.count("effect"), world.db.count("effect WHERE id ~ '^good'")], [count; 2]);
@@ -130,7 +130,7 @@ fn slow_handler_with_a_backlog_starves_no_partition() {
         world.db.count(&format!("semel.failed_event WHERE event_id::int % 2 = {partition}"))
     };
     eventually("both partitions to move", || dead(0).min(dead(1)) > 0 || dead(0).max(dead(1)) > 15);
-    assert!(dead(0).min(dead(1)) > 0, "one partition got every turn");
+    assert!(dead(0).min(dead(1)) > 0, "one partition starved the other");
 }
 
 #[test]
@@ -211,7 +211,7 @@ fn leaking_handler_under_batch_isolation_applies_200_000_events_in_bounded_memor
 }
 
 #[test]
-fn host_frozen_past_the_time_limit_blames_no_event() {
+fn host_frozen_past_the_time_limit_fails_no_event() {
     let world = unruly_world();
     world.set("time_limit = '1s'");
     // The handler is busy nearly all the time, so the freezes fall inside events.

@@ -1,4 +1,4 @@
-//! The shortcut past a component gives what the component gives.
+//! Tests that the shortcut for small handlers gives the same results as a component instance.
 
 use std::{borrow::Cow, fs, path::Path};
 
@@ -12,10 +12,10 @@ use serde_json::{Value as Json, json};
 use super::unruly::{RUST, event, load_as, replace, run};
 use crate::support::{guest, repository};
 
-/// One guest, loaded as it is and with a maker's name that rules the shortcut out.
-struct Twins([Plugin; 2]);
+/// One guest loaded twice: as it is, and with a producer's name that rules the shortcut out.
+struct BothPaths([Plugin; 2]);
 
-impl Twins {
+impl BothPaths {
     fn load(bytes: &[u8], settings: &str) -> Self {
         let stranger = replace(bytes, "\rwit-component", "\ranother-maker");
         Self([bytes, &stranger].map(|bytes| load_as(bytes, "twin", settings).unwrap()))
@@ -58,7 +58,7 @@ fn guest_finds_the_same_event_in_the_same_memory() {
     let headers = vec((text(), bytes()), 0..3).prop_map(Headers::from_iter);
     let parts = (text(), kind, bytes(), bytes(), headers, vec((text(), text()), 0..3));
     for isolation in ["event", "batch"] {
-        let twins = Twins::load(&RUST, &format!("isolation = '{isolation}'"));
+        let both = BothPaths::load(&RUST, &format!("isolation = '{isolation}'"));
         check(vec((&parts, any::<i64>()), 1..5), |batch| {
             let events =
                 batch.iter().map(|((id, kind, key, payload, headers, attributes), at)| Event {
@@ -72,7 +72,7 @@ fn guest_finds_the_same_event_in_the_same_memory() {
                     occurred_at: *at,
                     position: None,
                 });
-            assert!(twins.assert_alike(events).takes_shortcut());
+            assert!(both.assert_alike(events).takes_shortcut());
         });
     }
 }
@@ -119,11 +119,11 @@ fn write() -> impl Strategy<Value = Json> {
 
 #[test]
 fn host_gets_the_same_writes() {
-    let twins = Twins::load(&fs::read(guest("puppet")).unwrap(), "settings.tables = 't'");
+    let both = BothPaths::load(&fs::read(guest("puppet")).unwrap(), "settings.tables = 't'");
     check(vec(vec(write(), 1..4), 1..4), |batch| {
         let scripts = batch.iter().map(|writes| json!({"writes": writes}).to_string());
         let scripts: Vec<_> = scripts.collect();
-        let mut runner = twins.assert_alike(scripts.iter().map(|script| event("a", "", script)));
+        let mut runner = both.assert_alike(scripts.iter().map(|script| event("a", "", script)));
         assert_eq!(runner.handle(&event("a", "", &scripts[0])).unwrap().len(), batch[0].len());
         assert!(runner.takes_shortcut());
     });
@@ -131,19 +131,19 @@ fn host_gets_the_same_writes() {
 
 #[test]
 fn failed_event_or_grown_memory_leaves_no_trace_and_keeps_the_shortcut() {
-    let twins = Twins::load(&RUST, "");
+    let both = BothPaths::load(&RUST, "");
     let upsets = [("error", "no"), ("trap", ""), ("panic", ""), ("table", "other"), ("grow", "3")];
     let events = upsets.map(|(kind, text)| [event("a", kind, text), event("b", "checksum", "")]);
-    assert!(twins.assert_alike(events.into_iter().flatten()).takes_shortcut());
+    assert!(both.assert_alike(events.into_iter().flatten()).takes_shortcut());
 }
 
 #[test]
 fn sound_event_that_is_beyond_the_shortcut_succeeds_and_ends_it_for_the_batch() {
-    let twins = Twins::load(&RUST, "");
+    let both = BothPaths::load(&RUST, "");
     for (kind, argument) in
         [("random", ""), ("work", "200000000"), ("huge-write", "1100000"), ("leak", "34000000")]
     {
-        let mut runner = twins.assert_alike([event("a", "ok", ""), event("b", kind, argument)]);
+        let mut runner = both.assert_alike([event("a", "ok", ""), event("b", kind, argument)]);
         assert!(!runner.takes_shortcut(), "{kind}");
         assert_eq!(run(&mut runner, &event("c", "calls", "")).unwrap(), "1");
     }
@@ -151,11 +151,10 @@ fn sound_event_that_is_beyond_the_shortcut_succeeds_and_ends_it_for_the_batch() 
 
 #[test]
 fn event_with_thousands_of_headers_arrives_whole_either_way() {
-    let twins = Twins::load(&RUST, "");
+    let both = BothPaths::load(&RUST, "");
     for (count, takes_shortcut) in [(4_000, true), (4_100, false)] {
         let headers = Headers::from_iter((0..count).map(|n| (n.to_string(), Some([n as u8]))));
-        let runner =
-            twins.assert_alike([Event { headers: &headers, ..event("a", "checksum", "") }]);
+        let runner = both.assert_alike([Event { headers: &headers, ..event("a", "checksum", "") }]);
         assert_eq!(runner.takes_shortcut(), takes_shortcut, "{count}");
     }
 }
@@ -167,8 +166,8 @@ pub fn assert_order_example_takes_the_shortcut(component: &Path) {
         let body: Json = serde_json::from_str(line).unwrap();
         event(body["event_id"].as_str().unwrap(), body["event_type"].as_str().unwrap(), line)
     });
-    let twins = Twins::load(&fs::read(component).unwrap(), "");
-    let mut runner = twins.assert_alike(events.clone());
+    let both = BothPaths::load(&fs::read(component).unwrap(), "");
+    let mut runner = both.assert_alike(events.clone());
     assert!(!runner.handle(&events.clone().next().unwrap()).unwrap().is_empty());
     assert!(runner.takes_shortcut());
 }

@@ -1,4 +1,4 @@
-//! The unruly guests, as files and as loaded plugins.
+//! Helpers that load the misbehaving guests of `tests/guests`, and make events for them.
 
 use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock};
 
@@ -64,8 +64,8 @@ pub fn run(runner: &mut Runner, event: &Event) -> Result<String, String> {
     match runner.handle(event) {
         Ok(writes) => {
             let write = writes.last().unwrap();
-            let place = write.form.parts.iter().position(|part| part.column == "note");
-            match &write.values[place.unwrap()] {
+            let index = write.form.parts.iter().position(|part| part.column == "note");
+            match &write.values[index.unwrap()] {
                 Value::Text(note) => Ok(note.to_string()),
                 other => panic!("the note is {other:?}"),
             }

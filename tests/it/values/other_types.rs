@@ -1,5 +1,5 @@
-//! Types that only the database can read: those without an order, with a modifier, or whose input
-//! function raises unusual errors.
+//! Tests types that only the database can read: those without an order, with a modifier, or whose
+//! input function raises unusual errors.
 
 use serde_json::{Value, json};
 
@@ -112,7 +112,7 @@ fn what_an_input_function_or_a_modifier_refuses_is_that_events_dead_letter() {
     assert_eq!(world.db.rows("SELECT days FROM terms"), ["5 days"]);
 
     // A dry run has one connection, which a refusal must not cost.
-    world.send([set("rehearsed", json!({ "tags": "a=>" }))]);
+    world.send([set("dry_run", json!({ "tags": "a=>" }))]);
     let dry_run = world.run(&["replay", "--group", &world.name, "--dry-run", "--json"]);
     assert!(dry_run.stdout.contains("SQLSTATE"), "{}{}", dry_run.stdout, dry_run.stderr);
 }
