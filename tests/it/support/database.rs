@@ -1,3 +1,5 @@
+use std::sync::Mutex;
+
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 
 use super::{block_on, service, unique_name};
@@ -7,6 +9,8 @@ pub struct Database {
     pub name: String,
     pub url: String,
     server: String,
+    /// The session of the last query. Tests poll, and a new session costs far more than a query.
+    idle: Mutex<Option<Session>>,
 }
 
 /// A session that stays open, to hold a lock.
@@ -20,22 +24,34 @@ impl Database {
     pub fn on(server: &str) -> Self {
         let name = unique_name();
         Session::open(&format!("{server}/postgres")).rows(&format!("CREATE DATABASE {name}"));
-        Self { url: format!("{server}/{name}"), name, server: server.into() }
+        Self {
+            url: format!("{server}/{name}"),
+            name,
+            server: server.into(),
+            idle: Mutex::default(),
+        }
     }
 
     pub fn session(&self) -> Session {
         Session::open(&self.url)
     }
 
+    /// Runs statements in a session of their own. Later queries get a new one too, and so see what
+    /// `ALTER DATABASE` has set.
     #[track_caller]
     pub fn execute(&self, sql: &str) {
-        self.rows(sql);
+        self.idle.lock().unwrap().take();
+        self.session().rows(sql);
     }
 
     /// Each row as PostgreSQL spells it, with `|` between the columns and `null` for null.
     #[track_caller]
     pub fn rows(&self, sql: &str) -> Vec<String> {
-        self.session().rows(sql)
+        let idle = self.idle.lock().unwrap().take();
+        let mut session = idle.and_then(Session::reset).unwrap_or_else(|| self.session());
+        let rows = session.rows(sql);
+        *self.idle.lock().unwrap() = Some(session);
+        rows
     }
 
     /// `count("orders WHERE paid")`
@@ -79,6 +95,7 @@ impl Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
+        self.idle = Mutex::default();
         // A test may have stopped the server for good.
         block_on(async {
             let mut connection =
@@ -94,6 +111,11 @@ impl Session {
     #[track_caller]
     pub fn open(url: &str) -> Self {
         Self(block_on(PgConnection::connect(url)).unwrap())
+    }
+
+    /// The session in the state of a new one, or `None` if the server has ended it.
+    fn reset(mut self) -> Option<Self> {
+        block_on(sqlx::raw_sql("DISCARD ALL").execute(&mut self.0)).ok().map(|_| self)
     }
 
     #[track_caller]

@@ -29,7 +29,7 @@ pub use process::{Host, Ran, semel};
 pub use world::World;
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+const WAIT_LIMIT: Duration = Duration::from_secs(180);
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
@@ -49,15 +49,18 @@ pub fn eventually_eq<T: PartialEq<U> + Debug, U: Debug>(
 ) {
     let start = Instant::now();
     loop {
+        let asked = Instant::now();
         let seen = read();
         if seen == expected {
             return;
         }
         assert!(
-            start.elapsed() < PATIENCE,
+            start.elapsed() < WAIT_LIMIT,
             "gave up on {what}: saw {seen:?}, expected {expected:?}"
         );
-        sleep((start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(250)));
+        // A costly read, such as `semel status`, would otherwise take a core from what it waits for.
+        let pause = (start.elapsed() / 10).max(asked.elapsed() * 2);
+        sleep(pause.clamp(Duration::from_millis(10), Duration::from_millis(250)));
     }
 }
 
