@@ -1,3 +1,5 @@
+//! The `semel` binary. It sets the allocator, and hands over to the command line.
+
 /// Records are allocated on one thread and freed on another, which is slow in glibc's allocator.
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
