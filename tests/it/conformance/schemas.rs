@@ -25,7 +25,8 @@ fn keys_that_only_the_database_compares_and_lists_of_text_are_matched() {
         };
         let if_among = |guest: &str| {
             let comparison = Comparison::OneOf(vec![Value::Null, Value::Text(guest.into())]);
-            let listed = Condition { column: "guest".into(), comparison, otherwise: Fallback::SkipEvent };
+            let listed =
+                Condition { column: "guest".into(), comparison, otherwise: Fallback::SkipEvent };
             Action::UpdateIf { conditions: vec![listed], on_absent: Fallback::RejectEvent }
         };
         let (awkward, upsert) = (r#"a","\}"#, || put(0, 0).action);
