@@ -39,7 +39,7 @@ fn dead_ids(world: &World, flags: &[&str]) -> Vec<Value> {
 }
 
 fn audited_values(world: &World, row: i64) -> Vec<String> {
-    world.db.rows(&format!("SELECT new->>'n' FROM audit WHERE new->>'id' = '{row}' ORDER BY ctid"))
+    world.db.rows(&format!("SELECT new->>'n' FROM audit WHERE new->>'id' = '{row}' ORDER BY place"))
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn order_that_arrives_backwards_ends_as_shipped() {
         ["shipped|3"],
     );
     assert_eq!(
-        world.db.rows("SELECT new->>'status' FROM audit ORDER BY ctid"),
+        world.db.rows("SELECT new->>'status' FROM audit ORDER BY place"),
         ["placed", "paid", "shipped"]
     );
     assert_eq!((world.db.count("payments"), world.db.count("semel.failed_event")), (1, 0));

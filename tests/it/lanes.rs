@@ -40,7 +40,6 @@ fn each_partition_keeps_its_order_and_an_id_on_all_applies_once() {
     world.set("lanes = 3").set("batch_size = 20");
     world.configure("tables.items.independent_triggers = true");
     world.db.audit("items");
-    world.db.execute("ALTER TABLE audit ADD place bigserial");
     let pair = |n: i64, row: i64| {
         let (own, shared) = (format!("{row}-{n}"), format!("shared-{n}"));
         [Message::put(own, row, n), Message::put(shared, 100 + n, n)]

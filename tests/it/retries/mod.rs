@@ -46,7 +46,7 @@ fn retried_record_that_conflicts_stays_stored() {
     }
     world.db.audit("items");
     world.run(&["dead", "retry", "--all", &with_id("header:number")]).ok();
-    assert_eq!(world.db.rows("SELECT new->>'n' FROM audit ORDER BY ctid"), ["2", "3", "2"]);
+    assert_eq!(world.db.rows("SELECT new->>'n' FROM audit ORDER BY place"), ["2", "3", "2"]);
     assert_eq!(world.db.rows("SELECT outcome FROM semel.claim"), ["applied"; 4]);
 }
 
