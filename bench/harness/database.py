@@ -57,6 +57,10 @@ class Database:
         """Done right after a run, so that autovacuum finds no work here during another's."""
         tables = "orders, order_lines, payments, dead_letter, semel.failed_event"
         self.connection.execute(f"TRUNCATE {tables}{'' if keep_guard else ', semel.claim'}")
+        self.mark_cleared()
+
+    def mark_cleared(self) -> None:
+        """Guard rows from before now belong to no run."""
         self.cleared_at = self.connection.execute("SELECT now()::text").fetchall()[0][0]
 
 

@@ -11,6 +11,9 @@ PARTITIONS = 6
 RECENT = 5_000
 # The last records are new and good, so a partition is done when its last id is in the guard.
 PLAIN_TAIL = 100
+OLD_IDS = 1_000_000
+PRODUCTS = 997
+NO_PRODUCT = "unknown"
 START = datetime(2026, 3, 2, 9)
 
 
@@ -20,8 +23,12 @@ class Shape:
 
     orders: int = 50_000
     duplicates: float = 0.1
+    # Duplicates of events from before the backlog, which are among the OLD_IDS in the guard.
+    old: float = 0
     stale: float = 0
     bad: float = 0
+    # Events for a product that does not exist, which break a foreign key.
+    orphans: float = 0
     kind: str = "OrderPlaced"
     seed: int = 1
 
@@ -34,6 +41,8 @@ class Record(NamedTuple):
     key: str
     partition: int
     value: bytes
+    # Whether the guard holds its id before the backlog begins.
+    is_old: bool = False
 
     def headers(self) -> list[tuple[str, str | bytes | None]]:
         if self.id is None:
@@ -48,6 +57,10 @@ class Record(NamedTuple):
         ]
 
 
+def product(number: int) -> str:
+    return f"sku-{number % PRODUCTS}"
+
+
 def generate(shape: Shape, size: int) -> list[Record]:
     dice = Random(shape.seed)
 
@@ -58,12 +71,12 @@ def generate(shape: Shape, size: int) -> list[Record]:
     keys = [uuid() for _ in range(shape.orders)]
     versions = [0] * shape.orders
 
-    def event(place: int, order: int, version: int) -> Record:
+    def event(place: int, order: int, version: int, sku: str = "") -> Record:
         id, key, cents = uuid(), keys[order], dice.randrange(100, 100_000)
         time = (START + timedelta(milliseconds=place)).isoformat(timespec="milliseconds") + "Z"
         rest = '"note":"leave the parcel with the front desk, or ring twice"'
         if shape.kind == "OrderCheckedOut":
-            rest = f'"payment_id":"{uuid()}","sku":"sku-{cents % 997}"'
+            rest = f'"payment_id":"{uuid()}","sku":"{sku or product(cents)}"'
         body = (
             f'{{"event_id":"{id}","event_type":"{shape.kind}","event_time":"{time}",'
             f'"order_id":"{key}","version":{version},"customer":"customer-{order}",'
@@ -83,6 +96,10 @@ def generate(shape: Shape, size: int) -> list[Record]:
             record = event(place, order, dice.randint(1, versions[order]))
         elif roll < shape.duplicates + shape.stale + shape.bad:
             record = dice.choice(spoiled(event(place, order, versions[order] + 1)))
+        elif roll > 1 - shape.orphans and roll != 1:
+            record = event(place, order, versions[order] + 1, NO_PRODUCT)
+        elif roll > 1 - shape.orphans - shape.old and roll != 1:
+            record = event(place, order, 1)._replace(is_old=True)
         else:
             versions[order] += 1
             record = event(place, order, versions[order])

@@ -17,6 +17,7 @@ from .database import ask_server
 # Figures by name, and rows of them by contender or case.
 Row = dict[str, float]
 Table = dict[str, Row]
+WORST_OF_RUNS = ["peak_mib", "postgres_errors"]
 
 
 @cache
@@ -48,6 +49,16 @@ def postgres_cpu_seconds() -> float:
 
 def wal_bytes() -> int:
     return int(ask_server("SELECT pg_current_wal_insert_lsn() - '0/0'"))
+
+
+def postgres_log() -> Path:
+    return Path(f"/proc/{service('TEST_POSTGRES').pid}/fd/2")
+
+
+def postgres_errors(log_size_before: int) -> int:
+    with postgres_log().open("rb") as log:
+        log.seek(log_size_before)
+        return log.read().count(b" ERROR: ")
 
 
 def memory_mib(process: psutil.Process, field: str) -> float:
@@ -85,12 +96,12 @@ class Meter:
 
 
 def summary(runs: list[Row]) -> Row:
-    """Medians, but for the range of the rate and the highest peak."""
+    """Medians, but for the range of the rate, the highest peak and the most errors."""
     rates = [run["events_per_second"] for run in runs]
     row = {"events_per_second": 0, "slowest": min(rates), "fastest": max(rates)}
     for name in runs[0]:
         values = [run[name] for run in runs]
-        row[name] = max(values) if name == "peak_mib" else statistics.median(values)
+        row[name] = max(values) if name in WORST_OF_RUNS else statistics.median(values)
     return row
 
 

@@ -9,7 +9,7 @@ from functools import cache
 from xxhash import xxh3_64_intdigest
 
 from .database import Database
-from .events import PARTITIONS, Record, Shape, generate
+from .events import NO_PRODUCT, PARTITIONS, Record, Shape, generate
 
 # A partition, and how many of the backlog's records precede this one there.
 Place = tuple[int, int]
@@ -38,10 +38,11 @@ class Backlog:
         self.orders = [row for _, _, row in self._orders.values()]
 
     def _apply(self, record: Record, place: Place) -> None:
-        if record.id in self.guard:
+        if record.is_old or record.id in self.guard:
             return
         body = json.loads(record.value.decode()) if record.id else {}
-        if record.id is None or "customer" not in body or float(body["total"]) < 0:
+        is_refused = float(body.get("total", 0)) < 0 or body.get("sku") == NO_PRODUCT
+        if record.id is None or "customer" not in body or is_refused:
             self.dead.append(place)
             return
         id, version, total, time = body["order_id"], body["version"], body["total"], record.time

@@ -8,7 +8,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "semel/bench"
-PARTS = ["throughput", "latency", "hard", "languages", "groups", "waiting", "scale"]
+PARTS = [
+    "throughput",
+    "latency",
+    "hard",
+    "old_duplicates",
+    "languages",
+    "groups",
+    "waiting",
+    "scale",
+]
 CONTENDERS = [
     "pgbench_per_event",
     "spring_record",

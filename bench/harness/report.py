@@ -41,6 +41,13 @@ def aligned(rows: list[list[str]]) -> str:
     )
 
 
+def verdict(ratio: dict[str, Any]) -> list[str]:
+    for bound, sign in [("at_least", ">="), ("at_most", "<=")]:
+        if bound in ratio:
+            return [f"{sign} {ratio[bound]:.2f}", "met" if ratio["met"] else "MISSED"]
+    return ["", ""]
+
+
 def text(tables: dict[str, Table]) -> str:
     blocks = []
     for part, table in tables.items():
@@ -51,8 +58,7 @@ def text(tables: dict[str, Table]) -> str:
         [
             f"{each['figure']}: {each['of']}" + (f" to {each['to']}" if "to" in each else ""),
             f"{each['ratio']:.2f}",
-            f">= {each['at_least']:.2f}" if "at_least" in each else f"<= {each['at_most']:.2f}",
-            "met" if each["met"] else "MISSED",
+            *verdict(each),
         ]
         for each in ratios(tables)
     ]
