@@ -6,6 +6,6 @@ const readonly = (...names) => Object.fromEntries(names.map((name) => [name, "re
 module.exports = [
   { ignores: ["**/.semel", "**/target"] },
   js.configs.recommended,
-  { files: ["sdk/javascript/main.js"], languageOptions: { globals: readonly("semelSourceLines", "TextDecoder") } },
+  { files: ["sdk/javascript/*.js"], languageOptions: { globals: readonly("semelSourceLines", "TextDecoder", "TextEncoder") } },
   { files: ["host/src/http/page/assets/*.js"], languageOptions: { globals: readonly("AbortSignal", "Element", "URLSearchParams", "document", "fetch", "location", "setTimeout") } },
 ];

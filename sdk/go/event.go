@@ -72,6 +72,7 @@ func lift(raw events.Event) Event {
 		Attributes: make(map[string]string, len(raw.Attributes)),
 		Time:       time.UnixMicro(raw.OccurredAt).UTC(),
 	}
+	event.Headers = slices.Grow(event.Headers, len(raw.Headers))
 	for _, header := range raw.Headers {
 		event.Headers = append(event.Headers, Header{header.Name, nilIfNone(header.Value)})
 	}

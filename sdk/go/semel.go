@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	exports "semel/internal/export_wit_world"
+	"semel/internal/memory"
+	"semel/internal/seed"
 	events "semel/internal/semel_handler_events"
 	host "semel/internal/semel_handler_host"
 	_ "semel/internal/wit_exports"
@@ -49,6 +51,7 @@ func On[T any](kind string, listener func(event Event, payload T) error) {
 	if listeners[kind] != nil {
 		panic("two functions are registered for " + kind)
 	}
+	prepareDecoding[T]()
 	listeners[kind] = func(event Event) error {
 		var payload T
 		if err := event.JSON(&payload); err != nil {
@@ -67,6 +70,8 @@ func Otherwise(listener func(event Event) error) {
 }
 
 func handle(raw events.Event) types.Result[types.Unit, string] {
+	seed.Ensure()
+	memory.Refill()
 	if err := dispatch(lift(raw)); err != nil {
 		return types.Err[types.Unit](strings.ToValidUTF8(err.Error(), "?"))
 	}

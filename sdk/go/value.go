@@ -25,6 +25,9 @@ func mustLower(column string, value any) db.Value {
 
 // lower turns a Go value into the contract's. Nothing is rounded.
 func lower(value any) (db.Value, error) {
+	if plain, ok := value.(string); ok {
+		return text(plain)
+	}
 	reflected := reflect.ValueOf(value)
 	switch reflected.Kind() {
 	case reflect.Invalid:

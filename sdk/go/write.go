@@ -1,8 +1,8 @@
 package semel
 
 import (
-	"maps"
 	"slices"
+	"strings"
 
 	db "semel/internal/semel_handler_db"
 )
@@ -67,8 +67,12 @@ type write struct {
 // fields sorts the columns, so that writes of one shape look alike to the host.
 func fields(row Row) []db.Field {
 	lowered := make([]db.Field, 0, len(row))
-	for _, column := range slices.Sorted(maps.Keys(row)) {
-		lowered = append(lowered, db.Field{Column: column, Value: mustLower(column, row[column])})
+	for column := range row {
+		lowered = append(lowered, db.Field{Column: column})
+	}
+	slices.SortFunc(lowered, func(a, b db.Field) int { return strings.Compare(a.Column, b.Column) })
+	for index, field := range lowered {
+		lowered[index].Value = mustLower(field.Column, row[field.Column])
 	}
 	return lowered
 }
@@ -110,7 +114,7 @@ func (c Condition) applyToUpdate(w *write) {
 // Newer sets a version or a time, and skips the event unless the stored one is less.
 func Newer(column string, value any) Condition {
 	condition := Column(column).LessThan(value, SkipEvent)
-	condition.sets = fields(Row{column: value})
+	condition.sets = []db.Field{{Column: column, Value: mustLower(column, value)}}
 	return condition
 }
 

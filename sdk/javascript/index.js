@@ -1,6 +1,7 @@
 // The public functions. semel.d.ts describes them.
 
 import * as db from "semel:handler/db@0.1.0";
+import { putWrite } from "./put-write.js";
 import { lower } from "./values.js";
 
 /** @import * as Api from "semel" */
@@ -10,7 +11,7 @@ export { Decimal, Json, Timestamp } from "./values.js";
 
 /** @type {typeof Api.handler} */
 export function handler(definition) {
-  const { group, topics, tables } = known(definition, "group", "topics", "tables", "on", "otherwise");
+  const { group, topics, tables } = known(definition, ["group", "topics", "tables", "on", "otherwise"]);
   if (typeof group !== "string" || !Array.isArray(topics) || !Array.isArray(tables)) {
     throw new TypeError("a handler needs a group, an array of topics and an array of tables");
   }
@@ -42,7 +43,8 @@ export function column(name) {
 
 /** @type {typeof Api.upsert} */
 export function upsert(table, key, values, options = {}) {
-  const { newer, initial } = known(options, "newer", "when", "initial");
+  const { newer, initial } = known(options, ["newer", "when", "initial"]);
+  if (putWrite("upsert", table, key, values, options, "ignore")) return;
   const val = conditions(options);
   const onConflict = val.length > 0 ? { tag: "overwrite-if", val } : { tag: "overwrite" };
   db.upsert(table, fields(key), [...fields(values), ...fields(newer)], fields(initial), onConflict);
@@ -50,13 +52,15 @@ export function upsert(table, key, values, options = {}) {
 
 /** @type {typeof Api.insert} */
 export function insert(table, key, values, options = {}) {
-  const { ifExists = "ignore" } = known(options, "ifExists");
+  const { ifExists = "ignore" } = known(options, ["ifExists"]);
+  if (putWrite("insert", table, key, values, {}, ifExists)) return;
   db.upsert(table, fields(key), fields(values), [], { tag: "keep", val: ifExists });
 }
 
 /** @type {typeof Api.update} */
 export function update(table, key, values, options = {}) {
-  const { newer, ifAbsent = "retry-event" } = known(options, "newer", "when", "ifAbsent");
+  const { newer, when, ifAbsent = "retry-event" } = known(options, ["newer", "when", "ifAbsent"]);
+  if (putWrite("update", table, key, values, { newer, when }, ifAbsent)) return;
   db.updateIf(table, fields(key), conditions(options), [...fields(values), ...fields(newer)], ifAbsent);
 }
 
@@ -73,10 +77,12 @@ function conditions({ newer = {}, when = [] }) {
 
 /**
  * A misspelt option would otherwise drop a condition in silence.
- * @type {<T extends object>(options: T, ...names: string[]) => T}
+ * @type {<T extends object>(options: T, names: string[]) => T}
  */
-function known(options, ...names) {
-  const unknown = Object.keys(options).find((name) => !names.includes(name));
-  if (unknown) throw new TypeError(`unknown option ${unknown}: use ${names.join(", ")}`);
+function known(options, names) {
+  const given = Object.keys(options);
+  for (let index = 0; index < given.length; index++) {
+    if (!names.includes(given[index])) throw new TypeError(`unknown option ${given[index]}: use ${names.join(", ")}`);
+  }
   return options;
 }

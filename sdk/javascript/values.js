@@ -100,10 +100,13 @@ function keepNumbers(name, value) {
   return typeof value === "bigint" ? JSON.rawJSON(String(value)) : value;
 }
 
+/** It starts with what precedes a number in JSON, so that most characters are passed over at once. */
+const MAY_LOSE_DIGITS = /[:,[]\s*-?(?:[\d.]{16}|[\d.]+[eE])/;
+
 /** @type {(text: string) => any} */
 export function parseJson(text) {
   // Only a long number or an exponent can lose digits, and a reviver is slow.
-  return /[\d.]{16}|\d[eE][-+]?\d+\s*([,\]}]|$)/.test(text) ? JSON.parse(text, revive) : JSON.parse(text);
+  return MAY_LOSE_DIGITS.test(`:${text}`) ? JSON.parse(text, revive) : JSON.parse(text);
 }
 
 /** @type {(name: string, value: unknown, context?: any) => unknown} */

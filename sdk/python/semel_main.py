@@ -10,6 +10,7 @@ from componentize_py_types import Err
 from wit_world.imports import events
 
 from semel import Handler
+from semel._warm import warm_up
 
 # A component has no files to import from once it runs, and these are imported on first use.
 for _lazy in ("_strptime", "encodings.ascii", "encodings.latin_1", "encodings.utf_8_sig"):
@@ -44,3 +45,6 @@ def _describe(error: BaseException) -> str:
         if path.startswith(_project):
             place = f" ({path.removeprefix(_project)}:{line})"
     return f"{type(error).__name__}: {error}{place}".encode(errors="replace").decode()
+
+
+warm_up()

@@ -17,6 +17,7 @@ mod failures;
 mod fairness;
 mod fetching;
 mod formats;
+mod fresh_state;
 mod gathering;
 mod inspection;
 mod installing;

@@ -1,7 +1,7 @@
 //! Tests what each language's SDK hands to the host, through the handlers in tests/fixtures/probe.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     sync::{LazyLock, Mutex, OnceLock},
 };
@@ -38,7 +38,7 @@ const CONTRACT_0_1: &str = "contract-0.1.0.wasm";
 
 fn load(language: &str, isolation: Isolation) -> Plugin {
     static RUNTIME: LazyLock<Runtime> =
-        LazyLock::new(|| Runtime::new(Some(&cache().join("compiled"))).unwrap());
+        LazyLock::new(|| Runtime::new(Some(&cache().join("compiled")), true).unwrap());
     let path = repository("tests/fixtures/probe").join(language);
     let component = fs::read(if path.is_file() { path } else { built(language, &path) }).unwrap();
     let settings = [("currency".into(), "KRW".into())].into();
@@ -320,4 +320,37 @@ fn javascript_keeps_a_number_only_where_it_has_every_digit() {
         let writes = writes("javascript", &event("Later", &format!(r#"{{"id": {number}}}"#)));
         assert_eq!(writes[0].values[0], expected, "{number}");
     }
+}
+
+/// The SDK lays out usual writes itself, in blocks of a fixed size, and leaves others to jco.
+#[test]
+fn javascript_write_arrives_whole_whatever_its_size_and_letters() {
+    let batch = load("javascript", Isolation::Batch);
+    let mut runner = batch.runner();
+    for (columns, letters) in
+        [(3, "a"), (3, "é고😀"), (40, "x"), (40, "é고😀"), (400, "a"), (1, "")]
+    {
+        let cell = |n| (format!("{letters}{n}"), letters.repeat(50 * (n % 40)));
+        let row: BTreeMap<_, _> = (0..columns).map(cell).collect();
+        let payload = serde_json::json!([row, "ignore"]).to_string();
+        let [write] = runner.handle(&event("Copy", &payload)).unwrap().into_inner().unwrap();
+        let set = write.form.parts.iter().filter(|part| part.purpose == Purpose::Value);
+        assert_eq!(
+            BTreeSet::from_iter(set.map(|part| &*part.column)),
+            row.keys().map(|it| &**it).collect()
+        );
+        // The key, the values, and the same values again as the operands of a condition.
+        assert_eq!(write.values[1..=columns], write.values[columns + 1..]);
+        let names = write.form.parts[1..].iter().map(|part| &*part.column);
+        for (name, value) in names.zip(&write.values[1..=columns]) {
+            assert_eq!(*value, text(&row[name]));
+        }
+    }
+    assert!(runner.takes_shortcut());
+
+    let failure = |payload| reason("javascript", &event("Copy", payload));
+    assert!(failure(r#"[{"a": 1}, "never"]"#).contains("not one of the cases of fallback"));
+    assert!(
+        failure(r#"[{"a": "\ud800"}, "ignore"]"#).contains("column all is given a lone surrogate")
+    );
 }

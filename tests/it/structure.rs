@@ -34,12 +34,13 @@ const BEHIND_SEAMS: [(&str, &[&str]); 4] = [
 ];
 
 /// The files that may contain `unsafe`.
-const UNSAFE: [&str; 5] = [
+const UNSAFE: [&str; 6] = [
     "main.rs",
     "source/kafka/embedded.rs",
     "source/kafka/native.rs",
     "source/kafka/publisher.rs",
     "handler/wasm/cache.rs",
+    "handler/wasm/snapshot/memory.rs",
 ];
 
 /// Kafka's own ideas. No name outside `source/kafka/` contains one.
@@ -189,4 +190,17 @@ fn host_files() -> Vec<(String, String)> {
         }
     }
     files
+}
+
+#[test]
+fn each_step_on_the_contributors_page_names_a_function_of_its_file() {
+    let page = fs::read_to_string(repository("docs/contributing.md")).unwrap();
+    let rows = page.lines().map(|line| line.split('|').map(|cell| cell.trim_matches([' ', '`'])));
+    let steps: Vec<Vec<_>> = rows.map(Vec::from_iter).filter(|cells| cells.len() == 6).collect();
+    assert!(steps.len() > 10);
+    for cells in &steps[2..] {
+        let code = fs::read_to_string(repository("host/src").join(cells[3])).unwrap();
+        let declares = |end| code.contains(&format!("fn {}{end}", cells[4]));
+        assert!(declares('(') || declares('<'), "{cells:?}");
+    }
 }

@@ -86,6 +86,27 @@ fn check_prints_the_subscription_and_creates_nothing() {
 }
 
 #[test]
+fn check_says_which_path_a_plugin_takes_and_why() {
+    let project = Project::orders();
+    let path = |more: &[&str]| {
+        let report = project.run(&[&["check", "h.wasm", "--json"], more].concat()).json();
+        json!([report["path"], report["path_reason"]])
+    };
+    assert_eq!(path(&[]), json!(["restore", null]));
+    let why = "the setting `shortcuts` is false";
+    assert_eq!(path(&["--set", "shortcuts=false"]), json!(["new-instance", why]));
+
+    // An empty section of core types changes nothing, but no toolchain writes one.
+    let mut unusual = std::fs::read(project.0.path().join("h.wasm")).unwrap();
+    unusual.splice(8..8, [3, 1, 0]);
+    let text = project.write("h.wasm", unusual).run(&["check", "h.wasm"]).ok();
+    assert!(
+        text.contains("each event starts in a new instance, because it has a section"),
+        "{text}"
+    );
+}
+
+#[test]
 fn check_says_why_a_component_cannot_run() {
     let (project, db) = (Project::orders(), Database::new());
     project.write("core.wasm", b"\0asm\x01\0\0\0").write("other.wasm", b"\0asm\x0d\0\x01\0");

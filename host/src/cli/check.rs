@@ -9,7 +9,12 @@ use super::{
     files::{load_plugin, read_schema},
     output::{say, say_json},
 };
-use crate::{handler::Plugin, model::Subscription, operate::tables, settings::Settings};
+use crate::{
+    handler::{FreshState, Plugin},
+    model::Subscription,
+    operate::tables,
+    settings::{Isolation, Settings},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,6 +45,13 @@ pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<
     };
     let Plugin { file, version, subscription: Subscription { group, topics, tables }, .. } =
         &plugin;
+    let (path, how, why) = match plugin.fresh_state() {
+        FreshState::Restored => ("restore", "by restoring a snapshot from after start-up", None),
+        FreshState::Restarted(why) => {
+            ("restart", "by restoring a snapshot and repeating start-up", Some(why))
+        }
+        FreshState::NewInstance(why) => ("new-instance", "in a new instance", Some(why)),
+    };
     if args.json {
         say_json(&json!({
             "plugin": file,
@@ -47,13 +59,21 @@ pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<
             "group": group,
             "topics": topics,
             "tables": tables,
+            "path": path,
+            "path_reason": why,
             "checked_against": checked.as_ref().ok(),
             "problem": checked.as_ref().err().map(|error| format!("{error:#}")),
         }))?;
         return checked.map(drop);
     }
     say(format!("plugin   {file}\nversion  {version}\ngroup    {group}"))?;
-    say(format!("topics   {}\ntables   {}\n", topics.join(", "), tables.join(", ")))?;
+    say(format!("topics   {}\ntables   {}", topics.join(", "), tables.join(", ")))?;
+    let each = match plugin.settings.isolation {
+        Isolation::Event => "event",
+        Isolation::Batch => "batch",
+    };
+    let because = why.map(|why| format!(", because {why}")).unwrap_or_default();
+    say(format!("path     {path}: each {each} starts {how}{because}\n"))?;
     match checked? {
         Some(against) => say(format!("It can run on {against}.")),
         None => say("It loads. To check its tables too, add --database URL or --schema FILE."),

@@ -80,7 +80,12 @@ pub fn read_text(path: &Path) -> Result<String> {
 pub fn load_plugin(path: &Path, group: Option<&str>, settings: &Settings) -> Result<Plugin> {
     let (bytes, name) = (read(path)?, path.file_name().unwrap_or_default().to_string_lossy());
     tokio::task::block_in_place(|| {
-        Runtime::new(settings.cache.as_deref())?.load(&name, &bytes, group, &settings.groups)
+        Runtime::new(settings.cache.as_deref(), settings.shortcuts)?.load(
+            &name,
+            &bytes,
+            group,
+            &settings.groups,
+        )
     })
 }
 

@@ -15,7 +15,7 @@ use super::{
     Group,
     batch::Batch,
     committer::{CommitStep, Committer},
-    shared::LOOK_EVERY,
+    shared::CHECK_INTERVAL,
 };
 use crate::{
     model::{
@@ -81,8 +81,8 @@ impl BlockedEvents {
         let stop = self.committer.shared.stop.clone();
         loop {
             let due = self.events.iter().map(|event| event.retry_at).min();
-            // It wakes at least every `LOOK_EVERY`, to see requests from `semel skip`.
-            let look = due.map(|due| due.max(self.idle_until).min(Instant::now() + LOOK_EVERY));
+            // It wakes at least every `CHECK_INTERVAL`, to see requests from `semel skip`.
+            let look = due.map(|due| due.max(self.idle_until).min(Instant::now() + CHECK_INTERVAL));
             tokio::select! {
                 biased;
                 () = stop.cancelled() => return,

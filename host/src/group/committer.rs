@@ -11,7 +11,7 @@ use super::{
     blocked::Blocked,
     pending_batch::PendingBatch,
     retries::LaneRetries,
-    shared::{LOOK_EVERY, SharedState},
+    shared::{CHECK_INTERVAL, SharedState},
 };
 use crate::{
     backoff::backoff,
@@ -88,7 +88,7 @@ impl Committer {
                     self.shared.report_error(self.lane, &error.message);
                     continue;
                 }
-                Ok(CommitStep::Paused) => LOOK_EVERY,
+                Ok(CommitStep::Paused) => CHECK_INTERVAL,
                 Err(error) => {
                     self.shared.report_error(self.lane, &explain(&error));
                     delays.next().unwrap_or_default()

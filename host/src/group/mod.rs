@@ -8,8 +8,8 @@
 //! ```
 //!
 //! Read `Group::run_stages` first, and then `committer.rs`. Between batches a committer runs waiting
-//! events again (`retries/`). An event that the database makes wait leaves its lane for `blocked.rs`.
-//! `shared.rs` pauses the group when too many events fail.
+//! events again (`retries/`). A blocked event, such as one whose row is locked, leaves its lane for
+//! `blocked.rs`. `shared.rs` pauses the group when too many events fail.
 
 mod batch;
 mod blocked;

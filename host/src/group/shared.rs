@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// How often to look for what other hosts and commands have changed: a pause, events that are due.
-pub const LOOK_EVERY: Duration = Duration::from_secs(1);
+pub const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The state that all tasks of a group share.
 pub struct SharedState {
@@ -63,7 +63,7 @@ impl SharedState {
         if running.as_ref().is_some_and(|(version, _)| *version == plugin.version) {
             failures.observe(items, outcomes, plugin.settings.pause_window);
         }
-        failures.verdict(plugin.settings.pause_window).is_some()
+        failures.reason_to_pause(plugin.settings.pause_window).is_some()
     }
 
     /// Returns the plugin to run, or None if it is paused. If too many of its recent events have
@@ -72,7 +72,7 @@ impl SharedState {
         let Group { name, store, status, .. } = &*self.group;
         let mut pause = self.pause.lock().await;
         let plugin = self.group.plugin();
-        let reason = pause.failures.verdict(plugin.settings.pause_window);
+        let reason = pause.failures.reason_to_pause(plugin.settings.pause_window);
         match (&pause.running, reason) {
             (Some((version, _)), Some(reason)) => store.pause(name, version, &reason).await?,
             (Some((version, until)), None)
@@ -90,7 +90,7 @@ impl SharedState {
             pause.failures = FailureWindow::default();
         }
         pause.running =
-            paused.is_none().then(|| (plugin.version.clone(), Instant::now() + LOOK_EVERY));
+            paused.is_none().then(|| (plugin.version.clone(), Instant::now() + CHECK_INTERVAL));
         match (std::mem::replace(&mut *status.paused.lock().unwrap(), paused.clone()), &paused) {
             (None, Some(reason)) => tracing::error!(
                 "the group is paused: {}. See `semel dead list`, then deploy a fixed plugin or run `semel resume {name}`",

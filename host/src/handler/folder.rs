@@ -6,14 +6,18 @@ use std::{
     io::Read,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, SyncSender, TryRecvError},
+    },
+    thread,
     time::UNIX_EPOCH,
 };
 
 use anyhow::{Context, ensure};
 
 use super::{
-    HandleError, Plugin, Runtime,
+    HandleError, Plugin, Runtime, THREAD_STACK,
     subscription::{Groups, subscribe_all},
     wasm::{Priority, compile, version_of},
 };
@@ -27,8 +31,11 @@ pub struct Folder {
     runtime: Runtime,
     pub path: PathBuf,
     pub groups: Groups,
-    pub priority: Priority,
     pub files: BTreeMap<String, LoadedFile>,
+    /// If this is set, files are compiled in the background, and it is told when one is done.
+    pub on_compiled: Option<SyncSender<()>>,
+    /// The files that are being compiled, by their [`size_class`]. Each class has at most one.
+    compiling: BTreeMap<u32, (String, Receiver<LoadedFile>)>,
 }
 
 /// The result of loading one file: a plugin for each group that it can run as, and any errors.
@@ -52,10 +59,12 @@ struct FileStamp {
 
 impl Folder {
     pub fn new(runtime: Runtime, path: PathBuf, groups: Groups) -> Self {
-        Self { runtime, path, groups, priority: Priority::Foreground, files: BTreeMap::new() }
+        let (files, compiling) = (BTreeMap::new(), BTreeMap::new());
+        Self { runtime, path, groups, files, on_compiled: None, compiling }
     }
 
-    /// Brings `files` up to date. If the folder cannot be read, they stay as they were.
+    /// Brings `files` up to date. If the folder cannot be read, they stay as they were. So
+    /// does a file that is being compiled, or that waits for another of its size class.
     pub fn refresh(&mut self) -> anyhow::Result<()> {
         let paths = list(&self.path).with_context(|| {
             format!(
@@ -63,23 +72,50 @@ impl Folder {
                 self.path.display()
             )
         })?;
-        self.files.retain(|file, _| paths.contains_key(file));
-        for (file, path) in paths {
-            let known = self.files.remove(&file).unwrap_or_default();
-            let loaded = self.load(&file, &path, known).unwrap_or_else(|error| LoadedFile {
-                errors: vec![format!("cannot read {file}: {error:#}")],
-                ..LoadedFile::default()
-            });
-            self.files.insert(file, loaded);
+        let compiled = self.take_compiled(&paths);
+        for (file, path) in &paths {
+            // A failure of the host's is not tried again at once.
+            let has_failed = compiled.contains(file) && self.files[file].version.is_none();
+            if !has_failed
+                && !self.compiling.values().any(|(other, _)| other == file)
+                && let Err(error) = self.load(file, path)
+            {
+                self.files.insert(file.clone(), LoadedFile::failed(file, &error));
+            }
+        }
+        // A file that has gone may have been renamed, and its group must not stop in between.
+        if paths.keys().all(|file| self.files.contains_key(file)) {
+            self.files.retain(|file, _| paths.contains_key(file));
         }
         Ok(())
     }
 
-    fn load(&self, file: &str, path: &Path, known: LoadedFile) -> anyhow::Result<LoadedFile> {
+    /// Moves the results of finished compilations to `files`, and returns those files' names.
+    fn take_compiled(&mut self, paths: &BTreeMap<String, PathBuf>) -> Vec<String> {
+        let mut names = Vec::new();
+        self.compiling.retain(|_, (file, result)| {
+            let loaded = match result.try_recv() {
+                Ok(loaded) => loaded,
+                Err(TryRecvError::Empty) => return true,
+                Err(error) => LoadedFile::failed(file, &error.into()),
+            };
+            // A file that was deleted meanwhile must never run.
+            if paths.contains_key(file) {
+                self.files.insert(file.clone(), loaded);
+                names.push(file.clone());
+            }
+            false
+        });
+        names
+    }
+
+    fn load(&mut self, file: &str, path: &Path) -> anyhow::Result<()> {
         let metadata = fs::metadata(path)?;
-        let stamp = FileStamp::if_stable(&metadata);
-        if stamp.is_some() && stamp == known.stamp {
-            return Ok(known);
+        let (stamp, class) = (FileStamp::if_stable(&metadata), size_class(metadata.len()));
+        let known = self.files.get_mut(file);
+        let is_unchanged = stamp.is_some() && known.as_ref().is_some_and(|it| it.stamp == stamp);
+        if is_unchanged || self.compiling.contains_key(&class) {
+            return Ok(());
         }
         // Opening a pipe would block for ever.
         ensure!(metadata.is_file(), "it is not a regular file. Remove it from the folder");
@@ -88,27 +124,60 @@ impl Folder {
         File::open(path)?.take(FILE_MIB << 20).read_to_end(&mut bytes)?;
 
         let version = Some(version_of(&bytes));
-        if version == known.version {
-            return Ok(LoadedFile { stamp, ..known });
+        if let Some(known) = known.filter(|known| known.version == version) {
+            known.stamp = stamp;
+            return Ok(());
         }
-        let results = match compile(&self.runtime, file, &bytes, self.priority) {
-            Ok(code) => subscribe_all(&code, file, &self.groups),
-            Err(error) => vec![Err(error)],
+        let (runtime, groups, name) = (self.runtime.clone(), self.groups.clone(), file.to_owned());
+        let load = move |priority| {
+            let results = match compile(&runtime, &name, &bytes, priority) {
+                Ok(code) => subscribe_all(&code, &name, &groups),
+                Err(error) => vec![Err(error)],
+            };
+            LoadedFile { version, stamp, ..LoadedFile::default() }.with(results)
         };
-        let mut loaded = LoadedFile { version, stamp, ..LoadedFile::default() };
+        let Some(on_compiled) = self.on_compiled.clone() else {
+            self.files.insert(file.to_owned(), load(Priority::Foreground));
+            return Ok(());
+        };
+        let (sender, result) = mpsc::channel();
+        thread::Builder::new().name("plugin-load".into()).stack_size(THREAD_STACK).spawn(
+            move || {
+                // Nobody listens once the host stops, and a full channel means that a scan is due.
+                let _ = sender.send(load(Priority::Background));
+                let _ = on_compiled.try_send(());
+            },
+        )?;
+        self.compiling.insert(class, (file.to_owned(), result));
+        Ok(())
+    }
+}
+
+impl LoadedFile {
+    fn failed(file: &str, error: &anyhow::Error) -> Self {
+        Self { errors: vec![format!("cannot read {file}: {error:#}")], ..Self::default() }
+    }
+
+    fn with(mut self, results: Vec<anyhow::Result<Plugin>>) -> Self {
         for result in results {
             match result {
-                Ok(plugin) => loaded.plugins.push(Arc::new(plugin)),
+                Ok(plugin) => self.plugins.push(Arc::new(plugin)),
                 Err(error) => {
                     if let Some(HandleError::Host(_)) = error.downcast_ref() {
-                        (loaded.version, loaded.stamp) = (None, None);
+                        (self.version, self.stamp) = (None, None);
                     }
-                    loaded.errors.push(format!("{error:#}"));
+                    self.errors.push(format!("{error:#}"));
                 }
             }
         }
-        Ok(loaded)
+        self
     }
+}
+
+/// Files of one class differ in size by less than four times. Classes are compiled side by side, so
+/// no file waits for a much larger one, and yet the compiler's memory is bounded.
+fn size_class(bytes: u64) -> u32 {
+    bytes.max(1).ilog2() / 2
 }
 
 /// The folder's `.wasm` files by name, without the hidden ones that editors and copy tools leave.

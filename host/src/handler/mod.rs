@@ -47,7 +47,22 @@ pub enum HandleError {
     Host(anyhow::Error),
 }
 
+/// How each event gets the state of a fresh instance, from the fastest way to the slowest.
+#[derive(Debug, PartialEq)]
+pub enum FreshState {
+    /// One instance is restored to a snapshot from after its start-up.
+    Restored,
+    /// One instance is restored to a snapshot from before its start-up, for this reason.
+    Restarted(String),
+    /// Each event gets a new instance, for this reason.
+    NewInstance(String),
+}
+
 impl Plugin {
+    pub fn fresh_state(&self) -> FreshState {
+        self.runner().fresh_state()
+    }
+
     /// A runner for the events of one batch. This waits while the pool of instances is full.
     pub fn runner(&self) -> Runner<'_> {
         Runner::new(&self.handler)

@@ -17,7 +17,7 @@ use tokio::sync::watch::{Receiver, channel};
 
 use super::{
     Deployment, Runtime, THREAD_STACK, deployment::PluginCheck, folder::Folder,
-    subscription::Groups, wasm::Priority,
+    subscription::Groups,
 };
 
 const DEBOUNCE: Duration = Duration::from_millis(100);
@@ -48,10 +48,10 @@ pub fn watch(
     log_changes(&Deployment::default(), &current);
     let (sender, receiver) = channel(current.clone());
 
-    folder.priority = Priority::Background;
+    // This also keeps the wait below from ending at once where there is no notifier.
+    folder.on_compiled = Some(wake);
     let follow = move || {
-        // With `wake` alive, the wait below lasts its time even if there is no notifier.
-        let _alive = (notifier, wake);
+        let _notifier = notifier;
         let mut was_readable = true;
         loop {
             let _ = woken.recv_timeout(RESCAN);

@@ -161,7 +161,7 @@ async fn load_plugins(
         Ok(())
     };
     let load = move || {
-        let runtime = Runtime::new(settings.cache.as_deref())?;
+        let runtime = Runtime::new(settings.cache.as_deref(), settings.shortcuts)?;
         let (folder, groups) = (settings.plugins.clone(), settings.groups.clone());
         Ok(handler::watch(runtime, folder, groups, Box::new(check)).map_err(BadSettings)?)
     };

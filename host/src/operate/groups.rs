@@ -29,7 +29,7 @@ pub async fn require_group(store: &Store, group: &str) -> Result<()> {
 /// has none.
 pub fn plugins_of(groups: &[String], settings: &Settings) -> Result<BTreeMap<String, Arc<Plugin>>> {
     let deployment = tokio::task::block_in_place(|| {
-        let runtime = Runtime::new(settings.cache.as_deref())?;
+        let runtime = Runtime::new(settings.cache.as_deref(), settings.shortcuts)?;
         handler::scan(&runtime, &settings.plugins, &settings.groups)
     })?;
     let Some(group) = groups.iter().find(|group| !deployment.plugins.contains_key(*group)) else {

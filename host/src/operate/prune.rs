@@ -97,7 +97,7 @@ impl Pruner {
         let retention = &self.settings.retention;
         let (mut due, mut failed) = (Vec::new(), BTreeMap::new());
         for group in groups.into_iter().filter(|_| retention.guard_rows.is_some()) {
-            match self.store.claim_pruning(&group, every).await {
+            match self.store.try_start_pruning(&group, every).await {
                 Ok(is_due) => due.extend(is_due.then_some(group)),
                 Err(error) => _ = failed.insert(group, error.to_string()),
             }

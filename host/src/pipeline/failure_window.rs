@@ -64,7 +64,7 @@ impl FailureWindow {
     }
 
     /// Why the group should pause, if it should.
-    pub fn verdict(&self, window: usize) -> Option<Message> {
+    pub fn reason_to_pause(&self, window: usize) -> Option<Message> {
         (self.failures > window / 2).then(|| {
             message!(
                 "{} of its last {} events failed, the last with: {}",

@@ -56,9 +56,6 @@ impl HandleStage {
         max_bytes: usize,
     ) -> Result<(Vec<Item>, usize)> {
         let mut runner = plugin.runner();
-        if !self.shortcuts {
-            runner.disable_shortcut();
-        }
         let started = Instant::now();
         let (mut items, mut bytes) = (Vec::with_capacity(deliveries.len()), 0);
         let mut elapsed = Duration::ZERO;

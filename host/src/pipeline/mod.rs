@@ -2,7 +2,8 @@
 //!
 //! [`Delivery`]s come in, from any source, and their committed outcomes go out. Start with
 //! [`Pipeline::run`], which shows both stages: `handle.rs` decodes and calls the handler, and the
-//! store's [`Writer`] commits. `failure_window.rs` and `missing_kinds.rs` watch the results.
+//! store's [`Writer`] commits. A running group calls the two stages itself, so that they overlap.
+//! `failure_window.rs` and `missing_kinds.rs` watch the results.
 
 mod failure_window;
 mod handle;

@@ -123,13 +123,30 @@ fn javascript(project: &Path, output: &Path) -> Result<()> {
 }
 
 fn go(project: &Path, output: &Path) -> Result<()> {
-    let mut go = Tool::new("go", tool::INSTALL_GO, project)
-        .args(["build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false"])
-        // The bindings allocate through the runtime's `sbrk`, which they reach by its link name.
-        .args(["-ldflags=-s -w -checklinkname=0", "-o"])
-        .args([output]);
-    go.command.env("GOOS", "wasip1").env("GOARCH", "wasm");
-    go.run()
+    let go = || {
+        let mut go = Tool::new("go", tool::INSTALL_GO, project);
+        go.command.env("GOOS", "wasip1").env("GOARCH", "wasm");
+        go
+    };
+    // With `-e` a broken package is listed too, and the build then says what is wrong with it.
+    let imports =
+        r#"{{if not .Standard}}{{.DefaultGODEBUG}} {{.ImportPath}} {{join .Imports " "}}{{end}}"#;
+    let packages = go().args(["list", "-e", "-deps", "-buildvcs=false", "-f", imports]).read()?;
+    let mut build = go().args(["build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false"]);
+    // The first setting asks math/rand for a fixed sequence, which the SDK would replace.
+    if packages.contains("randautoseed=0") || packages.lines().any(may_seed_unseen) {
+        build = build.args(["-tags=semel_seed_at_start"]);
+    }
+    // The bindings and the SDK reach into the runtime by its link names.
+    build.args(["-ldflags=-s -w -checklinkname=0", "-o"]).args([output]).run()
+}
+
+/// Whether a Go package, given as its path and imports, could draw a random seed as it starts, without the SDK
+/// noticing. The SDK watches math/rand, but only from its own start, which precedes its importers'.
+fn may_seed_unseen(imports: &str) -> bool {
+    let has = |path| imports.split(' ').any(|import| import == path);
+    let is_watched = has("semel") || has("semel/internal/seed");
+    has("hash/maphash") || (has("math/rand") || has("math/rand/v2")) && !is_watched
 }
 
 fn c(project: &Path, output: &Path) -> Result<()> {

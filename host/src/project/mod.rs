@@ -41,7 +41,13 @@ impl Language {
 
     /// The language's name on the command line, which is also that of its SDK's folder.
     pub fn name(self) -> &'static str {
-        ["rust", "python", "javascript", "go", "c"][self as usize]
+        match self {
+            Self::Rust => "rust",
+            Self::Python => "python",
+            Self::Javascript => "javascript",
+            Self::Go => "go",
+            Self::C => "c",
+        }
     }
 
     /// The files by which a project in this language is recognised.

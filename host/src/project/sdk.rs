@@ -50,7 +50,7 @@ pub fn sources(language: Language) -> Result<Files> {
                 format: wit_bindgen_go::Format::False,
                 ..Default::default()
             };
-            (&GO, Contract::parse()?.bindings(options.build(), "internal")?)
+            (&GO, with_cheap_pins(Contract::parse()?.bindings(options.build(), "internal")?)?)
         }
         Language::C => {
             let options = wit_bindgen_c::Opts::default();
@@ -58,4 +58,16 @@ pub fn sources(language: Language) -> Result<Files> {
         }
     };
     Ok(files::embedded(sdk).into_iter().chain(bindings).collect())
+}
+
+/// Makes Go's bindings of the writes import the SDK's `memory` package, in place of the two that it
+/// stands in for.
+fn with_cheap_pins(mut bindings: Files) -> Result<Files> {
+    const MEMORY: &str = r#""semel/internal/memory""#;
+    let path = Path::new("internal/semel_handler_db/wit_bindings.go");
+    let code = str::from_utf8(bindings.get(path).context("Go's bindings have moved")?)?
+        .replace(r#""go.bytecodealliance.org/pkg/wit/runtime""#, MEMORY)
+        .replace(r#""runtime""#, &format!("runtime {MEMORY}"));
+    bindings.insert(path.into(), code.into());
+    Ok(bindings)
 }

@@ -40,7 +40,7 @@ pub struct GroupSettings {
     pub pause_window: usize,
 }
 
-/// Whether each event gets a fresh instance of the handler, or a batch shares one.
+/// Whether each event starts from the state of a fresh instance, or only each batch does.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
 pub enum Isolation {

@@ -1,9 +1,9 @@
 //! Where records come from.
 //!
 //! A source hands out [`Record`]s, in order within each partition, and takes acknowledgements back.
-//! The rest of the host reaches one only through the traits in this file, so start here. Every
-//! method of a source may block, and is called inside the Tokio runtime, through `block_in_place`
-//! or `spawn_blocking`.
+//! The rest of the host consumes only through the traits in this file, so start here. (The relay,
+//! `send`, `dev` and `demo` use `kafka/` directly, to produce.) Every method of a source may block,
+//! and is called inside the Tokio runtime, through `block_in_place` or `spawn_blocking`.
 //!
 //! - [`Source`] reads a range of records, for `replay`, `verify` and `test`. Kafka (`kafka/`) and an
 //!   event file (`file.rs`) implement it.

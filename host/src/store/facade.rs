@@ -40,7 +40,7 @@ impl Store {
         replace_checkpoint(group: &str, partition: &Partition, previous: Option<&Checkpoint>, new: &Checkpoint) -> bool;
 
         // Pruning
-        claim_pruning(group: &str, every: Duration) -> bool;
+        try_start_pruning(group: &str, every: Duration) -> bool;
         guard_rows(group: &str, ids: &[String]) -> BTreeMap<String, GuardRow>;
         old_guard_rows(before: Timestamp, after: &(String, String)) -> (Vec<GuardRow>, Option<(String, String)>);
         prune_guard_rows(group: &str, before: Timestamp, rows: &[&GuardRow], boundaries: &BTreeMap<Partition, PruneBoundary>) -> Option<usize>;

@@ -42,6 +42,13 @@ Value: TypeAlias = (
 
 
 def lower(column: str, value: Value) -> db.Value:
+    # The commonest values skip the tests below.
+    if type(value) is str and value.isascii():
+        return db.Value_Text(value)
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return db.Value_Integer(value)
+    if type(value) is datetime and value.tzinfo is UTC:
+        return db.Value_Time((value - EPOCH) // MICROSECOND)
     match value:
         case None:
             return db.Value_Null()

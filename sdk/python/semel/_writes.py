@@ -64,9 +64,10 @@ def upsert(
     `newer` sets a version or a time, and skips the event unless the stored one is less. It is
     tested before `when`. `initial` is set only on insert.
     """
-    conditions = _conditions(newer, when)
+    versions = _fields(newer)
+    conditions = _conditions(versions, when)
     on_conflict = db.OnConflict_OverwriteIf(conditions) if conditions else db.OnConflict_Overwrite()
-    db.upsert(table, _fields(key), _fields(values) + _fields(newer), _fields(initial), on_conflict)
+    db.upsert(table, _fields(key), _fields(values) + versions, _fields(initial), on_conflict)
 
 
 def insert(
@@ -89,14 +90,14 @@ def update(
 
     `newer` and `when` are as for `upsert`.
     """
-    changes = _fields(values) + _fields(newer)
-    db.update_if(table, _fields(key), _conditions(newer, when), changes, Fallback(if_absent))
+    changes = _fields(values) + (versions := _fields(newer))
+    db.update_if(table, _fields(key), _conditions(versions, when), changes, Fallback(if_absent))
 
 
 def _fields(fields: Fields | None) -> list[db.Field]:
     return [db.Field(column, lower(column, value)) for column, value in (fields or {}).items()]
 
 
-def _conditions(newer: Fields | None, when: Iterable[Condition]) -> list[Condition]:
-    versions = (newer or {}).items()
-    return [*(Column(name).less_than(new, Fallback.SKIP_EVENT) for name, new in versions), *when]
+def _conditions(versions: list[db.Field], when: Iterable[Condition]) -> list[Condition]:
+    less_than, skip = db.Comparison_LessThan, Fallback.SKIP_EVENT
+    return [*[Condition(new.column, less_than(new.value), skip) for new in versions], *when]

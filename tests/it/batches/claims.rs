@@ -43,7 +43,7 @@ fn duplicate_of_an_old_event_costs_one_attempt_and_ends_the_guessing() {
     assert_eq!(duplicates(&rig, [7, 250, 2_250, 2_450].into_iter()), [0; 0]);
     assert_eq!(duplicates(&rig, 0..2_600), [7, 250, 2_250, 2_450]);
     // It asks about a partition's first 2,000 ids, so it is the twelfth batch that misses.
-    assert_eq!(copies(&rig), ["12"]);
+    assert_eq!(copies(&rig), ["14"], "one for each of 13 batches, and the miss");
     assert_eq!(rig.db().count("semel.processed_event"), 2_600);
 }
 

@@ -28,7 +28,37 @@ fn values_that_break_a_check_are_found_without_halving() {
     // `n` is also the name of a change's index in the query.
     let rig = Rig::postgres(&format!("{SCHEMA} ALTER TABLE parent ADD n int CHECK (n <> 13)"));
     assert_eq!(dead(&rig, "n", &[0, 37, 38, 150]), [0, 37, 38, 150]);
-    assert_eq!(rig.batched(), (7, 200), "one transaction for each, and one for each gap");
+    assert_eq!(rig.batched(), (1, 200), "one transaction for all");
+}
+
+#[test]
+fn rows_without_their_parent_are_found_without_halving() {
+    let rig = Rig::postgres(&format!(
+        "{SCHEMA} CREATE TABLE kinds AS SELECT generate_series(100, 299) AS id;
+         ALTER TABLE kinds ADD PRIMARY KEY (id); ALTER TABLE parent ADD kind int REFERENCES kinds"
+    ));
+    assert_eq!(dead(&rig, "kind", &[0, 37, 38, 199]), [0, 37, 38, 199]);
+    assert_eq!(rig.batched(), (1, 200), "one transaction for all");
+}
+
+#[test]
+fn parent_counts_only_if_an_earlier_event_inserts_it() {
+    let rig = Rig::postgres(&format!("{SCHEMA} ALTER TABLE parent ADD up int REFERENCES parent"));
+    let event = |(id, up): (u32, Option<i64>)| {
+        let values = vec![field("up", up.map_or(Value::Null, Value::Integer))];
+        Event { id, writes: vec![overwrite(id.into(), values, Vec::new())] }
+    };
+    let events: Vec<_> = (1..).zip([Some(2), None, Some(2), Some(9), Some(3)]).map(event).collect();
+    let outcomes = rig.run(&events, usize::MAX).outcomes;
+    assert_eq!(outcomes, ["dead", "applied", "applied", "dead", "applied"]);
+    assert_eq!(rig.batched(), (1, 5));
+}
+
+#[test]
+fn more_suspects_than_one_transaction_takes_are_all_found() {
+    let bad: Vec<u32> = (20..170).collect();
+    let found = dead(&Rig::postgres(SCHEMA), "v", &bad);
+    assert_eq!(found, Vec::from_iter(20..170));
 }
 
 #[test]

@@ -48,8 +48,8 @@ fn pruning_deletes_only_processed_claims_behind_the_checkpoint() {
         db.start().await;
         let items = [live(0, event("a", put(1, 1))), live(1, event("dead", put(2, -1)))];
         db.commit(&items).await;
-        assert!(store.claim_pruning(GROUP, hour).await?);
-        assert!(!store.claim_pruning(GROUP, hour).await?);
+        assert!(store.try_start_pruning(GROUP, hour).await?);
+        assert!(!store.try_start_pruning(GROUP, hour).await?);
 
         let (first_page, later) = (Default::default(), Timestamp::now() + hour);
         assert!(store.old_guard_rows(Timestamp::now() - hour, &first_page).await?.0.is_empty());

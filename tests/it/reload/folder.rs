@@ -137,3 +137,28 @@ fn folder_that_is_gone_for_a_while_stops_no_group() {
     fs::remove_file(folder.path("plugins/b.wasm")).unwrap();
     assert!(is_kept("one", &before, &folder.until(|now| !now.plugins.contains_key("two"))));
 }
+
+#[test]
+fn small_plugin_does_not_wait_for_a_large_one() {
+    let mut folder = WatchedFolder::start();
+    // A custom section of 2 MiB makes it large, and its `subscribe` runs up to the time limit.
+    let mut large = labelled("group=three;topic=orders;subscribe=loop");
+    large.extend([0, 0x80, 0x80, 0x80, 0x01]);
+    large.resize(large.len() + (2 << 20), 0);
+    let small = version("two", 2);
+    RUNTIME.load("b.wasm", &small, None, &BTreeMap::new()).unwrap();
+
+    let before = folder.now();
+    folder.put("a-large.wasm", &large);
+    folder.put("b.wasm", &small);
+    assert!(folder.until(|now| !is_kept("two", &before, now)).refused.is_empty());
+    let refused = folder.until(|now| !now.refused.is_empty()).refused;
+    assert_says(&refused["a-large.wasm"], &["ran for more than"]);
+}
+
+#[test]
+fn renamed_file_keeps_its_group_running_throughout() {
+    let mut folder = WatchedFolder::start();
+    fs::rename(folder.path("plugins/a.wasm"), folder.path("plugins/c.wasm")).unwrap();
+    folder.until(|now| now.plugins["one"].file == "c.wasm");
+}

@@ -76,7 +76,8 @@ fn woken_queue_is_run_to_its_end_and_in_order() {
 
     world.send([Message::put("same key, other row", 2, 0).key("k")]);
     eventually_eq("the retries", || world.db.count("semel.failed_event"), 20);
-    let written = world.db.rows("SELECT new->>'n' FROM audit WHERE new->>'id' = '1' ORDER BY place");
+    let written =
+        world.db.rows("SELECT new->>'n' FROM audit WHERE new->>'id' = '1' ORDER BY place");
     assert_eq!(written, Vec::from_iter((1..=1_500).map(|n| n.to_string())));
 }
 

@@ -208,7 +208,7 @@ fn endless_recursion_fits_the_stated_thread_stack() {
 #[test]
 fn runner_waits_while_the_pool_is_full() {
     let settings = toml::from_str("[g]\nisolation = 'batch'\ntopics = ['events']").unwrap();
-    let runtime = Runtime::new(None).unwrap();
+    let runtime = Runtime::new(None, true).unwrap();
     let plugin = runtime.load("unruly.wasm", &RUST, Some("g"), &settings).unwrap();
     let mut runners: Vec<_> = (0..128).map(|_| plugin.runner()).collect();
     for runner in &mut runners {

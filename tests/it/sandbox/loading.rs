@@ -122,12 +122,14 @@ fn second_start_takes_the_code_from_the_cache_and_a_damaged_entry_is_compiled_ag
 
     let shop = labelled("group=shop;topic=orders");
     let start = |cache: &Path| {
-        let plugin = Runtime::new(Some(cache))?.load("shop.wasm", &shop, None, &BTreeMap::new());
+        let plugin =
+            Runtime::new(Some(cache), true)?.load("shop.wasm", &shop, None, &BTreeMap::new());
         anyhow::Ok(call(&plugin?, "ok", "ran"))
     };
     let cache = tempfile::tempdir().unwrap();
     start(cache.path()).unwrap().unwrap();
-    let entry = fs::read_dir(cache.path()).unwrap().next().unwrap().unwrap().path();
+    let entries = fs::read_dir(cache.path()).unwrap().map(|entry| entry.unwrap().path());
+    let entry = entries.max_by_key(|path| fs::metadata(path).unwrap().len()).unwrap();
 
     // A compile writes a new file over the entry.
     let inode = || fs::metadata(&entry).unwrap().ino();
@@ -140,4 +142,28 @@ fn second_start_takes_the_code_from_the_cache_and_a_damaged_entry_is_compiled_ag
 
     let unwritable = entry.join("below-a-file");
     assert_eq!(start(&unwritable).unwrap().unwrap(), "ran");
+}
+
+#[test]
+fn second_version_compiles_only_the_module_that_has_changed() {
+    let cache = tempfile::tempdir().unwrap();
+    let runtime = Runtime::new(Some(cache.path()), true).unwrap();
+    let [first, second] = [1, 2].map(|version| {
+        let shop = labelled(&format!("version={version};group=shop;topic=orders"));
+        runtime.load("shop.wasm", &shop, None, &BTreeMap::new()).unwrap();
+        fs::read_dir(cache.path()).unwrap().count()
+    });
+    assert!(first > 3);
+    assert_eq!(second, first + 1);
+}
+
+#[test]
+fn component_whose_last_section_is_cut_short_takes_the_plain_path() {
+    // It announces a nested component of 100 bytes, and holds only its header. Wasmtime takes that.
+    let cut = [&labelled("group=shop;topic=orders")[..], b"\x04\x64\0asm\x0d\0\x01\0"].concat();
+    let plugin = RUNTIME.load("cut.wasm", &cut, None, &BTreeMap::new()).unwrap();
+    assert_eq!(
+        plugin.fresh_state(),
+        semel::handler::FreshState::NewInstance("it is cut short".into())
+    );
 }

@@ -1,29 +1,28 @@
-//! Tests that the shortcut for small handlers gives the same results as a component instance.
+//! Tests that an instance that is restored to its snapshot gives the same results as a new one.
 
 use std::{borrow::Cow, fs, path::Path};
 
 use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::RngSeed};
 use semel::{
-    handler::{Plugin, Runner},
+    handler::{FreshState, Plugin, Runner},
     model::{Event, Headers},
 };
 use serde_json::{Value as Json, json};
 
-use super::unruly::{RUST, event, load_as, replace, run};
+use super::unruly::{RUNTIME, RUST, WITHOUT_SHORTCUTS, event, load_in, run};
 use crate::support::{guest, repository};
 
-/// One guest loaded twice: as it is, and with a producer's name that rules the shortcut out.
-struct BothPaths([Plugin; 2]);
+/// One guest loaded twice: as usual, and unchanged for a host that takes no shortcuts.
+pub struct BothPaths(pub [Plugin; 2]);
 
 impl BothPaths {
-    fn load(bytes: &[u8], settings: &str) -> Self {
-        let stranger = replace(bytes, "\rwit-component", "\ranother-maker");
-        Self([bytes, &stranger].map(|bytes| load_as(bytes, "twin", settings).unwrap()))
+    pub fn load(bytes: &[u8], settings: &str) -> Self {
+        Self([&RUNTIME, &WITHOUT_SHORTCUTS].map(|it| load_in(it, bytes, "twin", settings).unwrap()))
     }
 
     /// Runs the events as one batch in each. Gives the runner that had the shortcut.
     #[track_caller]
-    fn assert_alike<'a>(&self, events: impl IntoIterator<Item = Event<'a>>) -> Runner<'_> {
+    pub fn assert_alike<'a>(&self, events: impl IntoIterator<Item = Event<'a>>) -> Runner<'_> {
         let [mut short, mut long] = self.0.each_ref().map(Plugin::runner);
         assert!(short.takes_shortcut() && !long.takes_shortcut());
         for event in events {
@@ -54,7 +53,16 @@ fn bytes() -> impl Strategy<Value = Option<Vec<u8>>> {
 #[test]
 fn guest_finds_the_same_event_in_the_same_memory() {
     let text = || "(?s).{0,12}";
-    let kind = select(vec!["echo", "checksum", "checksum", "calls", "derive-id", "setting"]);
+    let kind = select(vec![
+        "echo",
+        "checksum",
+        "checksum",
+        "calls",
+        "derive-id",
+        "setting",
+        "random",
+        "say",
+    ]);
     let headers = vec((text(), bytes()), 0..3).prop_map(Headers::from_iter);
     let parts = (text(), kind, bytes(), bytes(), headers, vec((text(), text()), 0..3));
     for isolation in ["event", "batch"] {
@@ -138,11 +146,38 @@ fn failed_event_or_grown_memory_leaves_no_trace_and_keeps_the_shortcut() {
 }
 
 #[test]
+fn memory_that_an_earlier_event_added_is_gone() {
+    let both = BothPaths::load(&RUST, "");
+    // The last is more than an instance is kept with.
+    for leaked in ["3000000", "100000", "5000000", "34000000"] {
+        for (kind, argument) in [("checksum", ""), ("grow", "1"), ("grow", "200"), ("grow", "9000")]
+        {
+            let events = [event("a", "leak", leaked), event("b", kind, argument)];
+            assert!(both.assert_alike(events).takes_shortcut());
+        }
+        for kind in ["peek", "copy", "fill"] {
+            let mut runner = both.assert_alike([event("a", "leak", leaked)]);
+            let reason = run(&mut runner, &event("b", kind, "")).unwrap_err();
+            assert!(reason.contains("out of bounds memory access"), "{kind}: {reason}");
+        }
+    }
+}
+
+#[test]
+fn more_groups_than_the_pool_keeps_instances_for_all_take_the_shortcut() {
+    let runtime = semel::handler::Runtime::new(Some(super::unruly::cache()), true).unwrap();
+    let plugins = (0..70).map(|_| load_in(&runtime, &RUST, "many", "").unwrap());
+    for plugin in plugins.collect::<Vec<_>>().iter().cycle().take(140) {
+        let mut runner = plugin.runner();
+        assert_eq!(run(&mut runner, &event("a", "calls", "")).unwrap(), "1");
+        assert!(runner.takes_shortcut());
+    }
+}
+
+#[test]
 fn sound_event_that_is_beyond_the_shortcut_succeeds_and_ends_it_for_the_batch() {
     let both = BothPaths::load(&RUST, "");
-    for (kind, argument) in
-        [("random", ""), ("work", "200000000"), ("huge-write", "1100000"), ("leak", "34000000")]
-    {
+    for (kind, argument) in [("sleep", "1"), ("environment", ""), ("huge-write", "1100000")] {
         let mut runner = both.assert_alike([event("a", "ok", ""), event("b", kind, argument)]);
         assert!(!runner.takes_shortcut(), "{kind}");
         assert_eq!(run(&mut runner, &event("c", "calls", "")).unwrap(), "1");
@@ -167,6 +202,7 @@ pub fn assert_order_example_takes_the_shortcut(component: &Path) {
         event(body["event_id"].as_str().unwrap(), body["event_type"].as_str().unwrap(), line)
     });
     let both = BothPaths::load(&fs::read(component).unwrap(), "");
+    assert_eq!(both.0[0].fresh_state(), FreshState::Restored);
     let mut runner = both.assert_alike(events.clone());
     assert!(!runner.handle(&events.clone().next().unwrap()).unwrap().is_empty());
     assert!(runner.takes_shortcut());

@@ -13,7 +13,10 @@ use crate::support::{self, Host, Message, World};
 /// The table that both guests write.
 pub const EFFECT: &str = "CREATE TABLE effect (id text PRIMARY KEY, note text, version text);";
 
-pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new(Some(cache())).unwrap());
+pub static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Runtime::new(Some(cache()), true).unwrap());
+pub static WITHOUT_SHORTCUTS: LazyLock<Runtime> =
+    LazyLock::new(|| Runtime::new(Some(cache()), false).unwrap());
 pub static RUST: LazyLock<Vec<u8>> = LazyLock::new(|| read("unruly"));
 pub static PYTHON: LazyLock<Vec<u8>> = LazyLock::new(|| read("unruly-py"));
 
@@ -45,9 +48,18 @@ pub fn replace(bytes: &[u8], old: &str, new: &str) -> Vec<u8> {
 
 /// Loads a guest as `group`, with the body of its `[groups.*]` table.
 pub fn load_as(bytes: &[u8], group: &str, settings: &str) -> anyhow::Result<Plugin> {
+    load_in(&RUNTIME, bytes, group, settings)
+}
+
+pub fn load_in(
+    runtime: &Runtime,
+    bytes: &[u8],
+    group: &str,
+    settings: &str,
+) -> anyhow::Result<Plugin> {
     let mut settings: GroupSettings = toml::from_str(settings).unwrap();
     settings.topics.get_or_insert_with(|| vec!["events".into()]);
-    RUNTIME.load("unruly.wasm", bytes, Some(group), &BTreeMap::from([(group.into(), settings)]))
+    runtime.load("unruly.wasm", bytes, Some(group), &BTreeMap::from([(group.into(), settings)]))
 }
 
 pub fn rust(settings: &str) -> Plugin {

@@ -20,7 +20,7 @@ pub use schedule::RetrySchedule;
 use super::{
     Group,
     batch::{Batch, BatchEntry},
-    shared::{LOOK_EVERY, SharedState},
+    shared::{CHECK_INTERVAL, SharedState},
 };
 use crate::{
     handler::Plugin,
@@ -66,6 +66,7 @@ impl LaneRetries {
     }
 
     /// Takes note of a transaction that this lane has committed, of live events or stored ones.
+    /// This also counts its failures, which may pause the group.
     pub async fn observe(&mut self, plugin: &Plugin, items: &[Item], committed: &Committed) {
         let (items, outcomes) = (&items[..committed.outcomes.len()], &committed.outcomes);
         // A pause is stored by the next look, so that is due at once too.
@@ -82,8 +83,8 @@ impl LaneRetries {
         if !self.looks() || Instant::now() < self.next_look {
             return Ok(Batch::default());
         }
-        self.next_look = Instant::now() + LOOK_EVERY;
-        let due = self.look().await?;
+        self.next_look = Instant::now() + CHECK_INTERVAL;
+        let due = self.fetch_due().await?;
         if due.is_empty() {
             self.shared.note_recovery(self.lane);
         }
@@ -91,7 +92,7 @@ impl LaneRetries {
         Ok(Batch::new(due.iter().map(entry).collect()))
     }
 
-    async fn look(&mut self) -> Result<Vec<FailedEvent>> {
+    async fn fetch_due(&mut self) -> Result<Vec<FailedEvent>> {
         let shared = self.shared.clone();
         let Group { name, store, .. } = &*shared.group;
         self.has_work = false;

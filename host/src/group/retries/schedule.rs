@@ -15,7 +15,7 @@ use std::{collections::VecDeque, time::Duration};
 use foldhash::HashSet;
 use tokio::time::Instant;
 
-use super::{LOOK_EVERY, budget::Budget};
+use super::{CHECK_INTERVAL, budget::Budget};
 use crate::{
     model::{Failure, FailureCause, Outcome},
     store::{DbError, Due, FailedEvent, Item, Queue, Store},
@@ -233,11 +233,11 @@ impl RetrySchedule {
         let Some((trigger, _)) = ready.min_by_key(|(_, track)| track.next_look) else {
             return Ok(None);
         };
-        self.track(trigger).next_look = now + LOOK_EVERY;
+        self.track(trigger).next_look = now + CHECK_INTERVAL;
         let has_woken = trigger == Trigger::Woken && std::mem::take(&mut self.has_woken);
         if !has_woken && !store.has_waiting(group).await? {
             for track in [&mut self.woken, &mut self.timed] {
-                (track.next_look, track.scans) = (now + LOOK_EVERY, VecDeque::new());
+                (track.next_look, track.scans) = (now + CHECK_INTERVAL, VecDeque::new());
             }
             return Ok(None);
         }

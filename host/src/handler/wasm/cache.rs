@@ -23,6 +23,9 @@ const SUFFIX: &str = ".compiled";
 /// Past this size, the entries that were used longest ago are deleted.
 const MAX_BYTES: u64 = 2 << 30;
 
+/// What compiled code is made from: something that names the method, and then WebAssembly.
+type Source<'a> = [&'a [u8]; 2];
+
 /// Compiles WebAssembly, or takes the result of an earlier compilation from a folder.
 pub struct Cache {
     engine: Engine,
@@ -35,36 +38,39 @@ impl Cache {
     }
 
     pub fn component(&self, wasm: &[u8]) -> Result<Component> {
-        self.load(wasm, Component::from_binary, Component::serialize, |engine, code| {
-            // SAFETY: `load` passes only what `Component::serialize` returned for this `wasm`.
+        let compile = || Component::from_binary(&self.engine, wasm);
+        self.load([b"component", wasm], compile, Component::serialize, |engine, code| {
+            // SAFETY: `load` passes only what `Component::serialize` returned for this source.
             unsafe { Component::deserialize(engine, code) }
         })
     }
 
-    pub fn module(&self, wasm: &[u8]) -> Result<Module> {
-        self.load(wasm, Module::from_binary, Module::serialize, |engine, code| {
-            // SAFETY: `load` passes only what `Module::serialize` returned for this `wasm`.
+    /// The module that `generate` makes. `source` must hold all that its result depends on.
+    pub fn module(&self, source: Source, generate: impl Fn() -> Result<Vec<u8>>) -> Result<Module> {
+        let compile = || Module::from_binary(&self.engine, &generate()?);
+        self.load(source, compile, Module::serialize, |engine, code| {
+            // SAFETY: `load` passes only what `Module::serialize` returned for this source.
             unsafe { Module::deserialize(engine, code) }
         })
     }
 
     /// Restores compiled code from the folder, or else compiles it and stores it there.
     ///
-    /// `restore` gets only bytes that `serialize` returned for this `wasm`, as the checksum shows.
+    /// `restore` gets only bytes that `serialize` returned for this source, as the checksum shows.
     /// Whoever can write to the folder could forge that, and so is trusted like the host itself.
     fn load<T>(
         &self,
-        wasm: &[u8],
-        compile: fn(&Engine, &[u8]) -> Result<T>,
+        source: Source,
+        compile: impl Fn() -> Result<T>,
         serialize: fn(&T) -> Result<Vec<u8>>,
         restore: fn(&Engine, &[u8]) -> Result<T>,
     ) -> Result<T> {
-        let Some(folder) = &self.folder else { return compile(&self.engine, wasm) };
-        let entry = CacheEntry { folder, key: self.key(wasm) };
+        let Some(folder) = &self.folder else { return compile() };
+        let entry = CacheEntry { folder, key: self.key(source) };
         if let Some(compiled) = entry.read().and_then(|code| restore(&self.engine, &code).ok()) {
             return Ok(compiled);
         }
-        let compiled = compile(&self.engine, wasm)?;
+        let compiled = compile()?;
         if let Err(error) =
             entry.write(&serialize(&compiled)?).and_then(|()| trim(folder, MAX_BYTES))
         {
@@ -78,8 +84,9 @@ impl Cache {
     }
 
     /// An entry's key: a digest of the source, Wasmtime's version and settings, and CPU features.
-    fn key(&self, wasm: &[u8]) -> [u8; 32] {
+    fn key(&self, [method, wasm]: Source) -> [u8; 32] {
         let mut compiler = Xxh3::new();
+        method.hash(&mut compiler);
         self.engine.precompile_compatibility_hash().hash(&mut compiler);
         digest(&compiler.digest128().to_le_bytes(), wasm)
     }

@@ -6,7 +6,13 @@ use anyhow::{Context, anyhow, ensure};
 use sha2::{Digest, Sha256};
 use wasmtime::component::{ComponentExportIndex, InstancePre};
 
-use super::{Runtime, contract::HandlerPre, direct::DirectModule, guest::Guest, runtime::Shared};
+use super::{
+    Runtime,
+    contract::HandlerPre,
+    guest::Guest,
+    runtime::Shared,
+    snapshot::{self, Plan},
+};
 
 const MAGIC: &[u8] = b"\0asm";
 const CORE_MODULE: &[u8] = b"\0asm\x01\0\0\0";
@@ -20,8 +26,8 @@ pub struct Code {
     pub linked: InstancePre<Guest>,
     pub subscribe: ComponentExportIndex,
     pub handle: ComponentExportIndex,
-    /// The component's core module, if it can be called directly.
-    pub direct: Option<Arc<DirectModule>>,
+    /// How to make an instance that can be restored to a snapshot, or why there can be none.
+    pub plan: Result<Arc<Plan>, String>,
 }
 
 /// The processor priority of a compilation.
@@ -55,11 +61,21 @@ pub fn compile(
         "{file} is a core WebAssembly module, not a component. Build it with `semel build`, or \
          for the target wasm32-wasip2"
     );
-    let Shared { cache, linker, .. } = &*runtime.0;
-    let threads = compiler_threads(priority)?;
-    let component = threads.install(|| cache.component(bytes)).map_err(|error| {
-        anyhow!("{file} is half-written or invalid: {error:#}. {COPY_AGAIN}, or rebuild it")
-    })?;
+    let Shared { cache, linker, shortcuts, .. } = &*runtime.0;
+    let (threads, mut linker) = (compiler_threads(priority)?, linker.clone());
+    let with_plan = match shortcuts {
+        true => threads.install(|| snapshot::compile(cache, &mut linker, bytes)),
+        false => Err(wasmtime::format_err!("the setting `shortcuts` is false")),
+    };
+    let (component, plan) = match with_plan {
+        Ok((component, plan)) => (component, Ok(Arc::new(plan))),
+        Err(why) => {
+            let component = threads.install(|| cache.component(bytes)).map_err(|error| {
+                anyhow!("{file} is half-written or invalid: {error:#}. {COPY_AGAIN}, or rebuild it")
+            })?;
+            (component, Err(why.root_cause().to_string()))
+        }
+    };
 
     let other_world = |detail: String| {
         anyhow!(
@@ -81,10 +97,8 @@ pub fn compile(
     })?;
     // The generated bindings check the exports' types.
     HandlerPre::new(linked.clone()).map_err(|error| other_world(format!("{error:#}")))?;
-    let direct = threads.install(|| DirectModule::compile(cache, bytes));
-    let direct = direct.inspect_err(|why| tracing::debug!("{file} has no shortcut: {why:#}"));
-    let (runtime, direct) = (runtime.clone(), direct.ok().map(Arc::new));
-    Ok(Code { runtime, version: version_of(bytes), linked, subscribe, handle, direct })
+    let (runtime, version) = (runtime.clone(), version_of(bytes));
+    Ok(Code { runtime, version, linked, subscribe, handle, plan })
 }
 
 /// A thread pool for one compilation. Its threads end with it, which frees their memory.

@@ -55,10 +55,11 @@ impl Call {
 }
 
 impl Guest {
-    pub fn new(config: &Arc<GuestConfig>) -> Self {
+    /// `shadow_bytes` of the instance's memory are the host's, and do not count against the limit.
+    pub fn new(config: &Arc<GuestConfig>, shadow_bytes: usize) -> Self {
         Self {
             config: Arc::clone(config),
-            memory: MemoryBudget::new(config.settings.memory_limit_mib),
+            memory: MemoryBudget::new(config.settings.memory_limit_mib, shadow_bytes),
             wasi: WasiState::default(),
             output: Output::default(),
             call: Call::default(),

@@ -45,12 +45,14 @@ pub fn limited_store<T>(
 pub struct Stopwatch {
     /// The time at the call's first tick. Most calls end before that, and so make no system call.
     started: Option<Duration>,
+    has_expired: bool,
 }
 
 impl Stopwatch {
     pub fn check(&mut self, limit: Duration) -> Result<()> {
         let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))?;
         if now.saturating_sub(*self.started.get_or_insert(now)) > limit {
+            self.has_expired = true;
             bail!(Violation(message!(
                 "the handler ran for more than {limit:?}. Look for an endless loop, or raise the \
                  group's `time_limit`"
@@ -58,28 +60,29 @@ impl Stopwatch {
         }
         Ok(())
     }
+
+    pub fn has_expired(&self) -> bool {
+        self.has_expired
+    }
 }
 
 /// One limit for all the memories and tables of an instance together.
 pub struct MemoryBudget {
     limit_mib: usize,
-    used: usize,
+    left: usize,
 }
 
 impl MemoryBudget {
-    pub fn new(limit_mib: usize) -> Self {
-        Self { limit_mib, used: 0 }
+    pub fn new(limit_mib: usize, extra_bytes: usize) -> Self {
+        Self { limit_mib, left: limit_mib.saturating_mul(1 << 20).saturating_add(extra_bytes) }
     }
 
     /// Whether the guest may grow by `bytes`. Past the budget it traps, but past the maximum that
     /// it declared itself it is only refused.
     fn grow(&mut self, bytes: usize, within_maximum: bool) -> Result<bool> {
-        let used = self.used.saturating_add(bytes);
-        if used > self.limit_mib.saturating_mul(1 << 20) {
-            bail!(self.exceeded());
-        }
+        let Some(left) = self.left.checked_sub(bytes) else { bail!(self.exceeded()) };
         if within_maximum {
-            self.used = used;
+            self.left = left;
         }
         Ok(within_maximum)
     }

@@ -3,17 +3,18 @@
 //! A file's bytes come in through `compile.rs`. After that an event comes in and writes go out
 //! through `runner.rs`, which is the file to read first. The sandboxed code is called the *guest*:
 //! `guest.rs` and `wasi.rs` are the functions that it may call, and `limits.rs` stops it when it
-//! takes too much. `direct/` is a faster way to call small handlers.
+//! takes too much. `snapshot/` gives each event a fresh state without a new instance.
 
 mod cache;
 mod compile;
 mod contract;
-mod direct;
+mod failure;
 mod guest;
 mod limits;
 mod output;
 mod runner;
 mod runtime;
+mod snapshot;
 mod wasi;
 
 use std::sync::Arc;
@@ -29,12 +30,13 @@ use crate::settings::GroupSettings;
 pub struct WasmHandler {
     code: Code,
     config: Arc<GuestConfig>,
+    kept: snapshot::Kept,
 }
 
 impl WasmHandler {
     pub fn new(code: &Code, group: &str, tables: &[String], settings: &GroupSettings) -> Self {
         let config =
             GuestConfig { group: group.into(), tables: tables.into(), settings: settings.clone() };
-        Self { code: code.clone(), config: Arc::new(config) }
+        Self { code: code.clone(), config: Arc::new(config), kept: snapshot::Kept::default() }
     }
 }

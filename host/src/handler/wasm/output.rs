@@ -20,7 +20,7 @@ use crate::{
 };
 
 const MAX_LINES: usize = 100;
-const MAX_BYTES: usize = 16 << 10;
+pub const MAX_BYTES: usize = 16 << 10;
 /// How much of stderr goes into a dead letter: enough for a panic or the end of a traceback.
 const STDERR_TAIL_BYTES: usize = 2 << 10;
 
@@ -58,6 +58,10 @@ impl Output {
         if level != Level::Debug || tracing::enabled!(tracing::Level::DEBUG) {
             self.lock().append(Channel::Log, level, message.as_bytes(), true);
         }
+    }
+
+    pub fn print(&self, channel: Channel, bytes: &[u8]) {
+        self.lock().print(channel, bytes);
     }
 
     pub fn stream(&self, channel: Channel) -> Stream {
@@ -172,7 +176,7 @@ impl StdoutStream for Stream {
 
 impl OutputStream for Stream {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        self.output.lock().print(self.channel, &bytes);
+        self.output.print(self.channel, &bytes);
         Ok(())
     }
 

@@ -1,30 +1,23 @@
-//! Calls a plugin's exports, and decides whether a failure is the event's or the host's.
+//! Calls a plugin's exports: by the shortcut where it can, and else in a component instance.
 
 use std::mem;
 
-use wasmtime::{
-    OutOfMemory, Store, Trap, WasmBacktrace,
-    component::{Instance, ResourceTableError},
-};
-use wasmtime_wasi::I32Exit;
+use wasmtime::{Store, Trap, WasmBacktrace, component::Instance};
 
 use super::{
     Code, WasmHandler,
     contract::{EventRef, events},
-    direct::Shortcut,
+    failure::{Returned, finish},
     guest::{Call, Guest, GuestConfig},
-    limits::{HANDLES, HostError, Violation, WRITE_MIB, limited_store},
-    output::{CallOutput, printable},
+    limits::{HANDLES, HostError, Stopwatch, Violation, WRITE_MIB, limited_store},
     runtime::Slot,
+    snapshot::{SHADOW_BYTES, Shortcut},
 };
 use crate::{
-    handler::HandleError,
-    model::{Event, Message, Subscription, Writes, message},
+    handler::{FreshState, HandleError},
+    model::{Event, Subscription, Writes},
     settings::Isolation,
 };
-
-const REASON_BYTES: usize = 4 << 10;
-const REASON_FRAMES: usize = 5;
 
 /// What the contract's `handle` returns.
 type Handled = (Result<(), String>,);
@@ -42,8 +35,8 @@ pub struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub(in crate::handler) fn new(handler: &'a WasmHandler) -> Self {
-        let WasmHandler { code, config } = handler;
-        let shortcut = code.direct.as_deref().map(|direct| direct.shortcut(config));
+        let code = &handler.code;
+        let shortcut = code.plan.as_deref().ok().map(|plan| Shortcut::new(plan, handler));
         Self { handler, shortcut, used: None, _slot: code.runtime.wait_for_slot() }
     }
 
@@ -51,18 +44,18 @@ impl<'a> Runner<'a> {
     /// a fresh component instance counts, as earlier events may have broken a used one.
     pub fn handle(&mut self, event: &Event) -> Result<Writes, HandleError> {
         let shortcut_error = match self.shortcut.as_mut().map(|shortcut| shortcut.handle(event)) {
-            Some(Ok(writes)) => return Ok(writes),
+            Some(Ok(result)) => return result,
             other => other.and_then(Result::err),
         };
         if let Some(mut sandbox) = self.used.take()
             && let Ok(writes) = sandbox.handle(event)
         {
-            return self.used.insert(sandbox).finish(Ok(writes), Some(event));
+            return finish(self.used.insert(sandbox).store.data(), Ok(writes), Some(event));
         }
 
         let mut sandbox = Sandbox::new(self.handler);
         let result = sandbox.handle(event);
-        let writes = sandbox.finish(result, Some(event))?;
+        let writes = finish(sandbox.store.data(), result, Some(event))?;
         let GuestConfig { group, settings, .. } = &*self.handler.config;
         if let Some(error) = shortcut_error {
             let why = error.root_cause().to_string();
@@ -75,11 +68,21 @@ impl<'a> Runner<'a> {
         Ok(writes)
     }
 
-    /// Makes every event run in a component instance.
-    pub fn disable_shortcut(&mut self) {
-        self.shortcut = None;
+    /// How each event gets its fresh state. This runs the guest's start-up code to find out.
+    pub(in crate::handler) fn fresh_state(mut self) -> FreshState {
+        match self.shortcut.as_mut().map(Shortcut::repeats_start_up) {
+            Some(Ok(None)) => FreshState::Restored,
+            Some(Ok(Some(event_use))) => {
+                FreshState::Restarted(format!("its start-up code {event_use}"))
+            }
+            Some(Err(error)) => FreshState::NewInstance(error.root_cause().to_string()),
+            None => {
+                FreshState::NewInstance(self.handler.code.plan.clone().err().unwrap_or_default())
+            }
+        }
     }
 
+    /// Whether the next event tries the shortcut. The tests ask, as the writes do not show it.
     pub fn takes_shortcut(&self) -> bool {
         self.shortcut.is_some()
     }
@@ -88,14 +91,9 @@ impl<'a> Runner<'a> {
     pub(in crate::handler) fn subscribe(self) -> Result<Subscription, HandleError> {
         let mut sandbox = Sandbox::new(self.handler);
         let result = sandbox.subscribe();
-        sandbox.finish(result, None)
+        finish(sandbox.store.data(), result, None)
     }
 }
-
-/// An error that the handler returned, as opposed to a trap.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Returned(String);
 
 /// One instance of the component, which is created by its first call.
 struct Sandbox<'a> {
@@ -105,15 +103,17 @@ struct Sandbox<'a> {
 }
 
 impl<'a> Sandbox<'a> {
-    fn new(WasmHandler { code, config }: &'a WasmHandler) -> Self {
+    fn new(WasmHandler { code, config, .. }: &'a WasmHandler) -> Self {
         let (engine, time_limit) = (code.linked.engine(), config.settings.time_limit);
-        let mut store = limited_store(engine, Guest::new(config), time_limit, |guest| guest);
+        let guest = Guest::new(config, if code.plan.is_ok() { SHADOW_BYTES } else { 0 });
+        let mut store = limited_store(engine, guest, time_limit, |guest| guest);
         store.set_hostcall_fuel(WRITE_MIB << 20);
         store.set_max_component_handles(HANDLES);
         Self { code, store, instance: None }
     }
 
     /// Prepares a call. A new instance's start-up code runs here, within the limits of that call.
+    /// It has its own time, as an event that starts from a snapshot spends none on it.
     fn begin(&mut self, call: Call) -> wasmtime::Result<Instance> {
         self.store.data_mut().call = call;
         self.store.set_epoch_deadline(1);
@@ -125,6 +125,7 @@ impl<'a> Sandbox<'a> {
                 error.is::<Violation>() || error.is::<Trap>() || error.is::<WasmBacktrace>();
             if by_guest { error } else { error.context(HostError) }
         })?;
+        self.store.data_mut().call.stopwatch = Stopwatch::default();
         Ok(*self.instance.insert(instance))
     }
 
@@ -144,57 +145,4 @@ impl<'a> Sandbox<'a> {
             subscribe.call(&mut self.store, ())?;
         Ok(Subscription { group, topics, tables })
     }
-
-    /// Logs what the call printed, and classifies its error if it failed.
-    fn finish<T>(
-        &self,
-        result: wasmtime::Result<T>,
-        event: Option<&Event>,
-    ) -> Result<T, HandleError> {
-        let guest = self.store.data();
-        let output = guest.output.take();
-        output.emit(&guest.config.group, event);
-        result.map_err(|error| classify(error, &output))
-    }
-}
-
-/// Tells the host's failures from the event's by their type, and words a dead letter's reason.
-fn classify(error: wasmtime::Error, output: &CallOutput) -> HandleError {
-    if error.is::<HostError>() || error.is::<OutOfMemory>() {
-        return HandleError::Host(error.into());
-    }
-    if let Some(Returned(message)) = error.downcast_ref() {
-        let is_blank = message.trim().is_empty();
-        let message = if is_blank { "the handler returned an empty error" } else { message };
-        return HandleError::Event(Message::foreign(printable(message, REASON_BYTES)));
-    }
-
-    let cause = if let Some(Violation(rule)) = error.downcast_ref() {
-        rule.clone()
-    } else if let Some(I32Exit(status)) = error.downcast_ref() {
-        message!(
-            "the handler exited with status {}. Return from `handle` instead",
-            Message::value(status)
-        )
-    } else if let Some(ResourceTableError::Full) = error.downcast_ref() {
-        message!("the handler holds more than {HANDLES} streams, timers or other handles")
-    } else {
-        message!("the handler trapped: {}", Message::foreign(error.root_cause()))
-    };
-    let mut reason = cause.full().to_owned();
-    let stderr = output.stderr_tail();
-    if !stderr.is_empty() {
-        reason += &format!("\nstderr: {stderr}");
-    } else if error.is::<Trap>()
-        && let Some(backtrace) = error.downcast_ref::<WasmBacktrace>()
-    {
-        let names = backtrace.frames().iter().filter_map(|frame| frame.func_name());
-        for name in names.take(REASON_FRAMES) {
-            reason += &format!("\nin {:#}", rustc_demangle::demangle(name));
-        }
-    }
-    HandleError::Event(Message::new(
-        printable(&reason, REASON_BYTES),
-        printable(cause.public(), REASON_BYTES),
-    ))
 }

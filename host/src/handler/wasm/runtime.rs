@@ -8,12 +8,13 @@ use std::{
 };
 
 use anyhow::Context;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use wasmtime::{
     Config, Enabled, Engine, PoolingAllocationConfig,
     component::{HasSelf, Linker},
 };
 
-use super::{cache::Cache, contract::Handler, guest::Guest, limits, wasi};
+use super::{cache::Cache, contract::Handler, guest::Guest, limits, snapshot, wasi};
 
 const MIB: usize = 1 << 20;
 const GUEST_STACK: usize = MIB;
@@ -21,11 +22,14 @@ const GUEST_STACK: usize = MIB;
 /// The stack size of a thread that runs guests: their stack, and as much again for the host.
 pub const THREAD_STACK: usize = 2 * GUEST_STACK;
 
-/// How many instances can be alive at once.
+/// How many batches can be handled at once. A slot has room for one component instance of the
+/// largest size, or for one that has a snapshot and for one instance that is restored to it.
 const SLOTS: u32 = 128;
+/// How many restored instances can wait for their group's next batch. Each has two memories.
+const IDLE_INSTANCES: u32 = 64;
 const MEMORIES_PER_SLOT: u32 = 4;
-const TABLES_PER_SLOT: u32 = 16;
-const CORE_INSTANCES_PER_SLOT: u32 = 1_000;
+pub const TABLES_PER_SLOT: u32 = 16;
+pub const CORE_INSTANCES_PER_SLOT: u32 = 1_000;
 
 /// How often a running guest is interrupted, to check how much time it has used.
 const TICK: Duration = Duration::from_millis(10);
@@ -37,6 +41,8 @@ pub struct Runtime(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     pub linker: Linker<Guest>,
     pub cache: Cache,
+    pub shortcuts: bool,
+    idle_permits: Arc<Semaphore>,
     free_slots: Mutex<u32>,
     slot_freed: Condvar,
 }
@@ -46,7 +52,8 @@ pub(super) struct Slot<'a>(&'a Shared);
 
 impl Runtime {
     /// Starts the runtime. `cache` is the folder that keeps compiled code between runs.
-    pub fn new(cache: Option<&Path>) -> anyhow::Result<Self> {
+    /// Without `shortcuts`, plugins are compiled as they are, and every instance is a new one.
+    pub fn new(cache: Option<&Path>, shortcuts: bool) -> anyhow::Result<Self> {
         let engine = new_engine()?;
         let mut linker = Linker::new(&engine);
         Handler::add_to_linker::<_, HasSelf<Guest>>(&mut linker, |guest| guest)?;
@@ -62,9 +69,19 @@ impl Runtime {
             })
             .context("cannot start the thread that times handlers")?;
 
-        let (free_slots, slot_freed) = (Mutex::new(SLOTS), Condvar::new());
-        let shared = Shared { linker, cache: Cache::new(engine, cache), free_slots, slot_freed };
-        Ok(Self(Arc::new(shared)))
+        Ok(Self(Arc::new(Shared {
+            linker,
+            cache: Cache::new(engine, cache),
+            shortcuts,
+            idle_permits: Arc::new(Semaphore::new(IDLE_INSTANCES as usize)),
+            free_slots: Mutex::new(SLOTS),
+            slot_freed: Condvar::new(),
+        })))
+    }
+
+    /// The right to keep one instance in the pool between batches, if there is room.
+    pub(super) fn idle_permit(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.0.idle_permits).try_acquire_owned().ok()
     }
 
     pub(super) fn wait_for_slot(&self) -> Slot<'_> {
@@ -105,12 +122,14 @@ fn new_engine() -> wasmtime::Result<Engine> {
 fn pool() -> PoolingAllocationConfig {
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(SLOTS)
-        .total_core_instances(SLOTS * CORE_INSTANCES_PER_SLOT)
+        .total_core_instances(
+            SLOTS * CORE_INSTANCES_PER_SLOT + IDLE_INSTANCES * snapshot::MAX_CORE_INSTANCES,
+        )
         .max_core_instances_per_component(CORE_INSTANCES_PER_SLOT)
-        .total_memories(SLOTS * MEMORIES_PER_SLOT)
+        .total_memories(SLOTS * MEMORIES_PER_SLOT + IDLE_INSTANCES * 2)
         .max_memories_per_component(MEMORIES_PER_SLOT)
         .max_memories_per_module(MEMORIES_PER_SLOT)
-        .total_tables(SLOTS * TABLES_PER_SLOT)
+        .total_tables(SLOTS * TABLES_PER_SLOT + IDLE_INSTANCES * snapshot::MAX_TABLES)
         .max_tables_per_component(TABLES_PER_SLOT)
         .max_tables_per_module(TABLES_PER_SLOT)
         .table_elements(limits::TABLE_ELEMENTS)

@@ -65,6 +65,16 @@ impl Default for WasiState {
     }
 }
 
+impl WasiState {
+    pub fn monotonic_nanos(&self) -> u64 {
+        self.monotonic_nanos.load(Relaxed)
+    }
+
+    pub fn set_monotonic_nanos(&mut self, nanos: u64) {
+        self.monotonic_nanos.store(nanos, Relaxed);
+    }
+}
+
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         let ctx = self.wasi.context.get_or_insert_with(|| {
@@ -93,8 +103,8 @@ impl wall_clock::Host for Guest {
 
 impl monotonic_clock::Host for Guest {
     fn now(&mut self) -> Result<u64> {
-        let now = self.wasi.monotonic_nanos.load(Relaxed).saturating_add(STEP_NANOS);
-        self.wasi.monotonic_nanos.store(now, Relaxed);
+        let now = self.wasi.monotonic_nanos().saturating_add(STEP_NANOS);
+        self.wasi.set_monotonic_nanos(now);
         Ok(now)
     }
 
@@ -109,7 +119,7 @@ impl monotonic_clock::Host for Guest {
     }
 
     fn subscribe_duration(&mut self, nanos: u64) -> Result<Resource<DynPollable>> {
-        self.subscribe_instant(self.wasi.monotonic_nanos.load(Relaxed).saturating_add(nanos))
+        self.subscribe_instant(self.wasi.monotonic_nanos().saturating_add(nanos))
     }
 }
 

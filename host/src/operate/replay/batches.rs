@@ -83,7 +83,7 @@ impl Replayer<'_> {
             }
             failures.iter_mut().for_each(|it| it.observe(items, &committed.outcomes, window));
             self.effects.add(items, committed);
-            match failures.as_ref().and_then(|it| it.verdict(window)) {
+            match failures.as_ref().and_then(|it| it.reason_to_pause(window)) {
                 Some(reason) => bail!("{}", reason.full()),
                 None => Ok(()),
             }

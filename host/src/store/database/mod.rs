@@ -42,13 +42,13 @@ pub use retries::{Due, Queue, Retries};
 pub use scratch::ScratchTables;
 pub use tables::{TableRows, Tables};
 pub use trace::{GroupOutcome, Traces};
-pub use transactions::{BatchLocks, BeginError, Opening, Transactions};
+pub use transactions::{BatchLocks, BeginError, OpenedBatch, Transactions};
 
 use super::{outbox::OutboxStorage, postgres, sqlite};
 use crate::settings::{OutboxSettings, Settings};
 
 /// Returns the database that the setting `database` names, without connecting to it. No other
-/// function outside their own folders knows which databases there are.
+/// function outside their own folders asks which database it has.
 fn open(settings: &Settings) -> Result<Box<dyn Database>> {
     match settings.database.expose().split_once(':') {
         Some(("postgres" | "postgresql", _)) => postgres::open(settings),

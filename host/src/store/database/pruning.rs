@@ -56,7 +56,7 @@ pub trait Pruning: Transactions {
 
     /// Notes that this host begins to prune the group. Returns false, and notes nothing, if any host
     /// began less than `every` ago.
-    async fn claim_pruning(&mut self, group: &str, every: Duration) -> Result<bool, DbError> {
+    async fn try_start_pruning(&mut self, group: &str, every: Duration) -> Result<bool, DbError> {
         let update = Query::host(
             "UPDATE semel.position SET pruned_at = $2 WHERE consumer_group = $1 AND (topic, record_partition) =
                  (SELECT topic, record_partition FROM semel.position WHERE consumer_group = $1 ORDER BY 1, 2 LIMIT 1)

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::DbError;
 use crate::store::{
-    catalogue::{CatalogueError, Check, Dependencies, Fingerprint, Table},
+    catalogue::{CatalogueError, Check, Dependencies, Fingerprint, ForeignKey, Table},
     rows::Rows,
     sql::{Query, ResultSet, Sql},
     writes::{ChangeSet, ColumnChange, ExistingRow},
@@ -69,6 +69,15 @@ pub trait Tables: Sql + TableRows {
 
     /// Returns changes whose own values violate a `CHECK`. It may miss some, and writes nothing.
     async fn violating_changes(&mut self, _set: &ChangeSet<'_>) -> Result<Vec<usize>, DbError> {
+        Ok(Vec::new())
+    }
+
+    /// Returns changes whose own values name a parent row that does not exist. It may miss some.
+    async fn orphaned_changes(
+        &mut self,
+        _set: &ChangeSet<'_>,
+        _key: &ForeignKey,
+    ) -> Result<Vec<usize>, DbError> {
         Ok(Vec::new())
     }
 }

@@ -31,13 +31,13 @@ pub enum BeginError {
 }
 
 /// What [`Transactions::open_batch`] found.
-pub struct Opening {
+pub struct OpenedBatch {
     /// A checkpoint lies before the batch: the database has lost events that it once committed.
     pub is_rewound: bool,
     /// It equals the catalogue's as long as no table's definition has changed.
     pub fingerprint: Fingerprint,
     /// The group has waiting events.
-    pub some_wait: bool,
+    pub has_waiting_events: bool,
     /// For each of the claims, whether its id was free and is now claimed.
     pub granted: Vec<bool>,
 }
@@ -51,6 +51,16 @@ pub trait Transactions: Tables {
     /// Commits. It must not follow a failed statement, after which PostgreSQL would roll back and
     /// report success.
     async fn commit(&mut self) -> Result<(), DbError>;
+
+    /// Begins a part of the transaction that can be rolled back alone.
+    async fn begin_savepoint(&mut self) -> Result<(), DbError> {
+        self.script("SAVEPOINT part").await
+    }
+
+    /// Ends that part, and keeps its changes or rolls them back.
+    async fn end_savepoint(&mut self, keep: bool) -> Result<(), DbError> {
+        self.script(if keep { "RELEASE part" } else { "ROLLBACK TO part; RELEASE part" }).await
+    }
 
     /// Rolls back. After an outage, or if this fails, the pool closes the connection, which has
     /// the same effect.
@@ -82,7 +92,7 @@ pub trait Transactions: Tables {
         catalogue: &Catalogue,
         items: &[Item],
         claims: &[Claim<'_>],
-    ) -> Result<Opening, DbError> {
+    ) -> Result<OpenedBatch, DbError> {
         let (advance, partitions) = checkpoints::advance(context.group, items);
         let queries = vec![
             advance,
@@ -91,10 +101,10 @@ pub trait Transactions: Tables {
             guard::insert(context, None, items, claims),
         ];
         let answers = self.run_together(queries).await?;
-        Ok(Opening {
+        Ok(OpenedBatch {
             is_rewound: answers[0].len() < partitions,
             fingerprint: read_fingerprint(&answers[1])?,
-            some_wait: !answers[2].is_empty(),
+            has_waiting_events: !answers[2].is_empty(),
             granted: guard::granted(claims, &answers[3])?,
         })
     }

@@ -27,7 +27,6 @@ use super::{
     Item, Replay, Store,
     catalogue::{Catalogue, CatalogueError},
     database::{DbError, DbErrorKind, Session},
-    writes::Plan,
 };
 use crate::settings::GroupSettings;
 use locks::TableLocks;
@@ -138,21 +137,15 @@ impl Writer {
             let mut catalogue =
                 self.take_catalogue(context).await.map_err(CommitError::Unavailable)?;
             let items = &items[..self.max_events(&catalogue).min(items.len())];
-            let mut abort = match self.attempt(context, &mut catalogue, items).await {
+            let abort = match self.attempt(context, &mut catalogue, items).await {
                 Ok(committed) => {
                     self.catalogue = Some(catalogue);
-                    self.recovery.after_commit(items.len());
+                    self.recovery.after_commit(items.len(), committed.refused_suspects);
                     self.replay.iter_mut().for_each(|replay| replay.tally.add(&committed));
                     return Ok(committed);
                 }
                 Err(abort) => abort,
             };
-            if let Abort::Refused { likely, .. } = &mut abort
-                && likely.is_empty()
-                && self.recovery.wants_hint(items.len())
-            {
-                *likely = self.find_violating_events(&catalogue, items).await;
-            }
             let is_changed = matches!(abort, Abort::TableChanged);
             let next = self.recovery.after_abort(
                 abort,
@@ -228,8 +221,18 @@ impl Writer {
             (self.replay.as_ref(), self.recovery.order(items.len()), self.recovery.refusal());
         // A replay is likely to bring old ids, so it guesses at none.
         let recent = (replay.is_none() && self.store.tables.shortcuts).then_some(&*self.recent);
-        let transaction =
-            Transaction { context, catalogue, items, order, replay, refusal, recent, opening };
+        let finds_suspects = self.recovery.finds_suspects(items.len()) && !catalogue.runs_code();
+        let transaction = Transaction {
+            context,
+            catalogue,
+            items,
+            order,
+            finds_suspects,
+            replay,
+            refusal,
+            recent,
+            opening,
+        };
         let mut committed = transaction.run(session).await?;
 
         fail::fail_point!("before_commit", |_| std::process::abort());
@@ -246,25 +249,6 @@ impl Writer {
             // A deferred constraint is checked by the commit.
             Err(error) => Err(Abort::of_write(error, None)),
         }
-    }
-
-    /// Returns the indexes of the items whose values violate a `CHECK`, which spares most of the
-    /// bisection. The list is empty if the database cannot tell.
-    async fn find_violating_events(&self, catalogue: &Catalogue, items: &[Item]) -> Vec<usize> {
-        if catalogue.runs_code() || catalogue.tables.iter().all(|table| table.checks().is_empty()) {
-            return Vec::new();
-        }
-        let Ok(mut session) = self.store.session().await else { return Vec::new() };
-        let writes: Vec<_> =
-            items.iter().map(|item| item.writes.as_deref().unwrap_or(&[])).collect();
-        let found = async {
-            session.begin().await?;
-            let (plan, _) = Plan::resolve(&mut *session, catalogue, &writes).await?;
-            plan.violating_events(&mut *session).await
-        }
-        .await;
-        session.rollback().await;
-        found.unwrap_or_default()
     }
 }
 

@@ -23,6 +23,9 @@ pub struct RecentIds {
     generations: Mutex<[Generation; 2]>,
     /// While this is active after a wrong guess, nothing is guessed.
     pub missed: Cooldown,
+    /// While this is active, ids are claimed in the slower way that cannot fail. It starts when
+    /// another transaction takes an id between its lookup and its claim.
+    pub raced: Cooldown,
 }
 
 #[derive(Default)]
@@ -34,7 +37,8 @@ struct Generation {
 
 impl Default for RecentIds {
     fn default() -> Self {
-        Self { generations: Mutex::default(), missed: Cooldown::new(AFTER_MISS) }
+        let (missed, raced) = (Cooldown::new(AFTER_MISS), Cooldown::new(AFTER_MISS));
+        Self { generations: Mutex::default(), missed, raced }
     }
 }
 

@@ -12,8 +12,10 @@ const MAX_RACES: usize = 20;
 /// What the rollbacks so far have shown about the next events.
 #[derive(Default)]
 pub struct Recovery {
-    /// The search for a failing event. It alone lasts from one commit to the next.
+    /// The search for a failing event. It lasts from one commit to the next.
     bisection: Bisection,
+    /// Whether to ask the database for suspects. This lasts too, for as long as some are refused.
+    expects_refusals: bool,
     needs_serial_order: bool,
     /// Why the database refused the next event when it was alone.
     refusal: Option<DbError>,
@@ -22,9 +24,9 @@ pub struct Recovery {
 }
 
 impl Recovery {
-    /// Forgets all but the bisection, since the caller may come with other events.
+    /// Forgets what concerns the next event, since the caller may come with other events.
     pub fn start_over(&mut self) {
-        *self = Self { bisection: std::mem::take(&mut self.bisection), ..Self::default() };
+        (self.needs_serial_order, self.refusal, self.races) = (false, None, 0);
     }
 
     /// The most events to put into the next transaction.
@@ -42,12 +44,13 @@ impl Recovery {
         self.refusal.as_ref()
     }
 
-    /// Whether it would help to ask the database which of `count` refused events is the cause.
-    pub fn wants_hint(&self, count: usize) -> bool {
-        count > 1 && !self.bisection.has_begun()
+    /// Whether to ask the database which of `count` events it is likely to refuse.
+    pub fn finds_suspects(&self, count: usize) -> bool {
+        count > 1 && self.expects_refusals
     }
 
-    pub fn after_commit(&mut self, count: usize) {
+    pub fn after_commit(&mut self, count: usize, refused_suspects: bool) {
+        self.expects_refusals &= refused_suspects || count == 1;
         self.bisection.note_commit(count, self.refusal.is_some());
     }
 
@@ -66,8 +69,17 @@ impl Recovery {
             Abort::TableChanged => self.refusal = None,
             Abort::NeedsSerialOrder => self.needs_serial_order = true,
             Abort::MissedDuplicate => {}
+            Abort::Refused { error, .. }
+                if count > 1
+                    && error.kind == DbErrorKind::Data
+                    && !self.expects_refusals
+                    && !self.bisection.has_begun() =>
+            {
+                self.expects_refusals = true;
+            }
             Abort::Refused { likely, .. } if count > 1 => {
-                self.bisection.note_failure(count, likely)
+                self.expects_refusals = false;
+                self.bisection.note_failure(count, likely);
             }
             Abort::Refused { error, .. }
                 if error.kind == DbErrorKind::DataOrRace
@@ -122,6 +134,8 @@ mod tests {
     #[test]
     fn refusal_holds_only_for_a_lone_event_and_its_table_definition() {
         let mut recovery = Recovery::default();
+        recovery.after_abort(failure(DbErrorKind::Data), 2, 1).unwrap();
+        assert_eq!((recovery.max_events(), recovery.finds_suspects(2)), (usize::MAX, true));
         recovery.after_abort(failure(DbErrorKind::Data), 2, 1).unwrap();
         assert_eq!((recovery.max_events(), recovery.refusal().is_some()), (1, false));
         for forget in [Recovery::start_over, |it: &mut Recovery| {

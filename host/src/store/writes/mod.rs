@@ -3,13 +3,15 @@
 //!
 //! Read the steps in order. [`Plan::resolve`] checks each write (`layout.rs`) and converts it to a
 //! [`Change`]. [`Plan::waves`] groups the events that cannot affect each other. [`Plan::apply`] writes
-//! one wave: it merges the chains in it (`chains.rs`), then decides each event (`apply.rs`).
+//! one wave: it is in `chains.rs` and merges the wave's chains, and then decides each event (`apply.rs`).
+//! `suspects.rs` finds the events that are likely to be refused, and writes each of them alone.
 
 mod apply;
 mod chains;
 mod layout;
 mod preview;
 mod resolve;
+mod suspects;
 mod waves;
 
 use std::{collections::BTreeMap, ops::Range};
@@ -118,18 +120,6 @@ pub struct ChangeSet<'p> {
 }
 
 impl<'a> Plan<'a> {
-    /// Returns the events, in order, that give a value which violates a `CHECK`. This spares the
-    /// writer a bisection. Such an event need not fail, as it may be a duplicate or write nothing.
-    pub async fn violating_events(&self, session: &mut dyn Session) -> Result<Vec<usize>, DbError> {
-        let mut violating = Vec::new();
-        for (set, events) in self.all_sets() {
-            let changes = session.violating_changes(&set).await?;
-            violating.extend(changes.into_iter().map(|index| events[index]));
-        }
-        violating.sort_unstable();
-        Ok(violating)
-    }
-
     /// Reads the existing rows that the changes name.
     pub async fn named_rows(&self, session: &mut dyn Session) -> Result<Vec<Rows>, DbError> {
         let mut rows = Vec::new();

@@ -20,7 +20,7 @@ pub enum Order {
 
 /// Something through which two events can affect each other.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Resource {
+pub(super) enum Resource {
     Row(RowId),
     /// Some row of a table, for a foreign key whose row is not known.
     AnyRow(usize),
@@ -53,16 +53,19 @@ struct LastUse {
 
 impl Plan<'_> {
     /// Returns the events of each wave, in their order. Events with the same `record_key` keep their
-    /// order too, provided that `chains` is off.
+    /// order too, provided that `chains` is off. Each of the sorted `suspects` is a wave of its own,
+    /// which comes after all earlier events.
     pub fn waves(
         &self,
         order: Order,
         chains: bool,
+        suspects: &[usize],
         record_key: impl Fn(usize) -> Option<i64>,
     ) -> Vec<Vec<usize>> {
         let tables = &self.catalogue.tables;
         let can_chain = |shape: &Shape| chains && shape.can_chain(&tables[shape.table]);
         let can_chain: Vec<bool> = self.shapes.iter().map(can_chain).collect();
+        let is_suspect = |event: &usize| suspects.binary_search(event).is_ok();
         let mut waves: Vec<Vec<usize>> = Vec::new();
         let mut last_use = HashMap::<Resource, LastUse>::default();
         last_use.reserve(self.events.len());
@@ -78,6 +81,8 @@ impl Plan<'_> {
                 && last.write > last_barrier
                 && let Some([earlier]) = last.writer.map(|writer| self.changes_of(writer))
                 && self.follows_from(change, earlier)
+                && !is_suspect(&event)
+                && !last.writer.as_ref().is_some_and(is_suspect)
             {
                 last.writer = Some(event);
                 waves[last.write - 1].push(event);
@@ -97,6 +102,9 @@ impl Plan<'_> {
                 }
             });
             let mut wave = earliest.fold(last_barrier + 1, usize::max);
+            if is_suspect(&event) {
+                wave = wave.max(waves.len());
+            }
             if order == Order::Serial
                 || changes.iter().any(|change| self.table_of(change).runs_code)
             {
@@ -114,7 +122,16 @@ impl Plan<'_> {
             waves.resize_with(waves.len().max(wave), Vec::new);
             waves[wave - 1].push(event);
         }
-        waves
+        if suspects.is_empty() {
+            return waves;
+        }
+        // With its suspects last, the rest of a wave stays in one piece. A counter shows the order.
+        if tables.iter().all(|table| table.counter_id.is_none()) {
+            waves.iter_mut().for_each(|wave| wave.sort_by_key(is_suspect));
+        }
+        let pieces =
+            waves.iter().flat_map(|it| it.chunk_by(|a, b| !is_suspect(a) && !is_suspect(b)));
+        pieces.map(Vec::from).collect()
     }
 
     /// Adds the resources that a change uses.
@@ -132,7 +149,7 @@ impl Plan<'_> {
     }
 
     /// Returns the row that a foreign key requires for this change, if the plugin can write it.
-    fn parent_row(&self, change: &Change, foreign_key: &ForeignKey) -> Option<Resource> {
+    pub(super) fn parent_row(&self, change: &Change, foreign_key: &ForeignKey) -> Option<Resource> {
         let index =
             self.catalogue.tables.iter().position(|table| table.sql == foreign_key.parent)?;
         let (child, parent) = (self.table_of(change), &self.catalogue.tables[index]);

@@ -100,6 +100,7 @@ fn misbehave(kind: &str, argument: &str) -> Result<String, String> {
             black_box(vec![1_u8; 1 << 20]).leak();
         },
         "grow" => return Ok(core::arch::wasm32::memory_grow::<0>(count).to_string()),
+        "peek" | "copy" | "fill" => return Ok(reach_past_the_end(kind).to_string()),
         "leak-handles" => loop {
             std::mem::forget(monotonic_clock::subscribe_duration(1));
         },
@@ -175,6 +176,21 @@ fn checksum_of_memory() -> u64 {
     // SAFETY: all of a linear memory can be read.
     let words = addresses.map(|at| unsafe { (at as *const u64).read_volatile() });
     words.fold(0, |sum, word| sum.wrapping_mul(0x100_0000_01b3).wrapping_add(word))
+}
+
+/// Uses the first bytes past the end of the memory, which must trap.
+fn reach_past_the_end(how: &str) -> u8 {
+    let end = (core::arch::wasm32::memory_size::<0>() << 16) as *mut u8;
+    let mut own = [0; 512];
+    // SAFETY: none, on purpose. The sandbox must stop it.
+    unsafe {
+        match how {
+            "copy" => end.copy_to(own.as_mut_ptr(), black_box(own.len())),
+            "fill" => end.write_bytes(1, black_box(own.len())),
+            _ => own[0] = end.read_volatile(),
+        }
+    }
+    black_box(own)[0]
 }
 
 fn recurse(depth: u64) -> u64 {

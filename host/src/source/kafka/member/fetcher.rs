@@ -31,7 +31,7 @@ pub enum StopCause {
     /// Kafka has deleted the next offset.
     Deleted,
     /// The next record may be one whose guard row was pruned.
-    Unproven,
+    MaybePruned,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +51,7 @@ pub struct Fetcher {
     pub assignment: KafkaAssignment,
     /// The offset after the last record that went to the subscriber.
     follows: Cursor,
-    /// The same, or further on if the offsets between hold only markers and aborted records.
+    /// The next offset to read. It is past `follows` if only markers and aborted records lie between.
     next: Cursor,
     /// The offset that Kafka has been given.
     pub stored: Cursor,
@@ -116,7 +116,7 @@ impl Fetcher {
             _ if offset < self.next => Some(StopCause::FellBack(offset)),
             // Compaction and transactions leave gaps too, but none that starts below the log.
             _ if offset > self.next && is_deleted(self.next) => Some(StopCause::Deleted),
-            _ if self.unproven.contains(&offset) && !is_new() => Some(StopCause::Unproven),
+            _ if self.unproven.contains(&offset) && !is_new() => Some(StopCause::MaybePruned),
             _ => None,
         };
         if self.stop.is_some() {
@@ -167,7 +167,7 @@ impl Fetcher {
     }
 
     /// The offset before which each one has an outcome, or holds no record.
-    pub fn done(&self) -> Cursor {
+    pub fn finished_offset(&self) -> Cursor {
         let acknowledged = self.assignment.acknowledged();
         if acknowledged >= self.follows { self.next } else { acknowledged }
     }

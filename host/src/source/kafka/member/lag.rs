@@ -44,7 +44,7 @@ impl Lag {
                 fetcher.asked_end = Some(ends[index].1);
             }
             let end = fetcher.end(&member.consumer);
-            let lag = end.map(|end| end.offsets_since(fetcher.done()).max(0) as u64);
+            let lag = end.map(|end| end.offsets_since(fetcher.finished_offset()).max(0) as u64);
             if may_ask && (lag != Some(0) || !fetcher.is_fetching()) {
                 unsure.push(fetcher.assignment.partition.clone());
             }

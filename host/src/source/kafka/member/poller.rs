@@ -274,7 +274,7 @@ impl Poller {
 fn gaps<'a>(fetchers: impl Iterator<Item = &'a mut Fetcher>, consumer: &Consumer) -> Vec<Gap> {
     let gap = |fetcher: &mut Fetcher| {
         fetcher.skip_gap(consumer);
-        let (end, assignment) = (fetcher.done(), &fetcher.assignment);
+        let (end, assignment) = (fetcher.finished_offset(), &fetcher.assignment);
         (end > assignment.acknowledged()).then(|| Gap { assignment: assignment.clone(), end })
     };
     fetchers.filter_map(gap).collect()

@@ -186,7 +186,7 @@ impl<'a> Starter<'a> {
                 log = self.compare(request, &retained, checkpoint, Cursor::MAX)?;
             } else if let Some(reason) = &checkpoint.stop_reason {
                 return Ok(CheckResult::Stopped(reason.clone()));
-            } else if *stop == Some(StopCause::Unproven) && !checkpoint.unproven().is_empty() {
+            } else if *stop == Some(StopCause::MaybePruned) && !checkpoint.unproven().is_empty() {
                 return self.stop(partition, &retained, checkpoint).map(CheckResult::Stopped);
             } else {
                 let began = committed.and_then(|committed| committed.began).unwrap_or(Cursor::MAX);

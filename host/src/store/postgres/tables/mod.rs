@@ -14,7 +14,7 @@ pub use describe::{lock_sql, quoted_name};
 
 use super::PgSession;
 use crate::store::{
-    catalogue::{CatalogueError, Check, Dependencies, Table},
+    catalogue::{CatalogueError, Check, Dependencies, ForeignKey, Table},
     database::{DbError, Tables},
     sql::{
         Query, Sql,
@@ -134,5 +134,29 @@ impl Tables for PgSession {
         self.run(Self::numbered(sql, set, |_, role| role.is_stored()))
             .await?
             .map(|row| row.index(0))
+    }
+
+    async fn orphaned_changes(
+        &mut self,
+        set: &ChangeSet<'_>,
+        key: &ForeignKey,
+    ) -> Result<Vec<usize>, DbError> {
+        let cell = |name: &String| {
+            let (cell, column, _) = slots(set, Role::is_stored).find(|it| it.1.name == *name)?;
+            Some(as_stored(column, &cell))
+        };
+        let Some(cells) = key.columns.iter().map(cell).collect::<Option<Vec<_>>>() else {
+            return Ok(Vec::new());
+        };
+        let (cells, parents) = (cells.join(", "), key.parent_columns.iter());
+        // The OFFSET keeps this a lookup for each change, where a join could read the whole parent.
+        let sql = format!(
+            "SELECT n FROM v WHERE num_nulls({cells}) = 0
+             AND NOT EXISTS (SELECT FROM {} t WHERE ({}) = ({cells}) OFFSET 0)",
+            key.parent,
+            join(parents.map(|name| format!("t.{}", quote(name))), ", ")
+        );
+        let select = Self::numbered(sql, set, |column, _| key.columns.contains(&column.name));
+        self.run(select).await?.map(|row| row.index(0))
     }
 }

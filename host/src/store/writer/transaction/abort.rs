@@ -9,7 +9,8 @@ pub enum Abort {
     Refused { error: DbError, likely: Vec<usize> },
     /// A write failed for a cause other than its data, such as a lock or a missing privilege.
     Blocked { error: DbError, likely: Vec<usize> },
-    /// The converted values would take too much memory. Those of the first `fit` items would not.
+    /// The converted values would take too much memory, or too many items are suspects. The first
+    /// `fit` items are within the limit.
     TooLarge { fit: usize },
     /// The transaction would make more dead letters than a bad deploy may before its group pauses.
     TooManyDead,

@@ -52,17 +52,25 @@ pub async fn claim<'a>(
     let (mut firsts, mut late) = firsts_and_late(claims);
     fail::fail_point!("guard_off", |_| Ok((std::mem::take(&mut firsts), Vec::new())));
     let sources = firsts.iter().map(|claim| (&*claim.id, &items[claim.index].record.position));
-    let known = recent.map(|recent| (recent, recent.remember(sources)));
+    let recent = recent.map(|recent| (recent, recent.remember(sources)));
     let (found, holders);
-    if let Some((recent, known)) = known
+    if let Some((recent, maybe_seen)) = recent
         && firsts.len() >= MIN_CLAIMS_TO_GUESS
-        && !recent.missed.is_active()
+        && !recent.raced.is_active()
     {
-        found = session.find_claims(context.group, known).await?;
+        // The fast way: look the ids up, and then insert the free ones without a further test.
+        let guesses = !recent.missed.is_active();
+        let all = || firsts.iter().map(|claim| &*claim.id).collect();
+        let to_look_up = if guesses { maybe_seen.clone() } else { all() };
+        found = session.find_claims(context.group, to_look_up).await?;
         holders = found.by_id()?;
+        // If the guard holds an id that would have been guessed to be new, keep looking all up.
+        if maybe_seen.iter().filter(|id| holders.contains_key(*id)).count() < holders.len() {
+            recent.missed.start();
+        }
         late.extend(firsts.extract_if(.., |claim| holders.contains_key(&*claim.id)));
         if !session.insert_new_claims(context, run_id, items, &firsts).await? {
-            recent.missed.start();
+            if guesses { &recent.missed } else { &recent.raced }.start();
             return Err(Abort::MissedDuplicate);
         }
     } else {

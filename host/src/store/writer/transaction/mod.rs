@@ -30,12 +30,17 @@ use entries::Entry;
 use entries::Grant;
 use holds::Holds;
 
+/// The most suspects in one transaction. Each takes several round trips.
+const MAX_SUSPECTS: usize = 100;
+
 /// The items of an open transaction, and all that decides their outcomes.
 pub struct Transaction<'a> {
     pub context: &'a GroupContext<'a>,
     pub catalogue: &'a Catalogue,
     pub items: &'a [Item],
     pub order: Order,
+    /// Whether to ask the database which events it is likely to refuse, and write those alone.
+    pub finds_suspects: bool,
     pub replay: Option<&'a Replay>,
     /// Why the database refused the writes of the only item, on an earlier attempt.
     pub refusal: Option<&'a DbError>,
@@ -56,6 +61,8 @@ pub struct Committed {
     pub resumed: usize,
     /// What the writes did to rows. Only a dry run collects it.
     pub changes: Vec<RowChange>,
+    /// Whether any event that was likely to be refused has become a dead letter.
+    pub refused_suspects: bool,
 }
 
 impl Committed {
@@ -75,7 +82,7 @@ impl<'a> Transaction<'a> {
         let stored: Vec<_> = self.items.iter().filter_map(Item::stored).collect();
         let locked = session.lock_failed(&stored).await?;
         let mut entries = self.claim(session, &locked, &mut outcomes).await?;
-        let changes = self.write(session, &mut entries, &mut outcomes).await?;
+        let (changes, refused_suspects) = self.write(session, &mut entries, &mut outcomes).await?;
         self.store_outcomes(session, &entries, &outcomes, &locked).await?;
         let woke = self.wake(session, &outcomes).await?;
 
@@ -84,7 +91,7 @@ impl<'a> Transaction<'a> {
         let was_postponed =
             |index: &&usize| matches!(self.items[**index].origin, Origin::Postponed(_));
         let resumed = forced.iter().filter(was_postponed).count();
-        let committed = Committed { outcomes, woke, forced, resumed, changes };
+        let committed = Committed { outcomes, woke, forced, resumed, changes, refused_suspects };
         let is_guarded = self.replay.is_some_and(|replay| !replay.force);
         if is_guarded && session.is_pruned(self.context.group, self.items).await? {
             return Err(Abort::Unavailable(DbError::outage(
@@ -97,7 +104,10 @@ impl<'a> Transaction<'a> {
             return Err(Abort::Rewound);
         }
         let dead = committed.outcomes.iter().filter(|it| it.is_plugin_failure()).count();
-        if (1..dead).contains(&self.context.settings.pause_window) {
+        // A group pauses only between transactions, so one must not make more dead letters than that
+        // takes. A window of 0 never pauses.
+        let window = self.context.settings.pause_window;
+        if window > 0 && dead > window {
             return Err(Abort::TooManyDead);
         }
         Ok(committed)
@@ -142,7 +152,9 @@ impl<'a> Transaction<'a> {
 
     /// Makes due the waiting events that these outcomes may unblock. Returns whether there was any.
     async fn wake(&self, session: &mut dyn Session, outcomes: &[Outcome]) -> Result<bool, DbError> {
-        if !self.opening.some_wait && !outcomes.iter().any(|it| matches!(it, Outcome::Waiting(_))) {
+        if !self.opening.has_waiting_events
+            && !outcomes.iter().any(|it| matches!(it, Outcome::Waiting(_)))
+        {
             return Ok(false);
         }
         let mut queues = HashSet::default();
@@ -160,14 +172,14 @@ impl<'a> Transaction<'a> {
         session.wake(self.context.group, &queues).await
     }
 
-    /// Applies the writes of the entries, wave by wave, and fills in their outcomes. For a dry run
-    /// it returns what happened to the rows.
+    /// Applies the writes of the entries, wave by wave, and fills in their outcomes. Returns what
+    /// happened to the rows in a dry run, and whether a suspect was refused.
     async fn write(
         &self,
         session: &mut dyn Session,
         entries: &mut [Entry<'a>],
         outcomes: &mut [Outcome],
-    ) -> Result<Vec<RowChange>, Abort> {
+    ) -> Result<(Vec<RowChange>, bool), Abort> {
         let writes = entries.iter().map(|entry| match (&entry.failure, &entry.item.writes) {
             (None, Ok(writes)) => writes.as_slice(),
             _ => &[],
@@ -183,13 +195,13 @@ impl<'a> Transaction<'a> {
                 entry.failure.take().or(rule.map(|rule| Failure::new(FailureCause::Write, rule)));
         }
 
+        let suspects = self.suspects(session, &plan, entries).await?;
         let mut changes = self.replay.is_some_and(|replay| replay.dry).then(Vec::new);
         let mut holds = Holds::read(session, self.context, self.items).await?;
         // A dry run and `hold_key` need each event's own write, so they get no chains.
         let chains = changes.is_none() && !self.context.settings.hold_key;
-        for mut wave in
-            plan.waves(self.order, chains, |event| holds.ordered_key(entries[event].item))
-        {
+        let record_key = |event: usize| holds.ordered_key(entries[event].item);
+        for mut wave in plan.waves(self.order, chains, &suspects, record_key) {
             wave.retain(|&event| {
                 let entry = &mut entries[event];
                 let failure = entry.failure.take().map(Outcome::Dead);
@@ -199,12 +211,16 @@ impl<'a> Transaction<'a> {
                 false
             });
             let alone = (wave.len() == 1).then(|| entries[wave[0]].index);
-            let decided = plan.apply(session, &wave, self.order, changes.as_mut()).await.map_err(
-                |error| match error {
-                    ApplyError::NeedsSerialOrder => Abort::NeedsSerialOrder,
-                    ApplyError::Db(error) => Abort::of_write(error, alone),
-                },
-            )?;
+            let decided = match wave[..] {
+                [event] if suspects.contains(&event) => {
+                    plan.apply_suspect(session, event, self.order, changes.as_mut()).await
+                }
+                _ => plan.apply(session, &wave, self.order, changes.as_mut()).await,
+            };
+            let decided = decided.map_err(|error| match error {
+                ApplyError::NeedsSerialOrder => Abort::NeedsSerialOrder,
+                ApplyError::Db(error) => Abort::of_write(error, alone),
+            })?;
             for (event, outcome) in wave.into_iter().zip(decided) {
                 let entry = &mut entries[event];
                 entry.has_written = outcome.is_none() && !entry.item.is_without_writes();
@@ -213,7 +229,28 @@ impl<'a> Transaction<'a> {
                 outcomes[entry.index] = outcome;
             }
         }
-        Ok(changes.unwrap_or_default())
+        let is_dead = |&event: &usize| matches!(outcomes[entries[event].index], Outcome::Dead(_));
+        Ok((changes.unwrap_or_default(), suspects.iter().any(is_dead)))
+    }
+
+    /// Returns the entries that the database is likely to refuse, if it is to be asked.
+    async fn suspects(
+        &self,
+        session: &mut dyn Session,
+        plan: &Plan<'_>,
+        entries: &[Entry<'a>],
+    ) -> Result<Vec<usize>, Abort> {
+        if !self.finds_suspects {
+            return Ok(Vec::new());
+        }
+        // The question may fail where the writes would not, as for a parent that the user may not
+        // read. The events are then halved, which also meets any real outage.
+        let refused = |error| Abort::Refused { error, likely: Vec::new() };
+        let suspects = plan.suspects(session).await.map_err(refused)?;
+        match suspects.get(MAX_SUSPECTS) {
+            Some(&left_out) => Err(Abort::TooLarge { fit: entries[left_out].index }),
+            None => Ok(suspects),
+        }
     }
 
     /// Turns `waiting` into `dead` for an event that has waited for longer than `wait_limit`.

@@ -13,7 +13,7 @@ use crate::store::{
 /// What the first round trip found.
 pub struct Opening {
     /// Whether the group has waiting events.
-    pub some_wait: bool,
+    pub has_waiting_events: bool,
     /// Whether each claim was granted. None if no claim was tried.
     pub granted: Option<Vec<bool>>,
 }
@@ -37,6 +37,9 @@ impl Opening {
         if opened.fingerprint != catalogue.fingerprint {
             return Err(Abort::TableChanged);
         }
-        Ok(Self { some_wait: opened.some_wait, granted: claims_now.then_some(opened.granted) })
+        Ok(Self {
+            has_waiting_events: opened.has_waiting_events,
+            granted: claims_now.then_some(opened.granted),
+        })
     }
 }

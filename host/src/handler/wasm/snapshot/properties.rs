@@ -1,6 +1,6 @@
-//! Tests that an instrumented module does what the original does, and that rewinding undoes it all.
+//! Tests that an instrumented module does what the original does, and that restoring undoes it all.
 
-use std::sync::{LazyLock, OnceLock};
+use std::sync::LazyLock;
 
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 use wasm_encoder::{
@@ -9,11 +9,12 @@ use wasm_encoder::{
     Instruction::{self, *},
     MemArg, MemorySection, MemoryType, RefType, TableSection, TableType, TypeSection, ValType,
 };
-use wasmtime::{Engine, Instance, Memory, Module, Store};
+use wasmtime::{Caller, Engine, Extern, Func, Instance, Module, Store, Trap};
 
 use super::{
-    instrument::{BLOCK, SHADOW, instrument},
-    rewind::Rewinder,
+    instrument::{RESTORE, SAVE, instrument},
+    memory::{Image, TrackedMemory},
+    shadow::{self, BLOCK},
 };
 
 const SIZE: i32 = 64 << 10;
@@ -30,7 +31,6 @@ fn module(code: &[Instruction]) -> Vec<u8> {
     let mut module = wasm_encoder::Module::new();
     let mut types = TypeSection::new();
     types.ty().function([ValType::I32], [ValType::I32]);
-    types.ty().function([ValType::I32; 4], [ValType::I32]);
     let (minimum, maximum, shared) = (1, None, false);
     let table =
         TableType { element_type: RefType::FUNCREF, table64: false, minimum, maximum, shared };
@@ -38,7 +38,6 @@ fn module(code: &[Instruction]) -> Vec<u8> {
     let global = GlobalType { val_type: ValType::I32, mutable: true, shared };
     let mut exports = ExportSection::new();
     exports.export("memory", ExportKind::Memory, 0).export("run", ExportKind::Func, 0);
-    exports.export("cabi_realloc", ExportKind::Func, 1);
     let mut data = DataSection::new();
     data.passive(SEGMENT).active(0, &ConstExpr::i32_const(2_000), SEGMENT);
 
@@ -48,26 +47,24 @@ fn module(code: &[Instruction]) -> Vec<u8> {
         run.instruction(instruction);
     }
     run.instructions().local_get(0).local_get(1).i32_add().global_get(0).i32_add().end();
-    let mut realloc = Function::new([]);
-    realloc.instructions().unreachable().end();
     module
         .section(&types)
-        .section(FunctionSection::new().function(0).function(1))
+        .section(FunctionSection::new().function(0))
         .section(TableSection::new().table(table))
         .section(MemorySection::new().memory(memory))
         .section(GlobalSection::new().global(global, &ConstExpr::i32_const(7)))
         .section(&exports)
         .section(ElementSection::new().passive(Elements::Functions([0].as_slice().into())))
         .section(&DataCountSection { count: 2 })
-        .section(CodeSection::new().function(&run).function(&realloc))
+        .section(CodeSection::new().function(&run))
         .section(&data);
     module.finish()
 }
 
-/// An address or a length, mostly near the edge of a block or half-block, where a flag could miss.
+/// An address or a length, mostly near the edge of a quarter of a block, where a flag could miss.
 fn number(blocks: i32) -> impl Strategy<Value = i32> {
     let near_edge =
-        (0..blocks * 2, -17..17).prop_map(|(half, step)| half * BLOCK as i32 / 2 + step);
+        (0..blocks * 4, -17..17).prop_map(|(part, step)| part * BLOCK as i32 / 4 + step);
     prop_oneof![3 => near_edge.prop_map(i32::abs), 1 => 0..blocks * BLOCK as i32]
 }
 
@@ -114,48 +111,68 @@ fn change() -> impl Strategy<Value = Code> {
         6 => store_many(),
         1 => Just(vec![I32Const(SIZE - 1), I32Const(1), I32Store8(memarg)]),
         1 => Just(vec![GlobalGet(0), I32Const(1), I32Add, GlobalSet(0)]),
+        // It grows the memory, and then stores its size across the old end or near the new one.
+        2 => (0..3, select(vec![SIZE - 2, SIZE + 9, 2 * SIZE - 4])).prop_map(move |(pages, at)| {
+            let grow = [I32Const(pages), MemoryGrow(0), GlobalSet(0)];
+            [&grow[..], &[I32Const(at), MemorySize(0), I32Const(-9), I32Mul, I32Store(memarg)]].concat()
+        }),
     ]
 }
 
+/// An instance of the module, with its tracked memory if it is instrumented.
 struct Running {
-    store: Store<()>,
+    store: Store<Option<TrackedMemory>>,
     instance: Instance,
 }
 
 impl Running {
-    fn new(module: &[u8]) -> Self {
-        let mut store = Store::new(&ENGINE, ());
-        let module = Module::from_binary(&ENGINE, module).unwrap();
-        Self { instance: Instance::new(&mut store, &module, &[]).unwrap(), store }
+    fn original(code: &[Instruction]) -> Self {
+        Self::new(Store::new(&ENGINE, None), &module(code), &[])
     }
 
-    fn memory(&mut self, name: &str) -> Memory {
-        self.instance.get_memory(&mut self.store, name).unwrap()
+    fn instrumented(code: &[Instruction]) -> (Self, Image) {
+        let shadow = Self::new(Store::new(&ENGINE, None), &shadow::module(), &[]);
+        let Self { mut store, instance } = shadow;
+        let shadow = instance.get_memory(&mut store, shadow::MEMORY).unwrap();
+        let grow = Func::wrap(&mut store, |mut caller: Caller<Option<TrackedMemory>>, pages| {
+            caller.data().unwrap().grow(&mut caller, pages)
+        });
+        let instrumented = instrument(&module(code)).unwrap();
+        let mut this = Self::new(store, &instrumented, &[shadow.into(), grow.into()]);
+        let memory = this.instance.get_memory(&mut this.store, "memory").unwrap();
+        let memory = *this.store.data_mut().insert(TrackedMemory::new(memory, shadow));
+        this.call(SAVE);
+        let image = memory.image(&mut this.store);
+        (this, image)
+    }
+
+    fn new(mut store: Store<Option<TrackedMemory>>, module: &[u8], imports: &[Extern]) -> Self {
+        let module = Module::from_binary(&ENGINE, module).unwrap();
+        Self { instance: Instance::new(&mut store, &module, imports).unwrap(), store }
+    }
+
+    fn call(&mut self, name: &str) {
+        let function = self.instance.get_func(&mut self.store, name).unwrap();
+        function.call(&mut self.store, &[], &mut []).unwrap();
     }
 
     fn bytes(&mut self) -> Vec<u8> {
-        self.memory("memory").data(&self.store).to_vec()
+        let memory = self.instance.get_memory(&mut self.store, "memory").unwrap();
+        match *self.store.data() {
+            Some(tracked) => tracked.bytes((&mut self.store).into()).0.to_vec(),
+            None => memory.data(&self.store).to_vec(),
+        }
     }
 
-    fn run(&mut self) -> i32 {
+    fn run(&mut self, parameter: i32) -> Result<i32, Trap> {
         let run = self.instance.get_typed_func(&mut self.store, "run").unwrap();
-        run.call(&mut self.store, 50_000).unwrap()
+        run.call(&mut self.store, parameter).map_err(|error| error.downcast().unwrap())
     }
-}
 
-fn start_instrumented<'a>(
-    code: &[Instruction],
-    image: &'a OnceLock<super::Image>,
-) -> (Running, Rewinder<'a>) {
-    let instrumented = instrument(&module(code)).unwrap();
-    let mut running = Running::new(&instrumented.module);
-    let (memory, shadow) = (running.memory("memory"), running.memory(SHADOW));
-    let Running { store, instance } = &mut running;
-    let globals =
-        instrumented.globals.iter().map(|name| instance.get_global(&mut *store, name).unwrap());
-    let globals = globals.collect();
-    let rewinder = Rewinder::new(store, memory, shadow, globals, image);
-    (running, rewinder)
+    fn restore(&mut self, image: &Image) -> wasmtime::Result<()> {
+        self.call(RESTORE);
+        self.store.data().unwrap().restore(&mut self.store, image, &mut Vec::new())
+    }
 }
 
 proptest! {
@@ -169,30 +186,48 @@ proptest! {
     /// Each case makes few changes, or the flag of one would hide that another set none.
     #[test]
     fn every_run_is_that_of_a_fresh_original(changes in vec(change(), 1..4)) {
-        let (code, image) = (changes.concat(), OnceLock::new());
-        let mut original = Running::new(&module(&code));
-        let (fresh, result, changed) = (original.bytes(), original.run(), original.bytes());
-        let (mut instrumented, mut rewinder) = start_instrumented(&code, &image);
+        let code = changes.concat();
+        let mut original = Running::original(&code);
+        let (fresh, result, changed) = (original.bytes(), original.run(50_000), original.bytes());
+        let (mut instrumented, image) = Running::instrumented(&code);
         for _ in 0..2 {
-            prop_assert_eq!(instrumented.run(), result);
+            prop_assert_eq!(instrumented.run(50_000), result);
             prop_assert!(instrumented.bytes() == changed, "the flags changed what it does");
-            rewinder.rewind(&mut instrumented.store).unwrap();
+            instrumented.restore(&image).unwrap();
             prop_assert!(instrumented.bytes() == fresh, "a change was left behind");
         }
     }
 }
 
 #[test]
-fn grown_memory_is_not_rewound() {
-    let image = OnceLock::new();
-    let (mut instrumented, mut rewinder) =
-        start_instrumented(&[I32Const(1), MemoryGrow(0), Drop], &image);
-    instrumented.run();
-    assert!(rewinder.rewind(&mut instrumented.store).is_err());
+fn hidden_pages_trap_like_the_end_of_memory_and_come_back_as_zeros() {
+    let byte = MemArg { offset: 0, align: 0, memory_index: 0 };
+    let (past, copy) = (|| I32Const(SIZE + 1), || MemoryCopy { src_mem: 0, dst_mem: 0 });
+    for access in [
+        vec![past(), I32Load8U(byte), GlobalSet(0)],
+        vec![past(), past(), I32Store8(byte)],
+        vec![past(), past(), I32Const(0), MemoryFill(0)],
+        vec![I32Const(SIZE - 1), past(), I32Const(900), MemoryFill(0)],
+        vec![past(), I32Const(0), I32Const(900), copy()],
+        vec![I32Const(0), past(), I32Const(900), copy()],
+        vec![past(), I32Const(0), I32Const(900), MemoryInit { mem: 0, data_index: 0 }],
+    ] {
+        // Its parameter is the number of pages to add first.
+        let code = [&[LocalGet(0), MemoryGrow(0), Drop], &access[..]].concat();
+        let (mut instrumented, image) = Running::instrumented(&code);
+        for pages in [2, 0, 1, 0, 3] {
+            let mut original = Running::original(&code);
+            let expected = original.run(pages);
+            assert_eq!(expected.is_err(), pages == 0);
+            assert_eq!(instrumented.run(pages), expected, "{access:?}");
+            assert!(instrumented.bytes() == original.bytes(), "{access:?}");
+            instrumented.restore(&image).unwrap();
+        }
+    }
 }
 
 #[test]
-fn module_that_changes_a_table_or_a_segment_is_refused() {
+fn change_to_a_table_or_a_segment_is_not_restored() {
     let (zero, null) = (|| I32Const(0), || RefNull(HeapType::FUNC));
     for code in [
         vec![zero(), null(), TableSet(0)],
@@ -203,8 +238,10 @@ fn module_that_changes_a_table_or_a_segment_is_refused() {
         vec![ElemDrop(0)],
         vec![DataDrop(0)],
     ] {
-        let refusal = instrument(&module(&code)).err().unwrap().to_string();
-        assert_eq!(refusal, "it changes a table or a segment", "{code:?}");
+        let (mut instrumented, image) = Running::instrumented(&code);
+        instrumented.run(0).unwrap();
+        let refusal = instrumented.restore(&image).unwrap_err().to_string();
+        assert_eq!(refusal, "a table or a segment has changed", "{code:?}");
     }
 }
 

@@ -96,7 +96,7 @@ impl<'a> Lifter<'a> {
         })
     }
 
-    fn bytes(&mut self, span: Span) -> Result<&'a [u8]> {
+    pub fn bytes(&mut self, span: Span) -> Result<&'a [u8]> {
         self.take(span, 1, 1)
     }
 

@@ -1,0 +1,45 @@
+"""Work that each event would otherwise do again, since it starts from a snapshot of the build."""
+
+import gc
+import sys
+from decimal import Decimal
+
+from wit_world.imports import db, events
+
+from ._handler import Event, Handler
+from ._writes import Column, Fallback, insert, update, upsert
+
+# Python specialises a function's instructions only after some calls.
+_ROUNDS = 64
+_SPARE_BYTES = 1 << 20
+
+
+def warm_up() -> None:
+    """Runs the SDK's own functions on a sample event. It runs none of the project's code."""
+    handler = Handler(group="", topics=[], tables=[])
+    handler.otherwise(_write_sample)
+    payload = b'{"text": "a", "integer": 1, "decimal": 1.5, "flag": true, "nothing": null}'
+    # The host's functions cannot be called during the build.
+    originals = {"upsert": db.upsert, "update_if": db.update_if}
+    vars(db).update(dict.fromkeys(originals, _discard))
+    for _ in range(_ROUNDS):
+        headers = [events.Header("name", payload)]
+        handler._dispatch(events.Event("", "", "", payload, payload, headers, [], 1))
+        sys.stdout.flush()
+    vars(db).update(originals)
+    # No event then grows the memory for a little, or searches the build's objects for garbage.
+    bytearray(_SPARE_BYTES)
+    gc.collect()
+    gc.freeze()
+
+
+def _write_sample(event: Event) -> None:
+    row = event.json() | {"time": event.time, "number": Decimal(1)}
+    when = [Column("").one_of(["a"], Fallback.IGNORE)]
+    upsert("", row, row, newer={"version": 1}, initial=row)
+    insert("", row, row)
+    update("", row, row, when=when)
+
+
+def _discard(*_: object) -> None:
+    pass
