@@ -1,6 +1,11 @@
 //! Helpers that load the misbehaving guests of `tests/guests`, and make events for them.
 
-use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
 use semel::{
     handler::{HandleError, Plugin, Runner, Runtime},
@@ -20,8 +25,10 @@ pub static WITHOUT_SHORTCUTS: LazyLock<Runtime> =
 pub static RUST: LazyLock<Vec<u8>> = LazyLock::new(|| read("unruly"));
 pub static PYTHON: LazyLock<Vec<u8>> = LazyLock::new(|| read("unruly-py"));
 
+/// The default compile cache, so that all tests compile each language's runtime only once.
 pub fn cache() -> &'static Path {
-    Path::new(concat!(env!("CARGO_TARGET_TMPDIR"), "/compiled"))
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| crate::projects::cache().join("compiled"));
+    &FOLDER
 }
 
 fn read(guest: &str) -> Vec<u8> {

@@ -39,7 +39,8 @@ struct Export {
 
 enum Import {
     Export(Export),
-    Shadow,
+    /// A memory of the shadow's module.
+    Memory(ModuleExport),
     Grow,
     /// A function of the host. Its interface and name are empty if they are unknown.
     Host {
@@ -80,8 +81,11 @@ impl Plan {
         for (step, instantiation) in wiring.instantiations.iter().enumerate() {
             let imports = module_of(step).imports().map(|import| {
                 let item = match (import.module(), import.name()) {
-                    (shadow::IMPORTS, shadow::MEMORY) => return Ok(Import::Shadow),
-                    (shadow::IMPORTS, _) => return Ok(Import::Grow),
+                    (shadow::IMPORTS, shadow::GROW) => return Ok(Import::Grow),
+                    (shadow::IMPORTS, name) => {
+                        let memory = modules[0].get_export_index(name);
+                        return memory.map(Import::Memory).context("it uses a reserved name");
+                    }
                     (module, name) => wiring.import(instantiation, module, name)?,
                 };
                 let (interface, name, realloc) = match item {
@@ -101,7 +105,7 @@ impl Plan {
             });
             steps.push((module_of(step).clone(), imports.collect::<Result<_>>()?));
         }
-        check_size(steps.iter().map(|(module, _)| module))?;
+        check_size(&modules[0], steps.iter().map(|(module, _)| module))?;
 
         let handle = wiring.handle.as_ref().context("its `handle` is not one of its own")?;
         let required = |item: &Option<Item>| export(item.as_ref().context("an option is missing")?);
@@ -121,8 +125,8 @@ impl Plan {
     }
 
     pub fn instantiate(&self, store: &mut Store<State>) -> Result<Linked> {
-        let shadow = Instance::new(&mut *store, &self.shadow, &[])?;
-        let shadow = shadow.get_memory(&mut *store, shadow::MEMORY).context("no shadow")?;
+        let memories = Instance::new(&mut *store, &self.shadow, &[])?;
+        let shadow = memories.get_memory(&mut *store, shadow::MEMORY).context("no shadow")?;
         let grow = Func::wrap(&mut *store, |mut caller: Caller<State>, pages: u32| {
             caller.data().memory.context("no memory")?.grow(&mut caller, pages)
         });
@@ -130,7 +134,9 @@ impl Plan {
         for (step, (module, imports)) in self.steps.iter().enumerate() {
             let imports = imports.iter().map(|import| match import {
                 Import::Export(export) => made.get(store, *export),
-                Import::Shadow => Ok(shadow.into()),
+                Import::Memory(index) => {
+                    memories.get_module_export(&mut *store, index).context("no memory")
+                }
                 Import::Grow => Ok(grow.into()),
                 Import::Host { interface, name, realloc, signature } => {
                     let realloc = realloc.map(|it| made.function(store, it)).transpose()?;
@@ -165,16 +171,18 @@ impl Plan {
 }
 
 /// Checks that all modules share one memory, and that their instances fit the pool.
-fn check_size<'a>(modules: impl ExactSizeIterator<Item = &'a Module>) -> Result<()> {
+fn check_size<'a>(
+    shadow: &'a Module,
+    modules: impl ExactSizeIterator<Item = &'a Module>,
+) -> Result<()> {
     let instances = modules.len();
-    let (mut memories, mut tables, mut pages) = (0, 0, 0);
-    for resources in modules.map(Module::resources_required) {
+    let (mut memories, mut tables) = (0, 0);
+    for resources in modules.chain([shadow]).map(Module::resources_required) {
         memories += resources.num_memories;
         tables += resources.num_tables;
-        pages += resources.max_initial_memory_size.unwrap_or(0);
+        ensure!(resources.max_initial_memory_size != Some(0), "its memory starts empty");
     }
-    ensure!(memories == 1, "it has more than one memory");
-    ensure!(pages > 0, "its memory starts empty");
+    ensure!(memories == 2, "it has more than one memory");
     ensure!(tables <= MAX_TABLES, "it has more than {MAX_TABLES} tables");
     // The shadow and the allocator have an instance too.
     ensure!(instances + 2 <= MAX_CORE_INSTANCES as usize, "it has too many core instances");

@@ -8,8 +8,8 @@
 //! Start with [`Shortcut::handle`], and then `instance.rs`. The other files are used:
 //!
 //! - once for each plugin: `wiring.rs` reads the component, `instrument.rs` and `track.rs` make its
-//!   modules record their changes in the memory of `shadow.rs`, and `unbundle.rs` lets component
-//!   instances use the same compiled modules;
+//!   modules record their changes in the memory of `shadow.rs`, and `unbundle.rs` and `split.rs`
+//!   let component instances and later versions use the same compiled modules;
 //! - once for each instance: `link.rs` connects the modules;
 //! - for each event: `lower.rs` copies it in, `contract.rs` and `wasi.rs` answer the guest's calls,
 //!   and `memory.rs` undoes its changes.
@@ -26,6 +26,7 @@ mod memory;
 #[cfg(test)]
 mod properties;
 mod shadow;
+mod split;
 mod track;
 mod unbundle;
 mod wasi;
@@ -60,11 +61,17 @@ pub fn compile(
     component: &[u8],
 ) -> Result<(Component, Plan)> {
     let wiring = wiring::Wiring::read(component)?;
-    let own = wiring.modules.par_iter().map(|module| {
+    let mut split = None;
+    // A toolchain puts the module with the memory first. Two instances of it would need two memories.
+    if wiring.instantiations.iter().filter(|it| it.module == 0).count() == 1 {
+        split = split::split(wiring.modules[0])?;
+    }
+    let own = wiring.modules.par_iter().enumerate().map(|(index, &module)| {
+        let module = split.as_ref().filter(|_| index == 0).map_or(module, |split| &split.code);
         cache.module([instrument::VERSION.as_bytes(), module], || instrument::instrument(module))
     });
     let generated = |wasm: Vec<u8>| cache.module([b"", &wasm], || Ok(wasm.clone()));
-    let mut modules = vec![generated(shadow::module())?];
+    let mut modules = vec![generated(shadow::module(split.as_ref()))?];
     modules.extend(own.collect::<Result<Vec<_>>>()?);
     let plan = Plan::new(&wiring, &modules, generated(allocator::module())?)?;
     for (index, module) in modules.iter().enumerate() {

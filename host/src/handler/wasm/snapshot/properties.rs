@@ -131,7 +131,7 @@ impl Running {
     }
 
     fn instrumented(code: &[Instruction]) -> (Self, Image) {
-        let shadow = Self::new(Store::new(&ENGINE, None), &shadow::module(), &[]);
+        let shadow = Self::new(Store::new(&ENGINE, None), &shadow::module(None), &[]);
         let Self { mut store, instance } = shadow;
         let shadow = instance.get_memory(&mut store, shadow::MEMORY).unwrap();
         let grow = Func::wrap(&mut store, |mut caller: Caller<Option<TrackedMemory>>, pages| {

@@ -8,11 +8,15 @@ use wasm_encoder::{
     TypeSection, ValType,
 };
 
+use super::split::Split;
+
 pub const PAGE: usize = 64 << 10;
 
 /// The module name under which instrumented code imports [`MEMORY`] and [`GROW`].
 pub const IMPORTS: &str = "semel:snapshot";
 pub const MEMORY: &str = "shadow";
+/// The guest's own memory, where it has been split from its code.
+pub const GUEST_MEMORY: &str = "memory";
 /// What stands in for `memory.grow` while there are hidden pages.
 pub const GROW: &str = "grow";
 
@@ -43,20 +47,27 @@ pub const TYPE: MemoryType = MemoryType {
 };
 
 /// A module that provides the imports. Its [`GROW`] is for instances that never hide a page.
-pub fn module() -> Vec<u8> {
+pub fn module(split: Option<&Split>) -> Vec<u8> {
     let mut types = TypeSection::new();
     types.ty().function([ValType::I32], [ValType::I32]);
-    let mut exports = ExportSection::new();
-    exports.export(MEMORY, ExportKind::Memory, 0).export(GROW, ExportKind::Func, 0);
+    let (mut memories, mut exports) = (MemorySection::new(), ExportSection::new());
+    if let Some(split) = split {
+        memories.memory(split.memory);
+        exports.export(GUEST_MEMORY, ExportKind::Memory, 0);
+    }
+    exports.export(MEMORY, ExportKind::Memory, memories.len()).export(GROW, ExportKind::Func, 0);
     let mut grow = Function::new([]);
     grow.instructions().unreachable().end();
     let mut module = wasm_encoder::Module::new();
     module
         .section(&types)
         .section(FunctionSection::new().function(0))
-        .section(MemorySection::new().memory(TYPE))
+        .section(memories.memory(TYPE))
         .section(&exports)
         .section(CodeSection::new().function(&grow));
+    if let Some(split) = split {
+        module.section(&split.data);
+    }
     module.finish()
 }
 
