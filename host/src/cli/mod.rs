@@ -180,6 +180,7 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             Command::Replay(args) => replay::run(args, &settings).await,
             Command::Verify(args) => verify::run(args, &settings).await,
             Command::Prune(args) => prune::run(args, &settings).await,
+            // Opening the store migrates it.
             Command::Migrate => Store::open(&settings).await.map(drop),
             Command::Completions(_) => unreachable!("it needs no settings"),
         }

@@ -93,7 +93,7 @@ impl Status {
             state: match stall_cause {
                 None => GroupState::Running,
                 Some(StallCause::Failures) => GroupState::Paused,
-                Some(StallCause::Database | StallCause::Source) => GroupState::Waiting,
+                Some(StallCause::Database | StallCause::Source) => GroupState::Stalled,
             },
             reason,
             public_reason,

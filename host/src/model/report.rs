@@ -136,7 +136,8 @@ pub enum GroupState {
     Down,
     Running,
     /// It waits out an outage.
-    Waiting,
+    #[serde(rename = "waiting")]
+    Stalled,
     /// It stays stopped until someone intervenes.
     Paused,
 }
@@ -217,7 +218,7 @@ impl GroupState {
             Self::Stopped => "stopped",
             Self::Down => "down",
             Self::Running => "running",
-            Self::Waiting => "waiting",
+            Self::Stalled => "waiting",
             Self::Paused => "paused",
         }
     }

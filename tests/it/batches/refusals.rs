@@ -28,7 +28,7 @@ fn values_that_break_a_check_are_found_without_halving() {
     // `n` is also the name of a change's index in the query.
     let rig = Rig::postgres(&format!("{SCHEMA} ALTER TABLE parent ADD n int CHECK (n <> 13)"));
     assert_eq!(dead(&rig, "n", &[0, 37, 38, 150]), [0, 37, 38, 150]);
-    assert_eq!(rig.batched(), (1, 200), "one transaction for all");
+    assert_eq!(rig.batched(), (2, 200), "one transaction for the first, and one for the rest");
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn rows_without_their_parent_are_found_without_halving() {
          ALTER TABLE kinds ADD PRIMARY KEY (id); ALTER TABLE parent ADD kind int REFERENCES kinds"
     ));
     assert_eq!(dead(&rig, "kind", &[0, 37, 38, 199]), [0, 37, 38, 199]);
-    assert_eq!(rig.batched(), (1, 200), "one transaction for all");
+    assert_eq!(rig.batched(), (2, 200), "one transaction for the first, and one for the rest");
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn parent_counts_only_if_an_earlier_event_inserts_it() {
     let events: Vec<_> = (1..).zip([Some(2), None, Some(2), Some(9), Some(3)]).map(event).collect();
     let outcomes = rig.run(&events, usize::MAX).outcomes;
     assert_eq!(outcomes, ["dead", "applied", "applied", "dead", "applied"]);
-    assert_eq!(rig.batched(), (1, 5));
+    assert_eq!(rig.batched(), (2, 5));
 }
 
 #[test]

@@ -85,7 +85,8 @@ impl Database {
     /// Makes every insert into the table, and every update of it, add a row to `audit`.
     pub fn audit(&self, table: &str) {
         self.execute(&format!(
-            "CREATE TABLE IF NOT EXISTS audit (tbl text, op text, new jsonb, xid xid8 DEFAULT pg_current_xact_id(), place bigserial);
+            "CREATE TABLE IF NOT EXISTS audit (tbl text, op text, new jsonb, xid xid8 DEFAULT pg_current_xact_id(),
+                 place bigint GENERATED ALWAYS AS IDENTITY);
              CREATE OR REPLACE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS
              $$ BEGIN INSERT INTO audit VALUES (TG_TABLE_NAME, TG_OP, to_jsonb(NEW)); RETURN NULL; END $$;
              CREATE TRIGGER audit AFTER INSERT OR UPDATE ON {table} FOR EACH ROW EXECUTE FUNCTION audit()"

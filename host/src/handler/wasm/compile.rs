@@ -11,7 +11,7 @@ use super::{
     contract::HandlerPre,
     guest::Guest,
     runtime::Shared,
-    snapshot::{self, Plan},
+    snapshot::{self, LinkPlan},
 };
 
 const MAGIC: &[u8] = b"\0asm";
@@ -27,7 +27,7 @@ pub struct Code {
     pub subscribe: ComponentExportIndex,
     pub handle: ComponentExportIndex,
     /// How to make an instance that can be restored to a snapshot, or why there can be none.
-    pub plan: Result<Arc<Plan>, String>,
+    pub plan: Result<Arc<LinkPlan>, String>,
 }
 
 /// The processor priority of a compilation.

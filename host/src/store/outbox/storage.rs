@@ -41,12 +41,26 @@ impl PendingFilter<'_> {
 /// change nothing if it has not.
 #[async_trait]
 pub trait OutboxStorage: Transactions {
+    /// An expression for the database's time, `ahead` from now, as the host's tables store times.
+    fn clock(&self, ahead: Duration) -> String;
+
+    /// A condition that picks the rows of `v` that are neither published nor failed.
+    fn open_rows(&self) -> &'static str;
+
     /// Takes the lease if it is free or has expired.
     async fn acquire_lease(
         &mut self,
         outbox: &OutboxTable,
         holder: &LeaseHolder,
-    ) -> Result<bool, DbError>;
+    ) -> Result<bool, DbError> {
+        let (now, end) = (self.clock(Duration::ZERO), self.clock(outbox.settings.lease));
+        let upsert = outbox.query(&format!(
+            "INSERT INTO <host>outbox_relay AS r (outbox, holder, expires_at) VALUES ($1, $2, {end})
+             ON CONFLICT (outbox) DO UPDATE SET holder = $2, expires_at = {end}
+             WHERE r.holder = $2 OR r.expires_at <= {now}"
+        ));
+        Ok(self.change(upsert.bind(outbox.name()).bind(&*holder.0)).await? > 0)
+    }
 
     /// Makes the lease expire after `left`, and adds to the count of the producer's retries.
     async fn set_lease(
@@ -55,7 +69,14 @@ pub trait OutboxStorage: Transactions {
         holder: &LeaseHolder,
         left: Duration,
         retries: u64,
-    ) -> Result<bool, DbError>;
+    ) -> Result<bool, DbError> {
+        let update = outbox.query(&format!(
+            "UPDATE <host>outbox_relay SET expires_at = {}, producer_retries = producer_retries + $3
+             WHERE outbox = $1 AND holder = $2",
+            self.clock(left)
+        ));
+        Ok(self.change(update.bind(outbox.name()).bind(&*holder.0).bind(retries as i64)).await? > 0)
+    }
 
     /// Returns the first rows that are neither published nor behind a failed row of their aggregate.
     /// There is no cursor, so a row that commits late is among the first the next time.
@@ -142,7 +163,10 @@ pub trait OutboxStorage: Transactions {
         outbox: &OutboxTable,
         status: &'static str,
         ids: &[i64],
-    ) -> Result<usize, DbError>;
+    ) -> Result<usize, DbError> {
+        let update = format!("UPDATE <table> SET <status> = '{status}' WHERE {}", self.open_rows());
+        self.change(outbox.query(&update).column("id", ids.iter().copied())).await
+    }
 
     /// Returns the failed rows, oldest first.
     async fn failed_rows(
@@ -195,7 +219,17 @@ pub trait OutboxStorage: Transactions {
         limit: usize,
     ) -> Result<usize, DbError>;
 
-    async fn outbox_status(&mut self, outbox: &OutboxTable) -> Result<OutboxStatus, DbError>;
+    async fn outbox_status(&mut self, outbox: &OutboxTable) -> Result<OutboxStatus, DbError> {
+        let select = outbox.query(&format!(
+            "SELECT b.size, b.oldest, (SELECT count(*) FROM <table> WHERE <status> = 'FAILED'),
+                    r.published, r.republished, r.producer_retries, r.failed, r.expires_at > {}
+             FROM (SELECT count(*) AS size, CAST(min(<created_at>) AS text) AS oldest
+                   FROM <table> WHERE <status> IN (<pending>, 'PROCESSING')) b
+             LEFT JOIN <host>outbox_relay r ON r.outbox = $1",
+            self.clock(Duration::ZERO)
+        ));
+        OutboxStatus::of(outbox, &self.read_report(select.bind(outbox.name())).await?[0])
+    }
 
     /// Returns the rows that have one of these event ids.
     async fn outbox_entries(

@@ -12,8 +12,8 @@ use crate::{
     store::{
         database::{DbError, Transactions},
         outbox::{
-            LeaseHolder, Outbox, OutboxEntry, OutboxRow, OutboxStatus, OutboxStorage, OutboxTable,
-            PendingFilter, publish, schema, table::IDENTITY,
+            Outbox, OutboxEntry, OutboxRow, OutboxStorage, OutboxTable, PendingFilter, publish,
+            schema, table::IDENTITY,
         },
         sql::{Query, Sql},
         values::Kind,
@@ -38,33 +38,12 @@ pub fn schema(settings: &OutboxSettings) -> String {
 
 #[async_trait]
 impl OutboxStorage for PgSession {
-    async fn acquire_lease(
-        &mut self,
-        outbox: &OutboxTable,
-        holder: &LeaseHolder,
-    ) -> Result<bool, DbError> {
-        let (now, end) = (clock(Duration::ZERO), clock(outbox.settings.lease));
-        let upsert = outbox.query(&format!(
-            "INSERT INTO <host>outbox_relay AS r (outbox, holder, expires_at) VALUES ($1, $2, {end})
-             ON CONFLICT (outbox) DO UPDATE SET holder = $2, expires_at = {end}
-             WHERE r.holder = $2 OR r.expires_at <= {now} RETURNING 1"
-        ));
-        Ok(self.change(upsert.bind(outbox.name()).bind(&*holder.0)).await? > 0)
+    fn clock(&self, ahead: Duration) -> String {
+        format!("clock_timestamp() + interval '{} seconds'", ahead.as_secs_f64())
     }
 
-    async fn set_lease(
-        &mut self,
-        outbox: &OutboxTable,
-        holder: &LeaseHolder,
-        left: Duration,
-        retries: u64,
-    ) -> Result<bool, DbError> {
-        let update = outbox.query(&format!(
-            "UPDATE <host>outbox_relay SET expires_at = {}, producer_retries = producer_retries + $3
-             WHERE outbox = $1 AND holder = $2 RETURNING 1",
-            clock(left)
-        ));
-        Ok(self.change(update.bind(outbox.name()).bind(&*holder.0).bind(retries as i64)).await? > 0)
+    fn open_rows(&self) -> &'static str {
+        OPEN_ROWS
     }
 
     async fn pending_rows(
@@ -133,16 +112,6 @@ impl OutboxStorage for PgSession {
         publish(self, outbox, [update, left], rows).await
     }
 
-    async fn set_status(
-        &mut self,
-        outbox: &OutboxTable,
-        status: &'static str,
-        ids: &[i64],
-    ) -> Result<usize, DbError> {
-        let update = format!("UPDATE <table> SET <status> = '{status}' WHERE {OPEN_ROWS}");
-        self.change(outbox.query(&update).column("id", ids.iter().copied())).await
-    }
-
     async fn delete_published(
         &mut self,
         outbox: &OutboxTable,
@@ -160,18 +129,6 @@ impl OutboxStorage for PgSession {
         let [published, created] = columns.map(|column| outbox.format_time(column, before));
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
         self.change(delete.bind(published).bind(created).bind(limit)).await
-    }
-
-    async fn outbox_status(&mut self, outbox: &OutboxTable) -> Result<OutboxStatus, DbError> {
-        let select = outbox.query(&format!(
-            "SELECT b.size, b.oldest, (SELECT count(*) FROM <table> WHERE <status> = 'FAILED'),
-                    r.published, r.republished, r.producer_retries, r.failed, r.expires_at > {}
-             FROM (SELECT count(*) AS size, CAST(min(<created_at>) AS text) AS oldest
-                   FROM <table> WHERE <status> IN (<pending>, 'PROCESSING')) b
-             LEFT JOIN <host>outbox_relay r ON r.outbox = $1",
-            clock(Duration::ZERO)
-        ));
-        OutboxStatus::of(outbox, &self.read_report(select.bind(outbox.name())).await?[0])
     }
 
     async fn outbox_entries(
@@ -214,11 +171,6 @@ impl OutboxStorage for PgSession {
             self.run(find.bind(table).bind(&*settings.columns.status)).await?.is_empty();
         Ok(is_missing.then(|| schema::create_indexes("CREATE INDEX CONCURRENTLY", table, settings)))
     }
-}
-
-/// An expression for the server's time, `ahead` from now.
-fn clock(ahead: Duration) -> String {
-    format!("clock_timestamp() + interval '{} seconds'", ahead.as_secs_f64())
 }
 
 fn time_type(outbox: &OutboxTable, column: &str) -> &'static str {

@@ -11,8 +11,8 @@ use crate::{
     store::{
         database::DbError,
         outbox::{
-            LeaseHolder, Outbox, OutboxEntry, OutboxRow, OutboxStatus, OutboxStorage, OutboxTable,
-            PendingFilter, publish, schema, table::IDENTITY,
+            Outbox, OutboxEntry, OutboxRow, OutboxStorage, OutboxTable, PendingFilter, publish,
+            schema, table::IDENTITY,
         },
         sql::{Query, Sql, quote},
     },
@@ -30,32 +30,12 @@ pub fn schema(settings: &OutboxSettings) -> String {
 
 #[async_trait]
 impl OutboxStorage for SqliteSession {
-    async fn acquire_lease(
-        &mut self,
-        outbox: &OutboxTable,
-        holder: &LeaseHolder,
-    ) -> Result<bool, DbError> {
-        let (now, end) = (clock(Duration::ZERO), clock(outbox.settings.lease));
-        let upsert = outbox.query(&format!(
-            "INSERT INTO <host>outbox_relay (outbox, holder, expires_at) VALUES ($1, $2, {end})
-             ON CONFLICT DO UPDATE SET holder = $2, expires_at = {end} WHERE holder = $2 OR expires_at <= {now}"
-        ));
-        Ok(self.change(upsert.bind(outbox.name()).bind(&*holder.0)).await? > 0)
+    fn clock(&self, ahead: Duration) -> String {
+        format!("strftime('%Y-%m-%dT%H:%M:%f000Z', 'now', '+{} seconds')", ahead.as_secs_f64())
     }
 
-    async fn set_lease(
-        &mut self,
-        outbox: &OutboxTable,
-        holder: &LeaseHolder,
-        left: Duration,
-        retries: u64,
-    ) -> Result<bool, DbError> {
-        let update = outbox.query(&format!(
-            "UPDATE <host>outbox_relay SET expires_at = {}, producer_retries = producer_retries + $3
-             WHERE outbox = $1 AND holder = $2",
-            clock(left)
-        ));
-        Ok(self.change(update.bind(outbox.name()).bind(&*holder.0).bind(retries as i64)).await? > 0)
+    fn open_rows(&self) -> &'static str {
+        OPEN_ROWS
     }
 
     async fn pending_rows(
@@ -100,16 +80,6 @@ impl OutboxStorage for SqliteSession {
         publish(self, outbox, [update, left], rows).await
     }
 
-    async fn set_status(
-        &mut self,
-        outbox: &OutboxTable,
-        status: &'static str,
-        ids: &[i64],
-    ) -> Result<usize, DbError> {
-        let update = format!("UPDATE <table> SET <status> = '{status}' WHERE {OPEN_ROWS}");
-        self.change(outbox.query(&update).column("id", ids.iter().copied())).await
-    }
-
     async fn delete_published(
         &mut self,
         outbox: &OutboxTable,
@@ -127,17 +97,6 @@ impl OutboxStorage for SqliteSession {
         let [published, created] = columns.map(|column| outbox.format_time(column, before));
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
         Ok(self.run(delete.bind(published).bind(created).bind(limit)).await?.len())
-    }
-
-    async fn outbox_status(&mut self, outbox: &OutboxTable) -> Result<OutboxStatus, DbError> {
-        let select = outbox.query(&format!(
-            "SELECT b.*, (SELECT count(*) FROM <table> WHERE <status> = 'FAILED'),
-                    r.published, r.republished, r.producer_retries, r.failed, r.expires_at > {}
-             FROM (SELECT count(*), CAST(min(<created_at>) AS text) FROM <table> WHERE <status> IN (<pending>, 'PROCESSING')) b
-             LEFT JOIN <host>outbox_relay r ON r.outbox = $1",
-            clock(Duration::ZERO)
-        ));
-        OutboxStatus::of(outbox, &*self.one(select.bind(outbox.name())).await?)
     }
 
     async fn outbox_entries(
@@ -163,9 +122,4 @@ impl OutboxStorage for SqliteSession {
         let create = || schema::create_indexes("CREATE INDEX", &quote(&settings.table), settings);
         Ok(self.run(find).await?.is_empty().then(create))
     }
-}
-
-/// An expression for the time `ahead` from now, as the host's tables store times.
-fn clock(ahead: Duration) -> String {
-    format!("strftime('%Y-%m-%dT%H:%M:%f000Z', 'now', '+{} seconds')", ahead.as_secs_f64())
 }

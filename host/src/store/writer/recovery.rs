@@ -64,6 +64,7 @@ impl Recovery {
     ) -> Result<(), CommitError> {
         match abort {
             Abort::TooManyDead => self.bisection.restart(count / 2),
+            Abort::MayPause { last } => self.bisection.note_failure(count, vec![last]),
             Abort::TooLarge { fit } => self.bisection.restart(fit),
             // What the old definition refused, the new one may accept.
             Abort::TableChanged => self.refusal = None,

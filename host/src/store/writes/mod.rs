@@ -2,8 +2,8 @@
 //! go in, and an outcome for each event comes out. All SQL is behind [`super::database::Tables`].
 //!
 //! Read the steps in order. [`Plan::resolve`] checks each write (`layout.rs`) and converts it to a
-//! [`Change`]. [`Plan::waves`] groups the events that cannot affect each other. [`Plan::apply`] writes
-//! one wave: it is in `chains.rs` and merges the wave's chains, and then decides each event (`apply.rs`).
+//! [`Change`]. [`Plan::waves`] groups the events that cannot affect each other. [`Plan::apply`] in
+//! `chains.rs` writes one wave: it merges the wave's chains, and `apply.rs` then decides each event.
 //! `suspects.rs` finds the events that are likely to be refused, and writes each of them alone.
 
 mod apply;

@@ -10,7 +10,7 @@ use wasmtime::{Result, Store, TypedFunc, bail, ensure};
 use super::{
     call::State,
     lift,
-    link::{Linked, Plan},
+    link::{LinkPlan, Linked},
     lower::lower_event,
     memory::Image,
     shadow,
@@ -47,13 +47,13 @@ pub struct Instance {
 /// The guest returned an error. Unlike a trap, that leaves an instance that can be restored.
 #[derive(Debug, thiserror::Error)]
 #[error("the handler returned an error")]
-pub struct Returned;
+pub struct ReturnedError;
 
 impl Instance {
     /// Makes an instance in the state of the snapshot, and takes that if it is the first. Start-up
     /// that uses nothing of an event does the same in every instance, so they can all share it.
     pub fn new(
-        plan: &Plan,
+        plan: &LinkPlan,
         config: &Arc<GuestConfig>,
         snapshot: &OnceLock<Arc<Snapshot>>,
     ) -> Result<Self> {
@@ -101,7 +101,7 @@ impl Instance {
         store.data_mut().may_call = true;
         let result = linked.handle.call(&mut *store, address)?;
         store.data_mut().may_call = false;
-        ensure!(lift::is_ok(linked.memory.bytes(store.into()).0, result)?, Returned);
+        ensure!(lift::is_ok(linked.memory.bytes(store.into()).0, result)?, ReturnedError);
         if let Some(post_return) = &linked.post_return {
             post_return.call(&mut *store, result)?;
         }
@@ -129,7 +129,7 @@ impl Drop for Instance {
 }
 
 /// Instantiates the modules, up to but without the guest's start-up code.
-fn instantiate(plan: &Plan, config: &Arc<GuestConfig>) -> Result<(Store<State>, Linked)> {
+fn instantiate(plan: &LinkPlan, config: &Arc<GuestConfig>) -> Result<(Store<State>, Linked)> {
     let state = State {
         guest: Guest::new(config, shadow::BYTES),
         handles: Handles::default(),

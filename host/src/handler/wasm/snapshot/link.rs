@@ -7,7 +7,7 @@ use wasmtime::{
 
 use super::{
     allocator,
-    call::State,
+    call::{Realloc, State},
     contract, instrument,
     memory::TrackedMemory,
     shadow, wasi,
@@ -20,7 +20,7 @@ pub const MAX_TABLES: u32 = TABLES_PER_SLOT / 4;
 pub const MAX_CORE_INSTANCES: u32 = CORE_INSTANCES_PER_SLOT / 4;
 
 /// The compiled modules of a component, and where each of their imports comes from.
-pub struct Plan {
+pub struct LinkPlan {
     shadow: Module,
     allocator: Module,
     steps: Vec<(Module, Vec<Import>)>,
@@ -66,7 +66,7 @@ pub struct Linked {
 /// The prefix that turns a resource's name into the name of the function that drops it.
 const DROP: &str = "[resource-drop]";
 
-impl Plan {
+impl LinkPlan {
     /// `modules` are the shadow's module, and then the component's own, instrumented.
     pub fn new(wiring: &Wiring, modules: &[Module], allocator: Module) -> Result<Self> {
         let module_of = |step: usize| &modules[1 + wiring.instantiations[step].module];
@@ -212,7 +212,7 @@ fn host_function(
     store: &mut Store<State>,
     interface: &str,
     name: &str,
-    realloc: super::call::Realloc,
+    realloc: Realloc,
     signature: &FuncType,
 ) -> Func {
     let within = |package, version| {

@@ -42,7 +42,7 @@ use wasmtime::{
 };
 
 pub use self::{
-    link::{MAX_CORE_INSTANCES, MAX_TABLES, Plan},
+    link::{LinkPlan, MAX_CORE_INSTANCES, MAX_TABLES},
     shadow::BYTES as SHADOW_BYTES,
 };
 use super::{WasmHandler, cache::Cache, failure::finish, guest::Guest};
@@ -51,7 +51,7 @@ use crate::{
     model::{Event, Writes},
     settings::Isolation,
 };
-use instance::{Instance, Returned, Snapshot};
+use instance::{Instance, ReturnedError, Snapshot};
 
 /// Compiles a component for both ways of running it, and adds its modules to `linker`. An error
 /// says why the component cannot take the shortcut.
@@ -59,7 +59,7 @@ pub fn compile(
     cache: &Cache,
     linker: &mut Linker<Guest>,
     component: &[u8],
-) -> Result<(Component, Plan)> {
+) -> Result<(Component, LinkPlan)> {
     let wiring = wiring::Wiring::read(component)?;
     let mut split = None;
     // A toolchain puts the module with the memory first. Two instances of it would need two memories.
@@ -73,7 +73,7 @@ pub fn compile(
     let generated = |wasm: Vec<u8>| cache.module([b"", &wasm], || Ok(wasm.clone()));
     let mut modules = vec![generated(shadow::module(split.as_ref()))?];
     modules.extend(own.collect::<Result<Vec<_>>>()?);
-    let plan = Plan::new(&wiring, &modules, generated(allocator::module())?)?;
+    let plan = LinkPlan::new(&wiring, &modules, generated(allocator::module())?)?;
     for (index, module) in modules.iter().enumerate() {
         linker.root().module(&unbundle::import_name(index), module)?;
     }
@@ -90,13 +90,13 @@ pub struct Kept {
 
 /// Runs the events of one batch, in one instance for as long as that can be restored.
 pub struct Shortcut<'a> {
-    plan: &'a Plan,
+    plan: &'a LinkPlan,
     handler: &'a WasmHandler,
     instance: Option<Box<Instance>>,
 }
 
 impl<'a> Shortcut<'a> {
-    pub fn new(plan: &'a Plan, handler: &'a WasmHandler) -> Self {
+    pub fn new(plan: &'a LinkPlan, handler: &'a WasmHandler) -> Self {
         Self { plan, handler, instance: None }
     }
 
@@ -114,7 +114,7 @@ impl<'a> Shortcut<'a> {
             Err(error) if was_fresh && guest.call.stopwatch.has_expired() => {
                 return Ok(finish(guest, Err(error), Some(event)));
             }
-            Err(error) if error.is::<Returned>() => {
+            Err(error) if error.is::<ReturnedError>() => {
                 guest.output.take();
                 (Err(error), true)
             }

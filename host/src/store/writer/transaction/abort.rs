@@ -14,6 +14,8 @@ pub enum Abort {
     TooLarge { fit: usize },
     /// The transaction would make more dead letters than a bad deploy may before its group pauses.
     TooManyDead,
+    /// The item at this index may be the failure that pauses the group, so it must end a transaction.
+    MayPause { last: usize },
     /// The definition of a table is no longer the one in the catalogue.
     TableChanged,
     /// The writes affect each other in a way that the waves did not foresee.

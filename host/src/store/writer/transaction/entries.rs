@@ -23,7 +23,7 @@ const CONFLICT: &str = "the id was used before, with another payload. Have the p
     event its own id, or name a place that tells them apart with the topic's `id` setting";
 
 /// An item that got its claim.
-pub struct Entry<'a> {
+pub struct ClaimedEvent<'a> {
     pub index: usize,
     pub item: &'a Item,
     pub claim_id: Cow<'a, str>,
@@ -53,7 +53,7 @@ impl<'a> Transaction<'a> {
         session: &mut dyn Session,
         locked: &HashMap<i64, String>,
         outcomes: &mut [Outcome],
-    ) -> Result<Vec<Entry<'a>>, Abort> {
+    ) -> Result<Vec<ClaimedEvent<'a>>, Abort> {
         let (group, items) = (self.context.group, self.items);
         let run_id = self.replay.map(|replay| &*replay.id);
         let (mut wanted, mut kept) = (Vec::with_capacity(items.len()), Vec::new());
@@ -105,9 +105,9 @@ impl<'a> Transaction<'a> {
                 self.refusal.map(|error| Failure::new(FailureCause::Write, error.message.clone()))
             };
             let failure = item.writes.as_ref().err().cloned().or_else(refused);
-            Entry { index, item, claim_id: id, grant, failure, has_written: false }
+            ClaimedEvent { index, item, claim_id: id, grant, failure, has_written: false }
         };
-        let conflict = |claim| Entry {
+        let conflict = |claim| ClaimedEvent {
             failure: Some(Failure::new(FailureCause::Conflict, CONFLICT)),
             ..entry(claim, Grant::New)
         };

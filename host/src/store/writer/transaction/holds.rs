@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::entries::{Entry, Grant};
+use super::entries::{ClaimedEvent, Grant};
 use crate::{
     model::{Failure, FailureCause, Outcome},
     store::{
@@ -35,7 +35,7 @@ impl Holds {
     }
 
     /// Returns the outcome `waiting` if an earlier event holds the entry's key.
-    pub fn outcome(&self, entry: &Entry) -> Option<Outcome> {
+    pub fn outcome(&self, entry: &ClaimedEvent) -> Option<Outcome> {
         let holder = *self.0.as_ref()?.get(&Self::key(entry)?)?;
         let reason = "an earlier event with its key is dead. Retry or discard that one";
         let held = || Outcome::Waiting(Failure::new(FailureCause::Held, reason));
@@ -43,7 +43,7 @@ impl Holds {
     }
 
     /// Records an outcome, so that a dead letter holds its key for the rest of the batch.
-    pub fn note(&mut self, entry: &Entry, outcome: &Outcome) {
+    pub fn note(&mut self, entry: &ClaimedEvent, outcome: &Outcome) {
         if let (Some(holders), Outcome::Dead(_)) = (&mut self.0, outcome)
             && let Some(key) = Self::key(entry)
         {
@@ -57,7 +57,7 @@ impl Holds {
     }
 
     /// None for an event that is processed already, which neither waits for its key nor holds it.
-    fn key(entry: &Entry) -> Option<i64> {
+    fn key(entry: &ClaimedEvent) -> Option<i64> {
         entry.item.key_hash().filter(|_| entry.grant != Grant::Forced)
     }
 }

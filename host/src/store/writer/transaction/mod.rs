@@ -26,8 +26,7 @@ use crate::{
         writes::{ApplyError, Order, Plan, RowChange},
     },
 };
-use entries::Entry;
-use entries::Grant;
+use entries::{ClaimedEvent, Grant};
 use holds::Holds;
 
 /// The most suspects in one transaction. Each takes several round trips.
@@ -117,12 +116,12 @@ impl<'a> Transaction<'a> {
     async fn store_outcomes(
         &self,
         session: &mut dyn Session,
-        entries: &[Entry<'a>],
+        entries: &[ClaimedEvent<'a>],
         outcomes: &[Outcome],
         locked: &HashMap<i64, String>,
     ) -> Result<(), DbError> {
         let (mut changed, mut rewritten, mut failed) = (Vec::new(), Vec::new(), Vec::new());
-        for Entry { index, item, claim_id, grant, has_written, .. } in entries {
+        for ClaimedEvent { index, item, claim_id, grant, has_written, .. } in entries {
             let (outcome, claim_id) = (&outcomes[*index], &**claim_id);
             match (grant, outcome.failure()) {
                 // A processed event stays processed. Its claim names this replay only if it wrote,
@@ -177,7 +176,7 @@ impl<'a> Transaction<'a> {
     async fn write(
         &self,
         session: &mut dyn Session,
-        entries: &mut [Entry<'a>],
+        entries: &mut [ClaimedEvent<'a>],
         outcomes: &mut [Outcome],
     ) -> Result<(Vec<RowChange>, bool), Abort> {
         let writes = entries.iter().map(|entry| match (&entry.failure, &entry.item.writes) {
@@ -238,7 +237,7 @@ impl<'a> Transaction<'a> {
         &self,
         session: &mut dyn Session,
         plan: &Plan<'_>,
-        entries: &[Entry<'a>],
+        entries: &[ClaimedEvent<'a>],
     ) -> Result<Vec<usize>, Abort> {
         if !self.finds_suspects {
             return Ok(Vec::new());
@@ -247,6 +246,10 @@ impl<'a> Transaction<'a> {
         // read. The events are then halved, which also meets any real outage.
         let refused = |error| Abort::Refused { error, likely: Vec::new() };
         let suspects = plan.suspects(session).await.map_err(refused)?;
+        let may_pause = last_before_pause(&suspects, self.context.settings.pause_window);
+        if let Some(last) = may_pause.filter(|last| last + 1 < entries.len()) {
+            return Err(Abort::MayPause { last: entries[last].index });
+        }
         match suspects.get(MAX_SUSPECTS) {
             Some(&left_out) => Err(Abort::TooLarge { fit: entries[left_out].index }),
             None => Ok(suspects),
@@ -265,4 +268,14 @@ impl<'a> Transaction<'a> {
             (outcome, _) => outcome,
         }
     }
+}
+
+/// The suspect after which the group may have to pause, as good events behind it would hide that.
+/// It fills over half of a window, or ends a run that may continue one in the last transaction.
+fn last_before_pause(suspects: &[usize], window: usize) -> Option<usize> {
+    let mut stretches = suspects.windows(window / 2 + 1);
+    let fills_half =
+        stretches.find(|it| it[it.len() - 1] - it[0] < window).map(|it| it[it.len() - 1]);
+    let leading = suspects.iter().zip(0..).take_while(|(suspect, place)| *suspect == place).count();
+    fills_half.into_iter().chain(leading.checked_sub(1)).min().filter(|_| window > 0)
 }
