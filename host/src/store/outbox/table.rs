@@ -73,7 +73,7 @@ impl OutboxTable {
     /// The table's qualified and quoted name. The host's tables know the outbox by it, however the
     /// settings spell it.
     pub fn name(&self) -> &str {
-        &self.table.sql
+        self.table.sql.as_str()
     }
 
     pub fn kind(&self, column: &str) -> &Kind {

@@ -26,7 +26,7 @@ pub fn unbundle(component: &[u8], modules: &[Module]) -> Result<Vec<u8>> {
     let (mut types, mut imports) = (CoreTypeSection::new(), ComponentImportSection::new());
     for (index, module) in modules.iter().enumerate() {
         types.ty().module(&module_type(module)?);
-        imports.import(&import_name(index), ComponentTypeRef::Module(index as u32));
+        imports.import(import_name(index), ComponentTypeRef::Module(index as u32));
     }
     let mut output = Component::new();
     output.section(&types).section(&imports);
