@@ -8,7 +8,9 @@ CREATE TABLE orders (
     status      varchar(9) NOT NULL,
     version     bigint NOT NULL,
     placed_at   timestamptz NOT NULL,
-    updated_at  timestamptz NOT NULL
+    updated_at  timestamptz NOT NULL,
+    -- The version of the event that gave the customer, the total, the currency and placed_at.
+    placed_version  bigint
 );
 
 -- One row per payment. A balance is a sum over this table, never a counter.

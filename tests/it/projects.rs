@@ -10,13 +10,8 @@ use sha2::{Digest, Sha256};
 use crate::support::{Ran, repository, semel};
 
 /// Whatever decides a build's result, besides the project and its SDK.
-const BUILD_INPUTS: [&str; 5] = [
-    "wit",
-    "host/src/project/compile.rs",
-    "host/src/project/contract.rs",
-    "host/src/project/sdk.rs",
-    "tests/toolchains",
-];
+const BUILD_INPUTS: [&str; 4] =
+    ["wit", "host/src/project/contract.rs", "host/src/project/sdk.rs", "tests/toolchains"];
 
 /// Declares one test per language, in a module named for the function that each of them calls.
 macro_rules! for_languages {
@@ -45,7 +40,8 @@ pub fn run(folder: &Path, arguments: &[&str]) -> Ran {
 pub fn built(language: &str, project: &Path) -> PathBuf {
     let mut hash = Sha256::new();
     let sdk = repository("sdk").join(language);
-    for root in BUILD_INPUTS.map(repository).iter().map(PathBuf::as_path).chain([&sdk, project]) {
+    let toolchain = repository(&format!("host/src/project/toolchain/{language}.rs"));
+    for root in BUILD_INPUTS.map(repository).iter().chain(&[sdk, toolchain, project.into()]) {
         for file in sources(root) {
             hash.update(file.strip_prefix(root).unwrap().as_os_str().as_encoded_bytes());
             hash.update(fs::read(file).unwrap());

@@ -4,7 +4,7 @@ use std::{str::Utf8Error, sync::Arc};
 
 use smallvec::SmallVec;
 
-use crate::model::{Action, Form, Part, Purpose, Value, Write};
+use crate::model::{Action, Contract, Form, Part, Purpose, Value, Write};
 
 /// The size of a [`FormCache`]: more than most handlers use, and few enough for a linear search.
 const FORMS_KEPT: usize = 16;
@@ -12,6 +12,7 @@ const FORMS_KEPT: usize = 16;
 /// A write under construction. Its names stay bytes in the handler's memory, because a name that
 /// equals a cached one needs neither a UTF-8 check nor a copy.
 pub struct WriteBuilder<'a> {
+    contract: Contract,
     table: &'a [u8],
     action: Action,
     parts: SmallVec<[(&'a [u8], Purpose); 16]>,
@@ -23,11 +24,8 @@ pub struct WriteBuilder<'a> {
 pub struct FormCache(Vec<Arc<Form>>);
 
 impl<'a> WriteBuilder<'a> {
-    /// The purposes of a write's three lists of fields, in the order of its parts.
-    pub const FIELDS: [Purpose; 3] = [Purpose::Key, Purpose::Value, Purpose::Initial];
-
-    pub fn new(table: &'a [u8], action: Action, parts: usize) -> Self {
-        Self { table, action, parts: SmallVec::new(), values: Vec::with_capacity(parts) }
+    pub fn new(contract: Contract, table: &'a [u8], action: Action, parts: usize) -> Self {
+        Self { contract, table, action, parts: SmallVec::new(), values: Vec::with_capacity(parts) }
     }
 
     /// Ends a part, whose values the caller has just pushed to `values`.
@@ -48,9 +46,10 @@ impl<'a> WriteBuilder<'a> {
         Ok(Write { form, values: self.values.into() })
     }
 
-    fn matches(&self, Form { table, action, parts }: &Form) -> bool {
+    fn matches(&self, Form { contract, table, action, parts }: &Form) -> bool {
         let known = parts.iter().map(|part| (part.column.as_bytes(), part.purpose));
         (self.action, self.parts.len(), self.table) == (*action, parts.len(), table.as_bytes())
+            && self.contract == *contract
             && known.eq(self.parts.iter().copied())
     }
 
@@ -58,6 +57,7 @@ impl<'a> WriteBuilder<'a> {
         let part =
             |&(column, purpose)| Ok(Part { column: str::from_utf8(column)?.into(), purpose });
         Ok(Form {
+            contract: self.contract,
             table: str::from_utf8(self.table)?.into(),
             action: self.action,
             parts: self.parts.iter().map(part).collect::<Result<_, _>>()?,
@@ -68,7 +68,7 @@ impl<'a> WriteBuilder<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Comparison, Condition, Fallback};
+    use crate::model::{Comparison, Condition, Fallback, Rule};
 
     type Named<'a> = (&'a [u8], Purpose);
 
@@ -78,7 +78,7 @@ mod tests {
         action: Action,
         parts: &[Named],
     ) -> Option<Arc<Form>> {
-        let mut builder = WriteBuilder::new(table.as_bytes(), action, 0);
+        let mut builder = WriteBuilder::new(Contract::V0_2, table.as_bytes(), action, 0);
         parts.iter().for_each(|(column, purpose)| builder.end_part(column, *purpose));
         Some(builder.finish(forms).ok()?.form)
     }
@@ -100,7 +100,8 @@ mod tests {
             ("t", Upsert, &[]),
             ("t", Upsert, &[key, key]),
             ("t", Upsert, &[(b"b", Purpose::Key)]),
-            ("t", Upsert, &[(b"a", Purpose::Value)]),
+            ("t", Upsert, &[(b"a", Purpose::Value(Rule::Set))]),
+            ("t", Upsert, &[(b"a", Purpose::Value(Rule::Least))]),
             ("t", Upsert, &[when(Comparison::OneOf, 1, Ignore)]),
             ("t", Upsert, &[when(Comparison::NoneOf, 1, Ignore)]),
             ("t", Upsert, &[when(Comparison::OneOf, 2, Ignore)]),

@@ -28,7 +28,8 @@ pub use position::{Cursor, Partition, Position, Range};
 pub use record::{Digest, Record};
 pub use text::excerpt;
 pub use write::{
-    Action, Comparison, Condition, Fallback, Form, Part, Purpose, Value, Write, Writes,
+    Action, Comparison, Condition, Contract, Fallback, Form, Part, Purpose, Rule, Value, Write,
+    Writes,
 };
 
 /// Microseconds since the Unix epoch.

@@ -24,10 +24,19 @@ pub struct Write {
 /// A write without its values: the table, the action, and the columns that it names.
 #[derive(Debug, PartialEq)]
 pub struct Form {
+    pub contract: Contract,
     pub table: String,
     pub action: Action,
     /// The key, the values, the initial values and the conditions, in this order.
     pub parts: Vec<Part>,
+}
+
+/// The version of the contract that a handler was built for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contract {
+    /// It has no rules, and an event may name each row only once.
+    V0_1,
+    V0_2,
 }
 
 /// What a write does, depending on whether its row exists.
@@ -52,10 +61,21 @@ pub struct Part {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Key,
-    Value,
+    Value(Rule),
     /// A value that is set only when the row is inserted.
     Initial,
     Condition(Condition),
+}
+
+/// How a value meets the stored one. In a new row, the stored value counts as null.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rule {
+    Set,
+    Greatest,
+    Least,
+    First,
+    Merge,
+    Union,
 }
 
 /// A test of a column's stored value, and the fallback if the test fails.
@@ -134,6 +154,20 @@ impl Purpose {
         match self {
             Self::Condition(condition) => condition.operands as usize,
             _ => 1,
+        }
+    }
+}
+
+impl Rule {
+    /// The rule's name in the contract.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Set => "set",
+            Self::Greatest => "greatest",
+            Self::Least => "least",
+            Self::First => "first",
+            Self::Merge => "merge",
+            Self::Union => "union",
         }
     }
 }

@@ -1,14 +1,13 @@
 //! Handler projects: `semel new` writes one, and `semel build` turns its folder into a plugin.
 //!
-//! Start with [`Project`]. `sdk.rs` writes the SDK into a project, and `compile.rs` runs each
+//! Start with [`Project`]. `sdk.rs` writes the SDK into a project, and `toolchain/` runs each
 //! language's toolchain. A new project's own files are in `templates/`.
 
-mod compile;
 mod contract;
 mod files;
 mod generated;
 mod sdk;
-mod tool;
+mod toolchain;
 
 use std::{
     fs,
@@ -115,7 +114,7 @@ impl Project {
             markers.clone().filter(|found| folder.join(found.0).is_file()).collect();
         match found[..] {
             [(_, Language::Rust)] => {
-                compile::rust_target(&folder)?;
+                toolchain::rust::target(&folder)?;
                 Ok(Self { folder, language: Language::Rust })
             }
             [(_, language)] => Ok(Self { folder, language }),
@@ -147,7 +146,7 @@ impl Project {
              folder with --plugins",
             destination.display()
         );
-        let component = compile::component(&self.folder, self.language)?;
+        let component = toolchain::component(&self.folder, self.language)?;
         replace(destination, &component)
             .with_context(|| format!("cannot write {}", destination.display()))?;
         Ok(component.len())

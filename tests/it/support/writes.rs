@@ -3,7 +3,7 @@
 use std::{slice, sync::Arc};
 
 use compact_str::CompactString;
-use semel::model::{self, Form, Part, Purpose};
+use semel::model::{self, Contract, Form, Part, Purpose};
 pub use semel::model::{Fallback, Value};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +55,10 @@ pub enum Comparison {
 impl Write {
     /// With one of the `known` forms, if that is its own.
     pub fn packed(&self, known: &mut Vec<Arc<Form>>) -> model::Write {
+        self.packed_for(Contract::V0_2, known)
+    }
+
+    pub fn packed_for(&self, contract: Contract, known: &mut Vec<Arc<Form>>) -> model::Write {
         let (action, initial, conditions): (_, &[Field], &[Condition]) = match &self.action {
             Action::Upsert { initial, on_conflict } => match on_conflict {
                 OnConflict::Overwrite => (model::Action::Upsert, initial, &[]),
@@ -68,7 +72,7 @@ impl Write {
         let (mut parts, mut values) = (Vec::new(), Vec::new());
         let lists = [
             (&*self.key, Purpose::Key),
-            (&self.values, Purpose::Value),
+            (&self.values, Purpose::Value(model::Rule::Set)),
             (initial, Purpose::Initial),
         ];
         for (fields, purpose) in lists {
@@ -81,7 +85,7 @@ impl Write {
             parts.push(Part { column: column.clone(), purpose: Purpose::Condition(condition) });
             values.extend_from_slice(operands);
         }
-        let form = Arc::new(Form { table: self.table.to_string(), action, parts });
+        let form = Arc::new(Form { contract, table: self.table.to_string(), action, parts });
         if !known.contains(&form) {
             known.push(form.clone());
         }

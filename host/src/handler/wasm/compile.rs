@@ -79,7 +79,7 @@ pub fn compile(
 
     let other_world = |detail: String| {
         anyhow!(
-            "{file} was built for another world than semel:handler/handler@0.1.0: {detail}. Build \
+            "{file} was built for another world than semel:handler/handler: {detail}. Build \
              it against the handler.wit that `semel new` writes"
         )
     };
@@ -91,8 +91,8 @@ pub fn compile(
     let linked = linker.instantiate_pre(&component).map_err(|error| {
         anyhow!(
             "{file} needs an import that is not offered: {error:#}. A handler may import only \
-             semel:handler@0.1 and WASI 0.2 without HTTP: remove the library or the build option \
-             that adds it"
+             semel:handler@0.1 or 0.2, and WASI 0.2 without HTTP: remove the library or the build \
+             option that adds it"
         )
     })?;
     // The generated bindings check the exports' types.

@@ -7,7 +7,7 @@ use wasmtime::component::{ComponentType, Lower};
 pub use self::semel::handler::{db, events, host};
 use crate::{
     handler::write_builder::WriteBuilder,
-    model::{self, Action, Comparison, Condition, Purpose},
+    model::{self, Action, Comparison, Condition, Contract, Purpose, Rule},
 };
 
 wasmtime::component::bindgen!({
@@ -80,22 +80,71 @@ impl From<db::Fallback> for model::Fallback {
     }
 }
 
-/// Builds a write from a call's arguments. It moves their values out, and borrows their names.
-pub fn build_write<'a>(
-    table: &'a str,
-    action: Action,
-    fields: [&'a mut [db::Field]; 3],
-    conditions: &'a mut [db::Condition],
-) -> WriteBuilder<'a> {
-    use db::Comparison::*;
-    let take = |value: &mut db::Value| mem::replace(value, db::Value::Null).into();
-    let parts = fields.iter().map(|fields| fields.len()).sum::<usize>() + conditions.len();
-    let mut builder = WriteBuilder::new(table.as_bytes(), action, parts);
-    for (fields, purpose) in fields.into_iter().zip(WriteBuilder::FIELDS) {
-        for db::Field { column, value } in fields {
-            builder.values.push(take(value));
-            builder.end_part(column.as_bytes(), purpose);
+impl From<db::Rule> for Rule {
+    fn from(rule: db::Rule) -> Self {
+        match rule {
+            db::Rule::Set => Self::Set,
+            db::Rule::Greatest => Self::Greatest,
+            db::Rule::Least => Self::Least,
+            db::Rule::First => Self::First,
+            db::Rule::Merge => Self::Merge,
+            db::Rule::Union => Self::Union,
         }
+    }
+}
+
+/// The arguments of `upsert` or `update-if`.
+pub struct Arguments {
+    table: String,
+    action: Action,
+    key: Vec<db::Field>,
+    values: Vec<db::Assignment>,
+    initial: Vec<db::Field>,
+    conditions: Vec<db::Condition>,
+}
+
+impl Arguments {
+    pub fn of_upsert(
+        table: String,
+        key: Vec<db::Field>,
+        values: Vec<db::Assignment>,
+        initial: Vec<db::Field>,
+        on_conflict: db::OnConflict,
+    ) -> Self {
+        let (action, conditions) = match on_conflict {
+            db::OnConflict::Overwrite => (Action::Upsert, Vec::new()),
+            db::OnConflict::OverwriteIf(conditions) => (Action::Upsert, conditions),
+            db::OnConflict::Keep(then) => (Action::Insert { if_exists: then.into() }, Vec::new()),
+        };
+        Self { table, action, key, values, initial, conditions }
+    }
+
+    pub fn of_update(
+        table: String,
+        key: Vec<db::Field>,
+        conditions: Vec<db::Condition>,
+        values: Vec<db::Assignment>,
+        on_absent: db::Fallback,
+    ) -> Self {
+        let action = Action::Update { if_absent: on_absent.into() };
+        Self { table, action, key, values, initial: Vec::new(), conditions }
+    }
+}
+
+/// Builds a write from a call's arguments. It moves their values out, and borrows their names.
+pub fn build_write(contract: Contract, arguments: &mut Arguments) -> WriteBuilder<'_> {
+    use db::Comparison::*;
+    let Arguments { table, action, key, values, initial, conditions } = arguments;
+    let take = |value: &mut db::Value| mem::replace(value, db::Value::Null).into();
+    let parts = key.len() + values.len() + initial.len() + conditions.len();
+    let mut builder = WriteBuilder::new(contract, table.as_bytes(), *action, parts);
+    let key = key.iter_mut().map(|it| (&it.column, &mut it.value, Purpose::Key));
+    let values =
+        values.iter_mut().map(|it| (&it.column, &mut it.value, Purpose::Value(it.rule.into())));
+    let initial = initial.iter_mut().map(|it| (&it.column, &mut it.value, Purpose::Initial));
+    for (column, value, purpose) in key.chain(values).chain(initial) {
+        builder.values.push(take(value));
+        builder.end_part(column.as_bytes(), purpose);
     }
     for db::Condition { column, comparison, otherwise } in conditions {
         let (test, operands) = match comparison {

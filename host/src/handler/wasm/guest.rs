@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use jiff::{Timestamp, tz::TimeZoneDatabase};
 use uuid::{Uuid, uuid};
 use wasmtime::{Result, bail};
 
 use super::{
-    contract::{build_write, db, events, host},
+    contract::{Arguments, build_write, db, events, host},
     limits::{MemoryBudget, Stopwatch, Violation, WRITE_MIB},
     output::{Output, printable},
     wasi::{Random, WasiState},
 };
 use crate::{
     handler::write_builder::{FormCache, WriteBuilder},
-    model::{Action, Event, Message, Micros, Writes, message},
+    model::{Contract, Event, Message, Micros, Writes, message},
     settings::GroupSettings,
 };
 
@@ -103,34 +104,25 @@ impl db::Host for Guest {
     fn upsert(
         &mut self,
         table: String,
-        mut key: Vec<db::Field>,
-        mut values: Vec<db::Field>,
-        mut initial: Vec<db::Field>,
+        key: Vec<db::Field>,
+        values: Vec<db::Assignment>,
+        initial: Vec<db::Field>,
         on_conflict: db::OnConflict,
     ) -> Result<()> {
-        let (action, mut conditions) = match on_conflict {
-            db::OnConflict::Overwrite => (Action::Upsert, Vec::new()),
-            db::OnConflict::OverwriteIf(conditions) => (Action::Upsert, conditions),
-            db::OnConflict::Keep(then) => (Action::Insert { if_exists: then.into() }, Vec::new()),
-        };
-        self.record(build_write(
-            &table,
-            action,
-            [&mut key, &mut values, &mut initial],
-            &mut conditions,
-        ))
+        let mut arguments = Arguments::of_upsert(table, key, values, initial, on_conflict);
+        self.record(build_write(Contract::V0_2, &mut arguments))
     }
 
     fn update_if(
         &mut self,
         table: String,
-        mut key: Vec<db::Field>,
-        mut conditions: Vec<db::Condition>,
-        mut values: Vec<db::Field>,
+        key: Vec<db::Field>,
+        conditions: Vec<db::Condition>,
+        values: Vec<db::Assignment>,
         on_absent: db::Fallback,
     ) -> Result<()> {
-        let action = Action::Update { if_absent: on_absent.into() };
-        self.record(build_write(&table, action, [&mut key, &mut values, &mut []], &mut conditions))
+        let mut arguments = Arguments::of_update(table, key, conditions, values, on_absent);
+        self.record(build_write(Contract::V0_2, &mut arguments))
     }
 }
 
@@ -141,6 +133,10 @@ impl host::Host for Guest {
 
     fn setting(&mut self, name: String) -> Result<Option<String>> {
         Ok(self.config.settings.settings.get(&name).cloned())
+    }
+
+    fn utc_offset(&mut self, zone: String, at: Micros) -> Result<Option<i32>> {
+        Ok(utc_offset(&zone, at))
     }
 
     fn log(&mut self, level: host::Level, message: String) -> Result<()> {
@@ -154,9 +150,27 @@ fn derive_id(event_id: &str, name: &str) -> Uuid {
     Uuid::new_v5(&Uuid::new_v5(&ID_NAMESPACE, event_id.as_bytes()), name.as_bytes())
 }
 
+/// The zones are the binary's own and not the machine's, so that all hosts of one release agree.
+fn utc_offset(zone: &str, at: Micros) -> Option<i32> {
+    let zone = TimeZoneDatabase::bundled().get(zone).ok().filter(|zone| !zone.is_unknown())?;
+    let nearest = if at < 0 { Timestamp::MIN } else { Timestamp::MAX };
+    Some(zone.to_offset(Timestamp::from_microsecond(at).unwrap_or(nearest)).seconds())
+}
+
 #[cfg(test)]
 mod tests {
-    use super::derive_id;
+    use super::{derive_id, utc_offset};
+
+    /// Oslo's clocks went forward at 2026-03-29T01:00Z.
+    #[test]
+    fn offset_follows_the_zones_rules_and_an_unknown_zone_has_none() {
+        let change = 1_774_746_000_000_000;
+        let offsets = [change - 1, change, i64::MAX].map(|at| utc_offset("Europe/Oslo", at));
+        assert_eq!(offsets, [Some(3_600), Some(7_200), Some(3_600)]);
+        for unknown in ["Europe/Olso", "", "Etc/Unknown", "../UTC"] {
+            assert_eq!(utc_offset(unknown, change), None);
+        }
+    }
 
     /// The expected value is from Python's `uuid.uuid5`.
     #[test]

@@ -8,6 +8,7 @@
 mod cache;
 mod compile;
 mod contract;
+mod contract_0_1;
 mod failure;
 mod guest;
 mod limits;

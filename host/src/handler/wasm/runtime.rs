@@ -14,7 +14,7 @@ use wasmtime::{
     component::{HasSelf, Linker},
 };
 
-use super::{cache::Cache, contract::Handler, guest::Guest, limits, snapshot, wasi};
+use super::{cache::Cache, contract::Handler, contract_0_1, guest::Guest, limits, snapshot, wasi};
 
 const MIB: usize = 1 << 20;
 const GUEST_STACK: usize = MIB;
@@ -57,6 +57,7 @@ impl Runtime {
         let engine = new_engine()?;
         let mut linker = Linker::new(&engine);
         Handler::add_to_linker::<_, HasSelf<Guest>>(&mut linker, |guest| guest)?;
+        contract_0_1::add_to_linker(&mut linker)?;
         wasi::add_to_linker(&mut linker)?;
 
         let ticking = engine.weak();

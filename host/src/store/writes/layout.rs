@@ -112,7 +112,8 @@ impl Layout<'_> {
                 return broken("the database generates this column. Leave it out");
             }
             Purpose::Key => unreachable!("the key comes first"),
-            Purpose::Value => Role::Value,
+            Purpose::Value(crate::model::Rule::Set) => Role::Value,
+            Purpose::Value(_) => return broken("the store does not know this rule"),
             Purpose::Initial => Role::Initial,
         };
         let source = match role.is_list() {

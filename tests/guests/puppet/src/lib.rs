@@ -9,11 +9,12 @@
 //! ```
 //!
 //! A value is a JSON scalar, `{"json": "…"}`, `{"time": micros}` or `{"bytes": [1, 2]}`.
+//! Among `values`, one may have a rule, as in `{"rule": "greatest", "value": 1}`.
 //! With `"fail": "text"` the event fails, unless the setting `mended` is present; with the setting
 //! `broken` every event fails. The settings `topics` and `tables` are lists with commas.
 
 use semel::handler::{
-    db::{self, Comparison, Condition, Fallback, Field, OnConflict, Value},
+    db::{self, Assignment, Comparison, Condition, Fallback, Field, OnConflict, Rule, Value},
     host,
 };
 use serde_json::Value as Json;
@@ -46,7 +47,7 @@ impl Guest for Puppet {
 }
 
 fn write(write: &Json) {
-    let (key, values) = (fields(&write["key"]), fields(&write["values"]));
+    let (key, values) = (fields(&write["key"]), assignments(&write["values"]));
     let conditions: Vec<_> = items(&write["if"]).map(condition).collect();
     if let Some(table) = write["update"].as_str() {
         return db::update_if(table, &key, &conditions, &values, fallback(&write["absent"]));
@@ -73,6 +74,22 @@ fn fields(object: &Json) -> Vec<Field> {
     let field =
         |(column, json): (&String, &Json)| Field { column: column.clone(), value: value(json) };
     object.as_object().into_iter().flatten().map(field).collect()
+}
+
+fn assignments(object: &Json) -> Vec<Assignment> {
+    let assignment = |(column, json): (&String, &Json)| {
+        let rule = match json["rule"].as_str() {
+            None => Rule::Set,
+            Some("greatest") => Rule::Greatest,
+            Some("least") => Rule::Least,
+            Some("first") => Rule::First,
+            Some("merge") => Rule::Merge,
+            Some("union") => Rule::Union,
+            Some(other) => panic!("no rule {other}"),
+        };
+        Assignment { column: column.clone(), value: value(json.get("value").unwrap_or(json)), rule }
+    };
+    object.as_object().into_iter().flatten().map(assignment).collect()
 }
 
 fn value(json: &Json) -> Value {

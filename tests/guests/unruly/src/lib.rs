@@ -16,7 +16,7 @@ use semel::handler::{
 };
 use wasip2::{clocks::monotonic_clock, random};
 
-wit_bindgen::generate!({ path: "../../../wit", world: "handler" });
+wit_bindgen::generate!({ path: "../../../wit/0.1", world: "handler" });
 
 /// Tests overwrite this text in the built file, to get many plugins from one build.
 static LABEL: [u8; 96] =

@@ -8,14 +8,24 @@ use super::{
 };
 use crate::{
     handler::wasm::contract::host::{Host, Level},
-    model::Action,
+    model::{Action, Contract},
 };
 
 /// The function with this name in one of the contract's interfaces, if there is one.
-pub fn function(store: &mut Store<State>, name: [&str; 2], realloc: Realloc) -> Option<Func> {
+pub fn function(
+    store: &mut Store<State>,
+    contract: Contract,
+    name: [&str; 2],
+    realloc: Realloc,
+) -> Option<Func> {
+    const IS_0_1: bool = true;
+    let is_0_1 = contract == Contract::V0_1;
     Some(match name {
-        ["db", "upsert"] => Func::wrap(store, upsert),
-        ["db", "update-if"] => Func::wrap(store, update_if),
+        ["db", "upsert"] if is_0_1 => Func::wrap(store, upsert::<IS_0_1>),
+        ["db", "upsert"] => Func::wrap(store, upsert::<{ !IS_0_1 }>),
+        ["db", "update-if"] if is_0_1 => Func::wrap(store, update_if::<IS_0_1>),
+        ["db", "update-if"] => Func::wrap(store, update_if::<{ !IS_0_1 }>),
+        ["host", "utc-offset"] => Func::wrap(store, utc_offset),
         ["host", "derive-id"] => {
             Func::wrap(store, move |caller: Caller<State>, name, length, at| {
                 derive_id(caller, &realloc, (name, length), at)
@@ -31,7 +41,7 @@ pub fn function(store: &mut Store<State>, name: [&str; 2], realloc: Realloc) -> 
 
 #[expect(clippy::too_many_arguments, reason = "the ABI passes each list as two numbers")]
 #[rustfmt::skip]
-fn upsert(
+fn upsert<const IS_0_1: bool>(
     caller: Caller<State>,
     table: u32, table_length: u32,
     key: u32, key_length: u32,
@@ -46,12 +56,12 @@ fn upsert(
         _ => bail!("no such on-conflict"),
     };
     let fields = [(key, key_length), (values, values_length), (initial, initial_length)];
-    record(caller, (table, table_length), action, fields, conditions)
+    record::<IS_0_1>(caller, (table, table_length), action, fields, conditions)
 }
 
 #[expect(clippy::too_many_arguments, reason = "the ABI passes each list as two numbers")]
 #[rustfmt::skip]
-fn update_if(
+fn update_if<const IS_0_1: bool>(
     caller: Caller<State>,
     table: u32, table_length: u32,
     key: u32, key_length: u32,
@@ -61,10 +71,10 @@ fn update_if(
 ) -> Result<()> {
     let action = Action::Update { if_absent: fallback(on_absent)? };
     let fields = [(key, key_length), (values, values_length), EMPTY];
-    record(caller, (table, table_length), action, fields, (conditions, conditions_length))
+    record::<IS_0_1>(caller, (table, table_length), action, fields, (conditions, conditions_length))
 }
 
-fn record(
+fn record<const IS_0_1: bool>(
     caller: Caller<State>,
     table: Span,
     action: Action,
@@ -73,7 +83,8 @@ fn record(
 ) -> Result<()> {
     let mut call = HostCall::for_event(caller, "writes")?;
     let (mut lifter, state) = call.arguments();
-    state.guest.record(lifter.write(table, action, fields, conditions)?)
+    let contract = if IS_0_1 { Contract::V0_1 } else { Contract::V0_2 };
+    state.guest.record(lifter.write(contract, table, action, fields, conditions)?)
 }
 
 fn derive_id(caller: Caller<State>, realloc: &Realloc, name: Span, at: u32) -> Result<()> {
@@ -91,6 +102,15 @@ fn setting(caller: Caller<State>, realloc: &Realloc, name: Span, at: u32) -> Res
     };
     let text = call.allocate(realloc, 1, value.as_bytes())?;
     call.put(at, (4, 12), &[(0, &[1]), (4, &text)])
+}
+
+fn utc_offset(caller: Caller<State>, zone: u32, length: u32, time: i64, at: u32) -> Result<()> {
+    let mut call = HostCall::new(caller)?;
+    let (mut lifter, state) = call.arguments();
+    match state.guest.utc_offset(lifter.text((zone, length))?.into(), time)? {
+        Some(seconds) => call.put(at, (4, 8), &[(0, &[1]), (4, &seconds.to_le_bytes())]),
+        None => call.put(at, (4, 8), &[(0, &[0])]),
+    }
 }
 
 fn log(caller: Caller<State>, level: u32, message: u32, length: u32) -> Result<()> {

@@ -4,7 +4,7 @@ use wasmtime::{Result, bail, ensure, error::Context as _};
 
 use crate::{
     handler::write_builder::WriteBuilder,
-    model::{Action, Comparison, Condition, Fallback, Purpose, Value},
+    model::{Action, Comparison, Condition, Contract, Fallback, Purpose, Rule, Value},
 };
 
 /// The most that one call may pass. Lists can overlap, so the memory's size is no limit on that.
@@ -32,6 +32,12 @@ pub fn fallback(case: u32) -> Result<Fallback> {
     cases.get(case as usize).copied().context("no such fallback")
 }
 
+fn rule(case: u8) -> Result<Rule> {
+    use Rule::*;
+    let cases = [Set, Greatest, Least, First, Merge, Union];
+    cases.get(usize::from(case)).copied().context("no such rule")
+}
+
 fn comparison(case: u8) -> Result<Comparison> {
     use Comparison::*;
     let cases = [Equals, NotEquals, LessThan, AtMost, GreaterThan, AtLeast, OneOf, NoneOf];
@@ -47,24 +53,33 @@ impl<'a> Lifter<'a> {
         Ok(str::from_utf8(self.bytes(span)?)?)
     }
 
-    /// Reads a write's arguments. `fields` are the lists that [`WriteBuilder::FIELDS`] names.
+    /// Reads a write's arguments.
     pub fn write(
         &mut self,
+        contract: Contract,
         table: Span,
         action: Action,
-        fields: [Span; 3],
+        [key, values, initial]: [Span; 3],
         conditions: Span,
     ) -> Result<WriteBuilder<'a>> {
-        let [key, values, initial] = fields.map(|span| self.list::<24>(span));
-        let (fields, conditions) = ([key?, values?, initial?], self.list::<40>(conditions)?);
-        let parts = fields.iter().map(|fields| fields.len()).sum::<usize>() + conditions.len();
-        let mut builder = WriteBuilder::new(self.bytes(table)?, action, parts);
-        for (fields, purpose) in fields.into_iter().zip(WriteBuilder::FIELDS) {
-            for field in fields {
-                builder.values.push(self.value(&field[8..])?);
-                builder.end_part(self.bytes(span_in(field))?, purpose);
-            }
-        }
+        let (key, initial) = (self.list::<24>(key)?, self.list::<24>(initial)?);
+        // An assignment is a field, and then its rule.
+        let (plain, assignments) = match contract {
+            Contract::V0_1 => (self.list::<24>(values)?, &[][..]),
+            Contract::V0_2 => (&[][..], self.list::<32>(values)?),
+        };
+        let conditions = self.list::<40>(conditions)?;
+        let parts = key.len() + values.1 as usize + initial.len() + conditions.len();
+        let mut builder = WriteBuilder::new(contract, self.bytes(table)?, action, parts);
+        let mut add = |field: &[u8], purpose| -> Result<()> {
+            builder.values.push(self.value(&field[8..])?);
+            builder.end_part(self.bytes(span_in(field))?, purpose);
+            Ok(())
+        };
+        key.iter().try_for_each(|field| add(field, Purpose::Key))?;
+        plain.iter().try_for_each(|field| add(field, Purpose::Value(Rule::Set)))?;
+        assignments.iter().try_for_each(|field| add(field, Purpose::Value(rule(field[24])?)))?;
+        initial.iter().try_for_each(|field| add(field, Purpose::Initial))?;
         for condition in conditions {
             let (test, payload) = (comparison(condition[8])?, &condition[16..32]);
             let operands = match test.takes_list() {

@@ -13,7 +13,10 @@ use super::{
     shadow, wasi,
     wiring::{Item, Wiring},
 };
-use crate::handler::wasm::runtime::{CORE_INSTANCES_PER_SLOT, TABLES_PER_SLOT};
+use crate::{
+    handler::wasm::runtime::{CORE_INSTANCES_PER_SLOT, TABLES_PER_SLOT},
+    model::Contract,
+};
 
 /// The most tables and core instances. A slot of the pool has room for two such instances.
 pub const MAX_TABLES: u32 = TABLES_PER_SLOT / 4;
@@ -219,8 +222,11 @@ fn host_function(
         let (interface, rest) = interface.strip_prefix(package)?.split_once('@')?;
         rest.starts_with(version).then_some([interface, name])
     };
-    let served = match (within("semel:handler/", "0.1."), within("wasi:", "0.2.")) {
-        (Some(name), _) => contract::function(store, name, realloc),
+    let in_contract = [(Contract::V0_1, "0.1."), (Contract::V0_2, "0.2.")]
+        .into_iter()
+        .find_map(|(contract, version)| Some((contract, within("semel:handler/", version)?)));
+    let served = match (in_contract, within("wasi:", "0.2.")) {
+        (Some((contract, name)), _) => contract::function(store, contract, name, realloc),
         (_, Some(in_wasi)) => match name.strip_prefix(DROP) {
             Some(resource) => wasi::drop_function(store, resource),
             None => wasi::function(store, in_wasi, realloc),

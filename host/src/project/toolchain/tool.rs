@@ -9,13 +9,6 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-pub const INSTALL_RUST: &str = "curl --proto '=https' -sSf https://sh.rustup.rs | sh";
-pub const INSTALL_COMPONENTIZE_PY: &str = "pip install 'componentize-py==0.25.*'";
-pub const INSTALL_JCO: &str = "npm install --global @bytecodealliance/jco@1.42";
-pub const INSTALL_GO: &str = "brew install go   # or Go 1.25 or later from https://go.dev/dl";
-pub const INSTALL_CLANG: &str = "sudo apt-get install clang lld wasi-libc libclang-rt-dev-wasm32   \
-                                 # or set WASI_SDK_PATH to a wasi-sdk";
-
 /// A command to run in a project's folder, and the way to install its program.
 pub struct Tool {
     pub command: Command,

@@ -1,14 +1,20 @@
 //! Tests what each language's SDK hands to the host, through the handlers in tests/fixtures/probe.
 
+mod c;
+mod go;
+mod javascript;
+mod python;
+mod rust;
+
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs,
     sync::{LazyLock, Mutex, OnceLock},
 };
 
 use semel::{
     handler::{HandleError, Plugin, Runtime},
-    model::{Event, Headers, Purpose, Writes},
+    model::{self, Contract, Event, Headers, Purpose, Rule, Writes},
     settings::{GroupSettings, Isolation},
 };
 
@@ -23,6 +29,8 @@ use crate::{
 for_languages!(subscription_reaches_the_host: rust, python, javascript, go, c);
 for_languages!(values_arrive_without_loss: rust, python, javascript, go, c);
 for_languages!(every_write_and_condition_is_recorded_as_named: rust, python, javascript, go, c);
+for_languages!(rules_and_the_fallback_of_newer_are_recorded: rust, python, javascript, go, c);
+for_languages!(named_time_zone_gives_the_local_time: rust, python, javascript, go, c);
 for_languages!(broken_json_fails_the_event: rust, python, javascript, go, c);
 for_languages!(reused_instance_handles_small_and_large_events: rust, python, javascript, go, c);
 for_languages!(whole_envelope_is_readable: rust, python, javascript, go);
@@ -80,7 +88,7 @@ fn reason(language: &str, event: &Event) -> String {
 fn row(language: &str, event: &Event) -> BTreeMap<String, Value> {
     let [write] = writes(language, event).into_inner().unwrap();
     let fields = write.form.parts.iter().zip(write.values);
-    let set = fields.filter(|(part, _)| part.purpose == Purpose::Value);
+    let set = fields.filter(|(part, _)| matches!(part.purpose, Purpose::Value(_)));
     set.map(|(part, value)| (part.column.to_string(), value)).collect()
 }
 
@@ -200,8 +208,64 @@ fn every_write_and_condition_is_recorded_as_named(language: &str) {
         write(4, vec![], Action::UpdateIf { conditions: vec![], on_absent: RetryEvent }),
         write(5, vec![], Action::UpdateIf { conditions, on_absent: SkipEvent }),
     ];
-    let expected = expected.map(|write| write.packed(&mut Vec::new()));
+    let contract = if language == CONTRACT_0_1 { Contract::V0_1 } else { Contract::V0_2 };
+    let expected = expected.map(|write| write.packed_for(contract, &mut Vec::new()));
     assert_eq!(writes(language, &event("Writes", "{}"))[..], expected);
+}
+
+fn rules_and_the_fallback_of_newer_are_recorded(language: &str) {
+    use {Fallback::*, Rule::*, Value::Integer};
+    let less_than = |otherwise| {
+        let test = model::Comparison::LessThan;
+        Purpose::Condition(model::Condition { test, operands: 1, otherwise })
+    };
+    let json = |text: &str| Value::Json(text.into());
+    let expected = [
+        vec![
+            ("id", Purpose::Key, Integer(1)),
+            ("version", Purpose::Value(Set), Integer(7)),
+            ("version", less_than(Ignore), Integer(7)),
+        ],
+        vec![
+            ("id", Purpose::Key, Integer(1)),
+            ("a", Purpose::Value(Greatest), Value::Time(MICROS)),
+            ("b", Purpose::Value(Least), Integer(2)),
+            ("c", Purpose::Value(First), text("web")),
+            ("d", Purpose::Value(Merge), json(r#"{"x":null}"#)),
+            ("e", Purpose::Value(Union), json(r#"["t"]"#)),
+        ],
+        vec![
+            ("id", Purpose::Key, Integer(2)),
+            ("a", Purpose::Value(Greatest), Value::Null),
+            ("version", Purpose::Value(Set), Integer(8)),
+            ("version", less_than(RejectEvent), Integer(8)),
+        ],
+    ];
+    let writes = writes(language, &event("Rules", "{}"));
+    let parts = writes.iter().map(|write| {
+        let parts = write.form.parts.iter().zip(&write.values);
+        Vec::from_iter(parts.map(|(part, value)| (&*part.column, part.purpose, value.clone())))
+    });
+    assert_eq!(Vec::from_iter(parts), expected);
+}
+
+fn named_time_zone_gives_the_local_time(language: &str) {
+    let mut runner = probe(language).runner();
+    for (zone, time, local) in [
+        ("Asia/Seoul", "2026-03-02T20:00:00Z", "2026-03-03 05:00"),
+        ("Europe/Oslo", "2026-03-29T00:59:00Z", "2026-03-29 01:59"),
+        ("Europe/Oslo", "2026-03-29T01:00:00Z", "2026-03-29 03:00"),
+        ("Asia/Kathmandu", "2026-12-31T18:15:00Z", "2027-01-01 00:00"),
+        ("America/St_Johns", "2040-07-01T02:00:00Z", "2040-06-30 23:30"),
+    ] {
+        let payload = format!(r#"{{"zone": "{zone}"}}"#);
+        let occurred_at = time.parse::<jiff::Timestamp>().unwrap().as_microsecond();
+        let writes = runner.handle(&Event { occurred_at, ..event("LocalTime", &payload) }).unwrap();
+        assert_eq!(writes[0].values.last(), Some(&text(local)), "{zone}");
+    }
+    assert!(runner.takes_shortcut());
+    let unknown = reason(language, &event("LocalTime", r#"{"zone": "Europe/Olso"}"#));
+    assert!(unknown.contains("Europe/Olso"), "{unknown}");
 }
 
 fn unregistered_kind_goes_to_the_catch_all(language: &str) {
@@ -240,7 +304,8 @@ fn location(language: &str, marker: &str) -> String {
         "rust" => "src/lib.rs",
         "python" => "handler.py",
         "javascript" => "handler.ts",
-        _ => "handler.go",
+        "go" => "handler.go",
+        _ => "handler.c",
     };
     let source =
         fs::read_to_string(repository("tests/fixtures/probe").join(language).join(file)).unwrap();
@@ -271,86 +336,4 @@ fn error_inside_the_sdk_names_the_line_that_called_it() {
         let reason = reason(language, &event("Items", "["));
         assert!(reason.ends_with(&format!("({})", location(language, call))), "{reason}");
     }
-}
-
-#[test]
-fn rust_panic_gives_its_message_and_line() {
-    let reason = reason("rust", &event("Panic", "{}"));
-    assert!(
-        reason.contains("out of order") && reason.contains(&location("rust", "panic!")),
-        "{reason}"
-    );
-}
-
-#[test]
-fn error_returned_in_go_or_c_is_the_reason() {
-    assert_eq!(reason("go", &event("Refuse", "{}")), "not today");
-    assert_eq!(reason("c", &event("Fail", "{}")), "out of stock");
-    assert_eq!(reason("c", &event("Values", "{}")), "the JSON object has no `decimal`");
-}
-
-#[test]
-fn async_javascript_listener_is_awaited() {
-    assert_eq!(writes("javascript", &event("Later", r#"{"id": 1}"#)).len(), 1);
-}
-
-#[test]
-fn javascript_refuses_an_undefined_value_and_a_misspelt_option() {
-    let missing = reason("javascript", &event("Later", "{}"));
-    assert!(missing.contains("column id is given undefined"), "{missing}");
-    let misspelt = reason("javascript", &event("Later", r#"{"id": 1, "options": {"where": []}}"#));
-    assert!(misspelt.contains("unknown option where"), "{misspelt}");
-    let fallback = r#"{"id": 1, "options": {"when": [
-        {"column": "a", "comparison": {"tag": "one-of", "val": []}, "otherwise": "skip"}]}}"#;
-    let fallback = reason("javascript", &event("Later", fallback));
-    assert!(fallback.contains("skip") && fallback.contains("(handler.ts:"), "{fallback}");
-}
-
-#[test]
-fn javascript_keeps_a_number_only_where_it_has_every_digit() {
-    for (number, expected) in [
-        ("59.90", Value::Float(59.9)),
-        ("1e3", Value::Integer(1000)),
-        ("0.30000000000000004", Value::Float(0.1 + 0.2)),
-        ("0.30000000000000001", text("0.30000000000000001")),
-        ("9007199254740993", Value::Integer(9_007_199_254_740_993)),
-        ("1e400", text("1e400")),
-        ("1e-400", text("1e-400")),
-    ] {
-        let writes = writes("javascript", &event("Later", &format!(r#"{{"id": {number}}}"#)));
-        assert_eq!(writes[0].values[0], expected, "{number}");
-    }
-}
-
-/// The SDK lays out usual writes itself, in blocks of a fixed size, and leaves others to jco.
-#[test]
-fn javascript_write_arrives_whole_whatever_its_size_and_letters() {
-    let batch = load("javascript", Isolation::Batch);
-    let mut runner = batch.runner();
-    for (columns, letters) in
-        [(3, "a"), (3, "é고😀"), (40, "x"), (40, "é고😀"), (400, "a"), (1, "")]
-    {
-        let cell = |n| (format!("{letters}{n}"), letters.repeat(50 * (n % 40)));
-        let row: BTreeMap<_, _> = (0..columns).map(cell).collect();
-        let payload = serde_json::json!([row, "ignore"]).to_string();
-        let [write] = runner.handle(&event("Copy", &payload)).unwrap().into_inner().unwrap();
-        let set = write.form.parts.iter().filter(|part| part.purpose == Purpose::Value);
-        assert_eq!(
-            BTreeSet::from_iter(set.map(|part| &*part.column)),
-            row.keys().map(|it| &**it).collect()
-        );
-        // The key, the values, and the same values again as the operands of a condition.
-        assert_eq!(write.values[1..=columns], write.values[columns + 1..]);
-        let names = write.form.parts[1..].iter().map(|part| &*part.column);
-        for (name, value) in names.zip(&write.values[1..=columns]) {
-            assert_eq!(*value, text(&row[name]));
-        }
-    }
-    assert!(runner.takes_shortcut());
-
-    let failure = |payload| reason("javascript", &event("Copy", payload));
-    assert!(failure(r#"[{"a": 1}, "never"]"#).contains("not one of the cases of fallback"));
-    assert!(
-        failure(r#"[{"a": "\ud800"}, "ignore"]"#).contains("column all is given a lone surrogate")
-    );
 }

@@ -1,0 +1,1 @@
+//! Tests what is particular to Python's SDK.
