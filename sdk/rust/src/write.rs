@@ -38,8 +38,20 @@ type Field<'a> = (&'a str, Value<'a>);
 struct Row<'a> {
     table: &'a str,
     key: Vec<Field<'a>>,
-    values: Vec<Field<'a>>,
-    conditions: Vec<(&'a str, Comparison<'a>, Fallback)>,
+    values: Vec<(&'a str, Value<'a>, db::Rule)>,
+    /// A condition that `newer` made has no fallback of its own, and follows `if_stale`.
+    conditions: Vec<(&'a str, Comparison<'a>, Option<Fallback>)>,
+    if_stale: Option<Fallback>,
+}
+
+macro_rules! rule_methods {
+    ($($(#[$doc:meta])* $name:ident => $rule:ident,)+) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, column: &'a str, value: impl Into<Value<'a>>) -> Self {
+            self.row.values.push((column, value.into(), db::Rule::$rule));
+            self
+        }
+    )+};
 }
 
 macro_rules! column_methods {
@@ -50,9 +62,19 @@ macro_rules! column_methods {
             self
         }
 
-        pub fn set(mut self, column: &'a str, value: impl Into<Value<'a>>) -> Self {
-            self.row.values.push((column, value.into()));
-            self
+        rule_methods! {
+            /// Replaces the stored value.
+            set => Set,
+            /// Keeps the greater of this and the stored value. A null gives the other one.
+            greatest => Greatest,
+            /// Keeps the lesser of this and the stored value. A null gives the other one.
+            least => Least,
+            /// Keeps the stored value, unless that is null.
+            first => First,
+            /// Applies a JSON merge patch (RFC 7396), such as `json!({"theme": "dark"})`.
+            merge => Merge,
+            /// Adds the elements that an array column lacks, such as `json!(["new"])`.
+            union => Union,
         }
     };
 }
@@ -61,14 +83,21 @@ macro_rules! condition_methods {
     () => {
         /// Tests the stored row. The first condition to fail decides what happens.
         pub fn when(mut self, column: &'a str, is: Comparison<'a>, otherwise: Fallback) -> Self {
-            self.row.conditions.push((column, is, otherwise));
+            self.row.conditions.push((column, is, Some(otherwise)));
             self
         }
 
         /// Sets a version or a time, and skips the event unless the stored one is less.
-        pub fn newer(self, column: &'a str, value: impl Into<Value<'a>>) -> Self {
+        pub fn newer(mut self, column: &'a str, value: impl Into<Value<'a>>) -> Self {
             let value = value.into();
-            self.when(column, less_than(value.clone()), Fallback::SkipEvent).set(column, value)
+            self.row.conditions.push((column, less_than(value.clone()), None));
+            self.set(column, value)
+        }
+
+        /// Gives this write's `newer` another fallback than `SkipEvent`.
+        pub fn if_stale(mut self, fallback: Fallback) -> Self {
+            self.row.if_stale = Some(fallback);
+            self
         }
     };
 }
@@ -114,7 +143,7 @@ impl<'a> Update<'a> {
     pub fn write(self) {
         let Row { table, key, values, .. } = &self.row;
         self.row.with_conditions(|conditions| {
-            db::update_if(table, &lower(key), conditions, &lower(values), self.if_absent);
+            db::update_if(table, &lower(key), conditions, &assign(values), self.if_absent);
         });
     }
 }
@@ -122,20 +151,22 @@ impl<'a> Update<'a> {
 impl<'a> Row<'a> {
     fn new(table: &'a str) -> Self {
         let (key, values) = (Vec::with_capacity(1), Vec::with_capacity(8));
-        Self { table, key, values, conditions: Vec::new() }
+        Self { table, key, values, conditions: Vec::new(), if_stale: None }
     }
 
     fn upsert(&self, initial: &[Field], on_conflict: db::OnConflict) {
-        let (key, values) = (lower(&self.key), lower(&self.values));
+        let (key, values) = (lower(&self.key), assign(&self.values));
         db::upsert(self.table, &key, &values, &lower(initial), on_conflict);
     }
 
     /// Passes the conditions to `record`. They borrow local lists, so they cannot be returned.
     fn with_conditions(&self, record: impl FnOnce(&[db::Condition])) {
         let lists: Vec<_> = self.conditions.iter().map(|(_, is, _)| is.lower_list()).collect();
+        let if_stale = self.if_stale.unwrap_or(Fallback::SkipEvent);
         let conditions =
             self.conditions.iter().zip(&lists).map(|((column, is, otherwise), list)| {
-                db::Condition { column, comparison: is.lower(list), otherwise: *otherwise }
+                let otherwise = otherwise.unwrap_or(if_stale);
+                db::Condition { column, comparison: is.lower(list), otherwise }
             });
         record(&conditions.collect::<Vec<_>>());
     }
@@ -143,6 +174,13 @@ impl<'a> Row<'a> {
 
 fn lower<'a>(fields: &'a [Field]) -> Vec<db::Field<'a>> {
     fields.iter().map(|(column, value)| db::Field { column, value: value.lower() }).collect()
+}
+
+fn assign<'a>(values: &'a [(&str, Value, db::Rule)]) -> Vec<db::Assignment<'a>> {
+    let values = values.iter();
+    values
+        .map(|(column, value, rule)| db::Assignment { column, value: value.lower(), rule: *rule })
+        .collect()
 }
 
 /// How the stored value must compare. Null equals null, and sorts before every other value.
