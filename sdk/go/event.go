@@ -3,15 +3,9 @@ package semel
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"time"
-
-	events "semel/internal/semel_handler_events"
-
-	types "go.bytecodealliance.org/pkg/wit/types"
 )
 
 // Event is one business event.
@@ -49,43 +43,15 @@ func (event Event) Header(name string) []byte {
 // JSON decodes the payload into target. A number that lands in an interface is a [json.Number].
 func (event Event) JSON(target any) error {
 	if event.Payload == nil {
-		return errors.New("the event is a tombstone: it has no payload to decode")
+		return Errorf("the event is a tombstone: it has no payload to decode")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(event.Payload))
 	decoder.UseNumber()
 	if err := decoder.Decode(target); err != nil {
-		return fmt.Errorf("cannot decode the payload: %w", err)
+		return Errorf("cannot decode the payload: %w", err)
 	}
 	if _, err := decoder.Token(); err != io.EOF {
-		return errors.New("cannot decode the payload: more follows its JSON value")
+		return Errorf("cannot decode the payload: more follows its JSON value")
 	}
 	return nil
-}
-
-func lift(raw events.Event) Event {
-	event := Event{
-		ID:         raw.Id,
-		Kind:       raw.Kind.SomeOr(""),
-		Topic:      raw.Topic,
-		Key:        nilIfNone(raw.Key),
-		Payload:    nilIfNone(raw.Payload),
-		Attributes: make(map[string]string, len(raw.Attributes)),
-		Time:       time.UnixMicro(raw.OccurredAt).UTC(),
-	}
-	event.Headers = slices.Grow(event.Headers, len(raw.Headers))
-	for _, header := range raw.Headers {
-		event.Headers = append(event.Headers, Header{header.Name, nilIfNone(header.Value)})
-	}
-	for _, attribute := range raw.Attributes {
-		event.Attributes[attribute.F0] = attribute.F1
-	}
-	return event
-}
-
-// nilIfNone keeps absent and empty apart: the bindings give nil for an empty list.
-func nilIfNone(option types.Option[[]byte]) []byte {
-	if option.IsSome() && len(option.Some()) == 0 {
-		return []byte{}
-	}
-	return option.SomeOr(nil)
 }

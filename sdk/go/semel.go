@@ -2,23 +2,14 @@
 //
 // In an init function, call [Subscribe] and register a function per kind of event with [On].
 // Record writes with [Upsert], [Insert] and [Update]. The host commits them once the function
-// returns nil.
+// returns nil. Package semel/semeltest calls a handler from a unit test.
 package semel
 
 import (
-	"fmt"
-	"runtime"
-	"runtime/debug"
+	"cmp"
 	"strings"
 
-	exports "semel/internal/export_wit_world"
-	"semel/internal/memory"
-	"semel/internal/seed"
 	events "semel/internal/semel_handler_events"
-	host "semel/internal/semel_handler_host"
-	_ "semel/internal/wit_exports"
-
-	types "go.bytecodealliance.org/pkg/wit/types"
 )
 
 // Topics are the Kafka topics that a plugin reads.
@@ -27,38 +18,47 @@ type Topics []string
 // Tables are the only tables that a plugin may write.
 type Tables []string
 
-var (
-	listeners = map[string]func(Event) error{}
-	otherwise func(Event) error
-)
-
-func init() {
-	exports.Handle = handle
-	exports.Subscribe = func() events.Subscription {
-		panic("call semel.Subscribe in an init function: main is never run")
-	}
+// route leads an event to a function of the project.
+type route struct {
+	call func(Event) error
+	// function is what the project registered, and registration is where it did so.
+	function     any
+	registration stack
 }
+
+var (
+	subscription *events.Subscription
+	routes       = map[string]*route{}
+	otherwise    *route
+)
 
 // Subscribe names the plugin's consumer group, topics and tables.
 func Subscribe(group string, topics Topics, tables Tables) {
-	exports.Subscribe = func() events.Subscription {
-		return events.Subscription{Group: group, Topics: topics, Tables: tables}
+	subscription = &events.Subscription{Group: group, Topics: topics, Tables: tables}
+}
+
+func subscribed() events.Subscription {
+	if subscription == nil {
+		panic("call semel.Subscribe in an init function: main is never run")
 	}
+	return *subscription
 }
 
 // On registers a function for one kind of event. It receives the payload, decoded as JSON.
 func On[T any](kind string, listener func(event Event, payload T) error) {
-	if listeners[kind] != nil {
+	if routes[kind] != nil {
 		panic("two functions are registered for " + kind)
 	}
 	prepareDecoding[T]()
-	listeners[kind] = func(event Event) error {
+	registration := callers()
+	call := func(event Event) error {
 		var payload T
 		if err := event.JSON(&payload); err != nil {
-			return err
+			return &locatedError{err, registration}
 		}
 		return listener(event, payload)
 	}
+	routes[kind] = &route{call, listener, registration}
 }
 
 // Otherwise registers a function for every other event. Without one, they are ignored.
@@ -66,56 +66,41 @@ func Otherwise(listener func(event Event) error) {
 	if otherwise != nil {
 		panic("two functions are registered for other events")
 	}
-	otherwise = listener
-}
-
-func handle(raw events.Event) types.Result[types.Unit, string] {
-	seed.Ensure()
-	memory.Refill()
-	if err := dispatch(lift(raw)); err != nil {
-		return types.Err[types.Unit](strings.ToValidUTF8(err.Error(), "?"))
+	if listener != nil {
+		otherwise = &route{listener, listener, callers()}
 	}
-	return types.Ok[types.Unit, string](types.Unit{})
 }
 
+// routeFor returns nil for an event that is ignored.
+func routeFor(event Event) *route {
+	return cmp.Or(routes[event.Kind], otherwise)
+}
+
+// dispatch calls the function for the event. Its error is the dead letter's reason.
 func dispatch(event Event) (err error) {
+	route := routeFor(event)
+	if route == nil {
+		return nil
+	}
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v%s", cause, projectLine())
+			err = route.explain(Errorf("panic: %v", cause))
 		}
 	}()
-	if listener := listeners[event.Kind]; listener != nil {
-		return listener(event)
-	}
-	if otherwise != nil {
-		return otherwise(event)
+	if err := route.call(event); err != nil {
+		return route.explain(err)
 	}
 	return nil
 }
 
-// projectLine is the innermost line of the project's own code on the stack.
-func projectLine() string {
-	build, ok := debug.ReadBuildInfo()
-	for depth := 0; ok; depth++ {
-		var path string
-		var line int
-		_, path, line, ok = runtime.Caller(depth)
-		if file, own := strings.CutPrefix(path, build.Main.Path+"/"); own {
-			return fmt.Sprintf(" (%s:%d)", file, line)
-		}
-	}
-	return ""
-}
-
 // DeriveID returns a UUID that depends only on the event's id and name.
 func DeriveID(name string) string {
-	return host.DeriveId(name)
+	return deriveID(name)
 }
 
 // Setting returns a setting that the operator gave this plugin.
 func Setting(name string) (value string, ok bool) {
-	setting := host.Setting(name)
-	return setting.SomeOr(""), setting.IsSome()
+	return setting(name)
 }
 
 // Level is the severity of a line in the host's log.
@@ -123,13 +108,13 @@ type Level uint8
 
 // The levels, from the least severe.
 const (
-	Debug = Level(host.LevelDebug)
-	Info  = Level(host.LevelInfo)
-	Warn  = Level(host.LevelWarn)
-	Error = Level(host.LevelError)
+	Debug Level = iota
+	Info
+	Warn
+	Error
 )
 
 // Log writes a line to the host's log.
 func Log(level Level, message string) {
-	host.Log(uint8(level), strings.ToValidUTF8(message, "?"))
+	log(level, strings.ToValidUTF8(message, "?"))
 }

@@ -46,6 +46,8 @@ func lower(value any) (db.Value, error) {
 			return db.MakeValueInteger(integer), nil
 		}
 		return text(value.String())
+	case Rule:
+		return db.Value{}, value.misplaced()
 	case json.RawMessage:
 		return document(value)
 	case *time.Time:

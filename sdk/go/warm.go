@@ -24,7 +24,7 @@ func init() {
 	// The runtime looks up once for each type whether it has an interface's methods.
 	var sample struct{ Number json.Number }
 	_ = Event{Payload: []byte(`{"Number": 1}`)}.JSON(&sample)
-	fields(Row{"a": sample.Number, "b": new(string), "c": 1, "d": int64(1), "e": 0.5, "f": true})
+	assignments(Row{"a": sample.Number, "b": new(string), "c": 1, "d": int64(1), "e": 0.5, "f": true})
 }
 
 // growStack spares each event the copying of a stack that starts small.

@@ -9,7 +9,8 @@ import (
 
 // Row maps columns to values. A value is nil, a boolean, number, string or []byte, a [time.Time],
 // a [json.Number], a [driver.Valuer] or an [encoding.TextMarshaler], or a pointer to one of
-// these. Any other map, slice or struct is written as JSON.
+// these. Any other map, slice or struct is written as JSON. Among the values of a write, a value
+// may be wrapped in a [Rule].
 type Row = map[string]any
 
 // Fallback is what happens when a write does not apply.
@@ -26,9 +27,14 @@ const (
 	RejectEvent = Fallback(db.FallbackRejectEvent)
 )
 
+// String returns the fallback's name in the contract, such as "skip-event".
+func (fallback Fallback) String() string {
+	return [...]string{"ignore", "skip-event", "retry-event", "reject-event"}[fallback]
+}
+
 // Upsert inserts the row, or sets values in the existing one where every condition holds.
 func Upsert(table string, key, values Row, options ...UpsertOption) {
-	write := write{values: fields(values)}
+	write := write{values: assignments(values)}
 	for _, option := range options {
 		option.applyToUpsert(&write)
 	}
@@ -36,7 +42,7 @@ func Upsert(table string, key, values Row, options ...UpsertOption) {
 	if len(write.conditions) > 0 {
 		onConflict = db.MakeOnConflictOverwriteIf(write.conditions)
 	}
-	db.Upsert(table, fields(key), write.values, write.initial, onConflict)
+	upsert(table, fields(key), write.values, write.initial, onConflict)
 }
 
 // Insert inserts the row. An existing one is kept, and by default the event goes on.
@@ -45,23 +51,24 @@ func Insert(table string, key, values Row, options ...InsertOption) {
 	for _, option := range options {
 		option.applyToInsert(&write)
 	}
-	db.Upsert(table, fields(key), fields(values), nil, db.MakeOnConflictKeep(uint8(write.fallback)))
+	upsert(table, fields(key), assignments(values), nil, db.MakeOnConflictKeep(uint8(write.fallback)))
 }
 
 // Update sets values in an existing row where every condition holds. By default the event waits
 // until there is such a row.
 func Update(table string, key, values Row, options ...UpdateOption) {
-	write := write{values: fields(values), fallback: RetryEvent}
+	write := write{values: assignments(values), fallback: RetryEvent}
 	for _, option := range options {
 		option.applyToUpdate(&write)
 	}
-	db.UpdateIf(table, fields(key), write.conditions, write.values, uint8(write.fallback))
+	updateIf(table, fields(key), write.conditions, write.values, uint8(write.fallback))
 }
 
 type write struct {
-	values, initial []db.Field
-	conditions      []db.Condition
-	fallback        Fallback
+	values     []db.Assignment
+	initial    []db.Field
+	conditions []db.Condition
+	fallback   Fallback
 }
 
 // fields sorts the columns, so that writes of one shape look alike to the host.
@@ -73,6 +80,24 @@ func fields(row Row) []db.Field {
 	slices.SortFunc(lowered, func(a, b db.Field) int { return strings.Compare(a.Column, b.Column) })
 	for index, field := range lowered {
 		lowered[index].Value = mustLower(field.Column, row[field.Column])
+	}
+	return lowered
+}
+
+// assignments is like fields, for the one place where a value may have a rule.
+func assignments(row Row) []db.Assignment {
+	lowered := make([]db.Assignment, 0, len(row))
+	for column := range row {
+		lowered = append(lowered, db.Assignment{Column: column})
+	}
+	slices.SortFunc(lowered, func(a, b db.Assignment) int { return strings.Compare(a.Column, b.Column) })
+	for index := range lowered {
+		target := &lowered[index]
+		value := row[target.Column]
+		if rule, ok := value.(Rule); ok {
+			target.Rule, value = rule.code(), rule.Value
+		}
+		target.Value = mustLower(target.Column, value)
 	}
 	return lowered
 }
@@ -98,7 +123,7 @@ type IfAbsent Fallback
 // Condition is a test of the stored row. The first to fail decides what happens.
 type Condition struct {
 	test db.Condition
-	sets []db.Field
+	sets []db.Assignment
 }
 
 func (row Initial) applyToUpsert(w *write)       { w.initial = append(w.initial, fields(row)...) }
@@ -112,10 +137,17 @@ func (c Condition) applyToUpdate(w *write) {
 }
 
 // Newer sets a version or a time, and skips the event unless the stored one is less.
+// [Condition.Otherwise] gives it another fallback.
 func Newer(column string, value any) Condition {
 	condition := Column(column).LessThan(value, SkipEvent)
-	condition.sets = []db.Field{{Column: column, Value: mustLower(column, value)}}
+	condition.sets = []db.Assignment{{Column: column, Value: mustLower(column, value)}}
 	return condition
+}
+
+// Otherwise returns the condition with another fallback, as in Newer("version", 2).Otherwise(Ignore).
+func (c Condition) Otherwise(fallback Fallback) Condition {
+	c.test.Otherwise = uint8(fallback)
+	return c
 }
 
 // Column makes tests of a stored column. Null equals null, and sorts before every other value.
