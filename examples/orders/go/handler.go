@@ -35,24 +35,27 @@ func init() {
 }
 
 func placed(event semel.Event, order placement) error {
-	semel.Upsert("orders", semel.Row{"id": order.OrderID},
+	// What was ordered has its own version, so it is written even after a later change of status.
+	key := semel.Row{"id": order.OrderID}
+	semel.Upsert("orders", key,
 		semel.Row{
-			"customer":   order.Customer,
-			"total":      order.Total,
-			"currency":   order.Currency,
-			"status":     "placed",
-			"updated_at": event.Time,
+			"customer":  order.Customer,
+			"total":     order.Total,
+			"currency":  order.Currency,
+			"placed_at": event.Time,
 		},
-		semel.Newer("version", order.Version),
-		semel.Initial{"placed_at": event.Time})
+		semel.Newer("placed_version", order.Version))
+	semel.Upsert("orders", key,
+		semel.Row{"status": "placed", "updated_at": event.Time},
+		semel.Newer("version", order.Version).Otherwise(semel.Ignore))
 	return nil
 }
 
 func paid(event semel.Event, payment payment) error {
 	// A late payment leaves the order alone, but still belongs in the ledger.
 	semel.Update("orders", semel.Row{"id": payment.OrderID},
-		semel.Row{"status": "paid", "version": payment.Version, "updated_at": event.Time},
-		semel.Column("version").LessThan(payment.Version, semel.Ignore))
+		semel.Row{"status": "paid", "updated_at": event.Time},
+		semel.Newer("version", payment.Version).Otherwise(semel.Ignore))
 	semel.Insert("payments", semel.Row{"id": payment.PaymentID},
 		semel.Row{"order_id": payment.OrderID, "amount": payment.Amount, "paid_at": event.Time})
 	return nil
