@@ -1,41 +1,50 @@
 use serde::Deserialize;
 
-use crate::{Error, Result, Timestamp, bindings};
+use crate::{Error, Result, Timestamp};
 
 /// One business event.
-#[derive(Debug)]
-pub struct Event(pub(crate) bindings::Event);
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub(crate) id: String,
+    pub(crate) kind: Option<String>,
+    pub(crate) topic: String,
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) payload: Option<Vec<u8>>,
+    pub(crate) headers: Vec<(String, Option<Vec<u8>>)>,
+    pub(crate) attributes: Vec<(String, String)>,
+    pub(crate) time: Timestamp,
+}
 
 impl Event {
     pub fn id(&self) -> &str {
-        &self.0.id
+        &self.id
     }
 
     /// The event's type, where the producer gave one.
     pub fn kind(&self) -> Option<&str> {
-        self.0.kind.as_deref()
+        self.kind.as_deref()
     }
 
     pub fn topic(&self) -> &str {
-        &self.0.topic
+        &self.topic
     }
 
     pub fn key(&self) -> Option<&[u8]> {
-        self.0.key.as_deref()
+        self.key.as_deref()
     }
 
     /// The body with its envelope removed. None for a tombstone.
     pub fn payload(&self) -> Option<&[u8]> {
-        self.0.payload.as_deref()
+        self.payload.as_deref()
     }
 
     /// The time that the producer stated, or else the record's own.
     pub fn time(&self) -> Timestamp {
-        Timestamp::from_micros(self.0.occurred_at)
+        self.time
     }
 
     pub fn headers(&self) -> impl DoubleEndedIterator<Item = (&str, Option<&[u8]>)> {
-        self.0.headers.iter().map(|header| (header.name.as_str(), header.value.as_deref()))
+        self.headers.iter().map(|(name, value)| (name.as_str(), value.as_deref()))
     }
 
     /// The value of the last header with this name.
@@ -45,7 +54,7 @@ impl Event {
 
     /// Something else that the envelope said, such as a CloudEvent's `subject`.
     pub fn attribute(&self, name: &str) -> Option<&str> {
-        self.0.attributes.iter().find(|pair| pair.0 == name).map(|pair| pair.1.as_str())
+        self.attributes.iter().find(|pair| pair.0 == name).map(|pair| pair.1.as_str())
     }
 
     /// Decodes the payload as JSON. The result may borrow from the event.

@@ -5,8 +5,6 @@ use serde::{
     de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use crate::bindings::semel::handler::db;
-
 /// What a column can be given. Most Rust types convert to it, and none of them is rounded.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -31,21 +29,6 @@ pub struct Timestamp(i64);
 /// For arithmetic, convert it: `rust_decimal::Decimal::try_from(&amount)?`.
 #[derive(Clone, Debug)]
 pub struct Decimal(String);
-
-impl Value<'_> {
-    pub(crate) fn lower(&self) -> db::Value<'_> {
-        match self {
-            Self::Null => db::Value::Null,
-            Self::Boolean(value) => db::Value::Boolean(*value),
-            Self::Integer(value) => db::Value::Integer(*value),
-            Self::Float(value) => db::Value::Float(*value),
-            Self::Text(value) => db::Value::Text(value),
-            Self::Bytes(value) => db::Value::Bytes(value),
-            Self::Json(value) => db::Value::Json(value),
-            Self::Time(value) => db::Value::Time(value.0),
-        }
-    }
-}
 
 impl Timestamp {
     /// From microseconds since the Unix epoch.

@@ -1,60 +1,93 @@
-use crate::{Fallback, Value, bindings::semel::handler::db};
+use crate::{Comparison, Value, host, less_than};
+
+/// What happens when a write does not apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
+pub enum Fallback {
+    /// Leave out this write alone.
+    Ignore,
+    /// The event came too late: write nothing, and count it as processed.
+    SkipEvent,
+    /// The event came too early: write nothing, and try it again later.
+    RetryEvent,
+    /// Write nothing, and make the event a dead letter.
+    RejectEvent,
+}
+
+/// How a value meets the one that is stored. Each is named for the method that gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Set,
+    Greatest,
+    Least,
+    First,
+    Merge,
+    Union,
+}
+
+/// The call that began a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Upsert,
+    Insert { if_exists: Fallback },
+    Update { if_absent: Fallback },
+}
 
 /// Inserts the row, or sets the columns of the existing one where every condition holds.
 pub fn upsert(table: &str) -> Upsert<'_> {
-    Upsert { row: Row::new(table), initial: Vec::new() }
+    Upsert { row: Row::new(table, Action::Upsert) }
 }
 
 /// Inserts the row. An existing one is kept, and by default the event goes on.
 pub fn insert(table: &str) -> Insert<'_> {
-    Insert { row: Row::new(table), if_exists: Fallback::Ignore }
+    Insert { row: Row::new(table, Action::Insert { if_exists: Fallback::Ignore }) }
 }
 
 /// Sets columns of an existing row. By default the event waits until there is one.
 pub fn update(table: &str) -> Update<'_> {
-    Update { row: Row::new(table), if_absent: Fallback::RetryEvent }
+    Update { row: Row::new(table, Action::Update { if_absent: Fallback::RetryEvent }) }
 }
 
 #[must_use = "nothing is recorded until `.write()`"]
 pub struct Upsert<'a> {
-    row: Row<'a>,
-    initial: Vec<Field<'a>>,
+    pub(crate) row: Row<'a>,
 }
 
 #[must_use = "nothing is recorded until `.write()`"]
 pub struct Insert<'a> {
-    row: Row<'a>,
-    if_exists: Fallback,
+    pub(crate) row: Row<'a>,
 }
 
 #[must_use = "nothing is recorded until `.write()`"]
 pub struct Update<'a> {
-    row: Row<'a>,
-    if_absent: Fallback,
+    pub(crate) row: Row<'a>,
 }
 
-type Field<'a> = (&'a str, Value<'a>);
+pub(crate) type Field<'a> = (&'a str, Value<'a>);
 
-struct Row<'a> {
-    table: &'a str,
-    key: Vec<Field<'a>>,
-    values: Vec<(&'a str, Value<'a>, db::Rule)>,
+/// All that has been said about one write.
+pub(crate) struct Row<'a> {
+    pub table: &'a str,
+    pub action: Action,
+    pub key: Vec<Field<'a>>,
+    pub values: Vec<(&'a str, Rule, Value<'a>)>,
+    pub initial: Vec<Field<'a>>,
     /// A condition that `newer` made has no fallback of its own, and follows `if_stale`.
     conditions: Vec<(&'a str, Comparison<'a>, Option<Fallback>)>,
-    if_stale: Option<Fallback>,
+    if_stale: Fallback,
 }
 
 macro_rules! rule_methods {
     ($($(#[$doc:meta])* $name:ident => $rule:ident,)+) => {$(
         $(#[$doc])*
         pub fn $name(mut self, column: &'a str, value: impl Into<Value<'a>>) -> Self {
-            self.row.values.push((column, value.into(), db::Rule::$rule));
+            self.row.values.push((column, Rule::$rule, value.into()));
             self
         }
     )+};
 }
 
-macro_rules! column_methods {
+macro_rules! common_methods {
     () => {
         /// Names one column of the row's key.
         pub fn key(mut self, column: &'a str, value: impl Into<Value<'a>>) -> Self {
@@ -76,6 +109,10 @@ macro_rules! column_methods {
             /// Adds the elements that an array column lacks, such as `json!(["new"])`.
             union => Union,
         }
+
+        pub fn write(self) {
+            host::record(self.row);
+        }
     };
 }
 
@@ -96,142 +133,57 @@ macro_rules! condition_methods {
 
         /// Gives this write's `newer` another fallback than `SkipEvent`.
         pub fn if_stale(mut self, fallback: Fallback) -> Self {
-            self.row.if_stale = Some(fallback);
+            self.row.if_stale = fallback;
             self
         }
     };
 }
 
 impl<'a> Upsert<'a> {
-    column_methods!();
+    common_methods!();
     condition_methods!();
 
     /// Sets a column only when the row is inserted.
     pub fn initial(mut self, column: &'a str, value: impl Into<Value<'a>>) -> Self {
-        self.initial.push((column, value.into()));
+        self.row.initial.push((column, value.into()));
         self
-    }
-
-    pub fn write(self) {
-        self.row.with_conditions(|conditions| match conditions {
-            [] => self.row.upsert(&self.initial, db::OnConflict::Overwrite),
-            _ => self.row.upsert(&self.initial, db::OnConflict::OverwriteIf(conditions)),
-        });
     }
 }
 
 impl<'a> Insert<'a> {
-    column_methods!();
+    common_methods!();
 
-    pub fn if_exists(self, if_exists: Fallback) -> Self {
-        Self { if_exists, ..self }
-    }
-
-    pub fn write(self) {
-        self.row.upsert(&[], db::OnConflict::Keep(self.if_exists));
+    pub fn if_exists(mut self, if_exists: Fallback) -> Self {
+        self.row.action = Action::Insert { if_exists };
+        self
     }
 }
 
 impl<'a> Update<'a> {
-    column_methods!();
+    common_methods!();
     condition_methods!();
 
-    pub fn if_absent(self, if_absent: Fallback) -> Self {
-        Self { if_absent, ..self }
-    }
-
-    pub fn write(self) {
-        let Row { table, key, values, .. } = &self.row;
-        self.row.with_conditions(|conditions| {
-            db::update_if(table, &lower(key), conditions, &assign(values), self.if_absent);
-        });
+    pub fn if_absent(mut self, if_absent: Fallback) -> Self {
+        self.row.action = Action::Update { if_absent };
+        self
     }
 }
 
 impl<'a> Row<'a> {
-    fn new(table: &'a str) -> Self {
-        let (key, values) = (Vec::with_capacity(1), Vec::with_capacity(8));
-        Self { table, key, values, conditions: Vec::new(), if_stale: None }
-    }
-
-    fn upsert(&self, initial: &[Field], on_conflict: db::OnConflict) {
-        let (key, values) = (lower(&self.key), assign(&self.values));
-        db::upsert(self.table, &key, &values, &lower(initial), on_conflict);
-    }
-
-    /// Passes the conditions to `record`. They borrow local lists, so they cannot be returned.
-    fn with_conditions(&self, record: impl FnOnce(&[db::Condition])) {
-        let lists: Vec<_> = self.conditions.iter().map(|(_, is, _)| is.lower_list()).collect();
-        let if_stale = self.if_stale.unwrap_or(Fallback::SkipEvent);
-        let conditions =
-            self.conditions.iter().zip(&lists).map(|((column, is, otherwise), list)| {
-                let otherwise = otherwise.unwrap_or(if_stale);
-                db::Condition { column, comparison: is.lower(list), otherwise }
-            });
-        record(&conditions.collect::<Vec<_>>());
-    }
-}
-
-fn lower<'a>(fields: &'a [Field]) -> Vec<db::Field<'a>> {
-    fields.iter().map(|(column, value)| db::Field { column, value: value.lower() }).collect()
-}
-
-fn assign<'a>(values: &'a [(&str, Value, db::Rule)]) -> Vec<db::Assignment<'a>> {
-    let values = values.iter();
-    values
-        .map(|(column, value, rule)| db::Assignment { column, value: value.lower(), rule: *rule })
-        .collect()
-}
-
-/// How the stored value must compare. Null equals null, and sorts before every other value.
-#[derive(Clone, Debug)]
-pub struct Comparison<'a>(Test<'a>);
-
-#[derive(Clone, Debug)]
-enum Test<'a> {
-    Value(for<'v> fn(db::Value<'v>) -> db::Comparison<'v>, Value<'a>),
-    OneOf(Vec<Value<'a>>),
-    NoneOf(Vec<Value<'a>>),
-}
-
-impl Comparison<'_> {
-    fn lower_list(&self) -> Vec<db::Value<'_>> {
-        match &self.0 {
-            Test::Value(..) => Vec::new(),
-            Test::OneOf(values) | Test::NoneOf(values) => values.iter().map(Value::lower).collect(),
+    fn new(table: &'a str, action: Action) -> Self {
+        Self {
+            table,
+            action,
+            key: Vec::with_capacity(1),
+            values: Vec::with_capacity(8),
+            initial: Vec::new(),
+            conditions: Vec::new(),
+            if_stale: Fallback::SkipEvent,
         }
     }
 
-    fn lower<'v>(&'v self, list: &'v [db::Value<'v>]) -> db::Comparison<'v> {
-        match &self.0 {
-            Test::Value(compare, value) => compare(value.lower()),
-            Test::OneOf(_) => db::Comparison::OneOf(list),
-            Test::NoneOf(_) => db::Comparison::NoneOf(list),
-        }
+    pub fn conditions(&self) -> impl Iterator<Item = (&str, &Comparison<'a>, Fallback)> {
+        let conditions = self.conditions.iter();
+        conditions.map(|(column, is, otherwise)| (*column, is, otherwise.unwrap_or(self.if_stale)))
     }
-}
-
-macro_rules! comparisons {
-    ($($name:ident => $case:ident),+) => {$(
-        pub fn $name<'a>(value: impl Into<Value<'a>>) -> Comparison<'a> {
-            Comparison(Test::Value(|value| db::Comparison::$case(value), value.into()))
-        }
-    )+};
-}
-
-comparisons! {
-    equals => Equals,
-    not_equals => NotEquals,
-    less_than => LessThan,
-    at_most => AtMost,
-    greater_than => GreaterThan,
-    at_least => AtLeast
-}
-
-pub fn one_of<'a>(values: impl IntoIterator<Item: Into<Value<'a>>>) -> Comparison<'a> {
-    Comparison(Test::OneOf(values.into_iter().map(Into::into).collect()))
-}
-
-pub fn none_of<'a>(values: impl IntoIterator<Item: Into<Value<'a>>>) -> Comparison<'a> {
-    Comparison(Test::NoneOf(values.into_iter().map(Into::into).collect()))
 }
