@@ -1,5 +1,6 @@
 /* Reads JSON in place, keeping every digit of a number. */
 
+#define SEMEL_INSIDE_SDK
 #include "semel.h"
 
 #include <errno.h>

@@ -1,3 +1,6 @@
+/* Collects the rows that a handler describes, and hands them or its failure to the host. */
+
+#define SEMEL_INSIDE_SDK
 #include "semel.h"
 
 #include <stdarg.h>
@@ -6,13 +9,18 @@
 #include <string.h>
 
 typedef semel_handler_db_list_field_t fields;
+typedef semel_handler_db_list_assignment_t assignments;
+
+/* Stands for the row's `if_stale` in a condition of semel_newer, until the row is recorded. */
+enum { IF_STALE = UINT8_MAX };
 
 struct semel_row {
     enum { UPSERT, INSERT, UPDATE } verb;
     handler_string_t table;
-    fields key, values, initial;
+    fields key, initial;
+    assignments values;
     semel_handler_db_list_condition_t conditions;
-    semel_fallback fallback;
+    semel_fallback fallback, if_stale;
     semel_row *next;
 };
 
@@ -26,6 +34,8 @@ static block *blocks;
 static semel_row *rows, **last_row;
 static char failure[1024];
 static bool failed;
+static const char *failure_place;
+const char *semel_place;
 
 void *semel_alloc(size_t size) {
     block *fresh = size < SIZE_MAX - sizeof(block) ? calloc(1, sizeof(block) + size) : NULL;
@@ -53,6 +63,7 @@ static void *grown(void *items, size_t length, size_t size) {
 void semel_fail(const char *format, ...) {
     if (failed) return;
     failed = true;
+    failure_place = semel_place;
     va_list arguments;
     va_start(arguments, format);
     int length = vsnprintf(failure, sizeof failure, format, arguments);
@@ -84,6 +95,7 @@ semel_value semel_bytes(const void *bytes, size_t length) {
 
 static semel_row *add_row(semel_row start) {
     semel_row *row = copy(&start, sizeof start);
+    row->if_stale = SEMEL_SKIP_EVENT;
     *last_row = row;
     last_row = &row->next;
     return row;
@@ -110,9 +122,22 @@ void semel_key(semel_row *row, const char *column, semel_value value) {
     add_field(&row->key, column, value);
 }
 
-void semel_set(semel_row *row, const char *column, semel_value value) {
-    add_field(&row->values, column, value);
+static void assign(assignments *list, handler_string_t column, semel_value value, uint8_t rule) {
+    list->ptr = grown(list->ptr, list->len, sizeof *list->ptr);
+    list->ptr[list->len++] = (semel_handler_db_assignment_t){column, value, rule};
 }
+
+#define RULE(name, rule)                                                           \
+    void name(semel_row *row, const char *column, semel_value value) {             \
+        assign(&row->values, string(column), value, SEMEL_HANDLER_DB_RULE_##rule); \
+    }
+
+RULE(semel_set, SET)
+RULE(semel_greatest, GREATEST)
+RULE(semel_least, LEAST)
+RULE(semel_first, FIRST)
+RULE(semel_merge, MERGE)
+RULE(semel_union, UNION)
 
 void semel_initial(semel_row *row, const char *column, semel_value value) {
     if (row->verb == UPDATE) semel_fail("an update inserts nothing, so %s cannot be initial", column);
@@ -120,9 +145,11 @@ void semel_initial(semel_row *row, const char *column, semel_value value) {
 }
 
 void semel_newer(semel_row *row, const char *column, semel_value value) {
-    semel_when(row, column, SEMEL_IS(LESS_THAN, value), SEMEL_SKIP_EVENT);
+    semel_when(row, column, SEMEL_IS(LESS_THAN, value), (semel_fallback)IF_STALE);
     semel_set(row, column, value);
 }
+
+void semel_if_stale(semel_row *row, semel_fallback fallback) { row->if_stale = fallback; }
 
 void semel_when(semel_row *row, const char *column, semel_comparison is, semel_fallback otherwise) {
     if (row->verb == INSERT) semel_fail("an insert takes no condition on %s: use an upsert", column);
@@ -134,7 +161,33 @@ void semel_when(semel_row *row, const char *column, semel_comparison is, semel_f
     list->ptr[list->len++] = (semel_handler_db_condition_t){string(column), is, otherwise};
 }
 
+static assignments all_set(const fields *values) {
+    assignments list = {NULL, 0};
+    for (size_t index = 0; index < values->len; index++) {
+        assign(&list, values->ptr[index].column, values->ptr[index].value, SEMEL_HANDLER_DB_RULE_SET);
+    }
+    return list;
+}
+
+__attribute__((overloadable)) void semel_handler_db_upsert(
+    handler_string_t *table, fields *key, fields *values, fields *initial,
+    semel_handler_db_on_conflict_t *on_conflict) {
+    assignments set = all_set(values);
+    semel_handler_db_upsert(table, key, &set, initial, on_conflict);
+}
+
+__attribute__((overloadable)) void semel_handler_db_update_if(
+    handler_string_t *table, fields *key, semel_handler_db_list_condition_t *conditions, fields *values,
+    semel_handler_db_fallback_t on_absent) {
+    assignments set = all_set(values);
+    semel_handler_db_update_if(table, key, conditions, &set, on_absent);
+}
+
 static void record(semel_row *row) {
+    for (size_t index = 0; index < row->conditions.len; index++) {
+        semel_handler_db_condition_t *condition = &row->conditions.ptr[index];
+        if (condition->otherwise == IF_STALE) condition->otherwise = row->if_stale;
+    }
     if (row->verb == UPDATE) {
         semel_handler_db_update_if(&row->table, &row->key, &row->conditions, &row->values, row->fallback);
         return;
@@ -165,6 +218,15 @@ void exports_handler_subscribe(handler_subscription_t *subscription) {
     subscription->tables = owned_names(semel_tables);
 }
 
+static void describe_failure(handler_string_t *error) {
+    char *text = failure;
+    if (failure_place) {
+        text = semel_alloc(sizeof failure + strlen(failure_place) + strlen(" ()"));
+        sprintf(text, "%s (%s)", failure, failure_place);
+    }
+    handler_string_dup(error, text);
+}
+
 bool exports_handler_handle(handler_event_t *event, handler_string_t *error) {
     rows = NULL;
     last_row = &rows;
@@ -173,7 +235,7 @@ bool exports_handler_handle(handler_event_t *event, handler_string_t *error) {
     semel_handle(event);
     fflush(stdout);
     for (semel_row *row = rows; row && !failed; row = row->next) record(row);
-    if (failed) handler_string_dup(error, failure);
+    if (failed) describe_failure(error);
 
     while (blocks) {
         block *next = blocks->next;

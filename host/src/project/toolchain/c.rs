@@ -9,6 +9,9 @@ use crate::project::{Language, sdk};
 
 const INSTALL: &str = "sudo apt-get install clang lld wasi-libc libclang-rt-dev-wasm32   \
                        # or set WASI_SDK_PATH to a wasi-sdk";
+/// Puts the SDK's `guards.c` in front of these functions of the C library.
+const GUARDS: &str =
+    "-Wl,--wrap=__secs_to_zone,--wrap=setlocale,--wrap=newlocale,--wrap=strcoll,--wrap=iconv";
 
 pub fn build(project: &Path, output: &Path) -> Result<()> {
     const SDK: &str = ".semel/sdk/c";
@@ -37,5 +40,5 @@ pub fn build(project: &Path, output: &Path) -> Result<()> {
     sources.sort();
     // With the stack first, an overflow traps instead of running into the handler's data.
     let link = "-Wl,--strip-debug,--stack-first,-z,stack-size=1048576";
-    clang().args(["-O2", "-Wall", "-I", SDK, link]).args(sources).run()
+    clang().args(["-O2", "-Wall", "-I", SDK, link, GUARDS]).args(sources).run()
 }
