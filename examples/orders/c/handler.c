@@ -4,16 +4,23 @@
 
 SEMEL_SUBSCRIBE("order-service", ("orders"), ("orders", "payments"));
 
+/* The details have a version of their own, so they still apply after a later change of status. */
 static void placed(semel_value order, semel_value time) {
-    semel_row *row = semel_upsert("orders");
-    semel_key(row, "id", semel_get(order, "order_id"));
-    semel_newer(row, "version", semel_get(order, "version"));
-    semel_set(row, "customer", semel_get(order, "customer"));
-    semel_set(row, "total", semel_get(order, "total"));
-    semel_set(row, "currency", semel_get(order, "currency"));
-    semel_set(row, "status", semel_text("placed"));
-    semel_set(row, "updated_at", time);
-    semel_initial(row, "placed_at", time);
+    semel_value id = semel_get(order, "order_id"), version = semel_get(order, "version");
+    semel_row *details = semel_upsert("orders");
+    semel_key(details, "id", id);
+    semel_newer(details, "placed_version", version);
+    semel_set(details, "customer", semel_get(order, "customer"));
+    semel_set(details, "total", semel_get(order, "total"));
+    semel_set(details, "currency", semel_get(order, "currency"));
+    semel_set(details, "placed_at", time);
+
+    semel_row *status = semel_upsert("orders");
+    semel_key(status, "id", id);
+    semel_newer(status, "version", version);
+    semel_if_stale(status, SEMEL_IGNORE);
+    semel_set(status, "status", semel_text("placed"));
+    semel_set(status, "updated_at", time);
 }
 
 /* The event waits if the order has not been placed yet. */
@@ -28,9 +35,8 @@ static semel_row *set_status(semel_value order, semel_value time, const char *st
 static void paid(semel_value payment, semel_value time) {
     /* A late payment leaves the order alone, but still belongs in the ledger. */
     semel_row *order = set_status(payment, time, "paid");
-    semel_value version = semel_get(payment, "version");
-    semel_when(order, "version", SEMEL_IS(LESS_THAN, version), SEMEL_IGNORE);
-    semel_set(order, "version", version);
+    semel_newer(order, "version", semel_get(payment, "version"));
+    semel_if_stale(order, SEMEL_IGNORE);
 
     semel_row *entry = semel_insert("payments", SEMEL_IGNORE);
     semel_key(entry, "id", semel_get(payment, "payment_id"));

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use semel::{
     Decimal, Event,
     Fallback::{Ignore, RejectEvent, RetryEvent},
-    Result, Update, insert, less_than, not_equals, one_of, update, upsert,
+    Result, Update, insert, not_equals, one_of, update, upsert,
 };
 use serde::Deserialize;
 
@@ -56,24 +56,30 @@ fn handle(event: &Event) -> Result {
     Ok(())
 }
 
+/// The details have a version of their own, so they still apply after a later change of status.
 fn placed(event: &Event, order: &Placed) {
     upsert("orders")
         .key("id", &order.order_id)
-        .newer("version", order.version)
+        .newer("placed_version", order.version)
         .set("customer", &order.customer)
         .set("total", &order.total)
         .set("currency", &order.currency)
+        .set("placed_at", event.time())
+        .write();
+    upsert("orders")
+        .key("id", &order.order_id)
+        .newer("version", order.version)
+        .if_stale(Ignore)
         .set("status", "placed")
         .set("updated_at", event.time())
-        .initial("placed_at", event.time())
         .write();
 }
 
 fn paid(event: &Event, payment: &Paid) {
     // A late payment leaves the order alone, but still belongs in the ledger.
     set_status(event, &payment.order_id, "paid")
-        .when("version", less_than(payment.version), Ignore)
-        .set("version", payment.version)
+        .newer("version", payment.version)
+        .if_stale(Ignore)
         .write();
     insert("payments")
         .key("id", &payment.payment_id)
