@@ -22,10 +22,15 @@ const sourceLines = {
         lines[index + 1] = `${originalSource}:${originalLine + 1}`;
       }
     });
-    chunk.code += `\nglobalThis.semelSourceLines = ${JSON.stringify(lines)};\n`;
+    // It joins the first line, so that no line moves.
+    chunk.code = `globalThis.semelSourceLines = ${JSON.stringify(lines)}; ${chunk.code}`;
     delete bundle[chunk.sourcemapFileName];
   },
 };
+
+// A global `Intl` would make libraries that test for one expect all of it. So there is none, and only
+// the uses of its members lead to the SDK.
+const define = Object.fromEntries(Object.getOwnPropertyNames(Intl).map((name) => [`Intl.${name}`, `semelIntl.${name}`]));
 
 export default {
   resolve: {
@@ -36,15 +41,17 @@ export default {
   },
   // Rolldown would otherwise follow the project's `paths` to the SDK's type declarations.
   tsconfig: false,
-  // Rolldown would only warn, and leave the engine to fail on the import.
   onLog(level, log, next) {
+    // jco gives no source map for a file with \p{...} in a regular expression, and the SDK has one.
+    if (log.code === "SOURCEMAP_BROKEN") return;
+    // Rolldown would only warn, and leave the engine to fail on the import.
     if (log.code !== "UNRESOLVED_IMPORT") return next(level, log);
     const file = relative(project, log.id);
     writeSync(2, `${file} imports "${log.exporter}", which is not there. Run npm install.\n`);
     exit(1);
   },
   external: /^semel:/,
-  transform: { target: "esnext" },
+  transform: { target: "esnext", define },
   plugins: [sourceLines],
   output: {
     sourcemap: "hidden",

@@ -1,12 +1,14 @@
 // The public functions. semel.d.ts describes them.
 
-import * as db from "semel:handler/db@0.1.0";
+import * as db from "#host";
+import { known } from "./options.js";
 import { putWrite } from "./put-write.js";
-import { lower } from "./values.js";
+import { Combined, lower } from "./values.js";
 
 /** @import * as Api from "semel" */
 
-export { deriveId, log, setting } from "semel:handler/host@0.1.0";
+export { deriveId, log, setting } from "#host";
+export { localTime } from "./local-time.js";
 export { Decimal, Json, Timestamp } from "./values.js";
 
 /** @type {typeof Api.handler} */
@@ -17,6 +19,15 @@ export function handler(definition) {
   }
   return definition;
 }
+
+/** @type {(rule: string) => (value: Api.Value) => any} */
+const combinedBy = (rule) => (value) => new Combined(rule, value);
+
+export const greatest = combinedBy("greatest");
+export const least = combinedBy("least");
+export const first = combinedBy("first");
+export const merge = combinedBy("merge");
+export const union = combinedBy("union");
 
 /** @type {typeof Api.column} */
 export function column(name) {
@@ -43,25 +54,25 @@ export function column(name) {
 
 /** @type {typeof Api.upsert} */
 export function upsert(table, key, values, options = {}) {
-  const { newer, initial } = known(options, ["newer", "when", "initial"]);
+  const { newer, initial } = known(options, ["newer", "when", "initial", "ifStale"]);
   if (putWrite("upsert", table, key, values, options, "ignore")) return;
   const val = conditions(options);
   const onConflict = val.length > 0 ? { tag: "overwrite-if", val } : { tag: "overwrite" };
-  db.upsert(table, fields(key), [...fields(values), ...fields(newer)], fields(initial), onConflict);
+  db.upsert(table, fields(key), assignments(values, newer), fields(initial), onConflict);
 }
 
 /** @type {typeof Api.insert} */
 export function insert(table, key, values, options = {}) {
   const { ifExists = "ignore" } = known(options, ["ifExists"]);
   if (putWrite("insert", table, key, values, {}, ifExists)) return;
-  db.upsert(table, fields(key), fields(values), [], { tag: "keep", val: ifExists });
+  db.upsert(table, fields(key), assignments(values), [], { tag: "keep", val: ifExists });
 }
 
 /** @type {typeof Api.update} */
 export function update(table, key, values, options = {}) {
-  const { newer, when, ifAbsent = "retry-event" } = known(options, ["newer", "when", "ifAbsent"]);
-  if (putWrite("update", table, key, values, { newer, when }, ifAbsent)) return;
-  db.updateIf(table, fields(key), conditions(options), [...fields(values), ...fields(newer)], ifAbsent);
+  const { newer, when, ifStale, ifAbsent = "retry-event" } = known(options, ["newer", "when", "ifAbsent", "ifStale"]);
+  if (putWrite("update", table, key, values, { newer, when, ifStale }, ifAbsent)) return;
+  db.updateIf(table, fields(key), conditions(options), assignments(values, newer), ifAbsent);
 }
 
 /** @param {Api.Fields} row */
@@ -69,20 +80,20 @@ function fields(row = {}) {
   return Object.entries(row).map(([column, value]) => ({ column, value: lower(column, value) }));
 }
 
-/** @param {Api.Conditions} options */
-function conditions({ newer = {}, when = [] }) {
-  const versions = Object.entries(newer);
-  return [...versions.map(([name, value]) => column(name).lessThan(value, "skip-event")), ...when];
+/** @type {(values?: Api.Assignments, newer?: Api.Fields) => import("semel:handler/db@0.2.0").Assignment[]} */
+function assignments(values = {}, newer = {}) {
+  const given = Object.entries(values).map(([column, given]) => {
+    const { rule, value } = given instanceof Combined ? given : { rule: "set", value: given };
+    return { column, value: lower(column, value), rule };
+  });
+  return [...given, ...fields(newer).map((field) => ({ ...field, rule: "set" }))];
 }
 
-/**
- * A misspelt option would otherwise drop a condition in silence.
- * @type {<T extends object>(options: T, names: string[]) => T}
- */
-function known(options, names) {
-  const given = Object.keys(options);
-  for (let index = 0; index < given.length; index++) {
-    if (!names.includes(given[index])) throw new TypeError(`unknown option ${given[index]}: use ${names.join(", ")}`);
+/** @param {Api.Conditions} options */
+function conditions({ newer, when = [], ifStale }) {
+  if (ifStale !== undefined && newer === undefined) {
+    throw new TypeError("ifStale is the fallback of newer: pass newer too, or leave it out");
   }
-  return options;
+  const versions = Object.entries(newer ?? {});
+  return [...versions.map(([name, value]) => column(name).lessThan(value, ifStale ?? "skip-event")), ...when];
 }

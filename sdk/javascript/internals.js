@@ -3,7 +3,7 @@
 // Those bindings measure each string in an interpreted loop and allocate for it, which costs several
 // times what a handler does. They do all the work if their insides are not the ones expected here.
 
-import { upsert } from "semel:handler/db@0.1.0";
+import { upsert } from "#host";
 
 /**
  * @typedef {(...parameters: number[]) => number} CoreFunction
@@ -17,7 +17,7 @@ import { upsert } from "semel:handler/db@0.1.0";
 
 /** @returns {Internals | undefined} */
 function find() {
-  const db = "$import_semel_handler_db_0_1_0$";
+  const db = "$import_semel_handler_db_0_2_0$";
   // Bindings without `$dealloc` are older, and free an event's memory in another way.
   const source = `if ($dealloc && export_handle.length === 2) return {
     memory: $memory, realloc: $realloc, upsert: ${db}upsert, updateIf: ${db}updateIf,

@@ -1,9 +1,13 @@
 // The component's entry point: it joins the project's handler to the contract.
 
+// This comes first, as the project's module-level code may use it.
+import { fixFor } from "./locale/index.js";
 import handler from "semel-project";
+import { lift } from "./event.js";
+import { finishBuild } from "./host.js";
 import { internals } from "./internals.js";
 import { serve } from "./read-event.js";
-import { Timestamp, parseJson } from "./values.js";
+import { placeOf } from "./source-lines.js";
 import { warmUp } from "./warm-up.js";
 
 /** @import { Event } from "semel" */
@@ -11,12 +15,12 @@ import { warmUp } from "./warm-up.js";
 /** @typedef {Event & {attributes: [string, string][], occurredAt: bigint}} RawEvent */
 
 const listeners = new Map(Object.entries(handler.on ?? {}));
-const utf8 = new TextDecoder("utf-8", { fatal: true });
 
 if (internals) {
-  warmUp(internals, lift);
+  warmUp(internals);
   internals.replaceHandle(serve(internals, dispatch));
 }
+finishBuild();
 
 export function subscribe() {
   return { group: handler.group, topics: handler.topics, tables: handler.tables };
@@ -47,34 +51,6 @@ function dispatch(source) {
   }
 }
 
-/** @type {(source: Source) => Event} */
-function lift(source) {
-  /** @type {Event["headers"] | undefined} */
-  let headers;
-  return {
-    id: source.id,
-    kind: source.kind,
-    topic: source.topic,
-    key: source.key,
-    payload: source.payload(),
-    // Most handlers never ask for them.
-    get headers() {
-      return (headers ??= source.headers());
-    },
-    set headers(others) {
-      headers = others;
-    },
-    attributes: source.attributes,
-    time: Timestamp.fromMicros(source.occurredAt),
-    header: (name) => source.headers().findLast((header) => header.name === name)?.value,
-    json() {
-      const payload = source.payload();
-      if (!payload) throw new TypeError("the event is a tombstone: it has no payload to decode");
-      return parseJson(utf8.decode(payload));
-    },
-  };
-}
-
 /**
  * Makes a Uint8Array of this realm. Those from the bindings' realm fail `instanceof` here.
  * @param {Uint8Array | undefined} bytes
@@ -89,7 +65,7 @@ function ownBytes(bytes) {
  * @param {unknown} error
  */
 function fail(error) {
-  const lines = [...String(Object(error).stack).matchAll(/\bmain\.js:(\d+):/g)];
-  const place = lines.map(([, line]) => semelSourceLines[line]).find(Boolean);
-  throw place ? `${error} (${place})` : String(error);
+  const place = placeOf(error);
+  const message = String(error);
+  throw message + fixFor(message) + (place ? ` (${place})` : "");
 }

@@ -4,19 +4,22 @@
 // usual writes, and leaves any other to the generated bindings, which also word the errors.
 
 import { internals } from "./internals.js";
-import { lower } from "./values.js";
+import { Combined, lower } from "./values.js";
 
-/** @import { Fields } from "semel" */
+/** @import { Assignments, Fields } from "semel" */
 
 /** @type {(...names: string[]) => Map<unknown, number>} */
 const cases = (...names) => new Map(names.map((name, index) => [name, index]));
 const FALLBACKS = cases("ignore", "skip-event", "retry-event", "reject-event");
 const COMPARISONS = cases("equals", "not-equals", "less-than", "at-most", "greater-than", "at-least", "one-of", "none-of");
-const [LESS_THAN, ONE_OF, SKIP_EVENT] = [2, 6, 1];
+const RULES = cases("set", "greatest", "least", "first", "merge", "union");
+const [LESS_THAN, ONE_OF, SKIP_EVENT, SET] = [2, 6, 1, 0];
 const [OVERWRITE, OVERWRITE_IF, KEEP] = [0, 1, 2];
+// Sizes in words. An assignment is a field that is followed by its rule.
+const [FIELD, ASSIGNMENT] = [6, 8];
 
 // The lists go into one block of words, and all strings into another block, one after the other.
-const LIST_WORDS = 1024;
+const LIST_WORDS = 1376;
 const FIRST_TEXT_BYTES = 2048;
 let firstWord = 0;
 let textStart = 0;
@@ -55,13 +58,14 @@ function allocate({ memory, realloc }) {
 /**
  * Records a write, or returns false if it is unusual. `fallback` is what an insert does if its row
  * exists, and an update if it does not.
- * @type {(action: "upsert" | "insert" | "update", table: string, key: Fields, values: Fields | undefined,
- *   options: {newer?: Fields, when?: readonly any[], initial?: Fields}, fallback: string) => boolean}
+ * @type {(action: "upsert" | "insert" | "update", table: string, key: Fields, values: Assignments | undefined,
+ *   options: {newer?: Fields, when?: readonly any[], initial?: Fields, ifStale?: string}, fallback: string) => boolean}
  */
-export function putWrite(action, table, key, values, { newer, when, initial }, fallback) {
+export function putWrite(action, table, key, values, { newer, when, initial, ifStale }, fallback) {
   if (!internals || typeof table !== "string" || (when !== undefined && !Array.isArray(when))) return false;
   const otherwise = FALLBACKS.get(fallback);
-  if (otherwise === undefined) return false;
+  const stale = ifStale === undefined ? SKIP_EVENT : newer && FALLBACKS.get(ifStale);
+  if (otherwise === undefined || stale === undefined) return false;
   if (firstWord === 0) allocate(internals);
   // The first try takes a string's length for its size in bytes.
   for (isAscii = isUsual = true; ; ) {
@@ -69,24 +73,24 @@ export function putWrite(action, table, key, values, { newer, when, initial }, f
     text = table;
     const tableSize = isAscii ? table.length : measure(table);
     textEnd = textStart + tableSize;
-    const keyAt = putFields(key);
-    const valuesAt = putFields(values);
-    const newerAt = putFields(newer);
-    const initialAt = putFields(initial);
+    const keyAt = putFields(key, FIELD, false);
+    const valuesAt = putFields(values, ASSIGNMENT, true);
+    const newerAt = putFields(newer, ASSIGNMENT, false);
+    const initialAt = putFields(initial, FIELD, false);
     const conditionsAt = free;
-    const conditions = putConditions(newerAt, initialAt, when);
+    const conditions = putConditions(newerAt, initialAt, stale, when);
     if (!isUsual) return false;
     if (!putText(internals)) continue;
 
     // The core functions take only numbers that the engine holds as integers.
-    const keys = ((valuesAt - keyAt) / 6) | 0;
-    const changes = ((initialAt - valuesAt) / 6) | 0;
+    const keys = ((valuesAt - keyAt) / FIELD) | 0;
+    const changes = ((initialAt - valuesAt) / ASSIGNMENT) | 0;
     if (action === "update") {
       internals.updateIf(textStart, tableSize, keyAt << 2, keys, conditionsAt << 2, conditions, valuesAt << 2, changes, otherwise);
     } else {
       const onConflict = action === "insert" ? KEEP : conditions > 0 ? OVERWRITE_IF : OVERWRITE;
       const payload = onConflict === KEEP ? otherwise : conditionsAt << 2;
-      const initials = ((conditionsAt - initialAt) / 6) | 0;
+      const initials = ((conditionsAt - initialAt) / FIELD) | 0;
       internals.upsert(textStart, tableSize, keyAt << 2, keys, valuesAt << 2, changes, initialAt << 2, initials, onConflict, payload, conditions);
     }
     return true;
@@ -124,24 +128,31 @@ function reserve(count) {
   return at;
 }
 
-/** Returns the index of the list's first word. @param {Fields | undefined} row */
-function putFields(row) {
+/**
+ * Puts a list of fields or of assignments, and returns the index of its first word.
+ * @type {(row: Assignments | undefined, size: number, takesRules: boolean) => number}
+ */
+function putFields(row, size, takesRules) {
   if (row === undefined) return free;
   const columns = Object.keys(row);
   const count = columns.length;
-  const first = reserve(6 * count);
+  const first = reserve(size * count);
   const all = words;
-  for (let index = 0, at = first; isUsual && index < count; index++, at += 6) {
+  for (let index = 0, at = first; isUsual && index < count; index++, at += size) {
     const column = columns[index];
     const value = row[column];
     all[at] = textEnd;
     textEnd += all[at + 1] = isAscii ? column.length : measure(column);
     text += column;
+    if (size === ASSIGNMENT) all[at + FIELD] = SET;
     if (typeof value === "string") {
       all[at + 2] = 4;
       all[at + 4] = textEnd;
       textEnd += all[at + 5] = isAscii ? value.length : measure(value);
       text += value;
+    } else if (takesRules && typeof value === "object" && value instanceof Combined) {
+      all[at + FIELD] = RULES.get(value.rule) ?? SET;
+      putValue(at + 2, lower(column, value.value));
     } else {
       putValue(at + 2, lower(column, value));
     }
@@ -150,19 +161,19 @@ function putFields(row) {
 }
 
 /**
- * Puts a condition for each of the fields between two words, and then `when`. Returns their count.
- * @type {(newer: number, end: number, when: readonly any[] | undefined) => number}
+ * Puts a condition for each of the assignments between two words, and then `when`. Returns their count.
+ * @type {(newer: number, end: number, stale: number, when: readonly any[] | undefined) => number}
  */
-function putConditions(newer, end, when) {
+function putConditions(newer, end, stale, when) {
   const others = when === undefined ? 0 : when.length;
-  const count = ((end - newer) / 6 + others) | 0;
+  const count = ((end - newer) / ASSIGNMENT + others) | 0;
   let at = reserve(10 * count);
-  for (; isUsual && newer < end; newer += 6, at += 10) {
+  for (; isUsual && newer < end; newer += ASSIGNMENT, at += 10) {
     longs[at >> 1] = longs[newer >> 1];
     words[at + 2] = LESS_THAN;
     words[at + 4] = words[newer + 2];
     longs[(at >> 1) + 3] = longs[(newer >> 1) + 2];
-    words[at + 8] = SKIP_EVENT;
+    words[at + 8] = stale;
   }
   for (let index = 0; isUsual && index < others; index++, at += 10) {
     const { column, comparison, otherwise } = when?.[index] ?? {};

@@ -36,6 +36,31 @@ export type Value =
 
 export type Fields = Readonly<Record<string, Value>>;
 
+/** A value, and the rule by which it meets the stored one. In a new row, that counts as null. */
+declare class Combined {
+  // Anything with a public `toString` would pass for a Decimal, and so for a Value.
+  private toString;
+}
+export type { Combined };
+
+/** The columns that a write sets. Only here can a value have a rule. */
+export type Assignments = Readonly<Record<string, Value | Combined>>;
+
+/** Keeps the greater of this value and the stored one. A null on either side gives the other. */
+export function greatest(value: Value): Combined;
+
+/** Keeps the lesser of this value and the stored one. A null on either side gives the other. */
+export function least(value: Value): Combined;
+
+/** Keeps the stored value, unless that is null. */
+export function first(value: Value): Combined;
+
+/** Applies a JSON merge patch (RFC 7396) to a JSON column. A null clears the column. */
+export function merge(patch: Value): Combined;
+
+/** Adds the elements that an array column lacks at its end. A null adds nothing. */
+export function union(elements: Value): Combined;
+
 /** What happens when a write does not apply. */
 export type Fallback = "ignore" | "skip-event" | "retry-event" | "reject-event";
 
@@ -92,8 +117,10 @@ export function column(name: string): {
 };
 
 export interface Conditions {
-  /** Sets a version or a time, and skips the event unless the stored one is less. Tested first. */
+  /** Sets a version or a time, provided that the stored one is less. Tested first. */
   newer?: Fields;
+  /** What happens if the stored one is not less. By default the event is skipped. */
+  ifStale?: Fallback;
   /** The first to fail decides what happens. */
   when?: readonly Condition[];
 }
@@ -102,7 +129,7 @@ export interface Conditions {
 export function upsert(
   table: string,
   key: Fields,
-  values?: Fields,
+  values?: Assignments,
   options?: Conditions & { initial?: Fields },
 ): void;
 
@@ -110,7 +137,7 @@ export function upsert(
 export function insert(
   table: string,
   key: Fields,
-  values?: Fields,
+  values?: Assignments,
   options?: { ifExists?: Fallback },
 ): void;
 
@@ -118,9 +145,31 @@ export function insert(
 export function update(
   table: string,
   key: Fields,
-  values?: Fields,
+  values?: Assignments,
   options?: Conditions & { ifAbsent?: Fallback },
 ): void;
+
+/** What the calendar and the clock show in one time zone. */
+export interface LocalTime {
+  /** Such as "2026-03-03", which is also the form for a date column. */
+  readonly date: string;
+  /** Such as "05:00:00". */
+  readonly time: string;
+  readonly year: number;
+  /** From 1 for January. */
+  readonly month: number;
+  readonly day: number;
+  /** From 1 for Monday to 7 for Sunday. */
+  readonly weekday: number;
+  readonly hour: number;
+  readonly minute: number;
+  readonly second: number;
+  /** How far the zone's clocks are ahead of UTC. */
+  readonly offsetSeconds: number;
+}
+
+/** The local date and time in an IANA time zone, such as "Europe/Oslo". An unknown zone throws. */
+export function localTime(time: Date, zone: string): LocalTime;
 
 /** A UUID that depends only on the event's id and `name`. */
 export function deriveId(name: string): string;

@@ -56,6 +56,24 @@ export class Json {
   }
 }
 
+const MISPLACED_RULE = "a rule can only wrap the whole value of a column, among the values of a write";
+
+/** A value, and the rule by which it meets the stored one. */
+export class Combined {
+  /**
+   * @param {string} rule
+   * @param {unknown} value
+   */
+  constructor(rule, value) {
+    this.rule = rule;
+    this.value = value;
+  }
+
+  toJSON() {
+    throw new TypeError(`${this.rule}() is inside a JSON value: ${MISPLACED_RULE}`);
+  }
+}
+
 /**
  * @param {string} column
  * @param {unknown} value
@@ -86,11 +104,12 @@ export function lower(column, value) {
   if (isPlain || Array.isArray(value) || value instanceof Json) {
     return { tag: "json", val: JSON.stringify(value, keepNumbers) };
   }
+  if (value instanceof Combined) throw new TypeError(`column ${column} cannot take ${value.rule}() here: ${MISPLACED_RULE}`);
   throw new TypeError(`column ${column} cannot take a value of type ${value.constructor.name}`);
 }
 
 /** @type {(name: string, value: unknown) => unknown} */
-function keepNumbers(name, value) {
+export function keepNumbers(name, value) {
   if (typeof value === "number" && !Number.isFinite(value)) {
     throw new RangeError(`JSON has no form for the ${value} in "${name}"`);
   }
