@@ -12,8 +12,15 @@ export default handler({
       upsert(
         "orders",
         { id: order_id },
-        { customer, total, currency, status: "placed", updated_at: event.time },
-        { newer: { version }, initial: { placed_at: event.time } },
+        { customer, total, currency, placed_at: event.time },
+        { newer: { placed_version: version } },
+      );
+      // A later event may have moved the status on, and the details above still apply.
+      upsert(
+        "orders",
+        { id: order_id },
+        { status: "placed", updated_at: event.time },
+        { newer: { version }, ifStale: "ignore" },
       );
     },
 
@@ -23,8 +30,8 @@ export default handler({
       update(
         "orders",
         { id: order_id },
-        { status: "paid", version, updated_at: event.time },
-        { when: [column("version").lessThan(version, "ignore")] },
+        { status: "paid", updated_at: event.time },
+        { newer: { version }, ifStale: "ignore" },
       );
       insert("payments", { id: payment_id }, { order_id, amount, paid_at: event.time });
     },
