@@ -99,6 +99,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not run a file of its plugins folder. See `semel status`."
 
+      - alert: SemelRowsNotRemoved
+        # Rows that are marked all the time are each overdue for a moment, so only a refusal or a
+        # number that never falls counts.
+        expr: >-
+          max by (job, table) (semel_unremovable_rows) > 0
+          or max by (job, table) (semel_overdue_rows) > 0 and max by (job, table) (resets(semel_overdue_rows[5m])) == 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Deleted rows of {{ $labels.table }} are past `remove_after`. See `semel status`."
+
       - alert: SemelOutboxIsLate
         expr: max by (job) (semel_outbox_backlog_age_seconds) > 60
         for: 5m

@@ -10,6 +10,7 @@ mod conformance;
 mod consumption;
 mod debezium;
 mod definitions;
+mod deletes;
 mod demo;
 mod dev;
 mod failover;

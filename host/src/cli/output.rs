@@ -8,6 +8,7 @@ use std::{
 use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use jiff::{Span, SpanRound, Unit};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -75,4 +76,19 @@ pub fn tables_json(tables: &[Rows]) -> Value {
 pub fn outcome_counts(counts: [impl Display; Outcome::NAMES.len()]) -> String {
     let parts = counts.iter().zip(Outcome::NAMES).map(|(count, name)| format!("{count} {name}"));
     parts.collect::<Vec<_>>().join(", ")
+}
+
+/// Spells a number of seconds as a setting would, such as `7d` or `1m 30s`.
+pub fn delay(seconds: f64) -> String {
+    let in_days = SpanRound::new().largest(Unit::Day).days_are_24_hours();
+    let span = Span::new().milliseconds((seconds * 1e3).round() as i64);
+    format!("{:#}", span.round(in_days).unwrap_or(span))
+}
+
+/// Says when a marked row is removed.
+pub fn removal(after_seconds: u64) -> String {
+    match after_seconds {
+        0 => "removed".into(),
+        _ => format!("marked, to be removed after {}", delay(after_seconds as f64)),
+    }
 }

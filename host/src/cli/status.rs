@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::output::{fields, say, say_json, table};
+use super::output::{delay, fields, say, say_json, table};
 use crate::{
     model::{
         Outcome,
@@ -11,7 +11,7 @@ use crate::{
     },
     operate::status::{GroupStatus, SILENT_AFTER, Status},
     settings::Settings,
-    store::{FailedNow, Incident, OutboxStatus, Store},
+    store::{FailedNow, Incident, MarkedTable, OutboxStatus, Store},
 };
 
 const UNKNOWN: &str = "-";
@@ -37,6 +37,7 @@ fn print(status: &Status, store: &Store) -> Result<()> {
         say("Outcomes are counted since each host started.\n")?;
         status.groups.iter().try_for_each(print_remarks)?;
     }
+    status.marked_rows.iter().try_for_each(print_marked)?;
     status.outbox.iter().try_for_each(print_outbox)?;
     if let Some(error) = &status.outbox_error {
         say(format!("The outbox cannot be read: {}\n", one_line(error)))?;
@@ -96,6 +97,21 @@ fn print_remarks(group: &GroupStatus) -> Result<()> {
     }
     let remarks = fields(&remarks);
     if remarks.is_empty() { Ok(()) } else { say(format!("{}\n{remarks}", one_line(&group.group))) }
+}
+
+fn print_marked(table: &MarkedTable) -> Result<()> {
+    let (name, MarkedTable { marked, overdue, refused, .. }) = (one_line(&table.table), table);
+    let over = if table.capped { "over " } else { "" };
+    let removal = match table.remove_after_seconds {
+        Some(seconds) => format!("{overdue} overdue. They are removed after {}", delay(seconds)),
+        None => "which stay, as `remove_after` is not set".into(),
+    };
+    say(format!("Table {name}: {over}{marked} rows marked as deleted, {removal}."))?;
+    if let Some(refusal) = &table.refusal {
+        let (key, reason) = (refusal.key.as_deref().unwrap_or_default(), &refusal.reason);
+        say(one_line(&format!("  {refused} cannot be removed, such as {key}: {reason}")))?;
+    }
+    say("")
 }
 
 fn print_outbox(outbox: &OutboxStatus) -> Result<()> {

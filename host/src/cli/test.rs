@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     files::{EventFileArgs, foreign_topic, load_plugin, read_schema, read_text},
-    output::{outcome_counts, say, say_json, say_tables, table, tables_json},
+    output::{outcome_counts, removal, say, say_json, say_tables, table, tables_json},
 };
 use crate::{
     model::{Duplicate, Outcome, text::one_line},
@@ -73,6 +73,9 @@ fn as_json(result: &RunResult, checks: &[Check]) -> Value {
             "outcome": event.outcome.name(),
             "waited": event.waited,
             "reason": event.outcome.failure().map(|failure| &failure.reason),
+            "removals": Value::from_iter(event.removals.iter().map(|row| {
+                json!({"table": row.table, "key": row.key, "after_seconds": row.removed_after_seconds})
+            })),
         })
     });
     let differences = checks.iter().map(|check| (check.name, &check.differences));
@@ -94,6 +97,15 @@ fn print(result: &RunResult, checks: &[Check]) -> Result<()> {
         let Some(failure) = event.outcome.failure() else { continue };
         let reason: Vec<_> = failure.reason.lines().map(one_line).collect();
         say(format!("\nLine {} is {}: {}", event.line, event.outcome.name(), reason.join("\n  ")))?;
+    }
+    let removals = result.events.iter().flat_map(|event| {
+        event.removals.iter().map(|row| {
+            let when = removal(row.removed_after_seconds.unwrap_or_default());
+            vec![event.line.to_string(), row.table.clone(), row.key.clone(), when]
+        })
+    });
+    if removals.clone().next().is_some() {
+        say(format!("\n{}", table(&["line", "table", "row", ""], removals)))?;
     }
     say_tables(&result.tables)?;
     say(format!("\n{}.", outcome_counts(Outcome::NAMES.map(|name| result.count(name)))))?;

@@ -1,5 +1,5 @@
 //! A running semel process. Settings come in. The host runs a group for each plugin in the folder,
-//! the relay, scheduled pruning and the HTTP server, and a report on all of them goes out.
+//! the relay, scheduled pruning and removal, and the HTTP server. A report on them goes out.
 //!
 //! Start with [`Host::run`]. `groups.rs` starts and stops the groups. `demo.rs` and `dev.rs` put a
 //! host on the embedded broker.
@@ -25,7 +25,7 @@ use crate::{
     handler::{self, Deployment, Plugin, Runtime},
     http::{HostState, Server},
     model::report::{HostReport, REPORT_EVERY},
-    operate::prune::Pruner,
+    operate::{prune::Pruner, removal},
     outbox::Relay,
     settings::{BadSettings, Settings},
     source::{self, LiveSource},
@@ -113,6 +113,9 @@ impl Host {
         let (store, settings) = (self.state.store.clone(), self.state.settings.clone());
         let pruner = Pruner { store, source: self.source.clone(), settings: settings.clone() };
         let pruner = tokio::spawn(pruner.schedule(self.deployment()));
+        // A relay that runs alone may have no right to the tables.
+        let has_plugins = self.report.borrow().has_plugins;
+        let remover = has_plugins.then(|| tokio::spawn(removal::schedule(self.store().clone())));
         let mut groups = RunningGroups::default();
         let relay_status = self.relay.as_ref().map(Relay::status);
         if let Some(relay) = self.relay.take() {
@@ -128,7 +131,7 @@ impl Host {
             let mut report = HostReport::new(groups.reports(), deployment.refused);
             report.relay = relay_status.as_ref().map(|status| status.report());
             report.id = id.clone();
-            report.has_plugins = self.report.borrow().has_plugins;
+            report.has_plugins = has_plugins;
             self.report.send_replace(report);
             tokio::select! {
                 () = stop.cancelled() => {}
@@ -140,6 +143,7 @@ impl Host {
         self.state.readiness.note_stop();
         while groups.tasks.join_next().await.is_some() {}
         pruner.abort();
+        remover.iter().for_each(|task| task.abort());
         heartbeat.abort();
         timeout(TICK * 4, self.store().withdraw_report(&id)).await.ok();
         for group in groups.reports() {

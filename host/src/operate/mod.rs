@@ -8,6 +8,7 @@ pub mod dead;
 pub mod groups;
 pub mod outbox;
 pub mod prune;
+pub mod removal;
 pub mod replay;
 pub mod resume;
 pub mod send;

@@ -16,7 +16,7 @@ use crate::{
         report::{BlockedEvent, GroupReport, GroupState, HostReport, LastError, REPORT_EVERY},
     },
     settings::OutboxSettings,
-    store::{FailedNow, Incident, OutboxStatus, Store, explain},
+    store::{FailedNow, Incident, MarkedTable, OutboxStatus, Store, explain},
 };
 
 /// A host that has not reported for this long counts as gone.
@@ -32,6 +32,8 @@ pub struct Status {
     /// The hosts that are running.
     pub hosts: Vec<HostReport>,
     pub incidents: Vec<Incident>,
+    /// The tables whose rows can be marked as deleted.
+    pub marked_rows: Vec<MarkedTable>,
     pub outbox: Option<OutboxStatus>,
     pub outbox_error: Option<String>,
     #[serde(skip)]
@@ -95,6 +97,7 @@ impl Status {
                 Some(failed);
         }
         let incidents = store.incidents(INCIDENTS_SHOWN).await?;
+        let marked_rows = store.marked_tables(FailedNow::MOST as i64).await?;
         // A host that only consumes may have no right to read the outbox.
         let (outbox, outbox_error) = match store.outbox_status(outbox).await {
             Ok(outbox) => (outbox, None),
@@ -102,7 +105,15 @@ impl Status {
         };
         let (outbox_error, public_outbox_error) = outbox_error.unzip();
         let groups = groups.into_values().collect();
-        Ok(Self { groups, hosts, incidents, outbox, outbox_error, public_outbox_error })
+        Ok(Self {
+            groups,
+            hosts,
+            incidents,
+            marked_rows,
+            outbox,
+            outbox_error,
+            public_outbox_error,
+        })
     }
 
     /// Drops the public form of each message, which only the page needs.

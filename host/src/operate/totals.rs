@@ -3,12 +3,17 @@
 use crate::{
     model::report::HostReport,
     settings::OutboxSettings,
-    store::{DbError, GroupTotals, OutboxStatus, Store},
+    store::{DbError, GroupTotals, MarkedTable, OutboxStatus, Store},
 };
 
 /// Reads the totals of the groups that this host runs.
 pub async fn groups(store: &Store, host: &HostReport) -> Result<Vec<GroupTotals>, DbError> {
     store.group_totals(&Vec::from_iter(host.groups.iter().map(|group| &*group.group))).await
+}
+
+/// Counts the marked rows of each table, unless this host is only a relay.
+pub async fn marked_rows(store: &Store, host: &HostReport) -> Result<Vec<MarkedTable>, DbError> {
+    if host.has_plugins { store.marked_tables(i64::MAX).await } else { Ok(Vec::new()) }
 }
 
 /// Reads the outbox's backlog if this host has a relay. Without one, a table of that name may

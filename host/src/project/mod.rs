@@ -97,7 +97,7 @@ impl Project {
         files::write(folder, &sources)?;
 
         let project = Self { folder: folder.canonicalize()?, language };
-        sdk::provide(&project.folder, language)?;
+        project.write_sdk()?;
         Ok(project)
     }
 
@@ -127,6 +127,11 @@ impl Project {
                 "{shown} holds both {one} and {another}. Give each handler a folder of its own."
             ),
         }
+    }
+
+    /// Brings the contract and the SDK in the project's `.semel` folder up to date.
+    pub fn write_sdk(&self) -> Result<()> {
+        sdk::provide(&self.folder, self.language).map(drop)
     }
 
     /// The component's file name: the folder's name, or its parent's for a folder such as

@@ -72,7 +72,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// `[tables.NAME]`: facts about a table that the database's catalogue cannot give.
+/// `[tables.NAME]`: what the database's catalogue cannot say about a table.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TableSettings {
@@ -82,6 +82,11 @@ pub struct TableSettings {
     pub independent_triggers: bool,
     /// Declares the same of the functions in its defaults, checks, generated columns and indexes.
     pub independent_functions: bool,
+    /// The column that marks a row as deleted, by a time that is not null or a boolean that is true.
+    pub deleted: Option<String>,
+    /// How long after a write has marked a row it is removed. Without this, marked rows stay.
+    #[serde(deserialize_with = "some_duration")]
+    pub remove_after: Option<Duration>,
 }
 
 /// `[retention]`: how long rows are kept. With nothing set, they are kept for ever.
@@ -149,6 +154,15 @@ impl Settings {
             "`retention.every` is set, but nothing is to be pruned. Set `guard_rows` or `outbox_rows` too"
         );
         self.outbox.validate()?;
+        for (name, table) in &self.tables {
+            let Some(delay) = table.remove_after else { continue };
+            let key = format!("tables.{name}.remove_after");
+            within(&key, delay, Duration::ZERO, 36_500 * 24 * hour)?;
+            ensure!(
+                table.deleted.is_some(),
+                "`{key}` is set, but nothing marks a row. Name the column that does in `deleted`"
+            );
+        }
         for (name, group) in &self.groups {
             let key = |key: &str| format!("groups.{name}.{key}");
             within(&key("batch_size"), group.batch_size, 1, 100_000)?;

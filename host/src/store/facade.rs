@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::{
     DbError, DeadLetter, Due, FailedEvent, FailedNow, Filter, GroupOutcome, GroupTotals, Incident,
-    Queue, Replay, Store, Tally,
+    MarkedTable, Queue, Replay, Store, Tally,
 };
 use crate::model::{
     Checkpoint, Checkpoints, GuardRow, Message, Partition, PruneBoundary, Range, Record,
@@ -38,6 +38,9 @@ impl Store {
         start_checkpoints(group: &str, new: &Checkpoints) -> ();
         advance_checkpoint(group: &str, range: &Range, log_id: Option<&str>) -> bool;
         replace_checkpoint(group: &str, partition: &Partition, previous: Option<&Checkpoint>, new: &Checkpoint) -> bool;
+
+        // Marks
+        marked_tables(most: i64) -> Vec<MarkedTable>;
 
         // Pruning
         try_start_pruning(group: &str, every: Duration) -> bool;

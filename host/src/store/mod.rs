@@ -8,6 +8,7 @@
 //! | `database/` | The seam: every operation that the rest of the store asks of a database |
 //! | `sql/` | The queries and rows with which those operations are written |
 //! | `postgres/`, `sqlite/` | Each database's connection, errors and own operations |
+//! | `removal.rs` | Removes the rows that writes have marked as deleted, once they are due |
 //! | `outbox/` | The relay's storage, which no consumed event passes through |
 //! | `facade.rs` | The operations that other folders call directly on a [`Store`] |
 
@@ -18,6 +19,7 @@ mod facade;
 mod item;
 mod outbox;
 mod postgres;
+mod removal;
 mod rows;
 mod scratch;
 mod sql;
@@ -33,13 +35,14 @@ use tokio::time::Instant;
 
 pub use database::{
     DbError, DeadLetter, Due, FailedEvent, FailedNow, Filter, GroupOutcome, GroupTotals, Incident,
-    Queue, Replay, Stored, Tally,
+    MarkedTable, Queue, Replay, Stored, Tally,
 };
 pub use explain::explain;
 pub use item::{Item, Origin};
 pub use outbox::{
     FailedRow, LeaseHolder, Outbox, OutboxEntry, OutboxRow, OutboxStatus, SendResults,
 };
+pub use removal::Remover;
 pub use rows::Rows;
 pub use scratch::Scratch;
 pub use writer::{CommitError, Committed, GroupContext, Writer};

@@ -13,7 +13,7 @@ use super::{
 };
 
 pub fn field(column: &str, value: Value) -> Field {
-    Field { column: column.into(), value }
+    Field::new(column, value)
 }
 
 pub fn overwrite(row: i64, values: Vec<Field>, conditions: Vec<Condition>) -> Write {

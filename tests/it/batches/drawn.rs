@@ -235,7 +235,9 @@ impl Harness {
         let mut table = |name, link| -> Rows {
             let columns = [key.number("id"), key.number(link), value.number("v")].join(", ");
             let rows = session.rows(&format!("SELECT {columns} FROM {name} ORDER BY 1"));
-            rows.iter().map(|row| row.split('|').map(|cell| cell.parse().ok()).collect()).collect()
+            rows.iter()
+                .map(|row| row.split('|').map(|cell| cell.parse::<i64>().ok().into()).collect())
+                .collect()
         };
         let run = Run {
             outcomes: batches.iter().flatten().map(Outcome::name).collect(),
@@ -298,7 +300,10 @@ fn batch_is_invisible_with(
         check_salted(salt, count, cases(feature, weights), |case| {
             let effects = harness.compare(&case)?;
             if is_modelled {
-                prop_assert_eq!(effects.run, Model::run_with(&case.events, &case.settings));
+                prop_assert_eq!(
+                    effects.run,
+                    Model::default().run_with(&case.events, &case.settings)
+                );
             }
             Ok(())
         });

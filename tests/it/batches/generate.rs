@@ -1,7 +1,8 @@
 //! Generates random events over a few rows of `parent` and `child`.
 
+use super::model::clash;
 use crate::support::writes::{
-    Action, Comparison, Condition, Fallback, Field, OnConflict, Value, Write,
+    Action, Comparison, Condition, Fallback, Field, OnConflict, Rule, Value, Write,
 };
 use proptest::{collection::vec, option, prelude::*};
 
@@ -50,28 +51,33 @@ pub fn calm_events() -> impl Strategy<Value = Vec<Event>> {
 fn event(rows: i64, codes: f64, parents: f64) -> impl Strategy<Value = Event> {
     let write =
         prop_oneof![write("parent", "code", rows, codes), write("child", "parent", rows, parents)];
-    (0..100_u32, vec(write, 0..4)).prop_map(|(id, mut writes)| {
-        let mut named = Vec::new();
-        writes.retain(|write| {
-            let row = (write.table.clone(), write.key.clone());
-            let is_new = !named.contains(&row);
-            named.push(row);
-            is_new
-        });
-        Event { id, writes }
-    })
+    (0..100_u32, vec(write, 0..4), prop::bool::weighted(0.1)).prop_map(event_of)
 }
 
-fn write(
+/// Unless `may_clash`, leaves out each write that may not share its row with an earlier one.
+pub fn event_of((id, drawn, may_clash): (u32, Vec<Write>, bool)) -> Event {
+    let mut writes = Vec::new();
+    for write in drawn {
+        if may_clash || !writes.iter().any(|earlier| clash(earlier, &write)) {
+            writes.push(write);
+        }
+    }
+    Event { id, writes }
+}
+
+pub fn write(
     table: &'static str,
     link: &'static str,
     rows: i64,
     linked: f64,
 ) -> impl Strategy<Value = Write> {
-    let field = |column: &'static str| move |value| Field { column: column.into(), value };
-    let v = prop_oneof![60 => value(4), 1 => Just(Value::Integer(13))].prop_map(field("v"));
-    let fields =
-        (option::weighted(0.8, v), option::weighted(linked, value(rows).prop_map(field(link))));
+    let ruled =
+        |column: &'static str| move |(value, rule)| Field { rule, ..Field::new(column, value) };
+    let v = prop_oneof![60 => value(4), 1 => Just(Value::Integer(13))];
+    let fields = (
+        option::weighted(0.8, (v, rule()).prop_map(ruled("v"))),
+        option::weighted(linked, (value(rows), rule()).prop_map(ruled(link))),
+    );
     let conditions = || vec(condition(link), 0..3);
     let on_conflict = prop_oneof![
         2 => Just(OnConflict::Overwrite),
@@ -90,12 +96,17 @@ fn write(
             }
             Write {
                 table: table.into(),
-                key: vec![field("id")(Value::Integer(id))],
+                key: vec![Field::new("id", Value::Integer(id))],
                 values,
                 action,
             }
         },
     )
+}
+
+/// A rule for a column that has an order.
+pub fn rule() -> impl Strategy<Value = Rule> {
+    prop_oneof![3 => Just(Rule::Set), 1 => prop::sample::select(&[Rule::Greatest, Rule::Least, Rule::First][..])]
 }
 
 fn value(range: i64) -> impl Strategy<Value = Value> {

@@ -7,6 +7,7 @@ mod generate;
 mod model;
 mod refusals;
 mod rig;
+mod rules;
 mod schemas;
 mod types;
 
@@ -15,8 +16,11 @@ use proptest::{
     test_runner::{Config, RngSeed, TestRunner},
 };
 use semel::model::Outcome;
+use serde_json::json;
 
-use crate::support::writes::{Action, Fallback, Field, OnConflict, Value, Write};
+use crate::support::writes::{
+    Action, Comparison, Condition, Fallback, Field, OnConflict, Rule, Value, Write,
+};
 use generate::{Event, events};
 use model::Model;
 use rig::Rig;
@@ -80,9 +84,7 @@ fn both_stores_match_the_model_batched_and_one_at_a_time() {
 #[test]
 fn event_cannot_take_a_unique_value_that_only_a_later_one_frees() {
     let set_code = |id, row, code| {
-        let field = |column: &str, number| {
-            vec![Field { column: column.into(), value: Value::Integer(number) }]
-        };
+        let field = |column: &str, number| vec![Field::new(column, Value::Integer(number))];
         let action = Action::Upsert { initial: Vec::new(), on_conflict: OnConflict::Overwrite };
         Event {
             id,
@@ -109,16 +111,7 @@ fn event_cannot_take_a_unique_value_that_only_a_later_one_frees() {
 fn repeat_without_the_guard_row_changes_nothing() {
     for rig in [Rig::postgres(SCHEMA), Rig::sqlite(SCHEMA)] {
         check(40, events(), |events| {
-            rig.clear();
-            for event in events.chunks(1) {
-                if rig.commit(event, 1) == [Outcome::Applied] {
-                    let before = rig.tables();
-                    rig.forget_guard_rows();
-                    prop_assert_ne!(rig.commit(event, 1)[0].name(), "duplicate");
-                    prop_assert_eq!(rig.tables(), before);
-                    rig.forget_guard_rows();
-                }
-            }
+            rig.assert_repeats_change_nothing(&events);
             Ok(())
         });
     }
@@ -126,7 +119,7 @@ fn repeat_without_the_guard_row_changes_nothing() {
 
 #[test]
 fn broken_write_rules_fail_their_event_alone_and_name_the_rule() {
-    let field = |column: &str, value| Field { column: column.into(), value };
+    let field = |column: &str, value| Field::new(column, value);
     let id = |id| vec![field("id", Value::Integer(id))];
     let upsert = |table: &str, key, values| Write {
         table: table.into(),
@@ -138,8 +131,34 @@ fn broken_write_rules_fail_their_event_alone_and_name_the_rule() {
         action: Action::UpdateIf { conditions: Vec::new(), on_absent: Fallback::Ignore },
         ..upsert("parent", vec![field("id", Value::Text("1.0".into()))], vec![])
     };
+    let set_v =
+        |rule| upsert("parent", id(1), vec![Field { rule, ..field("v", Value::Integer(1)) }]);
+    let other = |initial, on_conflict| Write {
+        action: Action::Upsert { initial, on_conflict },
+        ..upsert("parent", id(1), vec![])
+    };
+    let comparison = Comparison::Equals(Value::Null);
+    let on_v = vec![Condition { column: "v".into(), comparison, otherwise: Fallback::Ignore }];
     let cases = [
-        (vec![upsert("parent", id(1), vec![]), check_only], "each row at most once"),
+        (vec![set_v(Rule::Set), check_only], "must all be updates, or all be upserts"),
+        (
+            vec![set_v(Rule::Set), other(vec![], OnConflict::Keep(Fallback::Ignore))],
+            "none may be an insert",
+        ),
+        (
+            vec![set_v(Rule::Greatest), set_v(Rule::Least)],
+            "parent.v: no two writes to one row may set",
+        ),
+        (
+            vec![other(set_v(Rule::Set).values, OnConflict::Overwrite), set_v(Rule::First)],
+            "no two writes",
+        ),
+        (
+            vec![other(vec![], OnConflict::OverwriteIf(on_v)), set_v(Rule::Set)],
+            "parent.v: no write may have a condition",
+        ),
+        (vec![set_v(Rule::Merge)], "parent.v: the rule `merge` needs a json"),
+        (vec![set_v(Rule::Union)], "parent.v: the rule `union` needs an array"),
         (vec![upsert("parent", id(1), id(1))], "named once"),
         (vec![upsert("parent", id(1), vec![field("cod", Value::Null)])], "Did you mean `code`?"),
         (
@@ -167,6 +186,6 @@ fn broken_write_rules_fail_their_event_alone_and_name_the_rule() {
                 "{rule}: {outcome:?}"
             );
         }
-        assert_eq!(rig.tables(), [vec![vec![Some(2), None, None]], vec![]]);
+        assert_eq!(json!(rig.tables()), json!([[[2, null, null]], []]));
     }
 }

@@ -4,7 +4,7 @@ use std::{cell::Cell, sync::Arc};
 
 use semel::{
     model::{Form, Outcome, Record},
-    settings::{GroupSettings, Secret, Settings},
+    settings::{GroupSettings, Secret, Settings, TableSettings},
     store::{GroupContext, Item, Origin, Store, Writer},
 };
 use tempfile::TempDir;
@@ -14,7 +14,7 @@ use crate::support::{Database, block_on};
 
 const TABLES: [&str; 2] = ["parent", "child"];
 
-pub type Rows = Vec<Vec<Option<i64>>>;
+pub type Rows = Vec<Vec<serde_json::Value>>;
 
 #[derive(Debug, PartialEq)]
 pub struct Run {
@@ -32,33 +32,26 @@ pub struct Rig {
 
 impl Rig {
     pub fn postgres(schema: &str) -> Self {
-        let db = Database::new();
-        db.execute(&format!("ALTER DATABASE {} SET synchronous_commit = off", db.name));
-        Self::open(db.url.clone(), schema, "semel.", (Some(db), None))
+        Self::postgres_with(schema, &TableSettings::default())
     }
 
     pub fn sqlite(schema: &str) -> Self {
-        let folder = TempDir::new().unwrap();
-        let url = format!("sqlite:{}", folder.path().join("test.db").display());
-        Self::open(
-            url,
-            &format!("PRAGMA synchronous = off; {schema}"),
-            "semel_",
-            (None, Some(folder)),
-        )
+        Self::sqlite_with(schema, &TableSettings::default())
     }
 
-    fn open(
-        url: String,
-        schema: &str,
-        host_prefix: &'static str,
-        home: (Option<Database>, Option<TempDir>),
-    ) -> Self {
-        let store =
-            block_on(Store::open(&Settings { database: Secret::new(url), ..Settings::default() }))
-                .unwrap();
-        block_on(store.run_script(schema)).unwrap();
-        Self { store, host_prefix, batched: Cell::default(), home }
+    /// Both tables get these settings.
+    pub fn postgres_with(schema: &str, settings: &TableSettings) -> Self {
+        let db = Database::new();
+        db.execute(&format!("ALTER DATABASE {} SET synchronous_commit = off", db.name));
+        let store = open(db.url.clone(), schema, settings);
+        Self { store, host_prefix: "semel.", batched: Cell::default(), home: (Some(db), None) }
+    }
+
+    pub fn sqlite_with(schema: &str, settings: &TableSettings) -> Self {
+        let folder = TempDir::new().unwrap();
+        let url = format!("sqlite:{}", folder.path().join("test.db").display());
+        let store = open(url, &format!("PRAGMA synchronous = off; {schema}"), settings);
+        Self { store, host_prefix: "semel_", batched: Cell::default(), home: (None, Some(folder)) }
     }
 
     /// From empty tables, in batches of at most `size`.
@@ -91,20 +84,49 @@ impl Rig {
     }
 
     pub fn tables(&self) -> Vec<Rows> {
-        let numbers = |row: &Vec<serde_json::Value>| row.iter().map(|cell| cell.as_i64()).collect();
         let tables = block_on(self.store.rows(&TABLES.map(String::from))).unwrap();
-        tables.iter().map(|table| table.rows.iter().map(numbers).collect()).collect()
+        tables.into_iter().map(|table| table.rows).collect()
+    }
+
+    /// How many rows the store has recorded as marked.
+    pub fn marked(&self) -> usize {
+        let tables = block_on(self.store.marked_tables(1_000)).unwrap();
+        tables.iter().map(|table| table.marked as usize).sum()
     }
 
     pub fn clear(&self) {
-        block_on(self.store.run_script("DELETE FROM child; DELETE FROM parent")).unwrap();
+        let prefix = self.host_prefix;
+        let sql = format!("DELETE FROM child; DELETE FROM parent; DELETE FROM {prefix}marked_row");
+        block_on(self.store.run_script(&sql)).unwrap();
         self.forget_guard_rows();
+    }
+
+    /// Asserts that applying each event again, without its guard row, changes nothing.
+    pub fn assert_repeats_change_nothing(&self, events: &[Event]) {
+        self.clear();
+        for event in events.chunks(1) {
+            if self.commit(event, 1) == [Outcome::Applied] {
+                let before = self.tables();
+                self.forget_guard_rows();
+                assert_ne!(self.commit(event, 1)[0].name(), "duplicate");
+                assert_eq!(self.tables(), before);
+                self.forget_guard_rows();
+            }
+        }
     }
 
     pub fn forget_guard_rows(&self) {
         let sql = format!("DELETE FROM {0}claim; DELETE FROM {0}failed_event", self.host_prefix);
         block_on(self.store.run_script(&sql)).unwrap();
     }
+}
+
+fn open(url: String, schema: &str, settings: &TableSettings) -> Store {
+    let tables = TABLES.map(|name| (name.into(), settings.clone())).into();
+    let settings = Settings { database: Secret::new(url), tables, ..Settings::default() };
+    let store = block_on(Store::open(&settings)).unwrap();
+    block_on(store.run_script(schema)).unwrap();
+    store
 }
 
 /// The event as a record from a file. Its writes share these forms.

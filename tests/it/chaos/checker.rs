@@ -15,6 +15,10 @@ struct Expected {
     /// The first and the last event of each counter.
     counters: BTreeMap<usize, (usize, usize)>,
     ledger: BTreeSet<String>,
+    /// The events that have visited each profile since it was last erased.
+    profiles: BTreeMap<usize, Vec<usize>>,
+    /// The last event of each cart that is not deleted.
+    carts: BTreeMap<usize, usize>,
     /// The events that each account emits, in order.
     emitted: BTreeMap<String, Vec<u64>>,
 }
@@ -67,6 +71,7 @@ fn expect(traffic: &Traffic) -> Expected {
             Kind::BreaksConstraint | Kind::FailsInHandler => Some("dead"),
             Kind::WaitsForEver | Kind::ComesEarly => Some("waiting"),
             Kind::Open if expected.history.contains_key(&row) => Some("skipped"),
+            Kind::Visit | Kind::EraseProfile | Kind::Cart { .. } => Some("applied"),
             Kind::Step(_) => {
                 expected.counters.entry(row).or_insert((id, id)).1 = id;
                 Some("applied")
@@ -82,6 +87,10 @@ fn expect(traffic: &Traffic) -> Expected {
             Kind::WriteWithOutbox => {
                 expected.emitted.entry(row.to_string()).or_default().push(id as u64)
             }
+            Kind::Visit => expected.profiles.entry(row).or_default().push(id),
+            Kind::EraseProfile => drop(expected.profiles.remove(&row)),
+            Kind::Cart { gone: true } => drop(expected.carts.remove(&row)),
+            Kind::Cart { gone: false } => drop(expected.carts.insert(row, id)),
             Kind::Cause => {
                 expected.history.entry(row).or_default().push(id - 1);
                 expected.outcomes[id - 1] = Some("applied");
@@ -142,6 +151,8 @@ impl Findings {
             ("accounts", accounts.collect()),
             ("counters", counters.collect()),
             ("ledger", expected.ledger.clone()),
+            ("profiles", expected.profiles.iter().map(profile).collect()),
+            ("carts", expected.carts.iter().map(|(id, last)| format!("{id}|{last}|f")).collect()),
         ];
         for (table, mut wanted) in tables {
             each_row(db, &format!("TABLE {table}"), |row| {
@@ -174,6 +185,15 @@ impl Findings {
             self.note(what, key.to_string());
         }
     }
+}
+
+/// The row that these visits leave, as PostgreSQL spells it.
+fn profile((id, visits): (&usize, &Vec<usize>)) -> String {
+    let mut known = BTreeSet::new();
+    let seen = visits.iter().map(|visit| visit % 7).filter(|it| known.insert(*it));
+    let seen = Vec::from_iter(seen.map(|it| it.to_string())).join(",");
+    let last = BTreeMap::from_iter(visits.iter().map(|visit| ((visit % 3).to_string(), visit)));
+    format!("{id}|{}|{}|{{{seen}}}|{last:?}|null", visits[0], visits[visits.len() - 1])
 }
 
 fn each_row(db: &Database, query: &str, mut visit: impl FnMut(&str)) {

@@ -119,6 +119,8 @@ fn world(postgres: Option<&Server>, kafka: Option<&Server>) -> (World, String) {
     world.configure(&format!(
         "kafka.session.timeout.ms = 4000\nkafka.auto.commit.interval.ms = 200\ndatabase_timeout = '8s'\n\
          startup_timeout = '5m'\ntables.accounts.independent_triggers = true\n\
+         tables.profiles = {{ deleted = 'gone', remove_after = '0s' }}\n\
+         tables.carts = {{ deleted = 'gone', remove_after = '300ms' }}\n\
          outbox = {{ relay = true, topic = '{topic}', lease = '3s' }}"
     ));
     // After one wrong step a counter rejects all the others, and a pause would keep that from the checker.
@@ -143,6 +145,7 @@ fn wait_until_drained(world: &World, traffic: &Traffic, started: Instant) {
         "semel.failed_event JOIN accounts ON accounts.id = {ACCOUNTS} + event_id::bigint WHERE status = 'waiting'"
     );
     eventually_eq("the waiting events whose cause has come", || world.db.count(&due), 0);
+    eventually_eq("the removal of marked rows", || world.db.count("semel.marked_row"), 0);
     wait_until_published(world);
 }
 

@@ -2,7 +2,8 @@
 //!
 //! In `accounts` they overwrite without a version check, and a trigger records each write. A trigger
 //! keeps a table's writes from being folded, so `counters` has none. There each event is rejected
-//! unless the row holds the id of the event before it.
+//! unless the row holds the id of the event before it. `profiles` takes the rules and removal at once,
+//! and `carts` takes removal after a delay.
 
 use serde_json::{Value, json};
 
@@ -13,12 +14,14 @@ pub const PARTITIONS: usize = 6;
 pub const ACCOUNTS: usize = 2_000;
 /// So few that a batch has several events for each.
 const COUNTERS: usize = 24;
+/// The number of profiles, and of carts.
+const PROFILES: usize = 60;
 /// A duplicate repeats one of this many last events.
 pub const ECHO: usize = 3_000;
 /// The reason of the dead letters that a retry can mend.
 pub const MENDABLE: &str = "needs mending";
 
-pub const TABLES: &str = "accounts,ledger,counters,outbox_event";
+pub const TABLES: &str = "accounts,ledger,counters,profiles,carts,outbox_event";
 pub const SCHEMA: &str = "
     CREATE TABLE accounts (id bigint PRIMARY KEY, last_event bigint NOT NULL CHECK (last_event >= 0));
     CREATE TABLE ledger (event bigint PRIMARY KEY, account bigint NOT NULL REFERENCES accounts);
@@ -32,6 +35,9 @@ pub const SCHEMA: &str = "
     CREATE TABLE steps (previous bigint, event bigint);
     CREATE FUNCTION step() RETURNS trigger LANGUAGE plpgsql AS
     $$ BEGIN INSERT INTO steps VALUES (OLD.last_event, NEW.last_event); RETURN NULL; END $$;
+
+    CREATE TABLE profiles (id bigint PRIMARY KEY, low bigint, high bigint, seen bigint[], last jsonb, gone boolean);
+    CREATE TABLE carts (id bigint PRIMARY KEY, last_event bigint, gone boolean);
 
     CREATE TABLE pruned (event_id text, outcome text, processed_at timestamptz);";
 
@@ -52,6 +58,13 @@ pub enum Kind {
     Open,
     /// Moves a counter on from this event, or begins it.
     Step(Option<usize>),
+    /// Writes a profile twice, with rules.
+    Visit,
+    EraseProfile,
+    /// Marks a cart as deleted, or brings it back.
+    Cart {
+        gone: bool,
+    },
     BreaksConstraint,
     FailsInHandler,
     FailsUntilMended,
@@ -131,7 +144,10 @@ impl Traffic {
             20..120 => (Kind::Open, account),
             120..240 => (Kind::WriteWithLedger, account),
             240..340 => (Kind::WriteWithOutbox, account),
-            340..1_120 => (Kind::Write, account),
+            340..1_060 => (Kind::Write, account),
+            1_060..1_130 => (Kind::Visit, account % PROFILES),
+            1_130..1_136 => (Kind::EraseProfile, account % PROFILES),
+            drawn @ 1_136..1_180 => (Kind::Cart { gone: drawn % 2 == 0 }, account % PROFILES),
             _ => {
                 let counter = account % COUNTERS;
                 (Kind::Step(self.last_steps[counter].replace(id)), counter)
@@ -142,7 +158,9 @@ impl Traffic {
 
     fn message(&self, id: usize) -> Message {
         let Event { kind, row } = self.events[id];
-        let put = |table| json!({ "upsert": table, "key": { "id": row }, "values": { "last_event": id } });
+        let set =
+            |table, values| json!({ "upsert": table, "key": { "id": row }, "values": values });
+        let put = |table| set(table, json!({ "last_event": id }));
         let update = |row: usize| json!({ "update": "accounts", "key": { "id": row }, "values": { "last_event": id }, "absent": "retry-event" });
         let (mut writes, mut fail) = (vec![put("accounts")], Value::Null);
         match kind {
@@ -162,6 +180,18 @@ impl Traffic {
                 writes[0]["initial"] = json!({ "first_event": id });
                 writes[0]["if"] = json!([["last_event", "equals", previous, "reject-event"]]);
             }
+            Kind::Visit => {
+                let json = |rule, json: Value| json!({ "rule": rule, "json": json.to_string() });
+                let (low, high) = (json("least", json!(id)), json("greatest", json!(id)));
+                let seen = json("union", json!([id % 7]));
+                let last = json("merge", json!({ (id % 3).to_string(): id }));
+                writes = vec![
+                    set("profiles", json!({ "low": low, "high": high })),
+                    set("profiles", json!({ "seen": seen, "last": last })),
+                ];
+            }
+            Kind::EraseProfile => writes[0] = set("profiles", json!({ "gone": true })),
+            Kind::Cart { gone } => writes[0] = set("carts", json!({ "last_event": id, "gone": gone })),
             Kind::BreaksConstraint => writes[0]["values"]["last_event"] = json!(-1),
             Kind::FailsInHandler => fail = json!("bad event"),
             Kind::FailsUntilMended => fail = json!(MENDABLE),

@@ -5,8 +5,10 @@ mod checkpoints;
 mod control;
 mod failed;
 mod guard;
+mod marks;
 mod outbox;
 mod replays;
+mod rules;
 mod schemas;
 mod tables;
 
@@ -44,15 +46,17 @@ const ITEMS: &str = "CREATE TABLE items (id bigint PRIMARY KEY, n bigint CHECK (
 
 /// Runs a case on a new database of each kind, which has semel's tables and [`ITEMS`].
 fn on_each_database(case: impl AsyncFn(Db) -> anyhow::Result<()>) {
-    for create in DATABASES {
-        let (url, _database) = create();
-        println!("on {url}");
-        let settings = Settings { database: Secret::new(url), ..Settings::default() };
-        let store = block_on(Store::open(&settings)).unwrap();
-        block_on(store.run_script(ITEMS)).unwrap();
-        let db = Db { store, settings, group: GroupSettings::default(), tables: ["items".into()] };
-        block_on(case(db)).unwrap();
-    }
+    DATABASES.into_iter().for_each(|create| on_database(create, &case));
+}
+
+fn on_database(create: Create, case: impl AsyncFn(Db) -> anyhow::Result<()>) {
+    let (url, _database) = create();
+    println!("on {url}");
+    let settings = Settings { database: Secret::new(url), ..Settings::default() };
+    let store = block_on(Store::open(&settings)).unwrap();
+    block_on(store.run_script(ITEMS)).unwrap();
+    let db = Db { store, settings, group: GroupSettings::default(), tables: ["items".into()] };
+    block_on(case(db)).unwrap();
 }
 
 /// A database, and a group that writes its table `items`.
@@ -134,7 +138,7 @@ fn live(cursor: i64, mut item: Item) -> Item {
 }
 
 fn write(id: i64, n: i64, action: Action) -> Write {
-    let field = |column: &str, value| Field { column: column.into(), value: Value::Integer(value) };
+    let field = |column: &str, value| Field::new(column, Value::Integer(value));
     Write { table: "items".into(), key: vec![field("id", id)], values: vec![field("n", n)], action }
 }
 

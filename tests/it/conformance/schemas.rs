@@ -6,7 +6,7 @@ use super::*;
 use crate::support::writes::{Comparison, Condition};
 
 fn text(column: &str, value: &str) -> Field {
-    Field { column: column.into(), value: Value::Text(value.into()) }
+    Field::new(column, Value::Text(value.into()))
 }
 
 fn with_writes(id: &str, writes: &[Write]) -> Item {

@@ -101,7 +101,7 @@ fn writer_follows_a_changed_table_and_a_dry_replay_shows_the_change() {
         db.commit_with(&mut writer, &[event("a", put(1, 1))]).await;
         db.store.run_script("ALTER TABLE items ADD COLUMN label text").await?;
         let mut labelled = put(1, 2);
-        labelled.values.push(Field { column: "label".into(), value: Value::Text("it's".into()) });
+        labelled.values.push(Field::new("label", Value::Text("it's".into())));
         assert_eq!(db.commit_with(&mut writer, &[event("b", labelled)]).await, [Outcome::Applied]);
         assert_eq!(db.items().await, json!([[1, 2, "it's"]]));
 

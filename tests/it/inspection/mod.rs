@@ -1,7 +1,7 @@
 //! Tests what an operator can find out: `semel trace`, `semel status` and the page.
 
 mod advice;
-mod browser;
+pub mod browser;
 mod page;
 mod scale;
 mod status;

@@ -55,13 +55,20 @@ fn each_alert_fires_when_it_should() {
 #[test]
 fn rules_dashboard_and_manual_name_what_a_host_exports() {
     let world = rig::world(1).with_puppet("items");
+    world.db.execute("CREATE TABLE people (id text PRIMARY KEY, gone boolean)");
+    world.configure("tables.people.deleted = 'gone'");
     let watched = start(&world, &["run", "--set", "outbox.relay=true"]);
     let mut exported = String::new();
     eventually("every metric", || {
         exported = watched.get("/metrics").1;
-        ["semel_lag_records", "semel_failed_events", "semel_outbox_backlog_rows"]
-            .iter()
-            .all(|name| exported.contains(name))
+        [
+            "semel_lag_records",
+            "semel_failed_events",
+            "semel_outbox_backlog_rows",
+            "semel_marked_rows",
+        ]
+        .iter()
+        .all(|name| exported.contains(name))
     });
     fs::write(world.path("metrics"), &exported).unwrap();
     Ran::of(promtool(&["check", "metrics"]).stdin(fs::File::open(world.path("metrics")).unwrap()))

@@ -4,7 +4,7 @@ mod counts;
 mod deployment;
 mod endpoints;
 mod logs;
-mod scrape;
+pub mod scrape;
 mod states;
 
 use crate::support::{Host, World, events::ITEMS};

@@ -169,7 +169,7 @@ fn whole_envelope_is_readable(language: &str) {
 
 fn every_write_and_condition_is_recorded_as_named(language: &str) {
     use {Comparison::*, Fallback::*, Value::Integer};
-    let field = |column: &str, value| vec![Field { column: column.into(), value }];
+    let field = |column: &str, value| vec![Field::new(column, value)];
     let when = |column: &str, comparison, otherwise| Condition {
         column: column.into(),
         comparison,

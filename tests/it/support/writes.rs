@@ -4,7 +4,7 @@ use std::{slice, sync::Arc};
 
 use compact_str::CompactString;
 use semel::model::{self, Contract, Form, Part, Purpose};
-pub use semel::model::{Fallback, Value};
+pub use semel::model::{Fallback, Rule, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
@@ -31,6 +31,14 @@ pub enum OnConflict {
 pub struct Field {
     pub column: CompactString,
     pub value: Value,
+    /// It counts only among a write's `values`.
+    pub rule: Rule,
+}
+
+impl Field {
+    pub fn new(column: &str, value: Value) -> Self {
+        Self { column: column.into(), value, rule: Rule::Set }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,12 +79,15 @@ impl Write {
         };
         let (mut parts, mut values) = (Vec::new(), Vec::new());
         let lists = [
-            (&*self.key, Purpose::Key),
-            (&self.values, Purpose::Value(model::Rule::Set)),
-            (initial, Purpose::Initial),
+            (&*self.key, Some(Purpose::Key)),
+            (&self.values, None),
+            (initial, Some(Purpose::Initial)),
         ];
         for (fields, purpose) in lists {
-            parts.extend(fields.iter().map(|it| Part { column: it.column.clone(), purpose }));
+            let purpose = |field: &Field| purpose.unwrap_or(Purpose::Value(field.rule));
+            parts.extend(
+                fields.iter().map(|it| Part { column: it.column.clone(), purpose: purpose(it) }),
+            );
             values.extend(fields.iter().map(|it| it.value.clone()));
         }
         for &Condition { ref column, ref comparison, otherwise } in conditions {

@@ -65,6 +65,10 @@ pub async fn follow(
                     say(format!("and {} more", count - ROWS_SHOWN))?;
                 }
             }
+            if texts.len() < before.len() {
+                let (name, fewer) = (one_line(&table.table), before.len() - texts.len());
+                say(format!("\n{name}: {fewer} of {} rows removed", before.len()))?;
+            }
             *before = texts.into_iter().collect();
         }
         shown = now;

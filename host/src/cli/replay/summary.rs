@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    cli::output::{outcome_counts, say, say_json, table},
+    cli::output::{outcome_counts, removal, say, say_json, table},
     model::{Outcome, excerpt},
     operate::replay::{DRY_RUN_WINDOW, Effects},
     store::{Replay, RowChange},
@@ -52,10 +52,11 @@ fn print_changes(effects: &Effects, records: i64) -> Result<()> {
     let rows = effects.tables.iter().map(|(name, effects)| {
         let columns: Vec<_> =
             effects.columns.iter().map(|(column, count)| format!("{column} ({count})")).collect();
-        let (inserts, updates) = (effects.inserts.to_string(), effects.updates.to_string());
-        vec![name.clone(), inserts, updates, columns.join(", ")]
+        let counts = [effects.inserts, effects.updates, effects.removals].map(|it| it.to_string());
+        [&[name.clone()][..], &counts, &[columns.join(", ")]].concat()
     });
-    say(format!("\n{}", table(&["table", "inserts", "updates", "changed columns"], rows)))?;
+    let header = ["table", "inserts", "updates", "removals", "changed columns"];
+    say(format!("\n{}", table(&header, rows)))?;
     let rows =
         effects.changes.iter().map(|it| vec![it.table.clone(), it.key.clone(), describe(it)]);
     say(format!("\n{}", table(&["first changes", "row", ""], rows)))?;
@@ -73,5 +74,9 @@ fn describe(change: &RowChange) -> String {
         .columns
         .iter()
         .map(|it| format!("{}: {} to {}", it.column, shown(&it.before), shown(&it.after)));
-    if change.inserted { "new".into() } else { columns.collect::<Vec<_>>().join(", ") }
+    match change.removed_after_seconds {
+        Some(seconds) => removal(seconds),
+        None if change.inserted => "new".into(),
+        None => columns.collect::<Vec<_>>().join(", "),
+    }
 }

@@ -14,7 +14,7 @@ use crate::{
     http::HostState,
     logging::OngoingError,
     operate::totals,
-    store::{DbError, GroupTotals, OutboxStatus},
+    store::{DbError, GroupTotals, MarkedTable, OutboxStatus},
 };
 
 /// How long a scrape waits for fresh totals before it takes the last ones.
@@ -27,6 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 #[derive(Debug, Default)]
 pub struct Totals {
     pub groups: Vec<GroupTotals>,
+    pub marked_rows: Vec<MarkedTable>,
     pub outbox: Option<OutboxStatus>,
 }
 
@@ -42,12 +43,14 @@ impl TotalsCache {
         let (requests, mut requested) = mpsc::channel(1);
         let (found, latest) = watch::channel(Arc::default());
         tokio::spawn(async move {
-            let (of_groups, of_outbox) = (OngoingError::default(), OngoingError::default());
+            let [of_groups, of_marks, of_outbox] = [(); 3].map(|()| OngoingError::default());
             while requested.recv().await.is_some() {
                 let (started, own) = (Instant::now(), host.report.borrow().clone());
                 let groups = or_log(totals::groups(&host.store, &own).await, &of_groups);
+                let marked_rows = or_log(totals::marked_rows(&host.store, &own).await, &of_marks);
                 let outbox = totals::outbox(&host.store, &own, &host.settings.outbox).await;
-                found.send_replace(Arc::new(Totals { groups, outbox: or_log(outbox, &of_outbox) }));
+                let outbox = or_log(outbox, &of_outbox);
+                found.send_replace(Arc::new(Totals { groups, marked_rows, outbox }));
                 sleep((started.elapsed() * PAUSE_FACTOR).min(LONGEST_PAUSE)).await;
             }
         });

@@ -1,4 +1,4 @@
-//! Every metric. A label's values are a fixed list, or belong to a group that runs now.
+//! Every metric. A label's values are a fixed list, or belong to a table or a running group.
 
 use std::{fmt::Result, sync::Arc};
 
@@ -16,7 +16,7 @@ use crate::{
         report::{GroupReport, HostReport, RelayReport, RelayState, StallCause},
         timings::Histogram,
     },
-    store::{GroupTotals, OutboxStatus},
+    store::{GroupTotals, MarkedTable, OutboxStatus},
 };
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
@@ -44,6 +44,7 @@ impl Collector for Scrape {
         deliveries(out, &report.groups)?;
         states(out, &report.groups)?;
         totals(out, &self.totals.groups)?;
+        marked_rows(out, &self.totals.marked_rows)?;
         report.relay.iter().try_for_each(|report| relay(out, report))?;
         self.totals.outbox.iter().try_for_each(|status| backlog(out, status))
     }
@@ -105,6 +106,18 @@ fn totals(out: &mut Families, groups: &[GroupTotals]) -> Result {
     out.add("replay_events", help, by(each(), "outcome", &Outcome::NAMES, count))?;
     let help = "Database-wide: processed events whose writes a forced replay applied again.";
     out.add("replay_applied_again", help, per(each(), |it| counter(it.applied_again)))
+}
+
+fn marked_rows(out: &mut Families, tables: &[MarkedTable]) -> Result {
+    let per_table = |count: fn(&MarkedTable) -> u64| {
+        tables.iter().map(move |it| (vec![("table", &*it.table)], gauge(count(it))))
+    };
+    let help = "Database-wide: rows that a write has marked as deleted.";
+    out.add("marked_rows", help, per_table(|it| it.marked))?;
+    let help = "Database-wide: marked rows that are past `remove_after`.";
+    out.add("overdue_rows", help, per_table(|it| it.overdue))?;
+    let help = "Database-wide: marked rows that the database has refused to delete.";
+    out.add("unremovable_rows", help, per_table(|it| it.refused))
 }
 
 fn relay(out: &mut Families, RelayReport { state, counts, .. }: &RelayReport) -> Result {

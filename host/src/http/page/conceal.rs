@@ -38,6 +38,9 @@ pub fn status(status: &mut Status) {
             hide(reason, relay.public_reason.take());
         }
     }
+    for refusal in status.marked_rows.iter_mut().filter_map(|table| table.refusal.as_mut()) {
+        (refusal.key, refusal.reason) = (None, take(&mut refusal.public_reason));
+    }
     status.outbox_error = status.public_outbox_error.take();
 }
 

@@ -28,6 +28,8 @@ pub struct TableEffects {
     pub inserts: usize,
     /// The updates that change a value.
     pub updates: usize,
+    /// The rows that are removed, at once or after their table's delay.
+    pub removals: usize,
     /// How many of the updates change each column.
     pub columns: BTreeMap<String, usize>,
 }
@@ -62,7 +64,11 @@ impl Effects {
         }
         for change in committed.changes {
             let table = self.tables.entry(change.table.clone()).or_default();
-            *(if change.inserted { &mut table.inserts } else { &mut table.updates }) += 1;
+            match change {
+                RowChange { removed_after_seconds: Some(_), .. } => table.removals += 1,
+                RowChange { inserted: true, .. } => table.inserts += 1,
+                _ => table.updates += 1,
+            }
             for changed in &change.columns {
                 *table.columns.entry(changed.column.clone()).or_default() += 1;
             }

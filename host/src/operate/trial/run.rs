@@ -12,7 +12,7 @@ use crate::{
     model::{Cursor, Form, Outcome, Purpose, Record},
     pipeline::{BATCH_BYTES, Delivery, Pipeline},
     settings::GroupSettings,
-    store::{Filter, GroupContext, Item, Origin, Rows, Scratch, Writer},
+    store::{Filter, GroupContext, Item, Origin, RowChange, Rows, Scratch, Writer},
 };
 
 const PAGE: usize = 500;
@@ -35,6 +35,8 @@ pub struct EventResult {
     pub id: Option<String>,
     pub outcome: Outcome,
     pub waited: bool,
+    /// The rows that it removed, or marked to be removed later.
+    pub removals: Vec<RowChange>,
 }
 
 struct TrialRun<'a> {
@@ -59,6 +61,8 @@ impl Trial<'_> {
             events: BTreeMap::new(),
             result: RunResult::default(),
         };
+        run.pipeline.writer.previews =
+            self.settings.tables.values().any(|it| it.remove_after.is_some());
         let delivery =
             |record: &Arc<Record>| Delivery { record: record.clone(), origin: Origin::File };
         run.deliver(records.iter().map(delivery)).await?;
@@ -109,7 +113,7 @@ impl TrialRun<'_> {
     }
 
     async fn commit(&mut self, item: &Item) -> Result<Outcome> {
-        let committed =
+        let mut committed =
             self.pipeline.commit(&self.trial.plugin, std::slice::from_ref(item)).await?;
         let outcome = committed.outcomes[0].clone();
         for write in item.writes.iter().flatten() {
@@ -118,11 +122,13 @@ impl TrialRun<'_> {
             let columns = self.result.written.entry(table.clone()).or_default();
             columns.extend(fields.map(|field| field.column.to_string()));
         }
+        committed.changes.retain(|change| change.removed_after_seconds.is_some());
         let result = EventResult {
             line: self.line(item),
             id: item.event_id.clone(),
             outcome: outcome.clone(),
             waited: matches!(item.origin, Origin::Stored(_)),
+            removals: committed.changes,
         };
         self.events.insert(item.record.position.cursor, result);
         Ok(outcome)

@@ -56,6 +56,14 @@ pub enum CatalogueError {
 }
 
 impl CatalogueError {
+    /// Returns the error for a running host, which waits for an unusable table as for an outage.
+    pub fn into_outage(self) -> DbError {
+        match self {
+            Self::Unusable(reason) => DbError::outage(reason),
+            Self::Db(error) => error,
+        }
+    }
+
     /// Returns the error for a plugin that names one of semel's or the database's own tables.
     pub fn reserved(name: &str) -> Self {
         Self::Unusable(format!(
@@ -102,11 +110,17 @@ impl Catalogue {
                     did_you_mean(name, known.iter().map(String::as_str))
                 )));
             };
-            if rules.is_outbox(session, &table).await? {
+            if is_named(session, &table, &rules.outbox.table).await? {
                 settings.key.get_or_insert_with(|| vec![rules.outbox.columns.event_id.clone()]);
                 table.outbox = Some(rules.outbox.clone());
             }
             table.key = table.choose_key(&settings).map_err(CatalogueError::Unusable)?;
+            for (section, settings) in rules.with_deletion() {
+                if is_named(session, &table, section).await? {
+                    table.allow_deletion(section, settings).map_err(CatalogueError::Unusable)?;
+                    break;
+                }
+            }
             table.runs_code = !rules.shortcuts || table.user_code(&settings).is_some();
             dependencies.extend(&table.dependencies);
             let known = tables.iter().position(|other| other.sql == table.sql);
@@ -205,14 +219,19 @@ impl Rules {
         self.tables.get(name).cloned().unwrap_or_default()
     }
 
-    /// Whether the table is the outbox. Only the database knows if `a.b` and `b` are one table.
-    async fn is_outbox(
-        &self,
-        session: &mut dyn Session,
-        table: &Table,
-    ) -> Result<bool, CatalogueError> {
-        let name = &self.outbox.table;
-        Ok(name.rsplit('.').next() == table.name.rsplit('.').next()
-            && session.describe_table(name).await?.is_some_and(|outbox| outbox.sql == table.sql))
+    /// Returns the sections that have the setting `deleted`, each with its name.
+    pub fn with_deletion(&self) -> impl Iterator<Item = (&String, &TableSettings)> {
+        self.tables.iter().filter(|(_, settings)| settings.deleted.is_some())
     }
+}
+
+/// Whether a name from the settings means this table. Only the database knows if `a.b` is `b`.
+async fn is_named(
+    session: &mut dyn Session,
+    table: &Table,
+    name: &str,
+) -> Result<bool, CatalogueError> {
+    Ok(name == table.name
+        || name.rsplit('.').next() == table.name.rsplit('.').next()
+            && session.describe_table(name).await?.is_some_and(|named| named.sql == table.sql))
 }

@@ -1,17 +1,17 @@
 //! The description of one table, in terms that hold for every database.
 
-use std::{any::Any, collections::BTreeSet};
+use std::{any::Any, collections::BTreeSet, time::Duration};
 
 use serde::Deserialize;
 
 use crate::{
-    model::Message,
+    model::{Message, text::did_you_mean},
     settings::{OutboxSettings, TableSettings},
     store::values::{Kind, OtherType},
 };
 
 /// One of the user's tables. The database describes it, and [`super::Catalogue::read`] then applies
-/// the settings to `key`, `outbox`, `runs_code` and `counter_id`.
+/// the settings to `key`, `outbox`, `deletion`, `runs_code` and `counter_id`.
 #[derive(Default)]
 pub struct Table {
     /// The name as the plugin spells it.
@@ -27,6 +27,11 @@ pub struct Table {
     pub checks: Option<Vec<Check>>,
     /// Whether it has a trigger, rule or policy, or shares its rows with a table that may have one.
     pub has_triggers: bool,
+    /// Whether a delete runs a trigger of the user's.
+    pub has_delete_triggers: bool,
+    /// Whether a delete is known to concern no other row: it runs no trigger, no foreign key refers
+    /// to the table, and it frees the value of only one unique key.
+    pub deletes_alone: bool,
     /// A description of the first call that a write makes to a function not known to be harmless.
     pub unknown_call: Option<String>,
     /// Whether a write may leave a constraint to be checked at the end of the transaction.
@@ -42,11 +47,20 @@ pub struct Table {
     pub key: Vec<usize>,
     /// The outbox's settings if this table is the outbox, into which a handler may only insert.
     pub outbox: Option<OutboxSettings>,
+    pub deletion: Option<Deletion>,
     /// Whether its events must be written one at a time, because a write may run code that reads
     /// or writes anything, or because shortcuts are off.
     pub runs_code: bool,
     /// Set if a counter shows the order of inserts. Tables that share a counter have the same id.
     pub counter_id: Option<usize>,
+}
+
+/// How the rows of a table are marked as deleted, and when they are removed.
+#[derive(Clone, Copy)]
+pub struct Deletion {
+    /// The index of the column that holds the mark.
+    pub column: usize,
+    pub remove_after: Option<Duration>,
 }
 
 /// A column of a [`Table`].
@@ -127,6 +141,56 @@ impl Table {
 
     pub fn has_opaque_key(&self) -> bool {
         self.key_columns().any(|column| column.opaque_equality)
+    }
+
+    /// Whether a row is removed in the transaction of the event that marks it.
+    pub fn removes_at_once(&self) -> bool {
+        self.deletion.is_some_and(|it| it.remove_after == Some(Duration::ZERO))
+    }
+
+    /// Returns the columns by which a marked row is found again. The primary key is preferred, as
+    /// it does not change with the setting `key`.
+    pub fn lasting_key(&self) -> Vec<usize> {
+        match &self.primary_key {
+            Some(names) => names.iter().filter_map(|name| self.column(name)).collect(),
+            None => self.key.clone(),
+        }
+    }
+
+    /// Applies the settings `deleted` and `remove_after` of the section with this name.
+    pub(super) fn allow_deletion(
+        &mut self,
+        section: &str,
+        settings: &TableSettings,
+    ) -> Result<(), String> {
+        let Some(name) = &settings.deleted else { return Ok(()) };
+        let refuse = |problem: &str| {
+            format!("`deleted` in [tables.\"{section}\"] names `{name}`, {problem}")
+        };
+        let index = self.column(name).ok_or_else(|| {
+            let meant = did_you_mean(name, self.columns.iter().map(|it| &*it.name));
+            refuse(&format!("which is no column of that table.{meant} Add it, or correct the name"))
+        })?;
+        let column = &self.columns[index];
+        let is_time = matches!(column.kind, Kind::Timestamp { .. } | Kind::Date);
+        let problem = if self.outbox.is_some() {
+            "but that table is the outbox. Use `retention.outbox_rows`"
+        } else if !is_time && column.kind != Kind::Boolean {
+            "which is no timestamp, date or boolean. Name a column that is"
+        } else if is_time && column.not_null {
+            "which is NOT NULL, so every row would be marked. Name a column that can be null"
+        } else if column.generated || self.key.contains(&index) {
+            "which no write can change. Name a column that is neither generated nor in the key"
+        } else {
+            self.deletion = Some(Deletion { column: index, remove_after: settings.remove_after });
+            if self.removes_at_once() {
+                self.has_triggers |= self.has_delete_triggers;
+                // A cascade may reach a table that defers its checks.
+                self.defers_checks |= !self.deletes_alone;
+            }
+            return Ok(());
+        };
+        Err(refuse(problem))
     }
 
     /// Describes the code that a write may run and that the settings do not declare independent.

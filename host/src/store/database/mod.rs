@@ -13,6 +13,7 @@ mod control;
 mod error;
 pub(super) mod failed;
 pub(super) mod guard;
+mod marks;
 pub(super) mod migrations;
 mod pool;
 mod pruning;
@@ -33,6 +34,7 @@ pub use control::{Control, Incident};
 pub use error::{DbError, DbErrorKind};
 pub use failed::{Failed, FailedEvent, FailedEvents, Filter, Stored};
 pub use guard::{Claim, Guard, Holder};
+pub use marks::{MarkedRow, MarkedTable, Marks, Refusal};
 pub use migrations::Migrations;
 pub use pool::{Pool, PooledSession, SessionState};
 pub use pruning::Pruning;
@@ -97,6 +99,7 @@ pub trait Session:
     Transactions // begin, open a batch, commit, roll back
     + Guard // claim event ids
     + Tables // describe, write and read the user's tables
+    + Marks // which of their rows are marked as deleted, and since when
     + Checkpointing // how far a group has committed in each partition
     + Pruning // delete old claims
     + FailedEvents // store, list and discard waiting events and dead letters

@@ -7,7 +7,7 @@ use crate::store::{
     catalogue::{CatalogueError, Check, Dependencies, Fingerprint, ForeignKey, Table},
     rows::Rows,
     sql::{Query, ResultSet, Sql},
-    writes::{ChangeSet, ColumnChange, ExistingRow},
+    writes::{ChangeSet, ColumnChange, ExistingRow, StoredMark},
 };
 
 /// Describes the user's tables, and has the optional operations on their rows.
@@ -52,7 +52,7 @@ pub trait Tables: Sql + TableRows {
     }
 
     /// Updates the rows that exist and meet their conditions, and returns the changes that it made.
-    /// With `or_insert`, the set is one upsert, whose row may also be inserted.
+    /// It leaves a marked row whose mark it would set. With `or_insert`, the set is one upsert, whose row may also be inserted.
     async fn update_where_conditions_hold(
         &mut self,
         _set: &ChangeSet<'_>,
@@ -110,6 +110,12 @@ pub trait TableRows {
         &mut self,
         set: &ChangeSet<'_>,
     ) -> Result<Vec<(usize, Vec<ColumnChange>)>, DbError>;
+
+    /// Returns each change whose row exists, with whether that is marked as deleted.
+    async fn read_marks(&mut self, set: &ChangeSet<'_>) -> Result<Vec<StoredMark>, DbError>;
+
+    /// Deletes the rows that the changes name, if they are marked.
+    async fn delete_marked_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError>;
 
     /// Reads all rows of a table, in the order of their keys.
     async fn read_rows(&mut self, table: &Table) -> Result<Rows, DbError>;

@@ -23,7 +23,8 @@ use async_trait::async_trait;
 use session::PgSession;
 
 use super::database::{
-    Checkpointing, Control, Database, DbError, FailedEvents, Pruning, Replays, Reports, Session,
+    Checkpointing, Control, Database, DbError, FailedEvents, Marks, Pruning, Replays, Reports,
+    Session,
 };
 use crate::settings::{OutboxSettings, Settings};
 use address::Host;
@@ -71,6 +72,7 @@ impl Session for PgSession {}
 
 // The standard SQL of these areas serves as it is.
 impl Checkpointing for PgSession {}
+impl Marks for PgSession {}
 impl Pruning for PgSession {}
 impl FailedEvents for PgSession {}
 impl Replays for PgSession {}

@@ -8,13 +8,13 @@ use async_trait::async_trait;
 
 use super::{Query, ResultSet, Sql, quote};
 use crate::{
-    model::Comparison,
+    model::{Comparison, Rule},
     store::{
         catalogue::{Column, Table},
         database::{DbError, TableRows},
         rows::Rows,
-        values::Cell,
-        writes::{ChangeSet, ColumnChange, ExistingRow, Role},
+        values::{Cell, Kind, object_depth},
+        writes::{ChangeSet, ColumnChange, ExistingRow, Role, StoredMark},
     },
 };
 
@@ -40,49 +40,81 @@ impl<S: Sql + Statements> TableRows for S {
         for (number, condition) in (1..).zip(S::conditions(set)) {
             failed += &format!(" WHEN NOT ({condition}) THEN {number}");
         }
-        let unique = slots(set, |role| role == Role::Value).filter(|it| it.1.exclusive);
-        let freed = unique.map(|(cell, column, _)| S::differs(column, &cell));
+        let unique = values(set).filter(|(_, column, _)| column.exclusive);
+        let freed = unique.map(|(cell, column, rule)| S::may_change(column, rule, &cell));
         let frees = join(freed.chain(["false".to_owned()]), " OR ");
-        let sql = S::select_locked(set, &(failed + " ELSE 0 END"), &frees);
-        let select = S::numbered(sql, set, |column, role| {
-            role != Role::Initial && (role != Role::Value || column.exclusive)
+        let tests = format!("CAST({failed} ELSE 0 END AS bigint), {frees}, {}", marked(set.table));
+        let select = S::numbered(S::select_locked(set, &tests), set, |column, role| {
+            role != Role::Initial && (!role.is_value() || column.exclusive)
         });
         self.run(select).await?.map(|row| {
-            let failed_condition = row.index(1)?.checked_sub(1);
-            Ok((row.index(0)?, ExistingRow { failed_condition, frees_unique_value: row.get(2)? }))
+            let (failed_condition, is_marked) = (row.index(1)?.checked_sub(1), row.get(3)?);
+            let found =
+                ExistingRow { failed_condition, frees_unique_value: row.get(2)?, is_marked };
+            Ok((row.index(0)?, found))
         })
     }
 
     async fn insert_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
-        self.run(S::over(S::insert_sql(set), set, |_, role| role.is_stored())).await.map(drop)
+        let insert = S::over(S::insert_sql(set), set, |_, role| role.is_stored());
+        let insert = self.add_unions(insert, set).await?;
+        self.run(insert).await.map(drop)
     }
 
     async fn update_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
-        self.run(S::over(S::update_sql(set), set, |_, role| role.is_key_or_value())).await.map(drop)
+        let update = S::over(S::update_sql(set), set, |_, role| role.is_key_or_value());
+        let update = self.add_unions(update, set).await?;
+        self.run(update).await.map(drop)
     }
 
     async fn compare_rows(
         &mut self,
         set: &ChangeSet<'_>,
     ) -> Result<Vec<(usize, Vec<ColumnChange>)>, DbError> {
-        // Each value has two columns: whether it differs from the stored one, and that as text.
-        let values = slots(set, |role| role == Role::Value).map(|(cell, column, _)| {
-            format!("{}, CAST({} AS text)", S::differs(column, &cell), stored(column))
+        // Each value has three columns: whether it may change, and its text before and after.
+        let compared = values(set).map(|(cell, column, rule)| {
+            let after = S::new_value(set, column, rule, &cell, Some(stored(column)));
+            let (may_change, before) = (S::may_change(column, rule, &cell), stored(column));
+            format!("{may_change}, CAST({before} AS text), CAST({after} AS text)")
         });
-        let sql = S::select_named(set, &format!("v.n, {}", join(values, ", ")));
-        self.run(S::numbered(sql, set, |_, role| role.is_key_or_value())).await?.map(|row| {
+        let sql = S::select_named(set, &format!("v.n, {}", join(compared, ", ")));
+        let select = S::numbered(sql, set, |_, role| role.is_key_or_value());
+        let select = self.add_unions(select, set).await?;
+        self.run(select).await?.map(|row| {
             let (index, mut changed) = (row.index(0)?, Vec::new());
             let cells = set.shape.columns(set.table).zip(&set.changes[index].cells);
-            let values = cells.filter(|((_, role), _)| *role == Role::Value);
-            for (at, ((column, _), cell)) in (1..).step_by(2).zip(values) {
-                if row.get(at)? {
-                    let (before, after) =
-                        (row.get(at + 1)?, cell.as_ref().map(|it| it.text().into()));
+            let values = cells.filter(|((_, role), _)| role.is_value());
+            for (at, ((column, role), cell)) in (1..).step_by(3).zip(values) {
+                let before = row.get(at + 1)?;
+                let (after, differs) = match role {
+                    Role::Value(Rule::Merge | Rule::Union) => {
+                        let after = row.get(at + 2)?;
+                        let differs = after != before;
+                        (after, differs)
+                    }
+                    _ => (cell.as_ref().map(|it| it.text().into()), row.get(at)?),
+                };
+                if differs {
                     changed.push(ColumnChange { column: column.name.clone(), before, after });
                 }
             }
             Ok((index, changed))
         })
+    }
+
+    async fn read_marks(&mut self, set: &ChangeSet<'_>) -> Result<Vec<StoredMark>, DbError> {
+        let key = set.table.lasting_key();
+        let texts = join(key.iter().map(|&it| S::as_cell(&set.table.columns[it])), ", ");
+        let sql = S::select_named(set, &format!("v.n, {}, {texts}", marked(set.table)));
+        self.run(S::numbered(sql, set, |_, role| role == Role::Key)).await?.map(|row| {
+            let key = (2..2 + key.len()).map(|at| row.get(at)).collect::<Result<_, _>>()?;
+            Ok(StoredMark { change: row.index(0)?, is_marked: row.get(1)?, key })
+        })
+    }
+
+    async fn delete_marked_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
+        let sql = format!("{} AND {}", S::delete_named(set), marked(set.table));
+        self.run(S::over(sql, set, |_, role| role == Role::Key)).await.map(drop)
     }
 
     async fn read_rows(&mut self, table: &Table) -> Result<Rows, DbError> {
@@ -106,8 +138,27 @@ fn rows(table: &Table, found: &ResultSet) -> Result<Rows, DbError> {
 /// The parts of statements over a [`ChangeSet`]. A session implements the functions without a body,
 /// which say how its database spells values and locks rows.
 pub trait Statements {
-    /// Selects `n` and these two expressions for each existing row, and locks it if the shape `locks`.
-    fn select_locked(set: &ChangeSet, failed_condition: &str, frees_value: &str) -> String;
+    /// Selects `n` and these expressions for each existing row, and locks it if the shape `locks`.
+    fn select_locked(set: &ChangeSet, columns: &str) -> String;
+
+    /// Returns a `DELETE` of the rows that the changes name. It ends in a `WHERE` on `t`.
+    fn delete_named(set: &ChangeSet) -> String;
+
+    /// Returns the JSON value `target` with a bound merge patch applied. The patch's objects are
+    /// nested at most `depth` deep.
+    fn merged(column: &Column, target: &str, cell: &str, depth: usize) -> String;
+
+    /// Returns the array `old`, and at its end the elements of a bound array that it lacks.
+    fn united(column: &Column, old: &str, cell: &str) -> String;
+
+    /// Adds to `v` whatever [`Self::united`] needs, for a database that cannot look into an array.
+    fn add_unions<'c>(
+        &mut self,
+        query: Query<'c>,
+        _set: &ChangeSet<'c>,
+    ) -> impl Future<Output = Result<Query<'c>, DbError>> + Send {
+        async { Ok(query) }
+    }
 
     /// Returns a bound cell as a value of the column's type.
     fn cast(column: &Column, cell: &str) -> String;
@@ -120,6 +171,11 @@ pub trait Statements {
 
     /// Returns the stored value as the text that [`Rows::new`] reads.
     fn as_text(column: &Column) -> String;
+
+    /// Returns the stored value as a text that [`Self::cast`] turns into that value again.
+    fn as_cell(column: &Column) -> String {
+        Self::as_text(column)
+    }
 
     /// Adds the cells of one slot to `v`.
     fn bind<'c>(
@@ -159,16 +215,55 @@ pub trait Statements {
     fn insert_sql(set: &ChangeSet) -> String {
         let given = || slots(set, Role::is_stored);
         let names = join(given().map(|(_, column, _)| quote(&column.name)), ", ");
-        let values = join(given().map(|(cell, column, _)| Self::cast(column, &cell)), ", ");
+        let values = given().map(|(cell, column, role)| {
+            let rule = if let Role::Value(rule) = role { rule } else { Rule::Set };
+            Self::new_value(set, column, rule, &cell, None)
+        });
+        let values = join(values, ", ");
         format!("INSERT INTO {} ({names}) SELECT {values} FROM v", set.table.sql)
     }
 
     fn update_sql(set: &ChangeSet) -> String {
-        let assignments = slots(set, |role| role == Role::Value).map(|(cell, column, _)| {
-            format!("{} = {}", quote(&column.name), Self::cast(column, &cell))
+        let assignments = values(set).map(|(cell, column, rule)| {
+            let value = Self::new_value(set, column, rule, &cell, Some(stored(column)));
+            format!("{} = {value}", quote(&column.name))
         });
         let (table, assignments) = (&set.table.sql, join(assignments, ", "));
         format!("UPDATE {table} AS t SET {assignments} FROM v WHERE {}", Self::key_matches(set))
+    }
+
+    /// Returns what a column holds once a bound cell has met its `old` value. A new row has none.
+    fn new_value(
+        set: &ChangeSet,
+        column: &Column,
+        rule: Rule,
+        cell: &str,
+        old: Option<String>,
+    ) -> String {
+        let given = Self::cast(column, cell);
+        match (rule, old.as_deref()) {
+            (Rule::Merge, old) => Self::merged(column, old.unwrap_or("NULL"), cell, depth(set)),
+            (Rule::Union, old) => Self::united(column, old.unwrap_or("NULL"), cell),
+            (Rule::Set, _) | (_, None) => given,
+            (Rule::Greatest | Rule::Least | Rule::First, Some(old)) => {
+                let changes = Self::may_change(column, rule, cell);
+                format!("CASE WHEN {changes} THEN {given} ELSE {old} END")
+            }
+        }
+    }
+
+    /// Returns whether a bound cell changes the stored value. It is always true of `merge` and `union`.
+    fn may_change(column: &Column, rule: Rule, cell: &str) -> String {
+        let fills_null = format!("({} AND {cell} IS NOT NULL)", Self::is_null(column));
+        let is =
+            |operator| format!("coalesce({}, {fills_null})", Self::compare(column, operator, cell));
+        match rule {
+            Rule::Set => Self::differs(column, cell),
+            Rule::Greatest => is("<"),
+            Rule::Least => is(">"),
+            Rule::First => fills_null,
+            Rule::Merge | Rule::Union => "true".into(),
+        }
     }
 
     fn select_named(set: &ChangeSet, columns: &str) -> String {
@@ -223,6 +318,30 @@ pub fn slots<'s>(
     let slots =
         set.shape.columns(set.table).enumerate().filter(move |(_, (_, role))| wanted(*role));
     slots.map(|(index, (column, role))| (format!("v.c{index}"), column, role))
+}
+
+/// Returns the slots of the values, each as its cell in `v`, its column and its rule.
+pub fn values<'s>(set: &ChangeSet<'s>) -> impl Iterator<Item = (String, &'s Column, Rule)> {
+    slots(set, |_| true).filter_map(|(cell, column, role)| match role {
+        Role::Value(rule) => Some((cell, column, rule)),
+        _ => None,
+    })
+}
+
+/// Returns how deep the objects in the set's merge patches are nested.
+fn depth(set: &ChangeSet) -> usize {
+    let cells = set.changes.iter().flat_map(|change| set.shape.slots.iter().zip(&change.cells));
+    let patches = cells.filter(|(slot, _)| slot.role == Role::Value(Rule::Merge));
+    patches.filter_map(|(_, cell)| Some(object_depth(&cell.as_ref()?.text()))).max().unwrap_or(0)
+}
+
+/// Returns whether the row `t` is marked as deleted.
+pub fn marked(table: &Table) -> String {
+    match table.deletion.map(|deletion| &table.columns[deletion.column]) {
+        None => "false".into(),
+        Some(column) if column.kind == Kind::Boolean => format!("{} IS TRUE", stored(column)),
+        Some(column) => format!("{} IS NOT NULL", stored(column)),
+    }
 }
 
 /// Returns the column's value in `t`.

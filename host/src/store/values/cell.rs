@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use uuid::Uuid;
 
-use super::{Input, Kind, Rounding, convert, time};
+use super::{Input, Kind, Rounding, canonical, convert, time};
 use crate::model::{Message, Micros, Value, YEARS_1_TO_9999};
 
 /// A value that fits its column. The commonest types stay binary, which saves printing and parsing
@@ -50,6 +50,16 @@ impl<'a> Cell<'a> {
             _ => Some(Self::Text(canonical)),
         };
         cell.expect("the text is canonical")
+    }
+
+    /// Takes the text in which the database has given one of its own values.
+    pub fn of_stored(text: &'a str, kind: &Kind) -> Result<Self, Message> {
+        if !matches!(kind, Kind::Integer { .. } | Kind::Uuid | Kind::Timestamp { zoned: true, .. })
+        {
+            return Ok(Self::Text(text.into()));
+        }
+        let canonical = canonical(Input::Text(text), kind, Rounding::Refused)?;
+        Ok(Self::read(canonical, kind))
     }
 
     /// Returns the canonical text.

@@ -26,7 +26,7 @@ pub(super) fn validate(text: &str) -> Result<(), Message> {
             Message::value(&error)
         )
     })?;
-    if text.len() > 2 * MAX_DEPTH && depth(text) > MAX_DEPTH {
+    if text.len() > 2 * MAX_DEPTH && depth(text, b"[{", b"]}") > MAX_DEPTH {
         return Err(message!("the JSON is nested more than {MAX_DEPTH} deep. Store it as bytes."));
     }
     Ok(())
@@ -42,10 +42,15 @@ fn outside_strings(valid: &str) -> impl Iterator<Item = (usize, u8)> {
     })
 }
 
-fn depth(valid: &str) -> usize {
+/// Returns how deep the objects in valid JSON are nested.
+pub fn object_depth(valid: &str) -> usize {
+    depth(valid, b"{", b"}")
+}
+
+fn depth(valid: &str, opening: &[u8], closing: &[u8]) -> usize {
     let depths = outside_strings(valid).scan(0, |depth, (_, byte)| {
-        *depth += usize::from(matches!(byte, b'[' | b'{'));
-        *depth -= usize::from(matches!(byte, b']' | b'}'));
+        *depth += usize::from(opening.contains(&byte));
+        *depth -= usize::from(closing.contains(&byte));
         Some(*depth)
     });
     depths.max().unwrap_or(0)

@@ -12,6 +12,7 @@ mod number;
 mod other;
 #[cfg(test)]
 mod properties;
+mod rules;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -21,7 +22,9 @@ use std::borrow::Cow;
 use uuid::Uuid;
 
 pub use cell::Cell;
+pub use json::object_depth;
 pub use other::{Interval, Operators, OtherType, Syntax};
+pub use rules::{refusal_of_kind, refusal_of_value, union};
 
 use crate::model::{Message, Micros, Value, message};
 

@@ -96,6 +96,8 @@ pub struct Writer {
     events_since_replan: usize,
     /// The replay that the items belong to, and how far it has come.
     pub replay: Option<Replay>,
+    /// Whether to collect what the writes do to rows, as a dry run always does.
+    pub previews: bool,
 }
 
 impl Writer {
@@ -108,6 +110,7 @@ impl Writer {
             unconfirmed: UnconfirmedCommits::default(),
             events_since_replan: 0,
             replay: None,
+            previews: false,
             store,
         }
     }
@@ -165,11 +168,8 @@ impl Writer {
             return Ok(known);
         }
         let mut session = self.store.session().await?;
-        match Catalogue::read(&mut *session, context.tables, &self.store.tables).await {
-            Ok(catalogue) => Ok(catalogue),
-            Err(CatalogueError::Unusable(reason)) => Err(DbError::outage(reason)),
-            Err(CatalogueError::Db(error)) => Err(error),
-        }
+        let catalogue = Catalogue::read(&mut *session, context.tables, &self.store.tables).await;
+        catalogue.map_err(CatalogueError::into_outage)
     }
 
     fn max_events(&self, catalogue: &Catalogue) -> usize {
@@ -229,6 +229,7 @@ impl Writer {
             order,
             finds_suspects,
             replay,
+            previews: self.previews || replay.is_some_and(|replay| replay.dry),
             refusal,
             recent,
             opening,

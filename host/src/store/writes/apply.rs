@@ -1,14 +1,9 @@
-//! Writes events that share no row. The plain path locks and tests the existing rows, decides each
-//! event, and then inserts and updates. A shortcut does all that in one statement where it can.
-
-use std::collections::VecDeque;
+//! Writes events that share no row. The plain path locks and tests the existing rows, has
+//! `steps.rs` decide each event, and then inserts and updates. A shortcut does all that in one statement where it can.
 
 use super::{Change, Order, Plan, Role, RowChange, Shape, preview};
 use crate::{
-    model::{
-        Action, Condition, Failure, FailureCause, Fallback, Message, Outcome, message,
-        text::sort_prefix,
-    },
+    model::{Action, Outcome, text::sort_prefix},
     store::{
         catalogue::Table,
         database::{DbError, Session},
@@ -30,16 +25,9 @@ pub enum ApplyError {
 pub struct ExistingRow {
     /// The index of the first of the change's conditions that does not hold.
     pub failed_condition: Option<usize>,
-    /// Whether the update would change a column that is `exclusive`.
+    /// Whether the update may change a column that is `exclusive`.
     pub frees_unique_value: bool,
-}
-
-/// An insert or an update that has been decided on.
-#[derive(Clone, Copy)]
-struct Step<'p> {
-    change: &'p Change<'p>,
-    inserts: bool,
-    frees_unique_value: bool,
+    pub is_marked: bool,
 }
 
 impl Shape {
@@ -51,15 +39,15 @@ impl Shape {
             && !table.defers_checks
             && self.has_values()
             && self.columns(table).all(|(column, role)| match role {
-                Role::Value => !column.exclusive,
+                Role::Value(_) => !column.exclusive,
                 // Reading the operand can fail, and might be tried for a row that does not exist.
                 Role::Condition(_) => *column.scalar_kind() != Kind::Label,
                 Role::Key | Role::Initial => true,
             })
     }
 
-    fn has_values(&self) -> bool {
-        self.slots.iter().any(|slot| slot.role == Role::Value)
+    pub(super) fn has_values(&self) -> bool {
+        self.slots.iter().any(|slot| slot.role.is_value())
     }
 }
 
@@ -96,12 +84,14 @@ impl Plan<'_> {
         if order == Order::Waves && queues.iter().flatten().any(|step| step.frees_unique_value) {
             return Err(ApplyError::NeedsSerialOrder);
         }
-        let defers = queues.iter().flatten().any(|step| self.table_of(step.change).defers_checks);
+        let defers = queues.iter().flatten().any(|step| self.table_of(&step.change).defers_checks);
         if defers {
             session.defer_checks(true).await?;
         }
-        while let Some((first, changes)) = self.next_set(&mut queues) {
-            let set = self.set_of(&self.shapes[first.change.shape], changes);
+        let mut with_marks = Vec::new();
+        while let Some(steps) = self.next_statement(&mut queues) {
+            let first = &steps[0];
+            let set = self.set_of(&first.shape, steps.iter().map(|step| &*step.change).collect());
             if let Some(rows) = &mut preview {
                 rows.extend(preview::of(session, &set, first.inserts).await?);
             }
@@ -109,6 +99,12 @@ impl Plan<'_> {
                 true => session.insert_rows(&set).await?,
                 false => session.update_rows(&set).await?,
             }
+            if set.table.deletion.is_some() {
+                with_marks.push(steps);
+            }
+        }
+        for steps in with_marks {
+            self.follow_marks(session, steps, preview.as_deref_mut()).await?;
         }
         if defers {
             // The checks run here, as otherwise a later event could repair what this one broke.
@@ -117,15 +113,18 @@ impl Plan<'_> {
         Ok(outcomes)
     }
 
-    /// The shortcut for most events, which make one write to an existing row that meets their
+    /// The shortcut for most events, which write one existing row that meets all their
     /// conditions. It empties the changes of the events that it wrote, and leaves the others.
     async fn update_directly(
         &self,
         session: &mut dyn Session,
         events: &mut [&[Change<'_>]],
     ) -> Result<(), DbError> {
-        let single = events.iter().enumerate().filter(|(_, changes)| changes.len() == 1);
-        let mut single: Vec<_> = single.map(|(event, changes)| (event, &changes[0])).collect();
+        let single = events.iter().enumerate().filter_map(|(event, changes)| match changes {
+            [only] => Some((event, only)),
+            _ => Some((event, changes.first()?.joined.as_deref()?)),
+        });
+        let mut single: Vec<_> = single.filter(|(_, change)| !self.may_mark(change)).collect();
         // Rows that are neighbours in the key's index are then visited one after the other.
         single.sort_by_cached_key(|(_, change)| change.cells[0].as_ref().map(sort_key));
         for (set, numbers) in self.by_shape(single.into_iter()) {
@@ -156,97 +155,6 @@ impl Plan<'_> {
         }
         Ok(found)
     }
-
-    /// Returns the steps of an event that applies, or the outcome of one that does not.
-    fn decide<'p>(
-        &self,
-        changes: &'p [Change],
-        found: &[Option<ExistingRow>],
-    ) -> Result<VecDeque<Step<'p>>, Outcome> {
-        let mut steps = VecDeque::with_capacity(changes.len());
-        for (write, (change, found)) in changes.iter().zip(found).enumerate() {
-            let table = self.table_of(change);
-            let (fallback, obstacle) = match (change.form.action, *found) {
-                (Action::Update { if_absent }, None) => (if_absent, Obstacle::Absent),
-                (_, None) if table.generates_key() => {
-                    (Fallback::RejectEvent, Obstacle::GeneratedKey)
-                }
-                (_, None) => {
-                    steps.push_back(Step { change, inserts: true, frees_unique_value: false });
-                    continue;
-                }
-                (Action::Insert { if_exists }, _) => (if_exists, Obstacle::Present),
-                (_, Some(ExistingRow { failed_condition: Some(index), .. })) => {
-                    let failed = change.form.conditions().nth(index).expect("it was tested");
-                    (failed.1.otherwise, Obstacle::Condition(failed))
-                }
-                (_, Some(ExistingRow { frees_unique_value, .. })) => {
-                    if self.shapes[change.shape].has_values() {
-                        steps.push_back(Step { change, inserts: false, frees_unique_value });
-                    }
-                    continue;
-                }
-            };
-            let reason = || {
-                let row = Message::value(change.describe_row(table));
-                let obstacle = obstacle.describe(change);
-                message!("{obstacle}\n{}", row)
-            };
-            match fallback {
-                Fallback::Ignore => {}
-                Fallback::SkipEvent => return Err(Outcome::Skipped),
-                Fallback::RetryEvent => {
-                    return Err(Outcome::Waiting(Failure::new(
-                        FailureCause::Early { write },
-                        reason(),
-                    )));
-                }
-                Fallback::RejectEvent => {
-                    return Err(Outcome::Dead(Failure::new(FailureCause::Write, reason())));
-                }
-            }
-        }
-        Ok(steps)
-    }
-
-    /// Takes the steps for one statement from the front of each event's queue, so that every
-    /// event keeps the order of its own writes.
-    fn next_set<'p>(
-        &self,
-        queues: &mut Vec<VecDeque<Step<'p>>>,
-    ) -> Option<(Step<'p>, Vec<&'p Change<'p>>)> {
-        queues.retain(|queue| !queue.is_empty());
-        let first = *queues.first()?.front()?;
-        let table = self.table_of(first.change);
-        let rows_interact =
-            table.runs_code || table.foreign_keys.iter().any(|key| key.parent == table.sql);
-        let counter = |step: &Step| self.table_of(step.change).counter_id.filter(|_| step.inserts);
-        let shares_counter = |step: &Step| counter(step) == table.counter_id;
-        // One statement visits its rows in any order, and for a freed value the order matters.
-        if first.frees_unique_value {
-            queues[0].pop_front();
-            return Some((first, vec![first.change]));
-        }
-        let joins_set = |step: &mut Step| {
-            step.change.shape == first.change.shape
-                && step.inserts == first.inserts
-                && !step.frees_unique_value
-        };
-        let mut changes = Vec::new();
-        for queue in queues {
-            while let Some(step) = queue.pop_front_if(joins_set) {
-                changes.push(step.change);
-                if rows_interact {
-                    break;
-                }
-            }
-            // A later event must not take its number from the counter first.
-            if counter(&first).is_some() && queue.iter().any(shares_counter) {
-                break;
-            }
-        }
-        Some((first, changes))
-    }
 }
 
 /// Returns a number that sorts roughly as the key does in an index.
@@ -255,31 +163,5 @@ fn sort_key(key: &Cell) -> u64 {
         Cell::Integer(number) | Cell::Instant(number) => *number as u64,
         Cell::Uuid(uuid) => uuid.as_u64_pair().0,
         Cell::Text(text) => sort_prefix(text),
-    }
-}
-
-/// Why a write cannot be made, so that its fallback applies.
-#[derive(Clone, Copy)]
-enum Obstacle<'a> {
-    Absent,
-    Present,
-    GeneratedKey,
-    Condition((&'a str, Condition)),
-}
-
-impl Obstacle<'_> {
-    fn describe(self, change: &Change) -> String {
-        let table = &change.form.table;
-        match self {
-            Self::Absent => format!("the row of `{table}` does not exist"),
-            Self::Present => format!("the row of `{table}` exists already"),
-            Self::GeneratedKey => format!(
-                "the row of `{table}` does not exist, and the database generates its key. \
-                 Name another unique key with `key = [...]` in [tables.\"{table}\"]"
-            ),
-            Self::Condition((column, Condition { test, .. })) => {
-                format!("the condition `{}` on {table}.{column} does not hold", test.name())
-            }
-        }
     }
 }

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 
 use super::{ApplyError, Change, Order, Plan, Role, RowChange, Shape, Slot};
 use crate::{
-    model::{Comparison, Outcome},
+    model::{Comparison, Outcome, Rule},
     store::{
         catalogue::Table,
         database::{DbError, Session},
@@ -29,7 +29,7 @@ struct Chain {
 
 impl Shape {
     /// Whether writes of this shape may make a chain: nothing sees the row's versions, and a value
-    /// can be checked without writing it or reading the rest of the row.
+    /// replaces the stored one and can be checked without writing it or reading the rest of the row.
     pub(super) fn can_chain(&self, table: &Table) -> bool {
         let is_given =
             |name: &String| self.stored(table, name).is_some_and(|(_, role)| role != Role::Initial);
@@ -37,7 +37,7 @@ impl Shape {
             && self.can_update_directly(table)
             && self
                 .columns(table)
-                .all(|(column, role)| role != Role::Value || !column.needs_a_write)
+                .all(|(column, role)| !role.is_value() || !column.needs_a_write && !role.combines())
             && self.checks_on_values(table).all(|check| check.columns.iter().all(is_given))
     }
 }
@@ -90,7 +90,8 @@ impl Plan<'_> {
         let (slots, table) = (&self.shapes[later.shape].slots, self.table_of(later));
         let holds = |(slot, operand): (&Slot, &Option<_>)| {
             let Role::Condition(comparison) = slot.role else { return true };
-            let written = slots.iter().position(|it| *it == Slot { role: Role::Value, ..*slot });
+            let written =
+                slots.iter().position(|it| *it == Slot { role: Role::Value(Rule::Set), ..*slot });
             let stored = written.and_then(|index| earlier.cells[index].as_ref());
             stored.zip(Option::as_ref(operand)).is_some_and(|(stored, operand)| {
                 surely_holds(comparison, &table.columns[slot.column].kind, stored, operand)
@@ -99,16 +100,18 @@ impl Plan<'_> {
         later.shape == earlier.shape
             // This ensures that only the first event of a chain can insert.
             && later.form.action.may_insert() == earlier.form.action.may_insert()
+            && !self.may_mark(earlier)
+            && !self.may_mark(later)
             && slots.iter().zip(&later.cells).all(holds)
     }
 
     /// Returns a change with the values of `last`, and the key and conditions of `first`.
     fn merge<'c>(&self, first: &'c Change, last: &'c Change) -> Change<'c> {
         let cells = self.shapes[first.shape].slots.iter().enumerate().map(|(index, slot)| {
-            let source = if slot.role == Role::Value { last } else { first };
+            let source = if slot.role.is_value() { last } else { first };
             source.cells[index].as_ref().map(Cell::borrowed)
         });
-        Change { form: first.form, shape: first.shape, cells: cells.collect(), row: first.row }
+        Change::new(first.form, first.shape, cells.collect(), first.row)
     }
 }
 

@@ -10,12 +10,12 @@ use crate::{
     },
     store::{
         catalogue::{Catalogue, Table},
-        values::{Kind, Operators},
+        values::{self, Kind, Operators},
     },
 };
 
 /// The most conditions in a write, which keeps a statement within what databases accept.
-const MAX_CONDITIONS: usize = 100;
+pub const MAX_CONDITIONS: usize = 100;
 
 /// Where the cell for a slot comes from. The numbers are indexes into a write's values.
 pub enum Source {
@@ -112,8 +112,12 @@ impl Layout<'_> {
                 return broken("the database generates this column. Leave it out");
             }
             Purpose::Key => unreachable!("the key comes first"),
-            Purpose::Value(crate::model::Rule::Set) => Role::Value,
-            Purpose::Value(_) => return broken("the store does not know this rule"),
+            &Purpose::Value(rule) => {
+                match values::refusal_of_kind(rule, &table.columns[column].kind) {
+                    Some(why) => return broken(why.full()),
+                    None => Role::Value(rule),
+                }
+            }
             Purpose::Initial => Role::Initial,
         };
         let source = match role.is_list() {

@@ -4,19 +4,24 @@
 //! Read the steps in order. [`Plan::resolve`] checks each write (`layout.rs`) and converts it to a
 //! [`Change`]. [`Plan::waves`] groups the events that cannot affect each other. [`Plan::apply`] in
 //! `chains.rs` writes one wave: it merges the wave's chains, and `apply.rs` then decides each event.
+//! `joins.rs` makes one of an event's writes to the same row, and `marks.rs` follows up on deletes.
 //! `suspects.rs` finds the events that are likely to be refused, and writes each of them alone.
 
 mod apply;
 mod chains;
+mod joins;
 mod layout;
+mod marks;
 mod preview;
 mod resolve;
+mod steps;
 mod suspects;
 mod waves;
 
 use std::{collections::BTreeMap, ops::Range};
 
 pub use apply::{ApplyError, ExistingRow};
+pub use marks::StoredMark;
 pub use preview::{ColumnChange, RowChange};
 pub use waves::Order;
 
@@ -26,7 +31,7 @@ use super::{
     rows::Rows,
     values::Cell,
 };
-use crate::model::{Comparison, Form};
+use crate::model::{Action, Comparison, Contract, Fallback, Form, Rule};
 
 /// The checked and converted writes of some events. Its methods name an event by its index.
 pub struct Plan<'a> {
@@ -59,7 +64,7 @@ pub struct Slot {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Role {
     Key,
-    Value,
+    Value(Rule),
     /// A value that is set only on insert.
     Initial,
     /// The operand of a condition. A list is the canonical text of an array.
@@ -72,8 +77,17 @@ impl Role {
         !matches!(self, Self::Condition(_))
     }
 
+    pub fn is_value(self) -> bool {
+        matches!(self, Self::Value(_))
+    }
+
+    /// Whether the column's new value depends on its stored one.
+    pub fn combines(self) -> bool {
+        matches!(self, Self::Value(rule) if rule != Rule::Set)
+    }
+
     pub fn is_key_or_value(self) -> bool {
-        matches!(self, Self::Key | Self::Value)
+        matches!(self, Self::Key | Self::Value(_))
     }
 
     pub fn is_list(self) -> bool {
@@ -82,6 +96,12 @@ impl Role {
 }
 
 impl Shape {
+    /// Returns the shape that only names a row, by these columns of the table with this index.
+    pub fn of_key(table: usize, columns: &[usize], locks: bool) -> Self {
+        let slots = columns.iter().map(|&column| Slot { column, role: Role::Key }).collect();
+        Self { table, locks, slots }
+    }
+
     /// Returns each slot as its column and its role.
     pub fn columns<'t>(&'t self, table: &'t Table) -> impl Iterator<Item = (&'t Column, Role)> {
         self.slots.iter().map(|slot| (&table.columns[slot.column], slot.role))
@@ -94,12 +114,14 @@ impl Shape {
 
     /// Returns the `CHECK` constraints that an update of this shape could violate.
     pub fn checks_on_values<'t>(&'t self, table: &'t Table) -> impl Iterator<Item = &'t Check> {
-        let is_updated = |name: &String| matches!(self.stored(table, name), Some((_, Role::Value)));
+        let is_updated =
+            |name: &String| matches!(self.stored(table, name), Some((_, Role::Value(_))));
         table.checks().iter().filter(move |check| check.columns.iter().any(is_updated))
     }
 }
 
 /// A write that has been checked against its table, with its values converted.
+#[derive(Clone)]
 pub struct Change<'a> {
     form: &'a Form,
     /// The index of its shape in the plan.
@@ -107,6 +129,27 @@ pub struct Change<'a> {
     /// One cell for each slot of the shape, or `None` for null.
     pub cells: Box<[Option<Cell<'a>>]>,
     row: RowId,
+    /// Whether another change of its event names the same row.
+    shares_row: bool,
+    /// On the first of several changes that all name one row: all of them as one.
+    joined: Option<Box<Change<'a>>>,
+}
+
+impl<'a> Change<'a> {
+    fn new(form: &'a Form, shape: usize, cells: Box<[Option<Cell<'a>>]>, row: RowId) -> Self {
+        Self { form, shape, cells, row, shares_row: false, joined: None }
+    }
+
+    /// Returns a change that belongs to no plan, for a [`Shape::of_key`].
+    pub fn of_key(cells: Vec<Cell<'a>>) -> Self {
+        static FORM: Form = Form {
+            contract: Contract::V0_2,
+            table: String::new(),
+            action: Action::Update { if_absent: Fallback::Ignore },
+            parts: Vec::new(),
+        };
+        Self::new(&FORM, 0, cells.into_iter().map(Some).collect(), 0)
+    }
 }
 
 /// A hash that is equal for two changes exactly when they name the same row.
@@ -135,6 +178,10 @@ impl<'a> Plan<'a> {
 
     fn table_of(&self, change: &Change) -> &Table {
         &self.catalogue.tables[self.shapes[change.shape].table]
+    }
+
+    fn shape_of(&self, change: &Change) -> &Shape {
+        &self.shapes[change.shape]
     }
 
     fn set_of<'p>(&'p self, shape: &'p Shape, changes: Vec<&'p Change<'p>>) -> ChangeSet<'p> {

@@ -1,8 +1,8 @@
-//! Reports what a set of changes is about to do to its rows, for a dry run.
+//! Reports what a set of changes is about to do to its rows, for a dry run or a test.
 
 use serde::Serialize;
 
-use super::ChangeSet;
+use super::{Change, ChangeSet};
 use crate::store::database::{DbError, Session};
 
 /// What a write does to one row.
@@ -13,6 +13,8 @@ pub struct RowChange {
     /// Whether the row is new. Otherwise `columns` lists those whose value changes.
     pub inserted: bool,
     pub columns: Vec<ColumnChange>,
+    /// Set if the write has marked the row for removal: the setting `remove_after`, in seconds.
+    pub removed_after_seconds: Option<u64>,
 }
 
 /// The text of a column's value before and after an update.
@@ -21,6 +23,19 @@ pub struct ColumnChange {
     pub column: String,
     pub before: Option<String>,
     pub after: Option<String>,
+}
+
+/// Describes the removal, now or later, of the rows that a set has marked.
+pub fn of_marks(set: &ChangeSet) -> Vec<RowChange> {
+    let Some(delay) = set.table.deletion.and_then(|it| it.remove_after) else { return Vec::new() };
+    let describe = |change: &&Change| RowChange {
+        table: set.table.name.clone(),
+        key: change.describe_key(set.table),
+        inserted: false,
+        columns: Vec::new(),
+        removed_after_seconds: Some(delay.as_secs_f64().ceil() as u64),
+    };
+    set.changes.iter().map(describe).collect()
 }
 
 /// Describes the inserts or the updates of a set, and leaves out the updates that change nothing.
@@ -36,7 +51,13 @@ pub async fn of(
     let changed = rows.into_iter().filter(|(_, columns)| inserted || !columns.is_empty());
     let describe = |(index, columns): (usize, _)| {
         let key = set.changes[index].describe_key(set.table);
-        RowChange { table: set.table.name.clone(), key, inserted, columns }
+        RowChange {
+            table: set.table.name.clone(),
+            key,
+            inserted,
+            columns,
+            removed_after_seconds: None,
+        }
     };
     Ok(changed.map(describe).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::{
@@ -63,15 +63,10 @@ impl<'a> Plan<'a> {
         }
         plan.check_inputs(session).await?;
         plan.identify_opaque_rows(session).await?;
-        for (own, broken) in plan.events.iter_mut().zip(&mut broken).filter(|it| it.0.len() > 1) {
-            let mut rows = HashSet::default();
-            if let Some(again) = plan.changes[own.clone()].iter().find(|it| !rows.insert(it.row)) {
-                let table = &catalogue.tables[plan.shapes[again.shape].table];
-                *broken = Some(message!(
-                    "a handler names each row at most once per event; merge the two writes\n{}",
-                    Message::value(again.describe_row(table))
-                ));
-                own.end = own.start;
+        for (event, broken) in broken.iter_mut().enumerate() {
+            if let Err(rule) = plan.join_rows(event, &mut layouts.shapes) {
+                *broken = Some(rule);
+                plan.events[event].end = plan.events[event].start;
             }
         }
         Ok((plan, broken))
@@ -81,11 +76,7 @@ impl<'a> Plan<'a> {
         let Write { form, values } = write;
         let layout = layouts.forms.entry(Arc::as_ptr(form).addr()).or_insert_with(|| {
             let (shape, sources) = layout::of(form, self.catalogue)?;
-            let shape = *layouts.shapes.entry(shape).or_insert_with_key(|shape| {
-                self.shapes.push(shape.clone());
-                self.shapes.len() - 1
-            });
-            Ok((shape, sources))
+            Ok((self.index_of(shape, &mut layouts.shapes), sources))
         });
         let &(shape, ref sources) = layout.as_ref().map_err(Message::clone)?;
         let Shape { table: index, ref slots, .. } = self.shapes[shape];
@@ -98,8 +89,16 @@ impl<'a> Plan<'a> {
             true => 0,
             false => row_id(index, table.key_columns().zip(cells.iter().flatten())),
         };
-        self.changes.push(Change { form, shape, cells: cells.into(), row });
+        self.changes.push(Change::new(form, shape, cells.into(), row));
         Ok(())
+    }
+
+    /// Returns the shape's index in the plan, to which it is added unless it is `known`.
+    pub(super) fn index_of(&mut self, shape: Shape, known: &mut HashMap<Shape, usize>) -> usize {
+        *known.entry(shape).or_insert_with_key(|shape| {
+            self.shapes.push(shape.clone());
+            self.shapes.len() - 1
+        })
     }
 
     /// Has the database read the values of the types that only it knows, before any is written.
@@ -125,8 +124,7 @@ impl<'a> Plan<'a> {
             let mut changes: Vec<_> =
                 all.filter(|change| self.shapes[change.shape].table == index).collect();
             // Every shape of the table starts with these slots.
-            let slots = table.key.iter().map(|&column| Slot { column, role: Role::Key }).collect();
-            let shape = &Shape { table: index, locks: false, slots };
+            let shape = &Shape::of_key(index, &table.key, false);
             let set = ChangeSet { table, shape, changes: changes.iter().map(|it| &**it).collect() };
             for (change, first) in session.first_equal_keys(&set).await? {
                 changes[change].row = (index as RowId) << 64 | first as RowId;
@@ -188,7 +186,10 @@ fn cell<'a>(
         let cell = Cell::of(value, &column.kind, rounding)?;
         let problem = match &cell {
             None => (role == Role::Key).then(|| "a key holds no null".into()),
-            Some(cell) => column.limit.and_then(|limit| limit(&cell.text())),
+            Some(cell) => column.limit.and_then(|limit| limit(&cell.text())).or_else(|| {
+                let (Role::Value(rule), Cell::Text(text)) = (role, cell) else { return None };
+                values::refusal_of_value(rule, text)
+            }),
         };
         problem.map_or(Ok(cell), Err)
     };

@@ -1,8 +1,8 @@
 //! Sorts events into **waves**, which are written one after the other. This shortcut lets two events
 //! share a wave, or swap their order, only if neither can affect the other or if they make a chain.
 //!
-//! Events affect each other through the same row, a foreign key, a counter, or any code of the
-//! user's, all of which the catalogue shows. They can also do so through a second unique key, but
+//! Events affect each other through the same row, a foreign key, a counter, a delete, or any
+//! code of the user's, all of which the catalogue shows. They can also do so through a second unique key, but
 //! only once an update frees a value, which [`Plan::apply`] detects.
 
 use foldhash::HashMap;
@@ -105,9 +105,7 @@ impl Plan<'_> {
             if is_suspect(&event) {
                 wave = wave.max(waves.len());
             }
-            if order == Order::Serial
-                || changes.iter().any(|change| self.table_of(change).runs_code)
-            {
+            if order == Order::Serial || changes.iter().any(|it| self.may_affect_any_row(it)) {
                 wave = waves.len() + 1;
                 last_barrier = wave;
             }
@@ -132,6 +130,12 @@ impl Plan<'_> {
         let pieces =
             waves.iter().flat_map(|it| it.chunk_by(|a, b| !is_suspect(a) && !is_suspect(b)));
         pieces.map(Vec::from).collect()
+    }
+
+    /// Whether the change may run the user's code, or make a delete that cascades or frees a value.
+    fn may_affect_any_row(&self, change: &Change) -> bool {
+        let table = self.table_of(change);
+        table.runs_code || !table.deletes_alone && self.may_remove(change)
     }
 
     /// Adds the resources that a change uses.
@@ -168,10 +172,12 @@ impl Plan<'_> {
         let mut key = Vec::new();
         for column in parent.key_columns() {
             let at = foreign_key.parent_columns.iter().position(|name| *name == column.name);
-            // An existing row does not take an initial value, but mixes its own with the others.
+            // An existing row may keep its own value, in place of an initial one or under a rule,
+            // and mix that with the others.
             let given = at.and_then(|at| given(&foreign_key.columns[at]));
+            let may_be_kept = |role: Role| role == Role::Initial || role.combines();
             match given
-                .filter(|(slot, _)| slot.role != Role::Initial || foreign_key.columns.len() == 1)
+                .filter(|(slot, _)| !may_be_kept(slot.role) || foreign_key.columns.len() == 1)
             {
                 // A null is checked against nothing.
                 Some((_, None)) => return None,

@@ -13,8 +13,19 @@ export interface Status {
   groups: GroupStatus[];
   hosts: HostReport[];
   incidents: { group: string; message: string; noticed_at: string }[];
+  marked_rows: MarkedTable[];
   outbox: OutboxStatus | null;
   outbox_error: string | null;
+}
+
+export interface MarkedTable {
+  table: string;
+  remove_after_seconds: number | null;
+  marked: number;
+  overdue: number;
+  refused: number;
+  capped: boolean;
+  refusal: { reason: string } | null;
 }
 
 export interface GroupStatus {

@@ -1,4 +1,4 @@
-// Draws the panels: dead letters, reload errors, the outbox, incidents and hosts.
+// Draws the panels: dead letters, reload errors, the outbox, marked rows, incidents and hosts.
 /** @import { Overview, Reason } from "./api.d.ts" */
 import { attr, el, facts, show } from "./dom.js";
 import { ago, command, counted, duration, message, number, state } from "./format.js";
@@ -9,6 +9,7 @@ export function showPanels(overview) {
   showDeadLetters(overview);
   showRefused(overview);
   showOutbox(overview);
+  showMarkedRows(overview);
   showIncidents(overview);
   const hosts = overview.status.hosts.map(({ host, pid }) => `${host} (process ${pid})`);
   show("hosts", `Read-only. Served by ${overview.host}. Reporting: ${hosts.join(", ")}.`);
@@ -96,6 +97,20 @@ function showOutbox({ status: { outbox, outbox_error, hosts } }) {
       ["Republished", number(outbox.counts.republished)],
     ]),
   );
+}
+
+/** @param {Overview} overview */
+function showMarkedRows({ status }) {
+  const items = status.marked_rows.map(({ table, remove_after_seconds: delay, marked, overdue, refused, capped, refusal }) => {
+    const count = `${capped ? "over " : ""}${counted(marked, "row")} marked`;
+    const removal = delay === null ? "never removed" : `${number(overdue)} overdue · removed after ${duration(delay)}`;
+    return el(
+      "li",
+      el("p", el("b", table), el("span.note", ` ${count} · ${removal}`)),
+      refusal && el("p.reason", el("b.bad", `${counted(refused, "row")} cannot be removed: `), message(refusal.reason)),
+    );
+  });
+  show("marked", items.length > 0 && [title("Deleted rows"), el("ul", items)]);
 }
 
 /** @param {Overview} overview */

@@ -18,7 +18,7 @@ use crate::store::{
     database::{DbError, Tables},
     sql::{
         Query, Sql,
-        changes::{Statements, join, slots},
+        changes::{Statements, join, marked, slots},
         quote,
     },
     writes::{ChangeSet, Role},
@@ -84,7 +84,10 @@ impl Tables for PgSession {
         or_insert: bool,
     ) -> Result<Vec<usize>, DbError> {
         // Inside one CASE, the conditions cannot turn into joins or sway the plan.
-        let all: String = Self::conditions(set).iter().map(|it| format!(" AND {it}")).collect();
+        let mut all: String = Self::conditions(set).iter().map(|it| format!(" AND {it}")).collect();
+        if set.shape.sets_mark_column(set.table) {
+            all += &format!(" AND NOT {}", marked(set.table));
+        }
         let update = Self::update_sql(set);
         let done =
             format!(", done AS ({update} AND CASE WHEN true{all} THEN true END RETURNING v.n)");
@@ -120,7 +123,8 @@ impl Tables for PgSession {
 
     async fn violating_changes(&mut self, set: &ChangeSet<'_>) -> Result<Vec<usize>, DbError> {
         let is_given = |name: &String| {
-            set.shape.stored(set.table, name).is_some_and(|(column, _)| !column.needs_a_write)
+            let stored = set.shape.stored(set.table, name);
+            stored.is_some_and(|(column, role)| !column.needs_a_write && !role.combines())
         };
         let checks = set.table.checks().iter();
         let checks = checks.filter(|it| !it.columns.is_empty() && it.columns.iter().all(is_given));
@@ -128,7 +132,7 @@ impl Tables for PgSession {
         if violated.is_empty() {
             return Ok(Vec::new());
         }
-        let row = as_declared(set, Role::is_stored);
+        let row = as_declared(set, |role| role.is_stored() && !role.combines());
         let sql =
             format!("SELECT n FROM v WHERE EXISTS (SELECT FROM (SELECT {row}) t WHERE {violated})");
         self.run(Self::numbered(sql, set, |_, role| role.is_stored()))

@@ -6,7 +6,7 @@ use crate::store::{
     postgres::PgSession,
     sql::{
         Instant, Query,
-        changes::{Statements, join, slots, stored},
+        changes::{Statements, collate, join, slots, stored},
         quote,
     },
     values::{Cell, Kind, Operators},
@@ -31,22 +31,47 @@ fn type_of(column: &Column) -> &ColumnType {
 }
 
 impl Statements for PgSession {
-    fn select_locked(set: &ChangeSet, failed_condition: &str, frees_value: &str) -> String {
+    fn select_locked(set: &ChangeSet, columns: &str) -> String {
         let (table, key) = (&set.table.sql, Self::key_matches(set));
         let lock = if set.shape.locks { "FOR NO KEY UPDATE" } else { "" };
         format!(
-            "SELECT v.n, found.* FROM v, LATERAL (SELECT ({failed_condition})::int8, {frees_value} \
-             FROM {table} t WHERE {key} LIMIT 1 {lock}) found"
+            "SELECT v.n, found.* FROM v, LATERAL (SELECT {columns} FROM {table} t WHERE {key} \
+             LIMIT 1 {lock}) found"
+        )
+    }
+
+    fn delete_named(set: &ChangeSet) -> String {
+        format!("DELETE FROM {} t USING v WHERE {}", set.table.sql, Self::key_matches(set))
+    }
+
+    fn merged(column: &Column, target: &str, cell: &str, depth: usize) -> String {
+        let merged = merge_patch(&format!("{target}::jsonb"), &format!("{cell}::jsonb"), depth);
+        format!("{merged}::{}", type_of(column).base)
+    }
+
+    /// Sorts the elements to find the first of each, which takes no time for each pair of them.
+    fn united(column: &Column, old: &str, cell: &str) -> String {
+        let base = &type_of(column).base;
+        let (old, given) =
+            (format!("{old}::{base}"), format!("{}::{base}", as_stored(column, cell)));
+        let key = match column.scalar_kind() {
+            Kind::Json => "::jsonb".into(),
+            Kind::Other(other) if other.operators != Operators::Order => "::text".into(),
+            _ => collate(column),
+        };
+        // For several dimensions, `array_append` raises a data error where `array_cat` might not.
+        format!(
+            "CASE WHEN {cell} IS NULL THEN {old} WHEN array_ndims({old}) > 1 THEN array_append({old}, NULL)
+             ELSE array_cat({old}, ARRAY(SELECT item FROM (
+                 SELECT item, place, row_number() OVER (PARTITION BY item{key} ORDER BY place) AS copy
+                 FROM (SELECT unnest(items) AS item, generate_series(1, cardinality(items)) AS place
+                       FROM (SELECT array_cat({old}, {given}) AS items OFFSET 0) whole) listed
+             ) counted WHERE copy = 1 AND place > coalesce(cardinality({old}), 0) ORDER BY place)) END"
         )
     }
 
     fn cast(column: &Column, cell: &str) -> String {
-        let through = match (&column.kind, column.other_type().is_some_and(|it| it.is_money())) {
-            (Kind::Array(_), true) => "::numeric[]",
-            (_, true) => "::numeric",
-            (_, false) => "",
-        };
-        format!("{cell}{through}::{}", type_of(column).base)
+        format!("{cell}{}::{}", through_numeric(column), type_of(column).base)
     }
 
     fn compare(column: &Column, operator: &str, cell: &str) -> String {
@@ -77,6 +102,10 @@ impl Statements for PgSession {
             Kind::Array(_) => format!("to_jsonb({})::text", stored(column)),
             _ => format!("CAST({} AS text)", stored(column)),
         }
+    }
+
+    fn as_cell(column: &Column) -> String {
+        format!("{}{}::text", stored(column), through_numeric(column))
     }
 
     /// Sends the types that PostgreSQL is slow to parse in binary.
@@ -111,6 +140,41 @@ impl Statements for PgSession {
             _ => format!("{} IS NULL", stored(column)),
         }
     }
+}
+
+/// Returns the cast that keeps the text of `money` apart from the session's currency.
+fn through_numeric(column: &Column) -> &'static str {
+    match (&column.kind, column.other_type().is_some_and(|it| it.is_money())) {
+        (Kind::Array(_), true) => "::numeric[]",
+        (_, true) => "::numeric",
+        (_, false) => "",
+    }
+}
+
+/// Returns RFC 7396's MergePatch of two `jsonb` values. SQL has no recursive expression, so each
+/// level of the patch's objects has a subquery of its own.
+fn merge_patch(target: &str, patch: &str, depth: usize) -> String {
+    if depth == 0 {
+        return patch.into();
+    }
+    let (pair, member) = (format!("pair{depth}"), format!("member{depth}"));
+    let part = format!("{pair}.patch -> {member}.key");
+    let inner = match depth {
+        1 => format!("{member}.value"),
+        _ => format!(
+            "CASE WHEN jsonb_typeof({part}) = 'object' THEN {} ELSE {member}.value END",
+            merge_patch(&format!("({pair}.target -> {member}.key)"), &part, depth - 1)
+        ),
+    };
+    // The `||` and the OFFSET have a large target read from its TOAST table once, not for each key.
+    format!(
+        "(SELECT CASE WHEN jsonb_typeof({pair}.patch) = 'object' THEN (
+              SELECT coalesce(jsonb_object_agg({member}.key, {inner}), '{{}}')
+              FROM jsonb_each({pair}.target || {pair}.patch) {member} WHERE {part} IS DISTINCT FROM 'null'
+          ) ELSE {pair}.patch END
+          FROM (SELECT CASE WHEN jsonb_typeof({target}) = 'object' THEN {target} || '{{}}' ELSE '{{}}' END AS target,
+                       {patch} AS patch OFFSET 0) {pair})"
+    )
 }
 
 /// Returns a select list of the wanted cells, with the names and declared types of their columns.

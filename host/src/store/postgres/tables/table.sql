@@ -50,6 +50,16 @@ SELECT json_build_object(
         SELECT FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM family)
         AND NOT tgisinternal AND tgenabled <> 'D' AND tgtype & 20 <> 0
     ),
+    -- 8 is DELETE. A foreign key that refers to the table has an internal trigger on it.
+    'has_delete_triggers', EXISTS (
+        SELECT FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM family)
+        AND NOT tgisinternal AND tgenabled <> 'D' AND tgtype & 8 <> 0
+    ),
+    'deletes_alone', NOT EXISTS (
+        SELECT FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM family) AND tgtype & 8 <> 0
+        UNION ALL
+        SELECT FROM exclusive_index GROUP BY indrelid HAVING count(*) > 1
+    ),
     'defers_checks', EXISTS (
         SELECT FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM family) AND tgdeferrable
     ),

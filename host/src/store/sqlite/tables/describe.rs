@@ -43,7 +43,9 @@ pub async fn table(
     }
 
     let (mut columns, mut primary_key) = (Vec::new(), Vec::new());
-    let declared = Query::new("SELECT name, type, pk > 0, hidden > 1 FROM pragma_table_xinfo($1)");
+    let declared = Query::new(
+        "SELECT name, type, pk > 0, hidden > 1, \"notnull\" FROM pragma_table_xinfo($1)",
+    );
     for row in session.run(declared.bind(name)).await?.iter() {
         let name: String = row.get(0)?;
         if row.get(2)? {
@@ -55,6 +57,7 @@ pub async fn table(
             matches!(kind, Kind::Numeric { .. } | Kind::Json | Kind::Label | Kind::Other(_));
         columns.push(Column {
             generated: row.get(3)?,
+            not_null: row.get(4)?,
             limit: rounds.then_some(float_limit),
             ..Column::new(name, kind, collation)
         });

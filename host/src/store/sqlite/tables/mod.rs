@@ -5,18 +5,22 @@
 mod describe;
 
 use async_trait::async_trait;
+use foldhash::HashMap;
 
 use super::SqliteSession;
-use crate::store::{
-    catalogue::{CatalogueError, Column, Dependencies, Table},
-    database::{DbError, ScratchTables, Tables},
-    rows::array_as_json,
-    sql::{
-        Query, Sql,
-        changes::{Statements, collate, stored},
+use crate::{
+    model::{Message, Rule, message},
+    store::{
+        catalogue::{CatalogueError, Column, Dependencies, Table},
+        database::{DbError, DbErrorKind, ScratchTables, Tables},
+        rows::array_as_json,
+        sql::{
+            Query, Sql,
+            changes::{Statements, collate, join, slots, stored},
+        },
+        values::{Cell, Kind, union},
+        writes::{ChangeSet, Role},
     },
-    values::{Cell, Kind},
-    writes::{ChangeSet, Role},
 };
 
 #[async_trait]
@@ -45,8 +49,47 @@ impl ScratchTables for SqliteSession {
 
 impl Statements for SqliteSession {
     /// No row needs a lock, because a transaction locks the whole file.
-    fn select_locked(set: &ChangeSet, failed_condition: &str, frees_value: &str) -> String {
-        Self::select_named(set, &format!("v.n, {failed_condition}, {frees_value}"))
+    fn select_locked(set: &ChangeSet, columns: &str) -> String {
+        Self::select_named(set, &format!("v.n, {columns}"))
+    }
+
+    fn delete_named(set: &ChangeSet) -> String {
+        let key = join(slots(set, |role| role == Role::Key).map(|it| stored(it.1)), ", ");
+        let named = Self::select_named(set, &key);
+        format!("DELETE FROM {} AS t WHERE ({key}) IN ({named})", set.table.sql)
+    }
+
+    /// A stored value that is no JSON is replaced, like any other that is no object.
+    fn merged(_: &Column, target: &str, cell: &str, _: usize) -> String {
+        format!("json_patch(iif(json_valid({target}, 6), {target}, 'null'), {cell})")
+    }
+
+    fn united(_: &Column, old: &str, cell: &str) -> String {
+        format!("coalesce({cell}_united, {old})")
+    }
+
+    /// An array is stored as text, so each union is worked out here.
+    async fn add_unions<'c>(
+        &mut self,
+        mut query: Query<'c>,
+        set: &ChangeSet<'c>,
+    ) -> Result<Query<'c>, DbError> {
+        let slots = set.shape.columns(set.table).enumerate();
+        for (index, (column, _)) in slots.filter(|(_, it)| it.1 == Role::Value(Rule::Union)) {
+            let sql = Self::select_named(set, &format!("v.n, {}", Self::as_text(column)));
+            let rows = self.run(Self::numbered(sql, set, |_, role| role == Role::Key)).await?;
+            let old: HashMap<_, _> = rows.map(|row| Ok((row.index(0)?, row.get(1)?)))?;
+            let unions = set.changes.iter().enumerate().map(|(n, change)| {
+                let (old, given) = (old.get(&n).copied().flatten(), change.cells[index].as_ref());
+                given.map(|given| union(old, &given.text(), &column.kind)).transpose()
+            });
+            let unions = unions.collect::<Result<Vec<_>, _>>().map_err(|why| {
+                let name = Message::own(format!("{}.{}", set.table.name, column.name));
+                DbError::new(DbErrorKind::Data, message!("{}: for the rule `union`, {}", name, why))
+            })?;
+            query = query.column(format!("c{index}_united"), unions);
+        }
+        Ok(query)
     }
 
     fn cast(column: &Column, cell: &str) -> String {

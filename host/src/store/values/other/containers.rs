@@ -69,6 +69,21 @@ pub(super) fn array(
     copier.finish()
 }
 
+/// Returns the elements of an array that has one dimension.
+pub fn flat_elements(text: &str, delimiter: char) -> Result<Vec<Option<String>>, Message> {
+    let mut copier = Copier::new(text, "an array of one dimension", Rounding::Refused);
+    let mut elements = Vec::new();
+    copier.expect(&['{'])?;
+    while !copier.take(&['}']) {
+        if !elements.is_empty() {
+            copier.expect(&[delimiter])?;
+        }
+        copier.rest = copier.rest.trim_ascii_start();
+        elements.push(copier.element(delimiter)?);
+    }
+    copier.finish().map(|_| elements)
+}
+
 /// A parser that reads a text from its start, and writes the copy that the database gets.
 struct Copier<'a> {
     text: &'a str,

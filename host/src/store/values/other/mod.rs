@@ -11,6 +11,7 @@ mod tests;
 
 use std::borrow::Cow;
 
+pub(super) use containers::flat_elements;
 pub use interval::Interval;
 
 use super::{Converted, Input, Kind, Rounding, canonical, json, number, time};

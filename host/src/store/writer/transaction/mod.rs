@@ -41,6 +41,8 @@ pub struct Transaction<'a> {
     /// Whether to ask the database which events it is likely to refuse, and write those alone.
     pub finds_suspects: bool,
     pub replay: Option<&'a Replay>,
+    /// Whether to collect what the writes do to rows.
+    pub previews: bool,
     /// Why the database refused the writes of the only item, on an earlier attempt.
     pub refusal: Option<&'a DbError>,
     /// None if no id may be guessed to be new.
@@ -58,7 +60,7 @@ pub struct Committed {
     pub forced: Vec<usize>,
     /// How many of the items a forced replay had postponed.
     pub resumed: usize,
-    /// What the writes did to rows. Only a dry run collects it.
+    /// What the writes did to rows. Only a dry run or a test collects it.
     pub changes: Vec<RowChange>,
     /// Whether any event that was likely to be refused has become a dead letter.
     pub refused_suspects: bool,
@@ -195,7 +197,7 @@ impl<'a> Transaction<'a> {
         }
 
         let suspects = self.suspects(session, &plan, entries).await?;
-        let mut changes = self.replay.is_some_and(|replay| replay.dry).then(Vec::new);
+        let mut changes = self.previews.then(Vec::new);
         let mut holds = Holds::read(session, self.context, self.items).await?;
         // A dry run and `hold_key` need each event's own write, so they get no chains.
         let chains = changes.is_none() && !self.context.settings.hold_key;
