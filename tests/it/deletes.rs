@@ -122,10 +122,9 @@ fn test_and_a_dry_run_show_removals_and_nothing_is_removed_without_the_settings(
         let delay = format!("tables.people.remove_after={delay}");
         world.run(&[command, &["--set", "tables.people.deleted=gone", "--set", &delay]].concat())
     };
-    for (delay, seconds, rows, words) in [
-        ("0s", 0, 0, "id = a removed"),
-        ("7d", 604_800, 1, "id = a marked, to be removed after 7d"),
-    ] {
+    for (delay, seconds, rows, words) in
+        [("0s", 0, 0, "\"a\" removed"), ("7d", 604_800, 1, "\"a\" marked, to be removed after 7d")]
+    {
         for command in [&test[..], &replay] {
             let shown = run(command, delay).ok();
             assert!(Vec::from_iter(shown.split_whitespace()).join(" ").contains(words), "{shown}");

@@ -174,7 +174,7 @@ async fn delete(
         .lock_and_test_rows(&ChangeSet { table, shape, changes: changes.iter().collect() })
         .await?;
 
-    let due = session.take_marks(table, rows, until).await?;
+    let due = session.take_marks(table, rows, Some(until)).await?;
     let due = changes.iter().zip(rows).filter(|(_, row)| due.contains(&row.id));
     let set = ChangeSet { table, shape, changes: due.map(|(change, _)| change).collect() };
     session.delete_marked_rows(&set).await?;

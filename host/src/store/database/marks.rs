@@ -105,16 +105,16 @@ pub trait Marks: Sql {
         self.run(upsert).await.map(drop)
     }
 
-    /// Deletes the records of those rows that were marked no later than `until`, and returns their ids.
+    /// Deletes the rows' records, unless they were marked after `until`, and returns their ids.
     async fn take_marks(
         &mut self,
         table: &Table,
         rows: &[MarkedRow],
-        until: Timestamp,
+        until: Option<Timestamp>,
     ) -> Result<HashSet<String>, DbError> {
         let delete = Query::host(
             "DELETE FROM semel.marked_row WHERE table_name = $1 AND id IN (SELECT id FROM v)
-             AND CASE WHEN marked_at <= $2 THEN true END RETURNING id",
+             AND coalesce(marked_at <= $2, true) RETURNING id",
         );
         let ids = rows.iter().map(|it| &*it.id);
         self.run(delete.bind(&*table.sql).bind(until).column("id", ids))

@@ -80,6 +80,11 @@ pub trait Tables: Sql + TableRows {
     ) -> Result<Vec<usize>, DbError> {
         Ok(Vec::new())
     }
+
+    /// Whether the error is known to be a violated `CHECK` or foreign key.
+    fn is_check_or_foreign_key(&self, _error: &DbError) -> bool {
+        false
+    }
 }
 
 /// The operations on rows that the plain path needs. A session that implements

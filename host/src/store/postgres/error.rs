@@ -10,6 +10,8 @@ use crate::{
 };
 
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
+pub const FOREIGN_KEY_VIOLATION: &str = "23503";
+pub const CHECK_VIOLATION: &str = "23514";
 
 pub const CHECK_PASSWORD: &str =
     ". Check the user and password in `database` and `database_password`";

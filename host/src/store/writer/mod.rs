@@ -139,6 +139,7 @@ impl Writer {
         loop {
             let mut catalogue =
                 self.take_catalogue(context).await.map_err(CommitError::Unavailable)?;
+            self.recovery.can_find_suspects = !catalogue.runs_code();
             let items = &items[..self.max_events(&catalogue).min(items.len())];
             let abort = match self.attempt(context, &mut catalogue, items).await {
                 Ok(committed) => {
@@ -221,13 +222,12 @@ impl Writer {
             (self.replay.as_ref(), self.recovery.order(items.len()), self.recovery.refusal());
         // A replay is likely to bring old ids, so it guesses at none.
         let recent = (replay.is_none() && self.store.tables.shortcuts).then_some(&*self.recent);
-        let finds_suspects = self.recovery.finds_suspects(items.len()) && !catalogue.runs_code();
         let transaction = Transaction {
             context,
             catalogue,
             items,
             order,
-            finds_suspects,
+            finds_suspects: self.recovery.finds_suspects(items.len()),
             replay,
             previews: self.previews || replay.is_some_and(|replay| replay.dry),
             refusal,

@@ -14,6 +14,8 @@ const MAX_RACES: usize = 20;
 pub struct Recovery {
     /// The search for a failing event. It lasts from one commit to the next.
     bisection: Bisection,
+    /// Whether the tables allow a search for suspects.
+    pub can_find_suspects: bool,
     /// Whether to ask the database for suspects. This lasts too, for as long as some are refused.
     expects_refusals: bool,
     needs_serial_order: bool,
@@ -46,7 +48,7 @@ impl Recovery {
 
     /// Whether to ask the database which of `count` events it is likely to refuse.
     pub fn finds_suspects(&self, count: usize) -> bool {
-        count > 1 && self.expects_refusals
+        count > 1 && self.expects_refusals && self.can_find_suspects
     }
 
     pub fn after_commit(&mut self, count: usize, refused_suspects: bool) {
@@ -73,6 +75,7 @@ impl Recovery {
             Abort::Refused { error, .. }
                 if count > 1
                     && error.kind == DbErrorKind::Data
+                    && self.can_find_suspects
                     && !self.expects_refusals
                     && !self.bisection.has_begun() =>
             {
@@ -134,7 +137,7 @@ mod tests {
 
     #[test]
     fn refusal_holds_only_for_a_lone_event_and_its_table_definition() {
-        let mut recovery = Recovery::default();
+        let mut recovery = Recovery { can_find_suspects: true, ..Recovery::default() };
         recovery.after_abort(failure(DbErrorKind::Data), 2, 1).unwrap();
         assert_eq!((recovery.max_events(), recovery.finds_suspects(2)), (usize::MAX, true));
         recovery.after_abort(failure(DbErrorKind::Data), 2, 1).unwrap();
@@ -147,6 +150,13 @@ mod tests {
             forget(&mut recovery);
             assert!(recovery.refusal().is_none());
         }
+    }
+
+    #[test]
+    fn refused_batch_is_halved_at_once_where_no_suspects_can_be_found() {
+        let mut recovery = Recovery::default();
+        recovery.after_abort(failure(DbErrorKind::Data), 8, 1).unwrap();
+        assert_eq!((recovery.max_events(), recovery.finds_suspects(4)), (4, false));
     }
 
     #[test]

@@ -1,8 +1,6 @@
 //! What follows a write to the column that marks a row as deleted. The row is removed at once, or
 //! its mark is recorded for `store/removal.rs`, or the record goes because the row is back.
 
-use jiff::Timestamp;
-
 use super::{Change, ChangeSet, Plan, Role, RowChange, Shape, preview, steps::Step};
 use crate::store::{
     catalogue::Table,
@@ -74,7 +72,7 @@ impl Plan<'_> {
         let rows = |marks: Vec<StoredMark>| -> Vec<_> {
             marks.into_iter().map(|mark| MarkedRow::new(table, mark.key)).collect()
         };
-        session.take_marks(table, &rows(back), Timestamp::MAX).await?;
+        session.take_marks(table, &rows(back), None).await?;
         if table.removes_at_once() {
             session.delete_marked_rows(&marking).await
         } else if marked.is_empty() {

@@ -12,10 +12,6 @@ use crate::{
     store::database::{DbError, Session},
 };
 
-/// The SQLSTATEs of a violated foreign key and `CHECK`. A later event that ran ahead of the suspect
-/// cannot be the cause of these, as it could be of a conflict between two rows.
-const OWN_FAULTS: [&str; 2] = ["23503", "23514"];
-
 impl Plan<'_> {
     /// Returns the suspects, in order.
     pub async fn suspects(&self, session: &mut dyn Session) -> Result<Vec<usize>, DbError> {
@@ -64,9 +60,9 @@ impl Plan<'_> {
                 preview.zip(changes).into_iter().for_each(|(all, own)| all.extend(own));
                 Ok(outcomes)
             }
-            Err(ApplyError::Db(error))
-                if error.sqlstate.as_deref().is_some_and(|code| OWN_FAULTS.contains(&code)) =>
-            {
+            // A later event that ran ahead of the suspect cannot be the cause of these, as it could
+            // be of a conflict between two rows.
+            Err(ApplyError::Db(error)) if session.is_check_or_foreign_key(&error) => {
                 session.end_savepoint(false).await?;
                 Ok(vec![Some(Outcome::Dead(Failure::new(FailureCause::Write, error.message)))])
             }

@@ -12,7 +12,10 @@ use async_trait::async_trait;
 
 pub use describe::{lock_sql, quoted_name};
 
-use super::PgSession;
+use super::{
+    PgSession,
+    error::{CHECK_VIOLATION, FOREIGN_KEY_VIOLATION},
+};
 use crate::store::{
     catalogue::{CatalogueError, Check, Dependencies, ForeignKey, Table},
     database::{DbError, Tables},
@@ -162,5 +165,9 @@ impl Tables for PgSession {
         );
         let select = Self::numbered(sql, set, |column, _| key.columns.contains(&column.name));
         self.run(select).await?.map(|row| row.index(0))
+    }
+
+    fn is_check_or_foreign_key(&self, error: &DbError) -> bool {
+        matches!(error.sqlstate.as_deref(), Some(CHECK_VIOLATION | FOREIGN_KEY_VIOLATION))
     }
 }

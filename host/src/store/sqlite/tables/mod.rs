@@ -133,9 +133,17 @@ impl Statements for SqliteSession {
         (_, role): (&Column, Role),
         cells: impl Iterator<Item = Option<&'c Cell<'c>>>,
     ) -> Query<'c> {
-        let text = |cell: &'c Cell| match role.is_list() {
-            true => array_as_json(&mut cell.text().chars(), &Kind::Label).to_string().into(),
-            false => cell.text(),
+        let text = |cell: &'c Cell| match role {
+            // Of a name that a patch repeats, SQLite would apply each value, and not only the last.
+            Role::Value(Rule::Merge)
+                if let Ok(patch) = cell.text().parse::<serde_json::Value>() =>
+            {
+                patch.to_string().into()
+            }
+            _ if role.is_list() => {
+                array_as_json(&mut cell.text().chars(), &Kind::Label).to_string().into()
+            }
+            _ => cell.text(),
         };
         query.column(name, cells.map(|cell| cell.map(text)))
     }
