@@ -15,14 +15,13 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from .builds import spring_classpath
+from .builds import component, spring_classpath
 from .database import SQL, Database, new_database
 from .meter import Meter, Row
 from .model import Backlog, Delivery, check
 from .options import ROOT, Options
 from .topic import Topic, new_topics
 
-ORDERS_PLUGIN = ROOT / "plugins/orders.wasm"
 # Asking more often would take a share of the cores from the contender.
 POLL_SECONDS = 0.05
 # For contenders that have no plugin, a text as long as a plugin's version.
@@ -111,8 +110,9 @@ def spring(options: Options, profile: str) -> Iterator[Consumer]:
 
 @contextmanager
 def semel(
-    options: Options, isolation: str, plugin: Path = ORDERS_PLUGIN, groups: int = 1
+    options: Options, isolation: str, plugin: Path | None = None, groups: int = 1
 ) -> Iterator[Consumer]:
+    plugin = plugin or component(ROOT / "bench/orders/rust", "rust")
     with (
         new_database(f"semel_{isolation}") as database,
         new_topics(groups) as topics,
@@ -139,7 +139,7 @@ def semel(
 
 
 @contextmanager
-def start(options: Options, contender: str, plugin: Path = ORDERS_PLUGIN) -> Iterator[Consumer]:
+def start(options: Options, contender: str, plugin: Path | None = None) -> Iterator[Consumer]:
     family, variant = contender.split("_")
     started = spring(options, variant) if family == "spring" else semel(options, variant, plugin)
     with started as consumer:

@@ -55,7 +55,7 @@ class Database:
 
     def clear(self, keep_guard: bool = False) -> None:
         """Done right after a run, so that autovacuum finds no work here during another's."""
-        tables = "orders, order_lines, payments, dead_letter, semel.failed_event"
+        tables = "orders, order_lines, order_views, payments, dead_letter, semel.failed_event"
         self.connection.execute(f"TRUNCATE {tables}{'' if keep_guard else ', semel.claim'}")
         self.mark_cleared()
 

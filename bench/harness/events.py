@@ -77,6 +77,10 @@ def generate(shape: Shape, size: int) -> list[Record]:
         rest = '"note":"leave the parcel with the front desk, or ring twice"'
         if shape.kind == "OrderCheckedOut":
             rest = f'"payment_id":"{uuid()}","sku":"{sku or product(cents)}"'
+        elif shape.kind == "OrderViewed":
+            rest = (
+                f'"prefs":{{"pane{cents % 5}":{cents},"pane{(cents + 1) % 5}":null,"theme":"dark"}}'
+            )
         body = (
             f'{{"event_id":"{id}","event_type":"{shape.kind}","event_time":"{time}",'
             f'"order_id":"{key}","version":{version},"customer":"customer-{order}",'

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
@@ -32,10 +33,15 @@ class Backlog:
         self.order_lines: list[str] = []
         self.payments: list[str] = []
         self._orders: dict[str, tuple[int, str, str]] = {}
+        self._views: dict[str, tuple[str, str, dict[str, Any]]] = {}
         for record in records:
             self._apply(record, (record.partition, self.counts[record.partition]))
             self.counts[record.partition] += 1
         self.orders = [row for _, _, row in self._orders.values()]
+        self.views = [
+            f"{id}\t{first}\t{last}\t{json.dumps(prefs, sort_keys=True)}"
+            for id, (first, last, prefs) in self._views.items()
+        ]
 
     def _apply(self, record: Record, place: Place) -> None:
         if record.is_old or record.id in self.guard:
@@ -51,6 +57,11 @@ class Backlog:
         self.guard[record.id] = (f"{outcome}\t{payload_hash(record)}\t{record.key}", place)
         self.last_ids[record.partition] = record.id
         if outcome == "skipped":
+            return
+        if record.kind == "OrderViewed":
+            first, last, prefs = self._views.get(id, (time, time, {}))
+            prefs = {name: it for name, it in (prefs | body["prefs"]).items() if it is not None}
+            self._views[id] = (min(first, time), max(last, time), prefs)
             return
         row = f"{id}\t{body['customer']}\t{total}\t{body['currency']}\tplaced\t{version}"
         self._orders[id] = (version, placed_at, f"{row}\t{placed_at}\t{time}")
@@ -121,6 +132,11 @@ def check(database: Database, *deliveries: Delivery) -> None:
         "payments",
         f"SELECT id, order_id, amount, {utc('paid_at')} FROM payments",
         (row for each in deliveries for row in each.backlog.payments),
+    )
+    compare(
+        "views",
+        f"SELECT order_id, {utc('first_seen')}, {utc('last_seen')}, prefs FROM order_views",
+        (row for each in deliveries for row in each.backlog.views),
     )
     compare(
         "dead letters",

@@ -23,6 +23,8 @@ class Target(NamedTuple):
 
 # Each language's rate at the default isolation, in times that of spring_record.
 LANGUAGES = {"rust": 18.7, "rust_wasi": 15, "go": 4, "javascript": 2, "python": 2}
+# The same for the hard cases that must be more than three times as fast.
+HARD = {"foreign_keys": 5, "rules": 10}
 
 TARGETS = [
     Target("throughput", RATE, "semel_event", "pgbench_per_event", at_least=5),
@@ -39,10 +41,8 @@ TARGETS = [
     # Reported only. The difference is within the noise.
     Target("latency", "p99_ms", "semel_event", "spring_record"),
     *(
-        Target(
-            "hard", RATE, f"{case}/semel_event", f"{case}/spring_record", 5 if shape.orphans else 3
-        )
-        for case, shape in CASES.items()
+        Target("hard", RATE, f"{case}/semel_event", f"{case}/spring_record", HARD.get(case, 3))
+        for case in CASES
     ),
     Target("old_duplicates", RATE, "semel_event", "spring_batch", at_least=1.2),
     Target("old_duplicates", "postgres_errors", "semel_event", None, at_most=1),
@@ -73,7 +73,7 @@ TARGETS = [
 
 
 def ratios(tables: dict[str, Table]) -> list[dict[str, Any]]:
-    """For the targets of which both sides were measured. One without a bound is always met."""
+    """For the targets of which both sides were measured. Without a bound, `met` is None."""
     found = []
     for target in TARGETS:
         table = tables.get(target.part, {})
@@ -83,5 +83,6 @@ def ratios(tables: dict[str, Table]) -> list[dict[str, Any]]:
             ratio = table[target.of][target.figure] / unit
             met = (target.at_least or ratio) <= ratio <= (target.at_most or ratio)
             stated = {name: value for name, value in target._asdict().items() if value is not None}
-            found.append({**stated, "ratio": ratio, "met": met})
+            has_bound = target.at_least or target.at_most
+            found.append({**stated, "ratio": ratio, "met": met if has_bound else None})
     return found

@@ -7,6 +7,13 @@ CREATE TABLE order_lines (
     PRIMARY KEY (order_id, line)
 );
 
+CREATE TABLE order_views (
+    order_id    uuid PRIMARY KEY,
+    first_seen  timestamptz NOT NULL,
+    last_seen   timestamptz NOT NULL,
+    prefs       jsonb NOT NULL
+);
+
 -- Where spring_record puts a bad record.
 CREATE TABLE dead_letter (
     topic             text NOT NULL,

@@ -17,7 +17,10 @@ CASES = {
     "skipped": Shape(stale=0.3),
     "three_writes": Shape(kind="OrderCheckedOut"),
     "foreign_keys": Shape(kind="OrderCheckedOut", orphans=0.01),
+    "rules": Shape(kind="OrderViewed"),
 }
+# The handlers of the kinds that the usual one does not know.
+PROJECTS = {"OrderCheckedOut": "bench/checkout", "OrderViewed": "bench/views"}
 # The backlog is this fraction of the main one.
 DIVISORS = {"spring_record": 40, "semel_event": 5}
 
@@ -35,8 +38,8 @@ def measure(options: Options) -> Table:
         consumers = {name: stack.enter_context(start(options, name)) for name in names}
         for case, shape in CASES.items():
             for name, consumer in consumers.items():
-                if name == "semel_event" and shape.kind == "OrderCheckedOut":
-                    plugin = component(ROOT / "bench/checkout", "rust")
+                if name == "semel_event" and shape.kind in PROJECTS:
+                    plugin = component(ROOT / PROJECTS[shape.kind], "rust")
                     consumer = stack.enter_context(start(options, name, plugin))
                 elif shape.orphans:
                     consumer = stack.enter_context(start(options, name))

@@ -1,4 +1,4 @@
-"""The order example in each guest language, under both isolations."""
+"""The same handler in each guest language, under both isolations."""
 
 from contextlib import ExitStack
 
@@ -10,13 +10,15 @@ from ..model import backlog
 from ..options import ROOT, Options
 
 # Each row's project and language. The second is built for WASI, and uses it through a HashMap.
+# The third is a plugin that was compiled for contract 0.1.
 PROJECTS = {
-    "rust": ("examples/orders/rust", "rust"),
+    "rust": ("bench/orders/rust", "rust"),
     "rust_wasi": ("bench/hash-map", "rust"),
-    "c": ("examples/orders/c", "c"),
-    "go": ("examples/orders/go", "go"),
-    "javascript": ("examples/orders/javascript", "javascript"),
-    "python": ("examples/orders/python", "python"),
+    "rust_0_1": ("tests/fixtures/releases/59c951a/orders.wasm", None),
+    "c": ("bench/orders/c", "c"),
+    "go": ("bench/orders/go", "go"),
+    "javascript": ("bench/orders/javascript", "javascript"),
+    "python": ("bench/orders/python", "python"),
 }
 # How long a run lasts at least, with the usual size of the main backlog.
 SECONDS, USUAL_RECORDS = 5, 300_000
@@ -46,7 +48,7 @@ def measure(options: Options) -> Table:
         with ExitStack() as stack:
             runners = {}
             for name in options.chosen("semel_event", "semel_batch"):
-                plugin = component(ROOT / project, language)
+                plugin = component(ROOT / project, language) if language else ROOT / project
                 consumer = stack.enter_context(start(options, name, plugin))
                 runners[f"{row}/{name}"] = TimedRuns(consumer, options.records).drain
             table |= interleaved(runners, options.runs)

@@ -9,6 +9,7 @@ import java.math.BigDecimal;
 import java.util.UUID;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.common.header.Header;
+import tools.jackson.databind.JsonNode;
 import tools.jackson.databind.ObjectReader;
 import tools.jackson.databind.json.JsonMapper;
 
@@ -24,7 +25,8 @@ record Event(String id, String kind, String time, long hash, String key, String 
             @JsonProperty(required = true) BigDecimal total,
             @JsonProperty(required = true) String currency,
             @JsonProperty("payment_id") UUID paymentId,
-            String sku) {}
+            String sku,
+            JsonNode prefs) {}
 
     static Event of(ConsumerRecord<String, byte[]> record) {
         return new Event(

@@ -21,6 +21,7 @@ class RecordListener {
     private final Setup setup;
     private final String claim;
     private final String upsert;
+    private final String view;
     private final String markSkipped;
 
     RecordListener(JdbcTemplate jdbc, TransactionTemplate transaction, Setup setup) throws IOException {
@@ -29,6 +30,7 @@ class RecordListener {
         this.setup = setup;
         claim = setup.sql("guard/claim_one");
         upsert = setup.sql("upsert_one");
+        view = setup.sql("view_one");
         markSkipped = setup.sql("guard/mark_skipped");
     }
 
@@ -53,7 +55,10 @@ class RecordListener {
         Event.Order order = event.order();
         UUID id = UUID.fromString(order.id());
         OffsetDateTime time = OffsetDateTime.parse(event.time());
-        if (jdbc.update(upsert, id, order.customer(), order.total(), order.currency(), order.version(),
+        if (event.kind().equals("OrderViewed")) {
+            String patch = order.prefs().toString();
+            jdbc.update(view, id, time, time, patch, patch);
+        } else if (jdbc.update(upsert, id, order.customer(), order.total(), order.currency(), order.version(),
                 time, time) == 0) {
             jdbc.update(markSkipped, setup.group(), event.id());
         } else if (event.kind().equals("OrderCheckedOut")) {
