@@ -1,27 +1,41 @@
 """The component's entry point: it joins the project's handler.py to the contract."""
 
 import importlib
-import os
 import sys
-import traceback
 
 import wit_world
 from componentize_py_types import Err
 from wit_world.imports import events
 
 from semel import Handler
-from semel._warm import warm_up
+from semel._plugin import bundle, host_calls, imports, libc
+from semel._plugin.files import Files
+from semel._plugin.native import NativeCodeError, refusing_native_code
+from semel._plugin.places import project_line
+from semel._plugin.warm import warm_up
 
-# A component has no files to import from once it runs, and these are imported on first use.
-for _lazy in ("_strptime", "encodings.ascii", "encodings.latin_1", "encodings.utf_8_sig"):
-    importlib.import_module(_lazy)
 
-_module = importlib.import_module("handler")
-_project = os.path.dirname(_module.__file__ or "") + "/"
-_handlers = {value for value in vars(_module).values() if isinstance(value, Handler)}
-if len(_handlers) != 1:
-    raise TypeError(f"handler.py must hold one semel.Handler, and holds {len(_handlers)}")
-_handler = _handlers.pop()
+def _load() -> Handler:
+    files = Files()
+    files.mount()
+    bundle.add_time_zones(files)
+    libc.correct()
+    try:
+        with host_calls.answered_by(host_calls.refuse):
+            with refusing_native_code():
+                module = importlib.import_module("handler")
+            imported_late = imports.preload()
+    except NativeCodeError as error:
+        # The message names the project's line, and the SDK's own would only bury it.
+        raise ImportError(str(error)) from None
+    handlers = {value for value in vars(module).values() if isinstance(value, Handler)}
+    if len(handlers) != 1:
+        raise TypeError(f"handler.py must hold one semel.Handler, and holds {len(handlers)}")
+    bundle.add_code(files, imported_late)
+    return handlers.pop()
+
+
+_handler = _load()
 
 
 class WitWorld(wit_world.WitWorld):
@@ -32,19 +46,10 @@ class WitWorld(wit_world.WitWorld):
         try:
             _handler._dispatch(event)
         except BaseException as error:
-            raise Err(_describe(error)) from None
+            reason = f"{type(error).__name__}: {error}{project_line(error)}"
+            raise Err(reason.encode(errors="replace").decode()) from None
         finally:
             sys.stdout.flush()
-
-
-def _describe(error: BaseException) -> str:
-    """The exception, and the innermost line of the project's own code."""
-    place = ""
-    for frame, line in traceback.walk_tb(error.__traceback__):
-        path = frame.f_code.co_filename
-        if path.startswith(_project):
-            place = f" ({path.removeprefix(_project)}:{line})"
-    return f"{type(error).__name__}: {error}{place}".encode(errors="replace").decode()
 
 
 warm_up()

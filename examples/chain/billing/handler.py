@@ -1,6 +1,5 @@
 """The first group: it invoices each order once, and says so through the outbox."""
 
-import hashlib  # noqa: F401  uuid5 imports it late, and only what is imported here is built in.
 from uuid import UUID, uuid5
 
 from semel import SKIP_EVENT, Event, Handler, insert

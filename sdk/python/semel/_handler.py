@@ -6,8 +6,7 @@ from decimal import Decimal
 from typing import Any, TypeAlias
 from uuid import UUID
 
-from wit_world.imports import events, host
-
+from ._contract import events, host
 from ._values import EPOCH, MICROSECOND
 
 Level: TypeAlias = host.Level

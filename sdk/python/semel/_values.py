@@ -1,7 +1,7 @@
 """Python values as the contract's values. Nothing is rounded."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any, TypeAlias
 from uuid import UUID
 
-from wit_world.imports import db
+from ._contract import IN_PLUGIN, db
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -39,6 +39,23 @@ Value: TypeAlias = (
     | tuple[Any, ...]
     | None
 )
+
+
+@dataclass(slots=True)
+class Ruled:
+    """A value with the rule by which it meets the stored one, as `greatest` and the like give."""
+
+    rule: db.Rule
+    value: Value
+
+    def __repr__(self) -> str:
+        return f"{self.rule.name.lower()}({self.value!r})"
+
+    def _misplaced(self, place: str) -> TypeError:
+        return TypeError(
+            f"{self.rule.name.lower()}() cannot be used {place}. A rule goes around a column's "
+            "whole value, and only in `values`"
+        )
 
 
 def lower(column: str, value: Value) -> db.Value:
@@ -74,6 +91,8 @@ def lower(column: str, value: Value) -> db.Value:
             return db.Value_Bytes(bytes(value))
         case Json() | Mapping() | list() | tuple():
             return db.Value_Json(to_json(value))
+        case Ruled():
+            raise value._misplaced(f"here, for column {column}")
     raise TypeError(f"column {column} cannot take a value of type {type(value).__name__}")
 
 
@@ -93,4 +112,31 @@ def to_json(value: object) -> str:
             return json.dumps(value.isoformat())
         case UUID():
             return json.dumps(str(value))
+        case Ruled():
+            raise value._misplaced("inside a JSON value")
     return json.dumps(value, allow_nan=False)
+
+
+def _keep(column: str, value: Value) -> Any:
+    """Checks a value, and keeps its Python type for a unit test to compare."""
+    lower(column, value)
+    return _copy(value)
+
+
+def _copy(value: object) -> object:
+    """The value as it is now, as the handler may still change it after the write."""
+    match value:
+        case Json():
+            return Json(_copy(value.value))
+        case Mapping():
+            return {name: _copy(item) for name, item in value.items()}
+        case list():
+            return list(map(_copy, value))
+        case tuple():
+            return tuple(map(_copy, value))
+        case bytearray():
+            return bytes(value)
+    return value
+
+
+convert: Callable[[str, Value], db.Value] = lower if IN_PLUGIN else _keep

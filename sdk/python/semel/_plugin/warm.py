@@ -4,10 +4,11 @@ import gc
 import sys
 from decimal import Decimal
 
-from wit_world.imports import db, events
-
-from ._handler import Event, Handler
-from ._writes import Column, Fallback, insert, update, upsert
+from .._contract import events
+from .._handler import Event, Handler
+from .._rules import greatest
+from .._writes import Column, Fallback, insert, update, upsert
+from .host_calls import answered_by
 
 # Python specialises a function's instructions only after some calls.
 _ROUNDS = 64
@@ -19,14 +20,11 @@ def warm_up() -> None:
     handler = Handler(group="", topics=[], tables=[])
     handler.otherwise(_write_sample)
     payload = b'{"text": "a", "integer": 1, "decimal": 1.5, "flag": true, "nothing": null}'
-    # The host's functions cannot be called during the build.
-    originals = {"upsert": db.upsert, "update_if": db.update_if}
-    vars(db).update(dict.fromkeys(originals, _discard))
-    for _ in range(_ROUNDS):
-        headers = [events.Header("name", payload)]
-        handler._dispatch(events.Event("", "", "", payload, payload, headers, [], 1))
-        sys.stdout.flush()
-    vars(db).update(originals)
+    with answered_by(_discard):
+        for _ in range(_ROUNDS):
+            headers = [events.Header("name", payload)]
+            handler._dispatch(events.Event("", "", "", payload, payload, headers, [], 1))
+            sys.stdout.flush()
     # No event then grows the memory for a little, or searches the build's objects for garbage.
     bytearray(_SPARE_BYTES)
     gc.collect()
@@ -38,7 +36,7 @@ def _write_sample(event: Event) -> None:
     when = [Column("").one_of(["a"], Fallback.IGNORE)]
     upsert("", row, row, newer={"version": 1}, initial=row)
     insert("", row, row)
-    update("", row, row, when=when)
+    update("", row, {"time": greatest(event.time)}, when=when)
 
 
 def _discard(*_: object) -> None:
