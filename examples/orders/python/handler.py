@@ -8,18 +8,25 @@ handler = Handler(group="order-service", topics=["orders"], tables=["orders", "p
 @handler.on("OrderPlaced")
 def placed(event: Event) -> None:
     order = event.json()
+    key, version = {"id": order["order_id"]}, order["version"]
+    # The order's details have a version of their own, so they count even after a later event.
     upsert(
         "orders",
-        {"id": order["order_id"]},
+        key,
         {
             "customer": order["customer"],
             "total": order["total"],
             "currency": order["currency"],
-            "status": "placed",
-            "updated_at": event.time,
+            "placed_at": event.time,
         },
-        newer={"version": order["version"]},
-        initial={"placed_at": event.time},
+        newer={"placed_version": version},
+    )
+    upsert(
+        "orders",
+        key,
+        {"status": "placed", "updated_at": event.time},
+        newer={"version": version},
+        if_stale=IGNORE,
     )
 
 
@@ -30,8 +37,9 @@ def paid(event: Event) -> None:
     update(
         "orders",
         {"id": payment["order_id"]},
-        {"status": "paid", "version": payment["version"], "updated_at": event.time},
-        when=[Column("version").less_than(payment["version"], otherwise=IGNORE)],
+        {"status": "paid", "updated_at": event.time},
+        newer={"version": payment["version"]},
+        if_stale=IGNORE,
     )
     insert(
         "payments",
