@@ -130,6 +130,7 @@ fn native_library_is_refused_unless_the_code_can_do_without_it() {
         &[
             ("native/__init__.py", "from ._core import rate"),
             ("native/_core.cpython-311-x86_64-linux-gnu.so", "machine code"),
+            ("native/_core/__init__.pyi", "def rate() -> int: ..."),
             ("either/__init__.py", optional),
             ("either/_speed.abi3.so", "machine code"),
             ("either-1.dist-info/RECORD", "either/__init__.py,,"),

@@ -15,16 +15,15 @@ class NativeCodeError(Exception):
 
 
 class _Watcher:
-    """The last finder. It finds nothing, so that a library can still fall back on pure Python."""
+    """The first finder. It only notes where each module is sought, so a library can still fall
+    back on pure Python.
+    """
 
     def __init__(self) -> None:
-        self.native = {"_ctypes"}
+        self.folders: dict[str, Sequence[str]] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
-        start = name.rpartition(".")[2] + "."
-        for folder in filter(os.path.isdir, path or sys.path):
-            if any(it.startswith(start) and it.endswith(SUFFIXES) for it in os.listdir(folder)):
-                self.native.add(name)
+        self.folders[name] = path or sys.path
 
     def cause(self, error: BaseException | None) -> str | None:
         """The native module that led to this error, if one did."""
@@ -32,18 +31,26 @@ class _Watcher:
             if isinstance(error, ImportError):
                 if (error.path or "").endswith(SUFFIXES):
                     return str(error.path).split("/", 2)[-1]
-                for name in (error.name, f"{error.name}.{getattr(error, 'name_from', '')}"):
-                    if name in self.native:
+                for name in (str(error.name), f"{error.name}.{getattr(error, 'name_from', '')}"):
+                    if self._is_native(name):
                         return name
             error = error.__context__
         return None
+
+    def _is_native(self, module: str) -> bool:
+        """A folder of type stubs may have the module's name, and then imports as an empty one."""
+        stem = module.rpartition(".")[2]
+        folders = filter(os.path.isdir, self.folders.get(module, ()))
+        files = [it for folder in folders for it in os.listdir(folder) if it.startswith(f"{stem}.")]
+        is_compiled = any(file.endswith(SUFFIXES) for file in files)
+        return module == "_ctypes" or (is_compiled and f"{stem}.py" not in files)
 
 
 @contextmanager
 def refusing_native_code() -> Iterator[None]:
     """Turns the failure of an import into a `NativeCodeError`, where native code is its cause."""
     watcher = _Watcher()
-    sys.meta_path.append(watcher)
+    sys.meta_path.insert(0, watcher)
     try:
         yield
     except Exception as error:
