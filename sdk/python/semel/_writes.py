@@ -1,8 +1,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from types import SimpleNamespace
+from typing import TypeAlias, cast
 
-from ._contract import db
+from ._contract import IN_PLUGIN, db
 from ._values import Ruled, Value, convert
 
 Fallback: TypeAlias = db.Fallback
@@ -10,7 +11,8 @@ Condition: TypeAlias = db.Condition
 Fields: TypeAlias = Mapping[str, Value]
 Values: TypeAlias = Mapping[str, Value | Ruled]
 
-_SET = db.Rule.SET
+# The bindings read only a rule's `value`, which is slower to get from an Enum.
+_SET = cast(db.Rule, SimpleNamespace(value=db.Rule.SET.value)) if IN_PLUGIN else db.Rule.SET
 _SKIP_EVENT = Fallback.SKIP_EVENT
 
 
