@@ -18,7 +18,7 @@ mod search;
 mod tests;
 mod time;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use fields::{Fields, RawField};
 use id::DefaultId;
@@ -28,7 +28,7 @@ pub use search::IdSearch;
 use smallvec::SmallVec;
 
 use crate::{
-    model::{Event, Message, Micros, Record, Undecodable, message},
+    model::{Event, Message, Micros, Record, Undecodable, ValueType, message},
     settings::{Format, TimePlace, TopicSettings},
 };
 
@@ -40,6 +40,8 @@ struct Contents<'a> {
     key: Option<Cow<'a, [u8]>>,
     payload: Option<Cow<'a, [u8]>>,
     attributes: Vec<(String, String)>,
+    key_type: Option<Arc<ValueType>>,
+    payload_type: Option<Arc<ValueType>>,
     /// What is wrong with the envelope. It is reported once the id is known, if there is one.
     error: Option<Message>,
 }
@@ -66,6 +68,8 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
         key: record.key.as_deref().map(Cow::Borrowed),
         payload: value.map(Cow::Borrowed),
         attributes: Vec::new(),
+        key_type: None,
+        payload_type: None,
         error: None,
     };
     let headers: SmallVec<[_; 16]> = record.headers.iter().collect();
@@ -98,6 +102,8 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
         headers: &record.headers,
         attributes: contents.attributes,
         position: Some(&record.position),
+        key_type: contents.key_type,
+        payload_type: contents.payload_type,
     })
 }
 

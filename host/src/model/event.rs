@@ -1,8 +1,8 @@
 //! An event, which is a decoded record, and what a group subscribes to.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
-use super::{Headers, Message, Micros, Position};
+use super::{Headers, Message, Micros, Position, ValueType};
 
 /// A decoded record, as a handler gets it. `wit/handler.wit` describes the fields.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,6 +17,9 @@ pub struct Event<'a> {
     pub occurred_at: Micros,
     /// Where its record is. This is for the log, and a handler does not see it.
     pub position: Option<&'a Position>,
+    /// What schemas say about the key and the payload, for the mirror. A key with a type is JSON.
+    pub key_type: Option<Arc<ValueType>>,
+    pub payload_type: Option<Arc<ValueType>>,
 }
 
 /// Why a record could not be decoded into an event.

@@ -16,6 +16,7 @@ mod record;
 pub mod report;
 pub mod text;
 pub mod timings;
+mod value_type;
 mod write;
 
 pub use checkpoint::{Checkpoint, Checkpoints, GuardRow, LogIdentity, PruneBoundary};
@@ -27,6 +28,7 @@ pub use outcome::{Duplicate, DuplicateCause, Failure, FailureCause, Outcome};
 pub use position::{Cursor, Partition, Position, Range};
 pub use record::{Digest, Record};
 pub use text::excerpt;
+pub use value_type::ValueType;
 pub use write::{
     Action, Comparison, Condition, Contract, Fallback, Form, Part, Purpose, Rule, Value, Write,
     Writes,

@@ -24,6 +24,9 @@ pub struct TopicSettings {
     /// The unit of a time that is a number.
     #[serde(deserialize_with = "super::choice")]
     pub time_unit: Option<TimeUnit>,
+    /// Whether a mirror reads the topic, for which a body's fields are all ordinary columns.
+    #[serde(skip)]
+    pub is_mirrored: bool,
 }
 
 impl TopicSettings {
