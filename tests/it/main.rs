@@ -30,6 +30,7 @@ mod offsets;
 mod once;
 mod other_files;
 mod outages;
+mod patterns;
 mod primary;
 mod projects;
 mod recipes;

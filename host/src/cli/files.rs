@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::{
     handler::{Plugin, Runtime},
+    model::topic::any_matches,
     operate::tables::Schema,
     settings::{BadSettings, Settings},
     source::EventFile,
@@ -38,9 +39,10 @@ impl EventFileArgs {
     }
 }
 
-/// Returns the topic and the location of the first record that is for none of these topics.
+/// Returns the topic and the location of the first record that is for none of these names
+/// and patterns.
 pub fn foreign_topic(file: &EventFile, topics: &[String]) -> Option<(String, String)> {
-    let found = file.find(|record| !topics.iter().any(|topic| **topic == *record.position.topic));
+    let found = file.find(|record| !any_matches(topics, &record.position.topic));
     found.map(|(record, at)| (record.position.topic.to_string(), at))
 }
 

@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct RangeArgs {
-    /// Only this topic of the group's. With a file, the topic of the events that have no "$topic"
+    /// Only this topic of the group's, or those that match a pattern. With a file, the topic of the events that have no "$topic"
     #[arg(long)]
     pub topic: Option<String>,
     /// Only this partition
@@ -46,7 +46,7 @@ impl RangeArgs {
         let start = parse_bound("from", self.from.as_deref())?;
         let end = parse_bound("to", self.to.as_deref())?.map(Bound::after_cursor);
         let (group, topics) = (&plugin.subscription.group, &plugin.subscription.topics);
-        if let Some(topic) = self.topic.as_ref().filter(|topic| !topics.contains(topic)) {
+        if let Some(topic) = self.topic.as_ref().filter(|topic| !plugin.subscription.reads(topic)) {
             return Err(wrong(format!(
                 "`{group}` does not read `{topic}`. Its topics are: {}",
                 topics.join(", ")

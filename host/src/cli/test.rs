@@ -10,7 +10,7 @@ use super::{
     output::{outcome_counts, removal, say, say_json, say_tables, table, tables_json},
 };
 use crate::{
-    model::{Duplicate, Outcome, text::one_line},
+    model::{Duplicate, Outcome, text::one_line, topic::is_pattern},
     operate::trial::{Check, EventResult, Expectation, RunResult, Trial},
     settings::Settings,
 };
@@ -50,7 +50,8 @@ pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<
     let expectation = args.expect.map(read).transpose()?;
     let plugin = Arc::new(load_plugin(&args.plugin, args.group.as_deref(), settings)?);
     let topics = &plugin.subscription.topics;
-    let file = args.events.read(topics.first().map(String::as_str))?;
+    let file =
+        args.events.read(topics.iter().map(String::as_str).find(|topic| !is_pattern(topic)))?;
     if let Some((topic, at)) = foreign_topic(&file, topics) {
         let (plugin, topics) = (&plugin.file, topics.join(", "));
         bail!("{at} is for the topic {topic:?}, but {plugin} reads {topics}. Correct the topic");

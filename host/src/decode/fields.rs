@@ -14,6 +14,8 @@ use crate::{
 /// All the parts of a record in which an id, a kind or a time can be found.
 pub(super) struct Fields<'a> {
     pub record: &'a Record,
+    /// The name or pattern of the section in `[topics]` that is for the record.
+    pub section: &'a str,
     /// The record's headers, unpacked once for all lookups.
     pub headers: &'a [Header<'a>],
     pub contents: &'a Contents<'a>,
@@ -73,7 +75,7 @@ impl<'a> Fields<'a> {
 
     /// The name of the settings' section for this record's topic, for use in a message.
     pub fn settings_section(&self) -> Message {
-        Message::own(format_args!("[topics.{:?}]", self.record.position.topic))
+        Message::own(format_args!("[topics.{:?}]", self.section))
     }
 }
 

@@ -82,7 +82,8 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
         None => body.narrowed(),
         Some(_) => Body::new(contents.payload.as_deref()),
     };
-    let fields = Fields { record, headers: &headers, contents: &contents, body };
+    let section = settings.section(&record.position.topic);
+    let fields = Fields { record, section, headers: &headers, contents: &contents, body };
 
     let id = id::find(&fields, settings).map_err(|reason| Undecodable {
         id: None,

@@ -90,9 +90,7 @@ impl Batch {
         self.entries.drain(..self.done);
         (self.items, self.done) = (Vec::new(), 0);
         // A reload may have dropped a topic, whose records then stay in the source.
-        let unwanted = |assignment: &&Assignment| {
-            !plugin.subscription.topics.iter().any(|topic| **topic == *assignment.partition.topic)
-        };
+        let unwanted = |it: &&Assignment| !plugin.subscription.reads(&it.partition.topic);
         self.assignments().filter(unwanted).for_each(Assignment::end);
         let is_blocker = self.is_blocker;
         self.entries

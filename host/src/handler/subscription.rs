@@ -9,7 +9,7 @@ use super::{
     wasm::{Code, Priority, WasmHandler, compile},
 };
 use crate::{
-    model::{Subscription, excerpt, text::is_topic_name},
+    model::{Subscription, excerpt, topic},
     settings::GroupSettings,
 };
 
@@ -22,7 +22,7 @@ pub type Groups = BTreeMap<String, GroupSettings>;
 /// The longest name of a topic, which is Kafka's limit. Groups and tables have the same.
 const NAME_BYTES: usize = 249;
 /// The most topics, and the most tables, of one group.
-const MAX_NAMES: usize = 1_000;
+const MAX_NAMES: usize = topic::MAX_TOPICS;
 
 impl Runtime {
     /// Loads one file as one group. `group`, if given, replaces the one that the file asks for.
@@ -128,13 +128,11 @@ fn check_topics(file: &str, group: &str, topics: &[String]) -> Result<()> {
         !topics.is_empty(),
         "{file} has no topic. Return one from `subscribe`, or set `topics` in [groups.{group}]"
     );
-    for topic in topics {
-        ensure!(
-            is_topic_name(topic),
-            "{file} cannot read the topic {} as the group `{group}`. Use a name of 1 to \
-             {NAME_BYTES} letters, digits, dots, hyphens and underscores",
-            excerpt(topic)
-        );
+    for entry in topics {
+        if let Some(advice) = topic::advice(entry) {
+            let entry = excerpt(entry);
+            bail!("{file} cannot read the topic {entry} as the group `{group}`. {advice}");
+        }
     }
     Ok(())
 }

@@ -3,13 +3,26 @@
 use anyhow::Result;
 use tokio::sync::watch::Receiver;
 
-use crate::{handler::Deployment, settings::Settings, source::kafka::EmbeddedBroker};
+use crate::{
+    handler::Deployment,
+    model::topic::is_pattern,
+    settings::{Secret, Settings},
+    source::kafka::EmbeddedBroker,
+};
+
+/// With these, a group soon reads a new topic that matches a pattern. The embedded broker makes
+/// each rebalance last for the session's timeout, less a second.
+const PROPERTIES: [(&str, &str); 3] = [
+    ("topic.metadata.refresh.interval.ms", "500"),
+    ("session.timeout.ms", "3000"),
+    ("heartbeat.interval.ms", "300"),
+];
 
 /// Starts a broker that runs until it is dropped, and points `settings` at it.
 pub fn start_broker(settings: &mut Settings) -> Result<EmbeddedBroker> {
     let broker = EmbeddedBroker::start()?;
     settings.brokers = broker.address();
-    settings.kafka.clear();
+    settings.kafka = PROPERTIES.map(|(name, value)| (name.into(), Secret::new(value))).into();
     Ok(broker)
 }
 
@@ -19,8 +32,10 @@ pub async fn create_topics(broker: &EmbeddedBroker, mut deployment: Receiver<Dep
     deployment.mark_changed();
     while deployment.changed().await.is_ok() {
         for topic in deployment.borrow().plugins.values().flat_map(|it| &it.subscription.topics) {
-            // This fails if the topic exists.
-            broker.create_topic(topic, 1).ok();
+            if !is_pattern(topic) {
+                // This fails if the topic exists.
+                broker.create_topic(topic, 1).ok();
+            }
         }
     }
 }

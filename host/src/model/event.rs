@@ -34,6 +34,14 @@ pub struct Undecodable {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Subscription {
     pub group: String,
+    /// Names and [patterns](super::topic).
     pub topics: Vec<String>,
     pub tables: Vec<String>,
+}
+
+impl Subscription {
+    /// Whether the group reads this topic, by its name or through a pattern.
+    pub fn reads(&self, topic: &str) -> bool {
+        super::topic::any_matches(&self.topics, topic)
+    }
 }

@@ -16,6 +16,7 @@ mod record;
 pub mod report;
 pub mod text;
 pub mod timings;
+pub mod topic;
 mod value_type;
 mod write;
 

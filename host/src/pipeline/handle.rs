@@ -14,7 +14,7 @@ use crate::{
     decode::decode,
     handler::{HandleError, Plugin},
     model::{Event, Failure, FailureCause, Record, Undecodable, Write, Writes},
-    settings::{Settings, TopicSettings},
+    settings::{Settings, TopicLookup, TopicSettings},
     store::Item,
 };
 
@@ -61,8 +61,9 @@ impl HandleStage {
         let mut elapsed = Duration::ZERO;
         // The index of the item in which each event first came, by its id's hash and its time.
         let mut first_indexes = HashMap::with_capacity(deliveries.len());
+        let mut lookup = TopicLookup::new(&self.topics);
         for delivery in deliveries {
-            let settings = TopicSettings::of(&delivery.record.position.topic, &self.topics);
+            let settings = lookup.get(&delivery.record.position.topic);
             let mut item = handle_one(settings, delivery, |record, event| {
                 let id = (Item::hash(event.id.as_bytes()), event.occurred_at);
                 match items.get(*first_indexes.entry(id).or_insert(items.len())) {

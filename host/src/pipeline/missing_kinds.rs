@@ -28,6 +28,8 @@ pub struct MissingKinds {
 struct WithoutKind {
     since: Instant,
     has_spring_header: bool,
+    /// The name or pattern of the topic's section in `[topics]`.
+    section: String,
 }
 
 impl MissingKinds {
@@ -40,8 +42,13 @@ impl MissingKinds {
             }
             let settings = TopicSettings::of(topic, &settings.topics);
             for item @ Item { record, .. } in items.iter().filter(|item| item.writes.is_ok()) {
-                let first =
-                    || Some(WithoutKind { since: Instant::now(), has_spring_header: false });
+                let first = || {
+                    Some(WithoutKind {
+                        since: Instant::now(),
+                        has_spring_header: false,
+                        section: settings.section(topic).into(),
+                    })
+                };
                 let state = self.topics.entry(topic.clone()).or_insert_with(first);
                 let has_kind = || decode(record, settings).is_ok_and(|event| event.kind.is_some());
                 state.take_if(|_| !item.is_without_writes() || has_kind());
@@ -67,9 +74,10 @@ impl MissingKinds {
                         .into()
                 }
             };
+            let section = without_kind.section;
             tracing::warn!(
                 "the events of `{topic}` have no kind, and the handler has written nothing for any of them. \
-                 {setting} in [topics.{topic:?}]. They count as applied, so run them again with `semel replay --force`"
+                 {setting} in [topics.{section:?}]. They count as applied, so run them again with `semel replay --force`"
             );
         }
     }

@@ -14,7 +14,7 @@ use config::{Config, ConfigError, Map, Source, Value, ValueKind};
 use toml::de::{DeTable, DeValue};
 
 use super::{
-    Settings,
+    Settings, TopicSettings,
     secret::{SecretRef, may_be_secret},
 };
 use crate::model::text::did_you_mean;
@@ -58,11 +58,12 @@ pub fn load(
     }
     flags.iter().for_each(|flag| leaves.apply(flag));
     leaves.fetch_secrets(&variables)?;
-    let settings: Settings = Config::builder()
+    let mut settings: Settings = Config::builder()
         .add_source(leaves.0)
         .build()
         .and_then(Config::try_deserialize)
         .map_err(explain)?;
+    TopicSettings::note_patterns(&mut settings.topics)?;
     settings.validate()?;
     Ok(settings)
 }

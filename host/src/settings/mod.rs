@@ -25,7 +25,7 @@ pub use listen::Listen;
 pub use load::{Override, load};
 pub use outbox::{OutboxColumns, OutboxSettings};
 pub use secret::Secret;
-pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicSettings};
+pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicLookup, TopicSettings};
 
 /// All the settings of one process.
 #[derive(Clone, Debug, Deserialize)]

@@ -1,9 +1,17 @@
 //! The settings of a topic, which `decode/` follows.
 
-use std::{collections::BTreeMap, fmt, sync::LazyLock};
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, LazyLock},
+};
 
+use anyhow::bail;
 use jiff::{fmt::temporal::DateTimeParser, tz::TimeZone};
 use serde::{Deserialize, Deserializer, de::Error};
+
+use crate::model::{excerpt, topic};
 
 /// `[topics.NAME]`: how a topic's records are read as events.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -27,13 +35,58 @@ pub struct TopicSettings {
     /// Whether a mirror reads the topic, for which a body's fields are all ordinary columns.
     #[serde(skip)]
     pub is_mirrored: bool,
+    /// The section's name, if that is a pattern.
+    #[serde(skip)]
+    pub pattern: Option<String>,
 }
 
 impl TopicSettings {
-    /// The settings of this topic, or the defaults if it has none.
+    /// The section with this topic's name, or else with the most specific pattern that matches it,
+    /// or else the defaults.
     pub fn of<'a>(topic: &str, all: &'a BTreeMap<String, Self>) -> &'a Self {
         static DEFAULTS: LazyLock<TopicSettings> = LazyLock::new(TopicSettings::default);
-        all.get(topic).unwrap_or(&DEFAULTS)
+        let by_pattern = || {
+            let matching = all.iter().filter(|(name, _)| topic::matches(name, topic));
+            matching.min_by_key(|(name, _)| Reverse(topic::specificity(name))).map(|(_, it)| it)
+        };
+        all.get(topic).or_else(by_pattern).unwrap_or(&DEFAULTS)
+    }
+
+    /// The name of the section in which to change how this topic is read. A new section for the
+    /// topic alone would lose the settings of its pattern.
+    pub fn section<'a>(&'a self, topic: &'a str) -> &'a str {
+        self.pattern.as_deref().unwrap_or(topic)
+    }
+
+    /// Refuses a section whose name is a faulty pattern, and tells each other section its pattern.
+    pub(super) fn note_patterns(all: &mut BTreeMap<String, Self>) -> anyhow::Result<()> {
+        for (name, settings) in all {
+            settings.pattern = topic::is_pattern(name).then(|| name.clone());
+            let check =
+                if settings.pattern.is_some() { topic::advice } else { topic::regex_advice };
+            if let Some(advice) = check(name) {
+                bail!("[topics.{}] can apply to no topic. {advice}", excerpt(name));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// [`TopicSettings::of`] for a series of records. They come in runs of one topic, so it remembers
+/// the last, and tries the patterns once for each run.
+pub struct TopicLookup<'a> {
+    all: &'a BTreeMap<String, TopicSettings>,
+    last: Option<(Arc<str>, &'a TopicSettings)>,
+}
+
+impl<'a> TopicLookup<'a> {
+    pub fn new(all: &'a BTreeMap<String, TopicSettings>) -> Self {
+        Self { all, last: None }
+    }
+
+    pub fn get(&mut self, topic: &Arc<str>) -> &'a TopicSettings {
+        self.last.take_if(|(last, _)| **last != **topic);
+        self.last.get_or_insert_with(|| (topic.clone(), TopicSettings::of(topic, self.all))).1
     }
 }
 

@@ -7,7 +7,9 @@ use serde_json::{Deserializer, Map, Value, value::RawValue};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{GroupStore, Opened, READ_BYTES, Reader, Selection, Source, block_on};
-use crate::model::{Cursor, Headers, Micros, Position, Range, Record, text::did_you_mean};
+use crate::model::{
+    Cursor, Headers, Micros, Position, Range, Record, text::did_you_mean, topic::is_pattern,
+};
 
 /// The members of a line that describe the record, and are taken out of its body.
 const ENVELOPE: [&str; 4] = ["$topic", "$key", "$headers", "$body"];
@@ -152,6 +154,7 @@ fn record(json: &str, topic: Option<&str>, key_field: Option<&str>, index: i64) 
         record.key = Some(key_from(field, record.value.as_deref().unwrap_or_default())?);
     }
     let topic = topic.context("it has no topic. Add --topic NAME, or \"$topic\" to the line")?;
+    ensure!(!is_pattern(&topic), "its topic {topic:?} is a pattern. Name a topic that matches it");
     let (partition, cursor) = (Position::NO_PARTITION, Cursor::from_raw(index));
     record.position = Position { topic: topic.into(), partition, cursor };
     Ok(record)

@@ -86,6 +86,7 @@ pub type RecordFilter = Box<dyn Fn(&Record) -> bool + Send + Sync>;
 /// Which records to read. A file has no partitions to choose from, and is always read whole.
 #[derive(Default)]
 pub struct Selection {
+    /// Names and patterns.
     pub topics: Vec<String>,
     /// Only the partition with this number, in each topic.
     pub partition: Option<i32>,
@@ -114,7 +115,7 @@ pub struct Opened {
     pub reader: Box<dyn Reader>,
     /// What the reader will read of each partition.
     pub ranges: Vec<Range>,
-    /// A sentence for each part of the selection that the source has already deleted.
+    /// A sentence for each part of the selection that the source does not have.
     pub warnings: Vec<String>,
 }
 
@@ -141,7 +142,7 @@ pub trait Reader: Send + Sync {
 
 /// A running group, as its source sees it.
 pub trait Subscriber: Send + Sync {
-    /// The topics to read. They change when the plugin is reloaded.
+    /// The names and patterns of the topics to read. They change when the plugin is reloaded.
     fn topics(&self) -> Vec<String>;
 
     /// Where to begin in a partition that the group has never read.

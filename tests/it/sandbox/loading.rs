@@ -49,7 +49,12 @@ fn subscribe_that_misbehaves_refuses_the_plugin() {
 #[test]
 fn bad_names_and_tables_beyond_the_grant_refuse_the_plugin() {
     assert_refused(&RUST, "two\nlines", "", &[r#"group "two\nlines""#, "Use a name"]);
-    assert_refused(&RUST, "shop", "topics = ['^orders.*']", &[r#"topic "^orders.*""#]);
+    assert_refused(
+        &RUST,
+        "shop",
+        "topics = ['^orders.*']",
+        &[r#"topic "^orders.*""#, r#"Write "orders*""#],
+    );
     assert_refused(&RUST, "shop", "topics = []", &["no topic", "[groups.shop]"]);
     assert_refused(&RUST, "shop", "settings.table = ''", &[r#"table """#]);
     let settings = "tables = ['effect']\nsettings.table = 'effect,refunds'";

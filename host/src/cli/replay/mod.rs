@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     handler::Plugin,
+    model::topic::is_pattern,
     operate::{
         groups::plugin_of,
         replay::{Input, Options, Replayer},
@@ -98,7 +99,8 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
 fn read_file(path: &Path, args: &Args, plugin: &Plugin) -> Result<EventFile> {
     let topics = &plugin.subscription.topics;
     let (topic, key) = (args.selection.topic.clone(), args.key.clone());
-    let only_topic = topics.first().filter(|_| topics.len() == 1).map(String::as_str);
+    let only_topic =
+        topics.first().filter(|it| topics.len() == 1 && !is_pattern(it)).map(String::as_str);
     let mut file = EventFileArgs { path: path.into(), topic, key }.read(only_topic)?;
     if let Some((topic, at)) = foreign_topic(&file, topics) {
         bail!("{at} is for `{topic}`, but the group reads: {}", topics.join(", "));

@@ -23,12 +23,15 @@ use super::{
     changes::Changes,
     explain,
     fetch_limit::FetchLimit,
+    matching::Matching,
     native::{self, Topic},
     text_matches::DEBUG_CONTEXTS,
 };
 use crate::model::{Cursor, Partition, Range, Record};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// The default of `topic.metadata.refresh.interval.ms`, as in [`DEFAULTS`].
+pub(super) const SEARCH_INTERVAL: Duration = Duration::from_secs(10);
 /// The metadata of an offset that semel commits is this prefix, and then the offset at which the
 /// group began. An operator's reset has none, and is recognised by that.
 const METADATA_PREFIX: &str = "semel:";
@@ -110,7 +113,16 @@ impl Consumer {
         Ok(Self { inner, polling: Mutex::new(Polling { last_topic: Arc::default(), fetch_limit }) })
     }
 
+    /// Asks the brokers which topics these names and patterns stand for.
+    pub fn matching(&self, entries: &[String]) -> Result<Matching> {
+        Matching::find(self.inner.client(), entries)
+    }
+
     pub fn subscribe(&self, topics: &[String]) -> Result<()> {
+        if topics.is_empty() {
+            self.inner.unsubscribe();
+            return Ok(());
+        }
         Ok(self.inner.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?)
     }
 

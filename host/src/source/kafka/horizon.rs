@@ -7,11 +7,17 @@ use jiff::Timestamp;
 
 use super::continuity::{Continuity, Inspector, SampledRecord};
 use crate::{
-    model::{Checkpoint, Checkpoints, Cursor, PruneBoundary, Range},
+    model::{Checkpoint, Checkpoints, Cursor, PruneBoundary, Range, topic::is_pattern},
     source::{Bound, Horizon, Reader, pruning::Limits},
 };
 
-pub fn find(inspector: &mut Inspector, checkpoints: Checkpoints, age: Duration) -> Result<Horizon> {
+pub fn find(
+    inspector: &mut Inspector,
+    mut checkpoints: Checkpoints,
+    age: Duration,
+) -> Result<Horizon> {
+    // A pattern's checkpoint only says that the group has met the pattern.
+    checkpoints.retain(|partition, _| !is_pattern(&partition.topic));
     let mut topics: Vec<_> = checkpoints.keys().map(|partition| partition.topic.clone()).collect();
     topics.dedup();
     let (mut gone, mut stable) = (checkpoints, Vec::new());

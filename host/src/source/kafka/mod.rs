@@ -14,6 +14,7 @@ mod continuity;
 mod embedded;
 mod fetch_limit;
 mod horizon;
+mod matching;
 mod member;
 mod native;
 mod producer;
@@ -91,6 +92,13 @@ impl Cluster {
             config.set(*name, *value);
         }
         config
+    }
+
+    /// How often a group looks for topics that match its patterns.
+    fn search_interval(&self) -> Duration {
+        let given = self.config.get("topic.metadata.refresh.interval.ms");
+        let millis = given.and_then(|millis| millis.parse().ok()).filter(|millis| *millis > 0);
+        millis.map_or(consumer::SEARCH_INTERVAL, Duration::from_millis)
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
@@ -18,6 +18,7 @@ use super::{
     consumer::{DEFAULTS, REQUEST_TIMEOUT, list, retained},
     explain,
     fetch_limit::FetchLimit,
+    matching::Matching,
     native,
 };
 use crate::{
@@ -63,8 +64,10 @@ impl RangeReader {
     /// Turns a selection into ranges, and makes ready to read them.
     pub fn select(mut self, group: &str, selection: &Selection) -> Result<Opened> {
         let Selection { topics, partition: only, start, end } = selection;
-        let (mut ranges, mut warnings) = (Vec::new(), Vec::new());
-        for topic in topics {
+        let Matching { topics, mut warnings } = Matching::find(self.inner.client(), topics)?;
+        ensure!(!topics.is_empty(), "{}. Check `brokers`", warnings.join(", and "));
+        let mut ranges = Vec::new();
+        for topic in &topics {
             let missing = || anyhow!("Kafka has no topic `{topic}`. Check `brokers`");
             let mut retained = self.retained(topic)?.ok_or_else(missing)?;
             retained.retain(|range| only.is_none_or(|only| only == range.partition.number));

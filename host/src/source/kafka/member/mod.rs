@@ -8,6 +8,8 @@
 //!    to read from. That blocks, so `background.rs` runs it on another thread.
 //! 2. `fetcher.rs` checks that each record continues the log that was read before.
 //! 3. `fetch_schedule.rs` shares the fetching among the partitions, and `lag.rs` measures the backlog.
+//!
+//! Beside that, `topics.rs` follows the topics that the group's names and patterns stand for.
 
 mod background;
 mod fetch_schedule;
@@ -16,6 +18,7 @@ mod lag;
 mod poller;
 mod start_position;
 mod starter;
+mod topics;
 
 use std::{ops::Deref, sync::Arc};
 

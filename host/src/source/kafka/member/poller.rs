@@ -17,6 +17,7 @@ use super::{
     fetcher::{Fetcher, StopCause},
     lag::Lag,
     starter::{CheckResult, CheckResults, StartRequest},
+    topics::Topics,
 };
 use crate::{
     model::{Partition, Record},
@@ -42,7 +43,7 @@ const NAMED_AT_MOST: usize = 50;
 /// The state of the polling thread.
 pub struct Poller {
     member: Arc<Member>,
-    topics: Vec<String>,
+    topics: Topics,
     /// The partitions that Kafka has given to this host, and whose start positions are not known yet.
     starting: BTreeMap<Partition, StartRequest>,
     /// Its other partitions.
@@ -66,8 +67,8 @@ impl Poller {
         let member = Arc::new(Member { cluster, consumer, store, subscriber, runtime });
         Ok(Self {
             background: Background::new(member.clone()),
+            topics: Topics::new(member.clone()),
             member,
-            topics: Vec::new(),
             starting: BTreeMap::new(),
             fetchers: BTreeMap::new(),
             backed_up: false,
@@ -93,11 +94,10 @@ impl Poller {
     }
 
     fn follow_topics(&mut self) -> Result<()> {
-        let mut topics = self.member.subscriber.topics();
-        topics.sort();
-        if self.topics != topics {
-            self.member.consumer.subscribe(&topics)?;
-            self.topics = topics;
+        let before = self.topics.problem.clone();
+        self.topics.follow()?;
+        if self.topics.problem != before {
+            self.report_waits();
         }
         Ok(())
     }
@@ -222,7 +222,7 @@ impl Poller {
         if let Some(partition) = self.member.consumer.changes().stuck_partition() {
             bail!("the leader epoch of {partition} has gone back, which only a new client follows");
         }
-        let subscribed = |it: &Partition| self.topics.iter().any(|topic| **topic == *it.topic);
+        let subscribed = |it: &Partition| self.topics.includes(&it.topic);
         let requests = self.starting.values().filter(|it| subscribed(&it.partition));
         let assignments = self.fetchers.values().map(|fetcher| &fetcher.assignment);
         let assignments = assignments.filter(|it| subscribed(&it.partition));
@@ -251,10 +251,17 @@ impl Poller {
                 _ => {}
             }
         }
-        if self.waits.is_empty() {
-            self.member.subscriber.status().error.clear();
-        } else {
+        self.report_waits();
+    }
+
+    /// Reports what keeps a partition or a topic from being read, or that nothing does.
+    fn report_waits(&self) {
+        if !self.waits.is_empty() {
             self.report(&name_waits(&self.waits));
+        } else if let Some(problem) = &self.topics.problem {
+            self.report(problem);
+        } else {
+            self.member.subscriber.status().error.clear();
         }
     }
 

@@ -1,7 +1,7 @@
 //! The two checks that compare Kafka with the database: where to start a partition, and an audit of
 //! those that are being read. Both block.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
@@ -12,7 +12,10 @@ use super::{
     start_position::{Evidence, LogState, StartPosition, stop_reason},
 };
 use crate::{
-    model::{Checkpoint, Checkpoints, Cursor, LogIdentity, Micros, Partition, Range},
+    model::{
+        Checkpoint, Checkpoints, Cursor, LogIdentity, Micros, Partition, Range,
+        topic::{any_matches, is_pattern},
+    },
     settings::Start,
     source::{
         Bound, block_on,
@@ -108,7 +111,7 @@ impl<'a> Starter<'a> {
             }
         }
         let mut topics = BTreeMap::new();
-        for name in subscriber.topics() {
+        for name in subscriber.topics().into_iter().filter(|entry| !is_pattern(entry)) {
             let topic = consumer.describe(&name)?;
             if topic.is_none() {
                 self.start_at_latest(&name, None)?;
@@ -118,6 +121,12 @@ impl<'a> Starter<'a> {
         // The group waits for a topic that does not exist, and reports that.
         if let Some((name, _)) = topics.iter().find(|(_, topic)| topic.is_none()) {
             bail!(Topic::missing(name));
+        }
+        // One that only a pattern stands for may have been deleted, and then leaves the subscription.
+        for assignment in assignments {
+            if let Entry::Vacant(entry) = topics.entry(assignment.partition.topic.to_string()) {
+                entry.insert(consumer.describe(&assignment.partition.topic)?);
+            }
         }
         let result = |assignment: &KafkaAssignment| {
             let topic = topics.get(&*assignment.partition.topic)?.as_ref()?;
@@ -136,34 +145,77 @@ impl<'a> Starter<'a> {
     /// When a group with `start = "latest"` first meets a topic, this stores a checkpoint at the end
     /// of every partition, also those of other hosts. A partition without one was then added later.
     fn start_at_latest(&mut self, name: &str, topic: Option<&Topic>) -> Result<()> {
-        let Member { consumer, store, subscriber, .. } = self.member;
-        if subscriber.start() != Start::Latest
-            || block_on(store.checkpoints())?.keys().any(|partition| *partition.topic == *name)
-        {
+        let Member { store, subscriber, .. } = self.member;
+        if subscriber.start() != Start::Latest || any_matches(&self.met()?, name) {
             return Ok(());
         }
+        let starts = match topic {
+            Some(topic) => self.ends(name, topic)?,
+            // If the topic does not exist yet, all its records come after the group's start.
+            None => Checkpoints::from([placeholder(name)]),
+        };
+        if starts.is_empty() { Ok(()) } else { block_on(store.start_checkpoints(&starts)) }
+    }
+
+    /// Does the same when the group first meets a pattern, for all of `topics` that match it. The
+    /// same statement stores a checkpoint under the pattern itself. Any other topic that matches was
+    /// therefore created later, even if no host ran at the time, and is read from its start.
+    pub fn start_patterns_at_latest(mut self, entries: &[String], topics: &[String]) -> Result<()> {
+        let Member { consumer, store, subscriber, .. } = self.member;
+        if subscriber.start() != Start::Latest {
+            return Ok(());
+        }
+        let met = self.met()?;
+        let is_new = |entry: &&String| is_pattern(entry) && !met.contains(entry);
+        let patterns: Vec<_> = entries.iter().filter(is_new).cloned().collect();
+        if patterns.is_empty() {
+            return Ok(());
+        }
+        let mut starts = Checkpoints::from_iter(patterns.iter().map(|it| placeholder(it)));
+        for name in topics.iter().filter(|it| any_matches(&patterns, it) && !any_matches(&met, it))
+        {
+            if let Some(topic) = consumer.describe(name)? {
+                starts.extend(self.ends(name, &topic)?);
+            }
+        }
+        // If another host has been first, these ends may lie after the group's start.
+        let met = self.met()?;
+        starts.retain(|partition, _| {
+            is_pattern(&partition.topic) || !any_matches(&met, &partition.topic)
+        });
+        block_on(store.start_checkpoints(&starts))
+    }
+
+    /// The topics that have a checkpoint, and those of the group's present patterns that have one.
+    fn met(&self) -> Result<Vec<String>> {
+        let checkpoints = block_on(self.member.store.checkpoints())?;
+        let mut met: Vec<_> = checkpoints.keys().map(|it| it.topic.to_string()).collect();
+        met.dedup();
+        let entries = self.member.subscriber.topics();
+        met.retain(|entry| !is_pattern(entry) || entries.contains(entry));
+        Ok(met)
+    }
+
+    /// A checkpoint at the end of each partition. There is none if the group has offsets there.
+    fn ends(&mut self, name: &str, topic: &Topic) -> Result<Checkpoints> {
         let partition = |&number: &i32| Partition { topic: name.into(), number };
+        let partitions: Vec<_> = topic.leaders.keys().map(partition).collect();
+        let committed = self.member.consumer.committed(&Vec::from_iter(&partitions))?;
+        if committed.iter().any(Option::is_some) {
+            return Ok(Checkpoints::new());
+        }
         let checkpoint = |next, start_time| Checkpoint {
             next,
-            log: LogIdentity { id: topic.and_then(|topic| topic.id.clone()), last: None },
+            log: LogIdentity { id: topic.id.clone(), last: None },
             start_time: Some(start_time),
             ..Checkpoint::default()
         };
-        // If the topic does not exist yet, all its records come after the group's start.
-        let mut starts = Checkpoints::from([(partition(&0), checkpoint(Cursor::MIN, 0))]);
-        if let Some(topic) = topic {
-            let partitions: Vec<_> = topic.leaders.keys().map(partition).collect();
-            if consumer.committed(&Vec::from_iter(&partitions))?.iter().any(Option::is_some) {
-                return Ok(());
-            }
-            let now = Timestamp::now().as_microsecond();
-            let start = |partition: Partition| match self.retained(&partition, topic) {
-                Ok(retained) => (partition, checkpoint(retained.end, 0)),
-                Err(_) => (partition, checkpoint(Cursor::MIN, now)),
-            };
-            starts = partitions.into_iter().map(start).collect();
-        }
-        block_on(store.start_checkpoints(&starts))
+        let now = Timestamp::now().as_microsecond();
+        let start = |partition: Partition| match self.retained(&partition, topic) {
+            Ok(retained) => (partition, checkpoint(retained.end, 0)),
+            Err(_) => (partition, checkpoint(Cursor::MIN, now)),
+        };
+        Ok(partitions.into_iter().map(start).collect())
     }
 
     fn start_one(
@@ -323,4 +375,10 @@ impl<'a> Starter<'a> {
         ensure!(was_set, "another host is still at work on it");
         Ok(())
     }
+}
+
+/// A checkpoint that passes over nothing, and says that the group has met this name or pattern.
+fn placeholder(entry: &str) -> (Partition, Checkpoint) {
+    let checkpoint = Checkpoint { next: Cursor::MIN, start_time: Some(0), ..Checkpoint::default() };
+    (Partition { topic: entry.into(), number: 0 }, checkpoint)
 }
