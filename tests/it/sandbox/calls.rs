@@ -107,7 +107,7 @@ fn handler_sees_every_part_of_the_event() {
         headers: &headers,
         attributes: vec![("subject".into(), "order-7".into())],
         occurred_at: -5,
-        position: None,
+        ..Event::default()
     };
     assert_eq!(
         run(&mut rust("").runner(), &event).unwrap(),

@@ -78,7 +78,7 @@ fn guest_finds_the_same_event_in_the_same_memory() {
                     headers,
                     attributes: attributes.clone(),
                     occurred_at: *at,
-                    position: None,
+                    ..Event::default()
                 });
             assert!(both.assert_alike(events).takes_shortcut());
         });
