@@ -7,8 +7,10 @@ use semel::settings::{self, Settings};
 use crate::support::{Ran, repository, semel};
 
 /// What stands before a setting's name, and where its table is.
-const SECTIONS: [(&str, &str, &str); 6] = [
+const SECTIONS: [(&str, &str, &str); 8] = [
     ("", "settings.md", "## The host"),
+    ("oauth.", "settings.md", "## `[oauth]`"),
+    ("msk.", "settings.md", "## `[msk]`"),
     ("groups.g.", "settings.md", "## `[groups.NAME]`"),
     ("retention.", "settings.md", "## `[retention]`"),
     ("tables.t.", "settings.md", "## `[tables.NAME]`"),

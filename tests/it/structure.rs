@@ -34,11 +34,12 @@ const BEHIND_SEAMS: [(&str, &[&str]); 4] = [
 ];
 
 /// The files that may contain `unsafe`.
-const UNSAFE: [&str; 6] = [
+const UNSAFE: [&str; 7] = [
     "main.rs",
     "source/kafka/embedded.rs",
     "source/kafka/native.rs",
     "source/kafka/publisher.rs",
+    "source/kafka/sign_in/renewal.rs",
     "handler/wasm/cache.rs",
     "handler/wasm/snapshot/memory.rs",
 ];

@@ -21,7 +21,7 @@ const PROPERTIES: [(&str, &str); 3] = [
 /// Starts a broker that runs until it is dropped, and points `settings` at it.
 pub fn start_broker(settings: &mut Settings) -> Result<EmbeddedBroker> {
     let broker = EmbeddedBroker::start()?;
-    settings.brokers = broker.address();
+    settings.use_plain_brokers(broker.address());
     settings.kafka = PROPERTIES.map(|(name, value)| (name.into(), Secret::new(value))).into();
     Ok(broker)
 }

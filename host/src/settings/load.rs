@@ -191,7 +191,7 @@ impl Leaves {
             *part = part.to_lowercase().replace('-', "_");
         }
         if let [section, setting, ..] = &mut path[..]
-            && section == "outbox"
+            && ["outbox", "oauth", "msk"].contains(&section.as_str())
         {
             *setting = setting.to_lowercase().replace('-', "_");
         }

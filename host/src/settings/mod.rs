@@ -9,6 +9,7 @@ mod listen;
 mod load;
 mod outbox;
 mod secret;
+mod sign_in;
 mod topic;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
@@ -25,6 +26,7 @@ pub use listen::Listen;
 pub use load::{Override, load};
 pub use outbox::{OutboxColumns, OutboxSettings};
 pub use secret::Secret;
+pub use sign_in::{ClientAuth, MskSettings, OauthSettings};
 pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicLookup, TopicSettings};
 
 /// All the settings of one process.
@@ -57,6 +59,8 @@ pub struct Settings {
     pub shortcuts: bool,
     /// Properties that are passed on to librdkafka.
     pub kafka: BTreeMap<String, Secret>,
+    pub oauth: OauthSettings,
+    pub msk: MskSettings,
     pub retention: Retention,
     pub topics: BTreeMap<String, TopicSettings>,
     pub tables: BTreeMap<String, TableSettings>,
@@ -124,6 +128,8 @@ impl Default for Settings {
             startup_timeout: Duration::from_secs(10),
             shortcuts: true,
             kafka: BTreeMap::new(),
+            oauth: OauthSettings::default(),
+            msk: MskSettings::default(),
             retention: Retention::default(),
             topics: BTreeMap::new(),
             tables: BTreeMap::new(),
@@ -134,6 +140,12 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Points at brokers that ask for no sign-in, and drops what was meant for the usual ones.
+    pub fn use_plain_brokers(&mut self, brokers: String) {
+        (self.brokers, self.kafka, self.oauth, self.msk) =
+            (brokers, BTreeMap::new(), OauthSettings::default(), MskSettings::default());
+    }
+
     fn validate(&self) -> Result<()> {
         let (second, hour) = (Duration::from_secs(1), Duration::from_hours(1));
         ensure!(
@@ -143,6 +155,7 @@ impl Settings {
         within("database_connections", self.database_connections, 1, 1_000)?;
         within("database_timeout", self.database_timeout, second, hour)?;
         within("startup_timeout", self.startup_timeout, second, 24 * hour)?;
+        sign_in::validate(&self.oauth, &self.msk)?;
         let Retention { guard_rows, outbox_rows, every } = self.retention;
         let ages = [("guard_rows", guard_rows), ("outbox_rows", outbox_rows), ("every", every)];
         for (key, age) in ages {

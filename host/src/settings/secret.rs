@@ -40,6 +40,7 @@ pub(super) fn may_be_secret(path: &[String]) -> bool {
     match path {
         [key] => key == "database" || key == "database_password",
         [section, _, ..] if section == "kafka" => true,
+        [section, key] if section == "oauth" => key == "client_secret",
         [section, _, key, _] => section == "groups" && key == "settings",
         _ => false,
     }

@@ -1,8 +1,12 @@
-//! Tests TLS, passwords, a pooler and a role with few privileges, each on a real server.
+//! Tests TLS, passwords, tokens, a pooler and a role with few privileges, each on a real server.
 
+mod broker;
 mod database;
 mod kafka;
+mod msk;
+mod oauth;
 mod secrets;
+mod token_server;
 mod tour;
 
 use std::process::Command;

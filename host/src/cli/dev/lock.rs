@@ -38,8 +38,7 @@ pub struct DevLock {
 /// Points the settings at the broker of a running `semel dev`, and returns whether there is one.
 pub fn use_broker(settings: &mut Settings) -> bool {
     let Some(dev) = Addresses::find() else { return false };
-    settings.brokers = dev.brokers;
-    settings.kafka.clear();
+    settings.use_plain_brokers(dev.brokers);
     true
 }
 

@@ -21,10 +21,10 @@ use rdkafka::{
 use super::{
     Cluster, Listener,
     changes::Changes,
-    explain,
     fetch_limit::FetchLimit,
     matching::Matching,
     native::{self, Topic},
+    sign_in::SignedIn,
     text_matches::DEBUG_CONTEXTS,
 };
 use crate::model::{Cursor, Partition, Range, Record};
@@ -73,7 +73,7 @@ pub enum Polled {
 
 /// A consumer whose partitions are assigned paused, and stay so until [`Consumer::fetch_from`].
 pub struct Consumer {
-    inner: BaseConsumer<Context>,
+    inner: SignedIn<BaseConsumer<Context>>,
     polling: Mutex<Polling>,
 }
 
@@ -108,7 +108,7 @@ impl Consumer {
         let context = Context { logs_debug: wanted.is_some(), ..Context::default() };
         let debug = wanted.into_iter().chain([DEBUG_CONTEXTS]).collect::<Vec<_>>().join(",");
         config.set("debug", debug).set_log_level(RDKafkaLogLevel::Debug);
-        let inner: BaseConsumer<_> = config.create_with_context(context).map_err(explain)?;
+        let inner: SignedIn<BaseConsumer<_>> = cluster.client(&config, context)?;
         let fetch_limit = FetchLimit::new(inner.client());
         Ok(Self { inner, polling: Mutex::new(Polling { last_topic: Arc::default(), fetch_limit }) })
     }
@@ -222,7 +222,7 @@ impl Consumer {
 
     /// Asks the leader which offsets the partition retains.
     pub fn retained(&self, partition: &Partition) -> Result<Range> {
-        retained(&self.inner, partition.clone())
+        retained(&*self.inner, partition.clone())
     }
 
     /// The first retained offset as of the last fetch. It asks no broker.

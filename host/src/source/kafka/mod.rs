@@ -7,6 +7,8 @@
 //! - `member/`, which feeds a running group through the client in `consumer.rs`;
 //! - `reader.rs`, which reads ranges;
 //! - `continuity.rs`, `horizon.rs` and `unguarded.rs`, which compare a partition with the guard.
+//!
+//! `sign_in/` gives each client its tokens, where the brokers ask for OAuth or for Amazon MSK's IAM.
 
 mod changes;
 mod consumer;
@@ -22,6 +24,7 @@ mod properties;
 mod publisher;
 mod reach;
 mod reader;
+mod sign_in;
 mod text_matches;
 mod unguarded;
 
@@ -34,7 +37,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use rdkafka::{
     ClientConfig, ClientContext,
-    config::RDKafkaLogLevel,
+    config::{FromClientConfigAndContext, RDKafkaLogLevel},
     consumer::ConsumerContext,
     error::{KafkaError, RDKafkaErrorCode},
     types::RDKafkaConfRes,
@@ -55,6 +58,7 @@ use continuity::Inspector;
 use member::Poller;
 use properties::{RESERVED, USUAL, usual_name};
 use reader::RangeReader;
+use sign_in::{KafkaClient, SignedIn, Tokens};
 use unguarded::Unguarded;
 
 /// A Kafka cluster: the checked settings from which each client is made.
@@ -64,6 +68,7 @@ pub struct Cluster {
     startup_timeout: Duration,
     /// How the user spelt each property, by its usual name.
     given_names: BTreeMap<String, String>,
+    tokens: Option<Arc<Tokens>>,
 }
 
 impl Cluster {
@@ -82,7 +87,23 @@ impl Cluster {
             given_names.insert(usual.to_owned(), name.clone());
         }
         config.create_native_config().map_err(explain)?;
-        Ok(Self { config, startup_timeout: settings.startup_timeout, given_names })
+        let tokens = sign_in::configure(settings, &mut config).map_err(BadSettings)?;
+        Ok(Self { config, startup_timeout: settings.startup_timeout, given_names, tokens })
+    }
+
+    /// Makes a client of this cluster. One that was made in another way would get no tokens.
+    fn client<C: ClientContext, T: FromClientConfigAndContext<C> + KafkaClient>(
+        &self,
+        config: &ClientConfig,
+        context: C,
+    ) -> Result<SignedIn<T>, BadSettings> {
+        let client = config.create_with_context(context).map_err(explain)?;
+        Ok(SignedIn::new(client, self.tokens.as_ref()))
+    }
+
+    /// Why no client can sign in, if there is no valid token.
+    fn token_problem(&self) -> Option<String> {
+        Some(self.tokens.as_ref()?.error()?.message)
     }
 
     /// The user's settings, and these defaults for what they leave out.
@@ -157,6 +178,9 @@ impl Cursor {
 /// property, which may be a password.
 fn explain(error: KafkaError) -> BadSettings {
     BadSettings(match error {
+        KafkaError::ClientConfig(_, _, name, _) if name.starts_with("sasl.oauthbearer.") => {
+            anyhow!("semel does not take `{name}` in [kafka]. Set up OAuth in [oauth]")
+        }
         KafkaError::ClientConfig(kind, problem, name, _) => {
             let is_unknown = kind == RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN;
             let hint = if is_unknown { did_you_mean(&name, USUAL) } else { String::new() };

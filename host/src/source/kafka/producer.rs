@@ -10,7 +10,7 @@ use rdkafka::{
     util::Timeout,
 };
 
-use super::{Cluster, Listener, explain};
+use super::{Cluster, Listener, sign_in::SignedIn};
 use crate::model::Record;
 
 const IN_FLIGHT: usize = 10_000;
@@ -23,13 +23,11 @@ const DEFAULTS: [(&str, &str); 3] = [
 ];
 
 /// An idempotent producer that gives up on a record after 30 seconds.
-pub struct Producer(FutureProducer<Listener>);
+pub struct Producer(SignedIn<FutureProducer<Listener>>);
 
 impl Producer {
     pub fn new(cluster: &Cluster) -> Result<Self> {
-        Ok(Self(
-            cluster.config(&DEFAULTS).create_with_context(Listener::default()).map_err(explain)?,
-        ))
+        Ok(Self(cluster.client(&cluster.config(&DEFAULTS), Listener::default())?))
     }
 
     /// Sends the records' keys, values and headers in order, and waits until all are acknowledged.

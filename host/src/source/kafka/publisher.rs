@@ -29,7 +29,7 @@ use rdkafka::{
 };
 use tokio::{task::spawn_blocking, time};
 
-use super::{Cluster, Listener, explain, producer::message};
+use super::{Cluster, Listener, producer::message, sign_in::SignedIn};
 use crate::{model::Record, settings::BadSettings};
 
 /// The properties that the order rests on, which the user may not change.
@@ -84,7 +84,7 @@ enum Pace {
 }
 
 struct Client {
-    producer: FutureProducer<PublisherContext>,
+    producer: SignedIn<FutureProducer<PublisherContext>>,
     state: Arc<ClientState>,
     pace: Pace,
     timeout: Duration,
@@ -211,8 +211,7 @@ impl Publisher {
         };
         let state =
             Arc::new(ClientState { retries: self.retries.clone(), ..ClientState::default() });
-        let producer =
-            config.create_with_context(PublisherContext(state.clone())).map_err(explain)?;
+        let producer = self.cluster.client(&config, PublisherContext(state.clone()))?;
         Ok(Client { producer, state, pace, timeout: self.timeout })
     }
 }
@@ -294,6 +293,9 @@ impl Client {
     }
 
     fn outage(&self, error: impl std::fmt::Display) -> SendError {
+        if let Some(error) = self.producer.token_error() {
+            return SendError::Outage(format!("waiting for a token for Kafka: {}", error.message));
+        }
         let cause = self.state.listener.0.lock().unwrap().clone();
         let cause = cause.map(|cause| format!(" (last error: {cause})")).unwrap_or_default();
         SendError::Outage(format!("waiting for Kafka: {error}{cause}. Check that it is running"))

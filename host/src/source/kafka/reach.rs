@@ -8,7 +8,7 @@ use rdkafka::{
     error::RDKafkaErrorCode as Code,
 };
 
-use super::{Cluster, Listener, explain, native, text_matches};
+use super::{Cluster, Listener, native, sign_in::SignedIn, text_matches};
 use crate::logging::OngoingError;
 
 impl Cluster {
@@ -16,8 +16,7 @@ impl Cluster {
     /// `startup_timeout`, or at once if the credentials or the broker's certificate are refused.
     pub(super) fn reach(&self) -> Result<usize> {
         let brokers = self.config.get("bootstrap.servers").unwrap_or_default();
-        let client: BaseConsumer<Listener> =
-            self.config.create_with_context(Listener::default()).map_err(explain)?;
+        let client: SignedIn<BaseConsumer<_>> = self.client(&self.config, Listener::default())?;
         let (deadline, waiting) = (Instant::now() + self.startup_timeout, OngoingError::default());
         let (mut cause, mut wait) = ("no answer".to_owned(), Duration::from_secs(1));
         loop {
@@ -34,6 +33,11 @@ impl Cluster {
                     bail!("cannot use Kafka at {brokers}: {refusal}");
                 }
             }
+            if let Some(error) = client.token_error()
+                && (error.is_refusal || Instant::now() >= deadline)
+            {
+                bail!("cannot use Kafka at {brokers} without a token: {}", error.message);
+            }
             if Instant::now() >= deadline {
                 bail!(
                     "cannot reach Kafka at {brokers}: {cause}. Check that it is running, that `brokers` \
@@ -48,9 +52,11 @@ impl Cluster {
     /// Advice on an error that waiting would not mend. None for any other error.
     fn refusal(&self, code: Code, cause: &str) -> Option<String> {
         match code {
-            Code::Authentication => Some(format!(
-                "{cause}. Check `sasl.username`, `sasl.password` and `sasl.mechanism` in [kafka]"
-            )),
+            Code::Authentication => {
+                let usual =
+                    "Check `sasl.username`, `sasl.password` and `sasl.mechanism` in [kafka]";
+                Some(format!("{cause}. {}", self.tokens.as_ref().map_or(usual, |it| it.advice())))
+            }
             Code::SSL if text_matches::is_bad_certificate(cause) => {
                 Some(self.certificate_problem().map_or_else(|| cause.into(), String::from))
             }
@@ -61,7 +67,10 @@ impl Cluster {
     /// Says what is wrong with the certificate, as librdkafka has one message for every case. The
     /// numbers are OpenSSL's `X509_V_ERR_*`.
     fn certificate_problem(&self) -> Option<&'static str> {
-        Some(match native::certificate_error(&self.config)? {
+        // Only the handshake matters, and a client that waits for a token would not begin it.
+        let mut config = self.config.clone();
+        config.set("security.protocol", "SSL");
+        Some(match native::certificate_error(&config)? {
             62 | 64 => {
                 "its certificate is for another host name. Use a name in `brokers` that the \
                  certificate lists"

@@ -16,10 +16,10 @@ use rdkafka::{
 use super::{
     Cluster, Listener,
     consumer::{DEFAULTS, REQUEST_TIMEOUT, list, retained},
-    explain,
     fetch_limit::FetchLimit,
     matching::Matching,
     native,
+    sign_in::SignedIn,
 };
 use crate::{
     model::{Cursor, Partition, Range, Record},
@@ -32,7 +32,7 @@ const READ_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// A client that reads one list of ranges at a time.
 pub struct RangeReader {
-    inner: BaseConsumer<Listener>,
+    inner: SignedIn<BaseConsumer<Listener>>,
     /// The ranges that have not been begun. One topic is read at a time, as librdkafka does not name
     /// the topic when it reports the end of a partition.
     queued: VecDeque<Range>,
@@ -50,8 +50,7 @@ impl RangeReader {
             .set("enable.auto.commit", "false")
             .remove("group.instance.id");
         config.set("enable.partition.eof", "true").set("auto.offset.reset", "error");
-        let inner: BaseConsumer<_> =
-            config.create_with_context(Listener::default()).map_err(explain)?;
+        let inner: SignedIn<BaseConsumer<_>> = cluster.client(&config, Listener::default())?;
         Ok(Self {
             fetch_limit: FetchLimit::new(inner.client()),
             inner,
@@ -106,7 +105,7 @@ impl RangeReader {
             Some(error) => bail!("cannot read `{topic}`: {error}"),
             None => {}
         }
-        let range = |number| retained(&self.inner, Partition { topic: topic.into(), number });
+        let range = |number| retained(&*self.inner, Partition { topic: topic.into(), number });
         (0..found.partitions().len() as i32).map(range).collect::<Result<_>>().map(Some)
     }
 
@@ -173,8 +172,9 @@ impl Reader for RangeReader {
                     bail!("Kafka has deleted part of the range before it was read")
                 }
                 _ if heard.elapsed() > READ_TIMEOUT => {
-                    let cause =
-                        self.inner.context().take_error().unwrap_or_else(|| "no answer".into());
+                    let cause = self.inner.token_error().map(|error| error.message);
+                    let cause = cause.or_else(|| self.inner.context().take_error());
+                    let cause = cause.unwrap_or_else(|| "no answer".into());
                     bail!("Kafka has sent nothing for {READ_TIMEOUT:?}: {cause}")
                 }
                 // librdkafka goes on trying.

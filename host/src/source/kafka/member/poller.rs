@@ -272,6 +272,7 @@ impl Poller {
     }
 
     fn report(&self, problem: &str) {
+        let problem = self.member.cluster.token_problem().unwrap_or_else(|| problem.into());
         let error = &self.member.subscriber.status().error;
         error.report(format!("the group cannot read all its topics yet: {problem}"));
     }
