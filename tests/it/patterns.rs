@@ -3,7 +3,10 @@
 use std::{fs, ops::Range};
 
 use rdkafka::admin::AdminOptions;
-use semel::settings::{self, TopicSettings};
+use semel::{
+    settings::{self, TopicSettings},
+    source::kafka::EmbeddedBroker,
+};
 use serde_json::json;
 
 use crate::support::{
@@ -99,6 +102,41 @@ fn late_start_passes_over_only_the_topics_that_were_there_first() {
     let pruned = world.run(&["prune", "--older-than", "3d", "--json"]).json();
     assert_eq!(pruned["groups"][&world.name]["guard_rows"], 30, "{pruned}");
     world.run(&["resume", &world.name]).ok();
+}
+
+#[test]
+fn new_topic_is_read_under_the_newer_group_protocol() {
+    let world = world();
+    let settings = fs::read_to_string(world.path("semel.toml")).unwrap();
+    let protocol = settings.replace("heartbeat.interval.ms = 300", "group.protocol = 'consumer'");
+    assert_ne!(protocol, settings);
+    fs::write(world.path("semel.toml"), protocol).unwrap();
+    create(&world, "a", 0..5);
+    let _host = world.start();
+    expect_rows(&world, 5);
+    create(&world, "b", 5..10);
+    expect_rows(&world, 10);
+}
+
+/// The embedded broker makes a thousand topics in a moment.
+#[test]
+fn group_past_the_limit_keeps_its_topics_and_takes_on_no_more() {
+    let (world, broker) = (world(), EmbeddedBroker::start().unwrap());
+    world.configure("kafka.session.timeout.ms = 3000");
+    let start = || Host::spawn(&mut world.command(&["run", "--brokers", &broker.address()]));
+    let (kafka, first) = (Kafka::at(&broker.address()), topic(&world, "first"));
+    broker.create_topic(&first, 1).unwrap();
+    kafka.send(&first, [Message::put(1, 1, 1)]);
+    let host = start();
+    expect_rows(&world, 1);
+    host.stop();
+
+    (0..1_000).for_each(|n| broker.create_topic(&topic(&world, &n.to_string()), 1).unwrap());
+    kafka.send(&first, [Message::put(2, 2, 2)]);
+    let host = start();
+    host.wait_for_log("1001 topics match, and the limit is 1000");
+    expect_rows(&world, 2);
+    assert_eq!(world.db.rows("SELECT topic FROM semel.position"), [first]);
 }
 
 #[test]

@@ -223,6 +223,30 @@ fn reload_that_changes_the_topic_rebalances_and_reads_only_the_new_one() {
     eventually_eq("the old topic's event", rows, ["old|1", "new|2", "late|3"]);
 }
 
+#[test]
+fn reload_can_change_the_pattern_that_a_handler_asks_for() {
+    let world = audited();
+    let topic = |suffix: &str| format!("{}.{suffix}", world.name);
+    let install = |number: usize, suffix: &str| {
+        let label = format!("version={number};group={};topic={}", world.name, topic(suffix));
+        world.install_bytes(&labelled(&label), FILE);
+    };
+    for id in ["a1", "b1"] {
+        world.kafka.create_topic(&topic(id), 1);
+        world.kafka.send(&topic(id), [message(id, "ok", "")]);
+    }
+    install(1, "a*");
+    let _host = world.start();
+    let rows = || world.db.rows("SELECT id, version FROM effect ORDER BY version");
+    eventually_eq("the first pattern's event", rows, ["a1|1"]);
+    install(2, "b*");
+    eventually_eq("the second pattern's event", rows, ["a1|1", "b1|2"]);
+
+    world.kafka.send(&topic("a1"), [message("late", "ok", "")]);
+    install(3, "*1");
+    eventually_eq("the event that was left in Kafka", rows, ["a1|1", "b1|2", "late|3"]);
+}
+
 /// What an old version would hold if it were kept, each with how much it may vary by chance.
 fn footprint(host: &Host) -> [(&'static str, usize, usize); 4] {
     let proc = |name: &str| format!("/proc/{}/{name}", host.pid());
