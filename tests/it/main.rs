@@ -31,6 +31,7 @@ mod once;
 mod other_files;
 mod outages;
 mod patterns;
+mod position_ids;
 mod primary;
 mod projects;
 mod recipes;

@@ -19,7 +19,7 @@ const SECTIONS: [(&str, &str, &str); 8] = [
 ];
 
 /// Their defaults are no single value.
-const IN_WORDS: [&str; 3] = ["cache", "columns", "listen"];
+const IN_WORDS: [&str; 4] = ["id", "cache", "columns", "listen"];
 
 fn page(name: &str) -> String {
     fs::read_to_string(repository("docs/reference").join(name)).unwrap()

@@ -21,7 +21,8 @@ impl Envelope for DebeziumOutbox {
         let found = fields.header("id");
         let column = found.and_then(|id| column(without_schema(id.bytes()).0));
         let part = column.and_then(|id| id::part_of_bytes(&id));
-        Ok((part.ok_or_else(|| id::missing(fields, "header `id`", found))?, None))
+        let part = part.ok_or_else(|| id::missing(fields, "header `id`", found))?;
+        Ok(DefaultId::Stated(part, None))
     }
 
     fn field<'a>(&self, fields: &Fields<'a>, name: &str, short_name: &str) -> Option<RawField<'a>> {

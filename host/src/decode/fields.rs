@@ -20,6 +20,8 @@ pub(super) struct Fields<'a> {
     pub headers: &'a [Header<'a>],
     pub contents: &'a Contents<'a>,
     pub body: Body<'a>,
+    /// Whether the body is a row, in which a name such as `event_id` is that of an ordinary column.
+    pub is_mirrored: bool,
 }
 
 /// A field's value as the record has it: plain bytes, or JSON text from the body.
@@ -39,9 +41,10 @@ impl<'a> Fields<'a> {
         attribute.map(|(_, value)| RawField::Bytes(value.as_bytes()))
     }
 
-    /// The top-level members of the body that spell this name in any way.
+    /// The top-level members of the body that spell this name in any way. A row has none.
     pub fn members(&self, name: &str) -> impl Iterator<Item = RawField<'a>> {
-        let members = self.body.object().into_iter().flat_map(Object::members);
+        let body = if self.is_mirrored { None } else { self.body.object() };
+        let members = body.into_iter().flat_map(Object::members);
         members
             .filter(move |member| same_name(member.0, name))
             .map(|member| RawField::Json(member.1))

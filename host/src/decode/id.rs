@@ -3,7 +3,8 @@
 //! Ids are stored for good, so the encoding can never change. An id that is a single text is stored
 //! as it is. Any other id, and a text that starts with `[`, is a JSON array of its parts followed
 //! by their scope. A part is a string or `{"hex": …}`, so the claims that semel makes up, which are
-//! arrays that start with another object, can never equal an event's id.
+//! arrays that start with another object, can never equal an event's id. Nor can the id of a
+//! position (`position.rs`), which starts with `[` and is no JSON.
 
 use std::borrow::Cow;
 
@@ -12,10 +13,13 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::fields::{Fields, RawField};
+use super::{
+    fields::{Fields, RawField},
+    position,
+};
 use crate::{
     model::{Message, Record, excerpt, message},
-    settings::{IdScope, TopicSettings},
+    settings::{IdRule, IdScope, TopicSettings},
 };
 
 /// The longest id. PostgreSQL can index it even when it is quoted again in a conflict's claim.
@@ -31,8 +35,13 @@ pub(super) enum IdPart {
     Binary(Vec<u8>),
 }
 
-/// An id that was found without a setting, and the CloudEvent source within which it is unique.
-pub(super) type DefaultId<'a> = (IdPart, Option<Cow<'a, str>>);
+/// An id that was found without a setting.
+pub(super) enum DefaultId<'a> {
+    /// The producer's id, and the CloudEvent source within which it is unique.
+    Stated(IdPart, Option<Cow<'a, str>>),
+    /// The record has none, and its position serves.
+    Position,
+}
 
 impl IdPart {
     pub(super) fn to_json(&self) -> Value {
@@ -70,18 +79,22 @@ pub fn reused_id(claim: &str) -> Option<String> {
 /// Finds a record's event id and encodes it, or says why it has no usable one.
 pub(super) fn find(fields: &Fields, settings: &TopicSettings) -> Result<String, Message> {
     let topic = (settings.id_scope == IdScope::Topic).then_some(&*fields.record.position.topic);
-    let id = if settings.id.is_empty() {
-        let (part, source) = match fields.contents.envelope {
-            Some(envelope) => envelope.id(fields)?,
-            None => in_default_places(fields)?,
-        };
-        encode(vec![part], source.as_deref(), topic)
-    } else {
-        let parts = settings.id.iter().map(|place| {
-            let found = fields.at(place);
-            found.and_then(part).ok_or_else(|| missing(fields, &format!("`{place}`"), found))
-        });
-        encode(parts.collect::<Result<_, _>>()?, None, topic)
+    let id = match &settings.id {
+        IdRule::Default => {
+            let envelope = fields.contents.envelope;
+            match envelope.map_or_else(|| in_default_places(fields), |it| it.id(fields))? {
+                DefaultId::Stated(part, source) => encode(vec![part], source.as_deref(), topic),
+                DefaultId::Position => position::id(fields.record),
+            }
+        }
+        IdRule::Position => position::id(fields.record),
+        IdRule::Places(places) => {
+            let parts = places.iter().map(|place| {
+                let found = fields.at(place);
+                found.and_then(part).ok_or_else(|| missing(fields, &format!("`{place}`"), found))
+            });
+            encode(parts.collect::<Result<_, _>>()?, None, topic)
+        }
     };
     if id.len() > MAX_BYTES {
         return Err(message!(
@@ -96,10 +109,11 @@ pub(super) fn find(fields: &Fields, settings: &TopicSettings) -> Result<String, 
 }
 
 /// Takes the id from the first of these to hold one: a header, a CloudEvent's attributes, the body.
+/// A row to mirror has only a CloudEvent's id, or else its position.
 pub(super) fn in_default_places<'a>(fields: &Fields<'a>) -> Result<DefaultId<'a>, Message> {
-    let header = fields.header("event_id");
+    let header = fields.header("event_id").filter(|_| !fields.is_mirrored);
     if let Some(part) = header.and_then(part) {
-        return Ok((part, None));
+        return Ok(DefaultId::Stated(part, None));
     }
     let cloud_id = fields.attribute("id");
     if let Some(part) = cloud_id.and_then(part) {
@@ -112,7 +126,10 @@ pub(super) fn in_default_places<'a>(fields: &Fields<'a>) -> Result<DefaultId<'a>
                 fields.settings_section()
             )
         })?;
-        return Ok((part, Some(source)));
+        return Ok(DefaultId::Stated(part, Some(source)));
+    }
+    if fields.is_mirrored {
+        return Ok(DefaultId::Position);
     }
     let mut in_body = fields.members("event_id").filter_map(part);
     let Some(first) = in_body.next() else {
@@ -131,7 +148,7 @@ pub(super) fn in_default_places<'a>(fields: &Fields<'a>) -> Result<DefaultId<'a>
             fields.settings_section()
         ));
     }
-    Ok((first, None))
+    Ok(DefaultId::Stated(first, None))
 }
 
 fn part(found: RawField) -> Option<IdPart> {

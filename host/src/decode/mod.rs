@@ -11,6 +11,7 @@ mod debezium;
 mod fields;
 mod id;
 mod json;
+mod position;
 #[cfg(test)]
 mod properties;
 mod search;
@@ -82,8 +83,9 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
         None => body.narrowed(),
         Some(_) => Body::new(contents.payload.as_deref()),
     };
-    let section = settings.section(&record.position.topic);
-    let fields = Fields { record, section, headers: &headers, contents: &contents, body };
+    let (section, is_mirrored) = (settings.section(&record.position.topic), settings.is_mirrored);
+    let fields =
+        Fields { record, section, headers: &headers, contents: &contents, body, is_mirrored };
 
     let id = id::find(&fields, settings).map_err(|reason| Undecodable {
         id: None,

@@ -4,7 +4,10 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::id::{IdPart, encode, part_of_bytes};
+use super::{
+    id::{IdPart, encode, part_of_bytes},
+    position,
+};
 
 /// The longest text that is searched for. It exceeds the longest claim, which is a conflict's.
 const MAX_BYTES: usize = 4 << 10;
@@ -21,6 +24,7 @@ pub struct IdSearch {
 
 impl IdSearch {
     /// A search for the id itself, the ids whose first part it is, and the conflicts of either.
+    /// A position finds the ids that are made of it.
     pub fn new(typed: &str) -> Result<Self> {
         ensure!(!typed.trim().is_empty(), "the id is empty. Give it as its producer sent it");
         ensure!(
@@ -66,6 +70,12 @@ impl IdSearch {
             |prefix: String| (prefix.clone(), format!("{}-", &prefix[..prefix.len() - 1]));
         let mut ranges: Vec<_> = ids.into_iter().map(|id| (id.clone(), id)).collect();
         ranges.extend(prefixes.into_iter().chain(conflicts).map(with_prefix));
+        ranges.extend(match position::prefix(typed.trim()) {
+            Some(_) if typed.trim().starts_with('[') => {
+                Some((typed.trim().into(), typed.trim().into()))
+            }
+            prefix => prefix.map(with_prefix),
+        });
         ranges.sort();
         ranges.dedup();
 
@@ -134,6 +144,13 @@ mod tests {
             assert!(finds(typed, stored), "{typed:?} misses {stored}");
             assert!(finds(typed, &claim_for_conflict(stored, -1)), "{typed:?} misses a conflict");
         }
+    }
+
+    #[test]
+    fn position_finds_the_ids_that_are_made_of_it() {
+        let id = "[prices/0/17,00ff00ff00ff00ff]";
+        assert!(finds("prices/0/17", id) && finds(id, id) && finds("file/3", "[file/3,00]"));
+        assert!(!finds("prices/0/1", id) && !finds("[prices/0/17,1]", id));
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub(super) fn record(headers: &[(&str, &str)], body: &str) -> Record {
         key: Some(b"order-1".into()),
         value: Some(body.into()),
         headers: headers.iter().map(|(name, value)| (name, Some(value))).collect(),
-        source_tag: None,
+        ..Record::default()
     }
 }
 

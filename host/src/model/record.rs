@@ -16,6 +16,9 @@ pub struct Record {
     /// A number that the source attaches for its own use, and gets back in the record's [`Digest`].
     /// A record that is read back from the database has none.
     pub source_tag: Option<i32>,
+    /// A hash of all that the source knows of which log held the record. It differs if the log was
+    /// recreated or cut, and reuses the record's position. It is stored with the record.
+    pub log_hash: Option<i64>,
 }
 
 /// What a source needs to recognise a record. A partition that has lost its last records may give
@@ -38,11 +41,16 @@ impl Record {
 
     /// Hashes the record. Checkpoints store the result, so this function must never change.
     pub fn digest(&self) -> Digest {
+        let hash = self.hash_contents(self.timestamp as u64) as i64;
+        Digest { cursor: self.position.cursor, source_tag: self.source_tag, hash }
+    }
+
+    /// Hashes the key, the value and the headers. Checkpoints and ids hold the result, so this
+    /// function must never change.
+    pub fn hash_contents(&self, seed: u64) -> u64 {
         let headers = self.headers.iter().map(|header| header.value);
         let parts = [self.key.as_deref(), self.value.as_deref()].into_iter().chain(headers);
-        let add = |hash, part: Option<&[u8]>| xxh3_64_with_seed(part.unwrap_or_default(), hash);
-        let hash = parts.fold(self.timestamp as u64, add) as i64;
-        Digest { cursor: self.position.cursor, source_tag: self.source_tag, hash }
+        parts.fold(seed, |hash, part| xxh3_64_with_seed(part.unwrap_or_default(), hash))
     }
 
     /// Roughly how many bytes of memory the record holds.

@@ -27,7 +27,7 @@ pub use load::{Override, load};
 pub use outbox::{OutboxColumns, OutboxSettings};
 pub use secret::Secret;
 pub use sign_in::{ClientAuth, MskSettings, OauthSettings};
-pub use topic::{Format, IdScope, Place, TimePlace, TimeUnit, TopicLookup, TopicSettings};
+pub use topic::{Format, IdRule, IdScope, Place, TimePlace, TimeUnit, TopicLookup, TopicSettings};
 
 /// All the settings of one process.
 #[derive(Clone, Debug, Deserialize)]

@@ -19,9 +19,8 @@ use crate::model::{excerpt, topic};
 pub struct TopicSettings {
     #[serde(deserialize_with = "super::choice")]
     pub format: Format,
-    /// The places that together make the event id. If empty, the default places are searched.
-    #[serde(deserialize_with = "id_parts")]
-    pub id: Vec<Place>,
+    #[serde(deserialize_with = "id_rule")]
+    pub id: IdRule,
     #[serde(deserialize_with = "super::choice")]
     pub id_scope: IdScope,
     pub kind: Option<Place>,
@@ -102,6 +101,18 @@ pub enum Format {
     DebeziumOutbox,
 }
 
+/// What a topic's event ids are made of.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum IdRule {
+    /// What the format or the default places give.
+    #[default]
+    Default,
+    /// The record's position in its source.
+    Position,
+    /// The values at these places together.
+    Places(Vec<Place>),
+}
+
 /// Whether an event id is unique among all of a group's topics, or only within its own.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
@@ -180,7 +191,7 @@ impl fmt::Display for Place {
     }
 }
 
-fn id_parts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Place>, D::Error> {
+fn id_rule<'de, D: Deserializer<'de>>(deserializer: D) -> Result<IdRule, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a place such as \"header:NAME\", or a list of them")]
     enum Parts {
@@ -194,7 +205,14 @@ fn id_parts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Place>, D:
     if parts.is_empty() {
         return Err(Error::custom("the list is empty. Name a place, or leave out `id`"));
     }
-    parts.into_iter().map(|part| part.try_into().map_err(Error::custom)).collect()
+    if parts.iter().any(|part| part == "position") {
+        return match parts.len() {
+            1 => Ok(IdRule::Position),
+            _ => Err(Error::custom("a position is a whole id. Write `id = \"position\"` alone")),
+        };
+    }
+    let places = parts.into_iter().map(|part| part.try_into().map_err(Error::custom));
+    places.collect::<Result<_, _>>().map(IdRule::Places)
 }
 
 pub(super) fn time_zone<'de, D: Deserializer<'de>>(

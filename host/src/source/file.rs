@@ -50,7 +50,10 @@ impl EventFile {
             start = text.len() - text[start + json.len()..].trim_ascii_start().len();
         }
         ensure!(!lines.is_empty(), "{name} holds no event. Write one JSON object on each line");
-        Ok(Self { name, records, lines })
+        let mut file = Self { name, records, lines };
+        let log_hash = Some(file.fingerprint());
+        file.records.iter_mut().for_each(|record| Arc::make_mut(record).log_hash = log_hash);
+        Ok(file)
     }
 
     /// A reader of all the file's records.
@@ -75,7 +78,7 @@ impl EventFile {
     }
 
     /// A hash that tells the file from an edited one, in which a replay would resume at the wrong
-    /// record. Replays store it, so this function must never change.
+    /// record. Replays and ids hold it, so this function must never change.
     pub fn fingerprint(&self) -> i64 {
         let parts = self.records.iter().flat_map(|record| {
             let headers = record.headers.iter().map(|header| header.value);

@@ -119,7 +119,12 @@ fn range(start: i64, end: i64) -> Range {
 
 /// An event from a file, whose record has its id as the key.
 fn event(id: &str, write: Write) -> Item {
-    let record = Record { key: Some(id.into()), value: Some(vec![0, 255]), ..Record::default() };
+    let record = Record {
+        key: Some(id.into()),
+        value: Some(vec![0, 255]),
+        log_hash: Some(-1),
+        ..Record::default()
+    };
     Item {
         record: Arc::new(record),
         origin: Origin::File,

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Cluster, RangeReader};
 use crate::{
@@ -42,6 +43,16 @@ impl Checkpoint {
     /// Whether the topic has been given another id since the checkpoint was stored.
     pub(super) fn is_of_another_topic(&self, topic_id: Option<&str>) -> bool {
         self.log.id.as_deref().zip(topic_id).is_some_and(|(then, now)| then != now)
+    }
+}
+
+impl Record {
+    /// Sets the `log_hash` from the topic's id, which is new in a recreated topic or another cluster,
+    /// and the record's leader epoch, which is new after a cut. Ids hold it, so it must never change.
+    pub(super) fn in_topic(self, topic_id: Option<&str>) -> Self {
+        let epoch = self.source_tag.map_or(u64::MAX, |epoch| epoch as u64);
+        let hash = xxh3_64_with_seed(topic_id.unwrap_or_default().as_bytes(), epoch);
+        Self { log_hash: Some(hash as i64), ..self }
     }
 }
 

@@ -65,6 +65,7 @@ pub fn record(message: &BorrowedMessage, topic: &mut Arc<str>) -> Record {
         // SAFETY: the message is alive.
         source_tag: Some(unsafe { c::rd_kafka_message_leader_epoch(message.ptr()) })
             .filter(|epoch| *epoch >= 0),
+        log_hash: None,
     }
 }
 

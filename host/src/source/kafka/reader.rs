@@ -38,6 +38,8 @@ pub struct RangeReader {
     queued: VecDeque<Range>,
     open: BTreeMap<i32, Range>,
     topic: Arc<str>,
+    /// The name and the id of the topic that was opened last.
+    opened: (Arc<str>, Option<String>),
     fetch_limit: FetchLimit,
 }
 
@@ -57,6 +59,7 @@ impl RangeReader {
             queued: VecDeque::new(),
             open: BTreeMap::new(),
             topic: Arc::default(),
+            opened: Default::default(),
         })
     }
 
@@ -138,6 +141,9 @@ impl RangeReader {
         if self.open.is_empty()
             && let Some(topic) = self.queued.front().map(|range| range.partition.topic.clone())
         {
+            if self.opened.0 != topic {
+                self.opened = (topic.clone(), self.topic_id(&topic)?);
+            }
             let mut list = TopicPartitionList::new();
             while let Some(range) = self.queued.pop_front_if(|it| it.partition.topic == topic) {
                 let (number, start) = (range.partition.number, range.start.to_raw());
@@ -163,7 +169,7 @@ impl Reader for RangeReader {
                     (range.start, heard) = (offset.plus(1), Instant::now());
                     if offset < range.end {
                         bytes += record.size();
-                        records.push(Arc::new(record));
+                        records.push(Arc::new(record.in_topic(self.opened.1.as_deref())));
                     }
                     (range.start >= range.end).then_some(partition)
                 }

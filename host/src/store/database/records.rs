@@ -12,7 +12,7 @@ use crate::{
 const PAGE_BYTES: i64 = 8 << 20;
 
 pub const COLUMNS: &str = "topic, record_partition, record_offset, record_time, record_key, \
-    record_value, record_headers, record_size";
+    record_value, record_headers, record_size, record_log";
 
 /// Adds [`COLUMNS`] to the query's rows.
 pub fn with_columns<'a>(
@@ -29,6 +29,7 @@ pub fn with_columns<'a>(
         .column("record_value", records().map(|record| record.value.as_deref()))
         .column("record_headers", records().map(|record| headers_to_json(&record.headers)))
         .column("record_size", records().map(|record| record.size() as i64))
+        .column("record_log", records().map(|record| record.log_hash))
 }
 
 /// Selects [`COLUMNS`] and then `others`, of as many of the first `rows` by `id` as fit a page.
@@ -41,7 +42,7 @@ pub fn page(others: &str, rows: &str) -> String {
 }
 
 /// The index of the first of the other columns in a row of a [`page`].
-pub const OTHERS: usize = 8;
+pub const OTHERS: usize = 9;
 
 /// Reads the record in a row of a [`page`].
 pub fn read(row: &Row) -> Result<Record, DbError> {
@@ -61,6 +62,7 @@ pub fn read(row: &Row) -> Result<Record, DbError> {
         key: row.get(4)?,
         value: row.get(5)?,
         headers,
+        log_hash: row.get(8)?,
         ..Record::default()
     })
 }

@@ -117,7 +117,7 @@ impl Poller {
                 }
             }
             match self.member.consumer.poll(left)? {
-                Some(Polled::Record(record)) => self.accept(Arc::new(record)),
+                Some(Polled::Record(record)) => self.accept(record),
                 Some(Polled::Assigned(partitions)) => self.assign(partitions),
                 Some(Polled::Revoked(partitions)) => self.revoke(&partitions)?,
                 // A report of which partitions wait is more useful than one of a failed connection.
@@ -128,10 +128,10 @@ impl Poller {
         Ok(())
     }
 
-    fn accept(&mut self, record: Arc<Record>) {
-        if let Some(fetcher) = self.fetchers.get_mut(&Partition::of(&record.position))
-            && let Some(follows) = fetcher.accept(&record, &self.member.consumer)
-        {
+    fn accept(&mut self, record: Record) {
+        let Some(fetcher) = self.fetchers.get_mut(&Partition::of(&record.position)) else { return };
+        let record = Arc::new(record.in_topic(fetcher.assignment.topic_id.as_deref()));
+        if let Some(follows) = fetcher.accept(&record, &self.member.consumer) {
             self.member.subscriber.push(&fetcher.assignment.shared, record, follows);
         }
     }
