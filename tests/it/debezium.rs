@@ -4,7 +4,9 @@ use std::fs;
 
 use crate::{
     relay::rig::records,
-    support::{Kafka, World, eventually, repository, services::Server},
+    support::{
+        Kafka, World, debezium::documented_properties, eventually, repository, services::Server,
+    },
 };
 
 fn insert(world: &World, events: &[&str]) {
@@ -21,10 +23,7 @@ fn insert(world: &World, events: &[&str]) {
 
 #[test]
 fn connector_that_is_killed_sends_again_and_each_event_has_one_effect() {
-    let postgres = Server::postgres();
-    postgres.database().execute("ALTER SYSTEM SET wal_level = logical");
-    postgres.control("stop");
-    postgres.control("start");
+    let postgres = Server::postgres_for_debezium();
     let read = |path| fs::read_to_string(repository(path)).unwrap();
     let schema = read("examples/orders/schema.sql");
     let world = World::on(postgres.database(), Kafka::new(), &schema, 3).with_orders();
@@ -32,15 +31,11 @@ fn connector_that_is_killed_sends_again_and_each_event_has_one_effect() {
     world.configure(&format!("topics.{}.format = 'debezium-outbox'", world.name));
     world.db.audit("orders");
 
-    let page = read("docs/guides/outbox.md");
-    let documented = page.split("```properties").nth(1).unwrap().split("```").next().unwrap();
-    let connector = documented
+    let connector = documented_properties("guides/outbox.md")
         .replace("5432", &world.db.rows("SHOW port")[0])
         .replace("dbname=shop", &format!("dbname={}", world.db.name))
         .replace("outbox.event.$", "$");
-    fs::write(world.path("connector.properties"), connector).unwrap();
-    let mut connect = Server::new("debezium");
-    connect.variables.push(("CONNECTOR", world.path("connector.properties")));
+    let connect = Server::debezium("postgres", &connector);
 
     let events = read("examples/orders/events.jsonl");
     let events: Vec<&str> = events.lines().collect();

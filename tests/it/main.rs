@@ -4,6 +4,7 @@ mod alone;
 mod authoring;
 mod batches;
 mod blocked;
+mod change_events;
 mod changed_logs;
 mod chaos;
 mod conformance;

@@ -1,6 +1,6 @@
 //! `id = "position"`: one id for every delivery of a record, and another where an offset is reused.
 
-use std::fs;
+use std::{fs, sync::LazyLock};
 
 use serde_json::json;
 
@@ -15,8 +15,7 @@ fn world() -> World {
 
 /// Two records with one price are the same in every byte, and in their timestamps.
 fn prices(prices: &[i64]) -> impl Iterator<Item = Message> {
-    static NOW: std::sync::LazyLock<jiff::Timestamp> =
-        std::sync::LazyLock::new(jiff::Timestamp::now);
+    static NOW: LazyLock<jiff::Timestamp> = LazyLock::new(jiff::Timestamp::now);
     let timestamp = Some(NOW.as_millisecond());
     prices.iter().map(move |price| Message { timestamp, ..Message::put("same", 1, *price) })
 }

@@ -1,4 +1,4 @@
-<!-- Not a Java project: the list of jars that make up Kafka Connect with Debezium for PostgreSQL. -->
+<!-- Not a Java project: the list of jars that make up Kafka Connect with Debezium for one database. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>semel</groupId>
@@ -13,7 +13,7 @@
     </dependency>
     <dependency>
       <groupId>io.debezium</groupId>
-      <artifactId>debezium-connector-postgres</artifactId>
+      <artifactId>debezium-connector-${source}</artifactId>
       <version>3.7.1.Final</version>
     </dependency>
     <dependency>

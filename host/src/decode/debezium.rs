@@ -6,6 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::{
     Contents, Envelope,
+    connect::without_schema,
     fields::{Fields, RawField, header, same_name},
     id::{self, DefaultId},
     json::{self, Object},
@@ -68,18 +69,6 @@ pub(super) fn open(contents: &mut Contents<'_>, headers: &[Header]) {
             }
         }
     }
-}
-
-/// The payload and the schema of the wrapper that `schemas.enable` adds, or else just the bytes.
-fn without_schema(bytes: &[u8]) -> (&[u8], Option<&str>) {
-    if let Some(object) = Object::parse(bytes)
-        && object.members().count() == 2
-        && let (Some(schema), Some(payload)) = (object.get("schema"), object.get("payload"))
-        && (schema.starts_with('{') || schema == "null")
-    {
-        return (payload.as_bytes(), Some(schema));
-    }
-    (bytes, None)
 }
 
 /// The value of an outbox column. The JSON converter writes a text or JSON column as a string.

@@ -76,6 +76,11 @@ impl<'a> Fields<'a> {
             .or_else(|| present(self.members(name).last()))
     }
 
+    /// Whether the format says that the record is no event for a handler.
+    pub fn is_ignored(&self) -> bool {
+        self.contents.change.as_ref().is_some_and(|change| change.is_ignored)
+    }
+
     /// The name of the settings' section for this record's topic, for use in a message.
     pub fn settings_section(&self) -> Message {
         Message::own(format_args!("[topics.{:?}]", self.section))

@@ -4,14 +4,14 @@
 //! as it is. Any other id, and a text that starts with `[`, is a JSON array of its parts followed
 //! by their scope. A part is a string or `{"hex": …}`, so the claims that semel makes up, which are
 //! arrays that start with another object, can never equal an event's id. Nor can the id of a
-//! position (`position.rs`), which starts with `[` and is no JSON.
+//! position (`position.rs`) or of a change (`change/id.rs`), which starts with `[` and is no JSON.
 
 use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use uuid::Uuid;
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use super::{
     fields::{Fields, RawField},
@@ -41,6 +41,8 @@ pub(super) enum DefaultId<'a> {
     Stated(IdPart, Option<Cow<'a, str>>),
     /// The record has none, and its position serves.
     Position,
+    /// A change's place in the log of its database, and a hash that tells it from others there.
+    Change { log: &'static str, at: u64, hash: u64 },
 }
 
 impl IdPart {
@@ -80,11 +82,17 @@ pub fn reused_id(claim: &str) -> Option<String> {
 pub(super) fn find(fields: &Fields, settings: &TopicSettings) -> Result<String, Message> {
     let topic = (settings.id_scope == IdScope::Topic).then_some(&*fields.record.position.topic);
     let id = match &settings.id {
+        _ if fields.is_ignored() => position::id(fields.record),
         IdRule::Default => {
             let envelope = fields.contents.envelope;
             match envelope.map_or_else(|| in_default_places(fields), |it| it.id(fields))? {
                 DefaultId::Stated(part, source) => encode(vec![part], source.as_deref(), topic),
                 DefaultId::Position => position::id(fields.record),
+                DefaultId::Change { log, at, hash } => {
+                    let hash =
+                        topic.map_or(hash, |topic| xxh3_64_with_seed(topic.as_bytes(), hash));
+                    format!("[{log}/{at},{hash:016x}]")
+                }
             }
         }
         IdRule::Position => position::id(fields.record),
@@ -215,7 +223,8 @@ pub(super) fn missing(fields: &Fields, places: &str, found: Option<RawField>) ->
     message!(
         "{}. Say where the id is in {}: `id = \"header:NAME\"`, `\"body:/json/pointer\"` or \
          `\"key\"`, or `format = \"debezium-outbox\"`. Use the key only if no two events share \
-         a key: all but the first would be dropped as duplicates.",
+         a key: all but the first would be dropped as duplicates. Change events need \
+         `format = \"debezium\"`, and records that are whole rows can have `id = \"position\"`.",
         reason,
         fields.settings_section()
     )

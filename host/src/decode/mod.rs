@@ -6,7 +6,9 @@
 //! A format is one file, such as `debezium.rs`, with an `open` function and an [`Envelope`]. To add
 //! one, write that file, name it in [`Format`], and give it an arm in the `match` in [`decode`].
 
+mod change;
 mod cloud_event;
+mod connect;
 mod debezium;
 mod fields;
 mod id;
@@ -41,6 +43,8 @@ struct Contents<'a> {
     key: Option<Cow<'a, [u8]>>,
     payload: Option<Cow<'a, [u8]>>,
     attributes: Vec<(String, String)>,
+    /// Set if the record is one of Debezium's.
+    change: Option<change::Change>,
     key_type: Option<Arc<ValueType>>,
     payload_type: Option<Arc<ValueType>>,
     /// What is wrong with the envelope. It is reported once the id is known, if there is one.
@@ -69,6 +73,7 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
         key: record.key.as_deref().map(Cow::Borrowed),
         payload: value.map(Cow::Borrowed),
         attributes: Vec::new(),
+        change: None,
         key_type: None,
         payload_type: None,
         error: None,
@@ -77,6 +82,8 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
     match settings.format {
         Format::Auto => cloud_event::open(&mut contents, &headers, &body),
         Format::DebeziumOutbox => debezium::open(&mut contents, &headers),
+        Format::Debezium => change::open(&mut contents, settings.is_mirrored),
+        Format::Connect => connect::open(&mut contents),
         Format::Plain => {}
     }
     let body = match contents.envelope {
@@ -98,6 +105,7 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
     Ok(Event {
         kind: kind(&fields, settings).map_err(undecodable)?,
         occurred_at: time(&fields, settings).map_err(undecodable)?,
+        is_ignored: fields.is_ignored(),
         id,
         topic: &record.position.topic,
         key: contents.key,
@@ -113,6 +121,7 @@ pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<
 fn kind(fields: &Fields, settings: &TopicSettings) -> Result<Option<String>, Message> {
     let found = match &settings.kind {
         Some(place) => fields.at(place).filter(RawField::is_present),
+        None if let Some(change) = &fields.contents.change => return Ok(Some(change.kind.into())),
         None => fields.by_default_names("event_type", "type"),
     };
     let Some(found) = found else { return Ok(None) };
@@ -129,6 +138,9 @@ fn time(fields: &Fields, settings: &TopicSettings) -> Result<Micros, Message> {
     let found = match &settings.time {
         Some(TimePlace::Record) => None,
         Some(TimePlace::Stated(place)) => fields.at(place).filter(RawField::is_present),
+        None if let Some(change) = &fields.contents.change => {
+            return Ok(change.time.unwrap_or(fields.record.timestamp));
+        }
         None => fields.by_default_names("event_time", "time"),
     };
     let Some(found) = found else { return Ok(fields.record.timestamp) };

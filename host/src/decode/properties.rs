@@ -8,8 +8,10 @@ use serde_json::json;
 use super::{tests::*, *};
 use crate::model::Headers;
 
-const SETTINGS: [&str; 5] = [
+const SETTINGS: [&str; 7] = [
     "",
+    "format = 'debezium'",
+    "format = 'connect'",
     "format = 'debezium-outbox'\ntime_unit = 'seconds'",
     "id = ['key', 'body:/data/0']\nid_scope = 'topic'",
     "id = 'key'\nkind = 'key'\ntime = 'body:/time'\ntime_zone = '-23:59'",

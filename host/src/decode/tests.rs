@@ -276,7 +276,7 @@ fn wrong_topic_setting_says_what_to_write() {
         ("id = 1", "a list of them"),
         ("time = 'now'", "\"record\""),
         ("time_zone = 'Seoul'", "Asia/Seoul"),
-        ("format = 'debezium'", "debezium-outbox"),
+        ("format = 'outbox'", "debezium-outbox"),
     ] {
         let error = toml::from_str::<TopicSettings>(toml).unwrap_err();
         assert!(error.message().contains(fix), "{error}");

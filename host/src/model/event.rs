@@ -15,6 +15,8 @@ pub struct Event<'a> {
     pub headers: &'a Headers,
     pub attributes: Vec<(String, String)>,
     pub occurred_at: Micros,
+    /// Whether it applies without a call of the handler, as a heartbeat of Debezium does.
+    pub is_ignored: bool,
     /// Where its record is. This is for the log, and a handler does not see it.
     pub position: Option<&'a Position>,
     /// What schemas say about the key and the payload, for the mirror. A key with a type is JSON.

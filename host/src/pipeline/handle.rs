@@ -14,7 +14,7 @@ use crate::{
     decode::decode,
     handler::{HandleError, Plugin},
     model::{Event, Failure, FailureCause, Record, Undecodable, Write, Writes},
-    settings::{Settings, TopicLookup, TopicSettings},
+    settings::{Format, Settings, TopicLookup, TopicSettings},
     store::Item,
 };
 
@@ -97,8 +97,12 @@ fn handle_one(
     let hash = |payload: Option<&[u8]>| Item::hash(payload.unwrap_or_default());
     let (event_id, payload_hash, writes) = match decode(&record, settings) {
         Err(Undecodable { id, reason }) => {
-            (id, hash(record.value.as_deref()), Err(Failure::new(FailureCause::Decode, reason)))
+            // A change that is sent again has another time in its envelope, and is no conflict.
+            let change = id.as_ref().filter(|_| settings.format == Format::Debezium);
+            let hash = hash(change.map(String::as_bytes).or(record.value.as_deref()));
+            (id, hash, Err(Failure::new(FailureCause::Decode, reason)))
         }
+        Ok(event) if event.is_ignored => (Some(event.id), hash(None), Ok(Writes::new())),
         Ok(event) => {
             let writes = match handler(&record, &event) {
                 Ok(writes) => Ok(writes),

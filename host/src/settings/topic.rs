@@ -99,6 +99,10 @@ pub enum Format {
     /// No envelope is removed.
     Plain,
     DebeziumOutbox,
+    /// Debezium's change events.
+    Debezium,
+    /// A value with a schema of Kafka Connect.
+    Connect,
 }
 
 /// What a topic's event ids are made of.

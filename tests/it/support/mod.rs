@@ -1,6 +1,7 @@
 //! What the scenarios share: a world of their own on the real services, and the real binary in it.
 
 pub mod database;
+pub mod debezium;
 pub mod events;
 pub mod kafka;
 pub mod process;

@@ -1,0 +1,101 @@
+//! The format of Kafka Connect's converters: a value with a schema, whose named types are made plain.
+//!
+//! The schema stands beside the value in `{"schema", "payload"}` (`schema.rs`), or comes from a
+//! registry. `plain.rs` follows it through the value, and `logical.rs` rewrites each named type.
+
+mod cache;
+mod logical;
+mod plain;
+mod schema;
+#[cfg(test)]
+pub(super) mod tests;
+
+use std::{borrow::Cow, sync::Arc};
+
+pub(super) use plain::Plain;
+
+use super::{
+    Contents, Envelope,
+    fields::{Fields, RawField},
+    json::Object,
+};
+use crate::model::{Message, ValueType};
+
+const NO_ENVELOPE: &str = "The body is not Kafka Connect's {\"schema\", \"payload\"}. Set \
+    `value.converter.schemas.enable=true` in the connector, or remove `format` from the topic.";
+
+struct Connect;
+
+impl Envelope for Connect {
+    fn field<'a>(&self, _: &Fields<'a>, _: &str, _: &str) -> Option<RawField<'a>> {
+        None
+    }
+}
+
+/// A key or a value as the converter wrote it, without the envelope.
+pub(super) struct Converted<'a> {
+    /// None for a null.
+    pub bytes: Option<&'a [u8]>,
+    /// How to make it plain. None if it has no schema.
+    pub plain: Option<Arc<Plain>>,
+    has_envelope: bool,
+}
+
+impl<'a> Converted<'a> {
+    /// Removes the envelope, if there is one. `known` is the type that a registry has given.
+    pub fn read(bytes: Option<&'a [u8]>, known: Option<&Arc<ValueType>>) -> Result<Self, Message> {
+        let Some(whole) = bytes else {
+            return Ok(Self { bytes, plain: None, has_envelope: false });
+        };
+        let (bytes, schema) = if known.is_some() { (whole, None) } else { without_schema(whole) };
+        let plain = match schema.filter(|schema| *schema != "null") {
+            Some(schema) => Some(cache::of_schema(schema)?),
+            None => known.map(cache::of_type),
+        };
+        let bytes = Some(bytes).filter(|bytes| *bytes != b"null");
+        Ok(Self { bytes, plain, has_envelope: schema.is_some() })
+    }
+
+    /// Returns the plain value and its type.
+    pub fn to_plain(&self) -> Result<Typed, Message> {
+        let (Some(bytes), Some(plain)) = (self.bytes, &self.plain) else {
+            return Ok((self.bytes.map(|bytes| bytes.to_vec().into()), None));
+        };
+        let json = plain.rewrite(&String::from_utf8_lossy(bytes))?;
+        Ok((Some(json.into_bytes().into()), Some(plain.value_type.clone())))
+    }
+}
+
+/// A key or a payload, and its type.
+type Typed = (Option<Cow<'static, [u8]>>, Option<Arc<ValueType>>);
+
+/// Makes the key and the payload plain. A key may come from another converter, and have no schema.
+pub(super) fn open(contents: &mut Contents<'_>) {
+    if contents.error.is_none() {
+        contents.envelope = Some(&Connect);
+        contents.error = make_plain(contents).err();
+    }
+}
+
+fn make_plain(contents: &mut Contents<'_>) -> Result<(), Message> {
+    let key = Converted::read(contents.key.as_deref(), contents.key_type.as_ref())?;
+    (contents.key, contents.key_type) = key.to_plain()?;
+    let value = Converted::read(contents.payload.as_deref(), contents.payload_type.as_ref())?;
+    if value.bytes.is_some() && value.plain.is_none() && !value.has_envelope {
+        return Err(NO_ENVELOPE.into());
+    }
+    (contents.payload, contents.payload_type) = value.to_plain()?;
+    Ok(())
+}
+
+/// The payload and the schema of the wrapper that `schemas.enable` adds, or else just the bytes.
+pub(super) fn without_schema(bytes: &[u8]) -> (&[u8], Option<&str>) {
+    if let Some(object) = Object::parse(bytes)
+        && object.members().count() == 2
+        && let (Some(schema), Some(payload)) = (object.get("schema"), object.get("payload"))
+        && (schema.starts_with('{') || schema == "null")
+    {
+        return (payload.as_bytes(), Some(schema));
+    }
+    (bytes, None)
+}
