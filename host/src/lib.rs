@@ -13,6 +13,7 @@ pub mod operate;
 pub mod outbox;
 pub mod pipeline;
 pub mod project;
+pub mod registry;
 pub mod settings;
 pub mod source;
 pub mod store;

@@ -37,6 +37,7 @@ mod primary;
 mod projects;
 mod recipes;
 mod reference;
+mod registry;
 mod relay;
 mod releases;
 mod reload;

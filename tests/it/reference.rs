@@ -7,11 +7,12 @@ use semel::settings::{self, Settings};
 use crate::support::{Ran, repository, semel};
 
 /// What stands before a setting's name, and where its table is.
-const SECTIONS: [(&str, &str, &str); 8] = [
+const SECTIONS: [(&str, &str, &str); 9] = [
     ("", "settings.md", "## The host"),
     ("oauth.", "settings.md", "## `[oauth]`"),
     ("msk.", "settings.md", "## `[msk]`"),
     ("groups.g.", "settings.md", "## `[groups.NAME]`"),
+    ("registry.", "settings.md", "## `[registry]`"),
     ("retention.", "settings.md", "## `[retention]`"),
     ("tables.t.", "settings.md", "## `[tables.NAME]`"),
     ("outbox.", "settings.md", "## `[outbox]`"),

@@ -7,15 +7,16 @@ use proc_macro2::{TokenStream, TokenTree};
 use crate::support::repository;
 
 /// The top-level modules. Each may import only from those before it.
-const ORDER: [&str; 16] = [
-    "model", "backoff", "settings", "logging", "source", "decode", "handler", "store", "pipeline",
-    "group", "outbox", "operate", "http", "host", "project", "cli",
+const ORDER: [&str; 17] = [
+    "model", "backoff", "settings", "logging", "source", "decode", "registry", "handler", "store",
+    "pipeline", "group", "outbox", "operate", "http", "host", "project", "cli",
 ];
 
 /// Names of libraries and of their parts, with the only folders that may use them.
-const OWNERS: [(&[&str], &[&str]); 8] = [
+const OWNERS: [(&[&str], &[&str]); 9] = [
     (&["rdkafka"], &["source/kafka/"]),
     (&["wasmtime", "wasmtime_wasi", "wasm_encoder", "wasmparser"], &["handler/wasm/"]),
+    (&["ureq"], &["registry/"]),
     (&["sqlx"], &["store/"]),
     (&["Postgres", "PgConnection", "PgRow", "PgArguments"], &["store/postgres/"]),
     (&["Sqlite", "SqliteConnection", "SqliteRow", "SqliteArguments"], &["store/sqlite/"]),

@@ -72,6 +72,8 @@ fn binary(contents: &mut Contents, headers: &[Header], content_type: Option<Cow<
 /// Structured mode: the body is a JSON object that holds the attributes and the payload.
 fn structured<'a>(contents: &mut Contents<'a>, body: &Object<'a>) {
     contents.attributes = body.attributes(&["data", "data_base64"]);
+    let data_type = contents.payload_type.take().filter(|_| body.get("data_base64").is_none());
+    contents.payload_type = data_type.and_then(|envelope| envelope.field("data").cloned());
     let present = |name| body.get(name).filter(|value| *value != "null");
     let data_is_json = present("datacontenttype").and_then(json::string).is_none_or(|declared| {
         let media_type = declared.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();

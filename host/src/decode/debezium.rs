@@ -11,7 +11,7 @@ use super::{
     id::{self, DefaultId},
     json::{self, Object},
 };
-use crate::model::{Header, Message};
+use crate::model::{Header, Message, ValueType};
 
 const TYPE_NAMES: [&str; 2] = ["event_type", "type"];
 
@@ -36,6 +36,9 @@ impl Envelope for DebeziumOutbox {
 /// Removes what the converter and the router have put around the key and the payload.
 pub(super) fn open(contents: &mut Contents<'_>, headers: &[Header]) {
     contents.envelope = Some(&DebeziumOutbox);
+    // A schema describes the outbox's columns, and not what they hold.
+    contents.key_type = None;
+    let is_bytes = contents.payload_type.take().is_some_and(|it| *it == ValueType::Bytes);
     if let Some(Cow::Borrowed(key)) = contents.key {
         contents.key = column(without_schema(key).0);
     }
@@ -55,7 +58,8 @@ pub(super) fn open(contents: &mut Contents<'_>, headers: &[Header]) {
     }
     contents.payload = column(payload);
 
-    if schema.is_some_and(|schema| json::pointer(schema.as_bytes(), "/type") == Some("\"bytes\""))
+    let says_bytes = |schema: &str| json::pointer(schema.as_bytes(), "/type") == Some("\"bytes\"");
+    if (is_bytes || schema.is_some_and(says_bytes))
         && let Some(encoded) = contents.payload.take()
     {
         match BASE64_STANDARD.decode(encoded) {

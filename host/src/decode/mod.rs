@@ -3,8 +3,10 @@
 //! Start with [`decode`], which does no I/O. It removes the record's envelope, and then finds the
 //! event's id (`id.rs`), kind and time (`time.rs`) among the record's fields (`fields.rs`).
 //!
+//! Before that, `schema/` turns a key or a value that has a registry's schema into JSON.
+//!
 //! A format is one file, such as `debezium.rs`, with an `open` function and an [`Envelope`]. To add
-//! one, write that file, name it in [`Format`], and give it an arm in the `match` in [`decode`].
+//! one, write that file, name it in [`Format`], and give it an arm in the `match` in [`read`].
 
 mod change;
 mod cloud_event;
@@ -16,6 +18,7 @@ mod json;
 mod position;
 #[cfg(test)]
 mod properties;
+pub mod schema;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -27,6 +30,7 @@ use fields::{Fields, RawField};
 use id::DefaultId;
 pub use id::{claim_for_conflict, claim_without_id, reused_id};
 use json::{Body, Object};
+use schema::{Schemas, Side};
 pub use search::IdSearch;
 use smallvec::SmallVec;
 
@@ -62,20 +66,67 @@ trait Envelope {
     fn field<'a>(&self, fields: &Fields<'a>, name: &str, short_name: &str) -> Option<RawField<'a>>;
 }
 
-/// Reads a record as an event, as its topic's settings say.
-pub fn decode<'a>(record: &'a Record, settings: &TopicSettings) -> Result<Event<'a>, Undecodable> {
-    let value = record.value.as_deref();
+/// Reads a record as an event, as its topic's settings say. `schemas` must have what
+/// `Registry::fetch` gives for the record.
+pub fn decode<'a>(
+    record: &'a Record,
+    settings: &TopicSettings,
+    schemas: &Schemas,
+) -> Result<Event<'a>, Undecodable> {
+    if !settings.needs_registry() {
+        return read(
+            record,
+            (record.key.as_deref(), None),
+            (record.value.as_deref(), None),
+            settings,
+        );
+    }
+    // Such a failure has no id, even if a header gives one. A claim would hold the hash of the raw
+    // bytes, and a delivery that can be read would then look like a conflict.
+    let to_json = |side| {
+        schema::to_json(record, side, settings, schemas)
+            .map_err(|reason| Undecodable { id: None, reason })
+    };
+    let ((value, value_type), (key, key_type)) = (to_json(Side::Value)?, to_json(Side::Key)?);
+    let event = read(record, (key.as_deref(), key_type), (value.as_deref(), value_type), settings)?;
+    let owned = |bytes: Cow<[u8]>| Cow::Owned(bytes.into_owned());
+    Ok(Event {
+        id: event.id,
+        kind: event.kind,
+        topic: &record.position.topic,
+        key: event.key.map(owned),
+        payload: event.payload.map(owned),
+        headers: &record.headers,
+        attributes: event.attributes,
+        occurred_at: event.occurred_at,
+        position: Some(&record.position),
+        key_type: event.key_type,
+        payload_type: event.payload_type,
+        is_ignored: event.is_ignored,
+    })
+}
+
+/// A key or a value, and its type if a schema has given it one.
+type WithType<'a> = (Option<&'a [u8]>, Option<Arc<ValueType>>);
+
+/// Reads the event of a record whose key and value are these.
+fn read<'a>(
+    record: &'a Record,
+    (key, key_type): WithType<'a>,
+    (value, payload_type): WithType<'a>,
+    settings: &TopicSettings,
+) -> Result<Event<'a>, Undecodable> {
     let without_bom = value.and_then(|bytes| bytes.strip_prefix(BYTE_ORDER_MARK));
     let value = without_bom.filter(|bytes| Object::parse(bytes).is_some()).or(value);
     let body = Body::new(value);
     let mut contents = Contents {
         envelope: None,
-        key: record.key.as_deref().map(Cow::Borrowed),
+        key: key.map(Cow::Borrowed),
         payload: value.map(Cow::Borrowed),
         attributes: Vec::new(),
         change: None,
-        key_type: None,
-        payload_type: None,
+        key_type,
+        payload_type,
         error: None,
     };
     let headers: SmallVec<[_; 16]> = record.headers.iter().collect();

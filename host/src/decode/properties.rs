@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::json;
 
-use super::{tests::*, *};
+use super::{
+    tests::{decode, *},
+    *,
+};
 use crate::model::Headers;
 
 const SETTINGS: [&str; 7] = [

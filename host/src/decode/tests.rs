@@ -21,6 +21,14 @@ pub(super) fn record(headers: &[(&str, &str)], body: &str) -> Record {
     }
 }
 
+/// Decodes a record that needs no schema.
+pub(super) fn decode<'a>(
+    record: &'a Record,
+    settings: &TopicSettings,
+) -> Result<Event<'a>, Undecodable> {
+    super::decode(record, settings, &Schemas::default())
+}
+
 pub(super) fn settings(toml: &str) -> TopicSettings {
     toml::from_str(toml).unwrap()
 }

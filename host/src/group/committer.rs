@@ -90,7 +90,7 @@ impl Committer {
                 }
                 Ok(CommitStep::Paused) => CHECK_INTERVAL,
                 Err(error) => {
-                    self.shared.report_error(self.lane, &explain(&error));
+                    self.shared.report_outage(self.lane, &error);
                     delays.next().unwrap_or_default()
                 }
             };

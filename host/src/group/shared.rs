@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{self, Arc},
+    sync::{self, Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -16,7 +16,8 @@ use crate::{
     handler::Plugin,
     model::{Message, Outcome, message, text::one_line},
     pipeline::{FailureWindow, MissingKinds},
-    store::Item,
+    registry::Outage,
+    store::{Item, explain},
 };
 
 /// How often to look for what other hosts and commands have changed: a pause, events that are due.
@@ -58,7 +59,7 @@ impl SharedState {
     /// Counts the outcomes of a transaction. Returns whether the group must now be paused.
     pub async fn observe(&self, plugin: &Plugin, items: &[Item], outcomes: &[Outcome]) -> bool {
         let PauseState { failures, kinds, running } = &mut *self.pause.lock().await;
-        kinds.observe(items, &self.group.settings);
+        kinds.observe(items);
         // Another lane may have gone on to a new version, or found the group paused.
         if running.as_ref().is_some_and(|(version, _)| *version == plugin.version) {
             failures.observe(items, outcomes, plugin.settings.pause_window);
@@ -104,7 +105,17 @@ impl SharedState {
 
     /// Reports that a lane waits for the database.
     pub fn report_error(&self, lane: usize, cause: &Message) {
+        self.report_wait(lane, cause, false);
+    }
+
+    /// Reports that a lane waits for the database or the schema registry, whichever gave the error.
+    pub fn report_outage(&self, lane: usize, error: &anyhow::Error) {
+        self.report_wait(lane, &explain(error), error.is::<Outage>());
+    }
+
+    fn report_wait(&self, lane: usize, cause: &Message, is_for_registry: bool) {
         let mut failing = self.failing_lanes.lock().unwrap();
+        self.group.status.waits_for_registry.store(is_for_registry, Relaxed);
         failing.insert(lane);
         let error = message!("the group waits, and will go on by itself: {}", cause);
         self.group.status.database.report_message(error);

@@ -1,7 +1,10 @@
 //! A group's state and counters, and the log line for each outcome.
 
 use std::{
-    sync::{Mutex, atomic::Ordering::Relaxed},
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -25,6 +28,8 @@ const CONFLICT: &str = "the id was used before with another payload, so this eve
 #[derive(Default)]
 pub struct Status {
     pub(super) database: OngoingError,
+    /// Whether the error in `database` is in fact the schema registry's.
+    pub(super) waits_for_registry: AtomicBool,
     pub(super) source: SourceStatus,
     pub(super) paused: Mutex<Option<Message>>,
     pub(super) blocked: Mutex<Vec<BlockedEvent>>,
@@ -73,9 +78,13 @@ impl Status {
     }
 
     pub fn report(&self, plugin: &Plugin) -> GroupReport {
+        let awaited = match self.waits_for_registry.load(Relaxed) {
+            true => StallCause::Registry,
+            false => StallCause::Database,
+        };
         let stall_causes = [
             (StallCause::Failures, self.paused.lock().unwrap().clone()),
-            (StallCause::Database, self.database.message()),
+            (awaited, self.database.message()),
             (StallCause::Source, self.source.error.message()),
         ];
         let (stall_cause, reason) =
@@ -93,7 +102,7 @@ impl Status {
             state: match stall_cause {
                 None => GroupState::Running,
                 Some(StallCause::Failures) => GroupState::Paused,
-                Some(StallCause::Database | StallCause::Source) => GroupState::Stalled,
+                Some(_) => GroupState::Stalled,
             },
             reason,
             public_reason,

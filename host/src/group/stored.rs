@@ -6,8 +6,9 @@ use anyhow::Result;
 use async_trait::async_trait;
 
 use crate::{
-    decode::{claim_without_id, decode},
+    decode::{claim_without_id, decode, schema::Schemas},
     model::{Checkpoint, Checkpoints, GuardRow, Partition, Range, Record},
+    registry::Registry,
     settings::{Settings, TopicSettings},
     source::GroupStore,
     store::Store,
@@ -18,17 +19,25 @@ pub struct StoredGroup {
     name: String,
     store: Store,
     topics: BTreeMap<String, TopicSettings>,
+    registry: Registry,
 }
 
 impl StoredGroup {
     pub fn new(name: &str, store: &Store, settings: &Settings) -> Self {
-        Self { name: name.into(), store: store.clone(), topics: settings.topics.clone() }
+        Self {
+            name: name.into(),
+            store: store.clone(),
+            topics: settings.topics.clone(),
+            registry: Registry::new(&settings.registry),
+        }
     }
 
-    /// The id of the record's event. None if it has no usable one.
-    pub fn event_id(&self, record: &Record) -> Option<String> {
+    /// The id of the record's event, or None if it has no usable one. It blocks while it fetches a
+    /// schema that is not among `schemas`.
+    pub fn event_id(&self, record: &Record, schemas: &mut Schemas) -> Result<Option<String>> {
         let topic = TopicSettings::of(&record.position.topic, &self.topics);
-        decode(record, topic).map_or_else(|error| error.id, |event| Some(event.id))
+        self.registry.fetch(record, topic, schemas)?;
+        Ok(decode(record, topic, schemas).map_or_else(|error| error.id, |event| Some(event.id)))
     }
 }
 
@@ -59,8 +68,9 @@ impl GroupStore for StoredGroup {
         Ok(self.store.advance_checkpoint(&self.name, range, log_id).await?)
     }
 
-    fn claim_id(&self, record: &Record) -> String {
-        self.event_id(record).unwrap_or_else(|| claim_without_id(record))
+    fn claim_id(&self, record: &Record) -> Result<String> {
+        let id = self.event_id(record, &mut Schemas::default())?;
+        Ok(id.unwrap_or_else(|| claim_without_id(record)))
     }
 
     async fn guard_rows(&self, ids: &[String]) -> Result<BTreeMap<String, GuardRow>> {

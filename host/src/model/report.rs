@@ -123,6 +123,7 @@ pub enum StallCause {
     Failures,
     Database,
     Source,
+    Registry,
 }
 
 /// How a group is doing. A host reports one of the last three. Where hosts differ, the later wins.
@@ -152,7 +153,7 @@ impl LastError {
 }
 
 impl StallCause {
-    pub const NAMES: [&str; 3] = ["failures", "database", "kafka"];
+    pub const NAMES: [&str; 4] = ["failures", "database", "kafka", "registry"];
 }
 
 impl HostReport {

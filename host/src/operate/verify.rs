@@ -8,7 +8,7 @@ use tokio::task::block_in_place;
 
 use super::Progress;
 use crate::{
-    decode::claim_without_id,
+    decode::{claim_without_id, schema::Schemas},
     group::StoredGroup,
     model::{Cursor, Partition, Position},
     settings::Settings,
@@ -57,7 +57,9 @@ pub async fn verify(
     let is_unguarded = block_in_place(|| source.unguarded(&stored, &ranges))?;
     let (total, mut findings) = (reader.remaining(), Findings::default());
     while let records @ [_, ..] = &block_in_place(|| reader.next(RECORDS_AT_ONCE))?[..] {
-        let ids: Vec<_> = records.iter().map(|record| stored.event_id(record)).collect();
+        let mut schemas = Schemas::default();
+        let ids = records.iter().map(|record| stored.event_id(record, &mut schemas));
+        let ids = block_in_place(|| ids.collect::<Result<Vec<_>>>())?;
         let claims = ids
             .iter()
             .zip(records)

@@ -11,9 +11,13 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::Delivery;
 use crate::{
-    decode::decode,
+    decode::{
+        decode,
+        schema::{Schemas, with_hint},
+    },
     handler::{HandleError, Plugin},
     model::{Event, Failure, FailureCause, Record, Undecodable, Write, Writes},
+    registry::Registry,
     settings::{Format, Settings, TopicLookup, TopicSettings},
     store::Item,
 };
@@ -27,16 +31,22 @@ pub const BATCH_BYTES: usize = 16 << 20;
 #[derive(Clone)]
 pub struct HandleStage {
     topics: Arc<BTreeMap<String, TopicSettings>>,
+    registry: Arc<Registry>,
     shortcuts: bool,
 }
 
 impl HandleStage {
     pub fn new(settings: &Settings) -> Self {
-        Self { topics: Arc::new(settings.topics.clone()), shortcuts: settings.shortcuts }
+        Self {
+            topics: Arc::new(settings.topics.clone()),
+            registry: Arc::new(Registry::new(&settings.registry)),
+            shortcuts: settings.shortcuts,
+        }
     }
 
     /// Handles the first delivery, and as many after it as the limits allow. Returns the items and
-    /// the bytes that they hold. An error is the host's: an event's failure is part of its item.
+    /// the bytes that they hold. An error is the host's or the schema registry's: an event's failure
+    /// is part of its item.
     pub async fn handle<'a>(
         &self,
         plugin: &Arc<Plugin>,
@@ -61,10 +71,18 @@ impl HandleStage {
         let mut elapsed = Duration::ZERO;
         // The index of the item in which each event first came, by its id's hash and its time.
         let mut first_indexes = HashMap::with_capacity(deliveries.len());
-        let mut lookup = TopicLookup::new(&self.topics);
+        let (mut lookup, mut schemas) = (TopicLookup::new(&self.topics), Schemas::default());
         for delivery in deliveries {
             let settings = lookup.get(&delivery.record.position.topic);
-            let mut item = handle_one(settings, delivery, |record, event| {
+            if settings.needs_registry() {
+                match self.registry.fetch(&delivery.record, settings, &mut schemas) {
+                    Ok(()) => {}
+                    Err(outage) if items.is_empty() => return Err(outage.into()),
+                    // The events before it need not wait.
+                    Err(_) => break,
+                }
+            }
+            let mut item = handle_one(settings, &schemas, delivery, |record, event| {
                 let id = (Item::hash(event.id.as_bytes()), event.occurred_at);
                 match items.get(*first_indexes.entry(id).or_insert(items.len())) {
                     // Handlers are deterministic, so a copy of a record makes the same writes.
@@ -91,26 +109,38 @@ impl HandleStage {
 
 fn handle_one(
     settings: &TopicSettings,
+    schemas: &Schemas,
     Delivery { record, origin }: Delivery,
     handler: impl FnOnce(&Record, &Event) -> Result<Writes, HandleError>,
 ) -> Result<Item> {
     let hash = |payload: Option<&[u8]>| Item::hash(payload.unwrap_or_default());
-    let (event_id, payload_hash, writes) = match decode(&record, settings) {
+    let failure = |cause, reason| Failure::new(cause, with_hint(reason, &record, settings));
+    let decoded = decode(&record, settings, schemas);
+    let has_kind = decoded.as_ref().is_ok_and(|event| event.kind.is_some());
+    let (event_id, payload_hash, writes) = match decoded {
         Err(Undecodable { id, reason }) => {
             // A change that is sent again has another time in its envelope, and is no conflict.
             let change = id.as_ref().filter(|_| settings.format == Format::Debezium);
             let hash = hash(change.map(String::as_bytes).or(record.value.as_deref()));
-            (id, hash, Err(Failure::new(FailureCause::Decode, reason)))
+            (id, hash, Err(failure(FailureCause::Decode, reason)))
         }
         Ok(event) if event.is_ignored => (Some(event.id), hash(None), Ok(Writes::new())),
         Ok(event) => {
             let writes = match handler(&record, &event) {
                 Ok(writes) => Ok(writes),
-                Err(HandleError::Event(reason)) => Err(Failure::new(FailureCause::Handler, reason)),
+                Err(HandleError::Event(reason)) => Err(failure(FailureCause::Handler, reason)),
                 Err(HandleError::Host(error)) => return Err(error),
             };
             (Some(event.id), hash(event.payload.as_deref()), writes)
         }
     };
-    Ok(Item { record, origin, event_id, payload_hash, writes, handler_time: Duration::ZERO })
+    Ok(Item {
+        record,
+        origin,
+        event_id,
+        has_kind,
+        payload_hash,
+        writes,
+        handler_time: Duration::ZERO,
+    })
 }

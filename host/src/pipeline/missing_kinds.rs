@@ -6,11 +6,7 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use crate::{
-    decode::decode,
-    settings::{Settings, TopicSettings},
-    store::Item,
-};
+use crate::store::Item;
 
 /// The header in which Spring Kafka puts an event's class.
 const SPRING_HEADER: &str = "__TypeId__";
@@ -33,14 +29,13 @@ struct WithoutKind {
 }
 
 impl MissingKinds {
-    pub fn observe(&mut self, items: &[Item], settings: &Settings) {
+    pub fn observe(&mut self, items: &[Item]) {
         let same_topic = |a: &Item, b: &Item| a.record.position.topic == b.record.position.topic;
         for items in items.chunk_by(same_topic) {
             let topic = &items[0].record.position.topic;
             if matches!(self.topics.get(topic), Some(None)) {
                 continue;
             }
-            let settings = TopicSettings::of(topic, &settings.topics);
             for item @ Item { record, .. } in items.iter().filter(|item| item.writes.is_ok()) {
                 let first = || {
                     Some(WithoutKind {
@@ -50,8 +45,7 @@ impl MissingKinds {
                     })
                 };
                 let state = self.topics.entry(topic.clone()).or_insert_with(first);
-                let has_kind = || decode(record, settings).is_ok_and(|event| event.kind.is_some());
-                state.take_if(|_| !item.is_without_writes() || has_kind());
+                state.take_if(|_| !item.is_without_writes() || item.has_kind);
                 let Some(without_kind) = state else { break };
                 without_kind.has_spring_header |=
                     record.headers.iter().any(|header| header.name == SPRING_HEADER);

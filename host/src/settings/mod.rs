@@ -8,6 +8,7 @@ mod group;
 mod listen;
 mod load;
 mod outbox;
+mod registry;
 mod secret;
 mod sign_in;
 mod topic;
@@ -25,6 +26,7 @@ pub use group::{GroupSettings, IdConflict, Isolation, Start};
 pub use listen::Listen;
 pub use load::{Override, load};
 pub use outbox::{OutboxColumns, OutboxSettings};
+pub use registry::{Encoding, RegistrySettings};
 pub use secret::Secret;
 pub use sign_in::{ClientAuth, MskSettings, OauthSettings};
 pub use topic::{Format, IdRule, IdScope, Place, TimePlace, TimeUnit, TopicLookup, TopicSettings};
@@ -61,6 +63,7 @@ pub struct Settings {
     pub kafka: BTreeMap<String, Secret>,
     pub oauth: OauthSettings,
     pub msk: MskSettings,
+    pub registry: RegistrySettings,
     pub retention: Retention,
     pub topics: BTreeMap<String, TopicSettings>,
     pub tables: BTreeMap<String, TableSettings>,
@@ -130,6 +133,7 @@ impl Default for Settings {
             kafka: BTreeMap::new(),
             oauth: OauthSettings::default(),
             msk: MskSettings::default(),
+            registry: RegistrySettings::default(),
             retention: Retention::default(),
             topics: BTreeMap::new(),
             tables: BTreeMap::new(),
@@ -166,6 +170,7 @@ impl Settings {
             every.is_none() || guard_rows.or(outbox_rows).is_some(),
             "`retention.every` is set, but nothing is to be pruned. Set `guard_rows` or `outbox_rows` too"
         );
+        registry::validate(self)?;
         self.outbox.validate()?;
         for (name, table) in &self.tables {
             let Some(delay) = table.remove_after else { continue };

@@ -41,6 +41,9 @@ pub(super) fn may_be_secret(path: &[String]) -> bool {
         [key] => key == "database" || key == "database_password",
         [section, _, ..] if section == "kafka" => true,
         [section, key] if section == "oauth" => key == "client_secret",
+        [section, key] if section == "registry" => {
+            matches!(&**key, "username" | "password" | "token")
+        }
         [section, _, key, _] => section == "groups" && key == "settings",
         _ => false,
     }

@@ -11,12 +11,17 @@ use anyhow::bail;
 use jiff::{fmt::temporal::DateTimeParser, tz::TimeZone};
 use serde::{Deserialize, Deserializer, de::Error};
 
+use super::Encoding;
 use crate::model::{excerpt, topic};
 
 /// `[topics.NAME]`: how a topic's records are read as events.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TopicSettings {
+    #[serde(deserialize_with = "super::choice")]
+    pub encoding: Encoding,
+    #[serde(deserialize_with = "super::choice")]
+    pub key_encoding: Encoding,
     #[serde(deserialize_with = "super::choice")]
     pub format: Format,
     #[serde(deserialize_with = "id_rule")]
@@ -40,6 +45,10 @@ pub struct TopicSettings {
 }
 
 impl TopicSettings {
+    pub fn needs_registry(&self) -> bool {
+        self.encoding == Encoding::Registry || self.key_encoding == Encoding::Registry
+    }
+
     /// The section with this topic's name, or else with the most specific pattern that matches it,
     /// or else the defaults.
     pub fn of<'a>(topic: &str, all: &'a BTreeMap<String, Self>) -> &'a Self {

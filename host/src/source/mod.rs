@@ -202,8 +202,8 @@ pub trait GroupStore: Send + Sync {
     /// checkpoint lies before the range, or belongs to another log.
     async fn advance_checkpoint(&self, range: &Range, log_id: Option<&str>) -> Result<bool>;
 
-    /// The id under which the guard holds the record's event.
-    fn claim_id(&self, record: &Record) -> String;
+    /// The id under which the guard holds the record's event. It may block to fetch a schema.
+    fn claim_id(&self, record: &Record) -> Result<String>;
 
     /// The guard rows that exist for these ids, by id.
     async fn guard_rows(&self, ids: &[String]) -> Result<BTreeMap<String, GuardRow>>;

@@ -17,6 +17,7 @@ pub struct Item {
     pub origin: Origin,
     /// None if the record has no usable id.
     pub event_id: Option<String>,
+    pub has_kind: bool,
     pub payload_hash: i64,
     /// What the handler recorded, or why decoding or the handler failed.
     pub writes: Result<Writes, Failure>,

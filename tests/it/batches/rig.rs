@@ -138,6 +138,7 @@ pub fn item(event: &Event, forms: &mut Vec<Arc<Form>>) -> Item {
         payload_hash: -2,
         writes: Ok(event.writes.iter().map(|write| write.packed(forms)).collect()),
         handler_time: Default::default(),
+        has_kind: false,
     }
 }
 

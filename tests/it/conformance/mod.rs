@@ -132,6 +132,7 @@ fn event(id: &str, write: Write) -> Item {
         payload_hash: 7,
         writes: Ok([write.packed(&mut Vec::new())].into_iter().collect()),
         handler_time: Default::default(),
+        has_kind: false,
     }
 }
 

@@ -31,7 +31,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Show a dead letter with its whole reason and its raw record
+    /// Show a dead letter with its whole reason and its record
     #[command(mut_arg("id", |id| id.required(true)))]
     Show {
         #[command(flatten)]
@@ -84,7 +84,9 @@ pub async fn run(command: Command, settings: &Settings) -> Result<()> {
         Command::List { selection, limit, json } => {
             view::list(store, &selection.filter(), limit, json).await
         }
-        Command::Show { selection, json } => view::show(store, &selection.filter(), json).await,
+        Command::Show { selection, json } => {
+            view::show(store, settings, &selection.filter(), json).await
+        }
         Command::Retry(Bulk { selection, json, .. }) => {
             let retried = dead::retry(store, settings, &selection.filter(), progress()).await?;
             let outcomes = &retried.outcomes;

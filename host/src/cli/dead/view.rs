@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use crate::{
     cli::output::{say, say_json, table},
     model::text::{one_line, shell_word},
-    operate::dead,
+    operate::dead::{self, Decoded},
+    settings::Settings,
     store::{FailedEvent, Filter, Store},
 };
 
@@ -34,12 +35,15 @@ pub async fn list(store: &Store, filter: &Filter, limit: usize, json: bool) -> R
     say(format!("\n{}", next.join("\n")))
 }
 
-pub async fn show(store: &Store, filter: &Filter, json: bool) -> Result<()> {
+pub async fn show(store: &Store, settings: &Settings, filter: &Filter, json: bool) -> Result<()> {
     let events = dead::show(store, filter).await?;
+    let events = events.iter().zip(dead::decoded(&events, settings));
     if json {
-        return say_json(&events.iter().map(details).collect::<Vec<_>>());
+        return say_json(
+            &events.map(|(event, decoded)| details(event, decoded)).collect::<Vec<_>>(),
+        );
     }
-    for event in &events {
+    for (event, decoded) in events {
         let FailedEvent { stored, record, status, plugin_version: version, .. } = event;
         let status =
             format!("{status} at attempt {}, by plugin version {version}", stored.attempts);
@@ -56,6 +60,9 @@ pub async fn show(store: &Store, filter: &Filter, json: bool) -> Result<()> {
         let headers = record.headers.iter().map(|it| format!("{}: {}", it.name, as_text(it.value)));
         fields.extend(headers.map(|header| ("header", header)));
         fields.push(("value", as_text(record.value.as_deref())));
+        fields.extend(decoded.key.map(|key| ("decoded key", key)));
+        fields.extend(decoded.value.map(|value| ("decoded value", value)));
+        fields.extend(decoded.error.map(|error| ("not decoded", error)));
         let paused = dead::paused_groups(store, std::slice::from_ref(event)).await?;
         let next = paused.into_iter().map(how_to_resume);
         fields.extend(next.chain(how_to_resolve(event)).map(|line| ("next", line)));
@@ -116,7 +123,7 @@ fn summary(event: &FailedEvent) -> Value {
     })
 }
 
-fn details(event: &FailedEvent) -> Value {
+fn details(event: &FailedEvent, Decoded { key, value, error }: Decoded) -> Value {
     let record = &event.record;
     let headers =
         record.headers.iter().map(|it| json!({ "name": it.name, "value": as_json(it.value) }));
@@ -124,6 +131,11 @@ fn details(event: &FailedEvent) -> Value {
     details["key"] = as_json(record.key.as_deref());
     details["headers"] = headers.collect();
     details["value"] = as_json(record.value.as_deref());
+    for (name, text) in [("decoded_key", key), ("decoded_value", value), ("decode_error", error)] {
+        if let Some(text) = text {
+            details[name] = text.into();
+        }
+    }
     details
 }
 

@@ -1,8 +1,10 @@
 //! Dead letters and waiting events. A [`Filter`] comes in, and the events or their counts go out.
 //!
-//! Start here for finding them. `bulk.rs` retries or discards them, and `reasons.rs` groups them.
+//! Start here for finding them. `bulk.rs` retries or discards them, `reasons.rs` groups them, and
+//! `decoded.rs` makes their records readable.
 
 mod bulk;
+mod decoded;
 mod reasons;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -10,6 +12,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use anyhow::{Result, ensure};
 
 pub use bulk::{discard, retry};
+pub use decoded::{Decoded, decoded};
 pub use reasons::{Reason, by_reason};
 
 use super::{

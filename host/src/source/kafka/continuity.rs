@@ -1,14 +1,12 @@
 //! Finds out whether a partition still holds the records that a group has read. A restore or an
 //! unclean leader election can cut off its end, and new records then get the same offsets.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Cluster, RangeReader};
 use crate::{
-    model::{Checkpoint, Cursor, Digest, GuardRow, Micros, Range, Record},
+    model::{Checkpoint, Cursor, Digest, GuardRow, Micros, Range},
     source::{GroupStore, Reader, block_on},
 };
 
@@ -143,10 +141,14 @@ impl<'a> Inspector<'a> {
         self.reader.read(&[part(range, range.start, range.start.plus(WINDOW))]);
         let mut read = Vec::new();
         while let records @ [_, ..] = &self.reader.next(WINDOW as usize)?[..] {
-            let describe = |it: &Arc<Record>| {
-                (self.store.claim_id(it), it.position.clone(), it.digest(), it.timestamp)
-            };
-            read.extend(records.iter().map(describe));
+            for it in records {
+                read.push((
+                    self.store.claim_id(it)?,
+                    it.position.clone(),
+                    it.digest(),
+                    it.timestamp,
+                ));
+            }
         }
         let ids: Vec<_> = read.iter().map(|(id, ..)| id.clone()).collect();
         let rows = block_on(self.store.guard_rows(&ids))?;

@@ -65,6 +65,7 @@ mod tests {
             payload_hash: 0,
             writes: Ok(Default::default()),
             handler_time: Default::default(),
+            has_kind: false,
         }];
         let again =
             Outcome::Duplicate(Duplicate { cause: DuplicateCause::Redelivery, conflicts: false });
