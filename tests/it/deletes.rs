@@ -166,3 +166,16 @@ fn handler_built_for_0_1_deletes_too() {
         eventually("the row to come or go", || world.db.count("probe") == rows);
     }
 }
+
+#[test]
+fn row_that_a_trigger_silently_keeps_makes_a_dead_letter() {
+    let world = world("0s");
+    world.db.execute(
+        "CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;
+         CREATE TRIGGER keep BEFORE DELETE ON people FOR EACH ROW WHEN (OLD.id = 'a') EXECUTE FUNCTION keep()",
+    );
+    world.send([event("a", false), event("b", false), event("a", true), event("b", true)]);
+    world.consume();
+    assert_eq!(world.db.rows("TABLE people"), ["a|f"]);
+    assert_eq!(world.db.count("semel.failed_event WHERE reason ~ 'keeps the row'"), 1);
+}

@@ -103,3 +103,21 @@ fn bad_deploy_pauses_every_lane() {
     assert!((51..=450).contains(&dead), "{dead} dead letters");
     assert_eq!(world.committed(&world.name).iter().map(|at| at.max(&0)).sum::<i64>(), dead as i64);
 }
+
+/// The event's second write waits for a lock, between the lookups of its first and its third.
+#[test]
+fn writes_to_one_row_agree_on_whether_a_row_that_is_inserted_meanwhile_exists() {
+    let schema = "CREATE TABLE pairs (id int PRIMARY KEY, a int, b int, c int); INSERT INTO pairs VALUES (2)";
+    let world = World::new(schema, 1).with_puppet("pairs");
+    let mut holder = world.db.session();
+    holder.rows("BEGIN; UPDATE pairs SET b = 0; INSERT INTO pairs VALUES (1)");
+    let writes = [(1, "a"), (2, "b"), (1, "c")].map(|(id, column)| {
+        serde_json::json!({ "update": "pairs", "key": { "id": id }, "values": { column: 7 }, "absent": "ignore" })
+    });
+    world.send([Message::writes(1, writes.into())]);
+    let _host = world.start();
+    eventually_eq("the event to wait for the row", || world.db.blocked(), 1);
+    holder.rows("COMMIT");
+    world.drain();
+    assert_eq!(world.db.rows("TABLE pairs ORDER BY id"), ["1|null|null|null", "2|null|7|null"]);
+}

@@ -13,9 +13,10 @@ const ORDER: [&str; 17] = [
 ];
 
 /// Names of libraries and of their parts, with the only folders that may use them.
-const OWNERS: [(&[&str], &[&str]); 9] = [
+const OWNERS: [(&[&str], &[&str]); 10] = [
     (&["rdkafka"], &["source/kafka/"]),
-    (&["wasmtime", "wasmtime_wasi", "wasm_encoder", "wasmparser"], &["handler/wasm/"]),
+    (&["wasmtime", "wasmtime_wasi", "wasm_encoder"], &["handler/wasm/"]),
+    (&["wasmparser"], &["handler/wasm/", "project/toolchain/"]),
     (&["ureq"], &["registry/"]),
     (&["sqlx"], &["store/"]),
     (&["Postgres", "PgConnection", "PgRow", "PgArguments"], &["store/postgres/"]),
@@ -49,8 +50,8 @@ const UNSAFE: [&str; 7] = [
 const KAFKA_WORDS: [&str; 4] = ["offset", "watermark", "rebalance", "leaderepoch"];
 
 /// Where an offset is one in memory or from UTC.
-const OTHER_OFFSETS: [&str; 5] =
-    ["handler/wasm/", "decode/", "model/iso8601.rs", "store/values/", "store/postgres/outbox.rs"];
+const OTHER_OFFSETS: [&str; 6] =
+    ["handler/wasm/", "decode/", "model/iso8601.rs", "store/values/", "store/postgres/outbox.rs", "project/toolchain/python.rs"];
 
 #[test]
 fn source_keeps_to_the_rules() {

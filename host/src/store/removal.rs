@@ -3,7 +3,10 @@
 //! A row is locked before its record is read again. An event that has brought the row back, or has
 //! marked it anew, has then committed, and one that is about to do so waits and inserts it again.
 
-use std::{slice, time::Duration};
+use std::{
+    slice,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 
@@ -17,10 +20,13 @@ use super::{
 use crate::model::text::one_line;
 
 /// The most rows that one transaction removes.
-const ROWS_AT_ONCE: i64 = 200;
+const MAX_ROWS_AT_ONCE: i64 = 200;
+/// How long a transaction should take. A cascade can make each row slow, so the first transaction
+/// takes one row, and each later one twice or half as many as the last.
+const TRANSACTION_TIME: Duration = Duration::from_millis(250);
 /// The most rows in one call that are tried again. Each has a transaction of its own.
 const RETRIES_AT_ONCE: i64 = 20;
-/// How long a removal waits for a lock. It gives way before PostgreSQL looks for a deadlock.
+/// How long a removal waits for a table or a row. It gives way before PostgreSQL looks for a deadlock.
 const LOCK_WAIT: Duration = Duration::from_millis(100);
 /// A row is tried again after as long as it has been overdue, within these bounds.
 const RETRY_AFTER: [Duration; 2] = [Duration::from_secs(1), Duration::from_mins(5)];
@@ -31,6 +37,7 @@ pub struct Remover {
     /// The table's name in the settings.
     pub name: String,
     catalogue: Option<Catalogue>,
+    rows_at_once: i64,
 }
 
 /// Why a transaction removed nothing.
@@ -43,8 +50,12 @@ enum Failure {
 impl Store {
     /// Returns a remover for each table that has the setting `deleted`.
     pub fn removers(&self) -> Vec<Remover> {
-        let remover =
-            |name: &String| Remover { store: self.clone(), name: name.clone(), catalogue: None };
+        let remover = |name: &String| Remover {
+            store: self.clone(),
+            name: name.clone(),
+            catalogue: None,
+            rows_at_once: 1,
+        };
         self.tables.with_deletion().map(|(name, _)| remover(name)).collect()
     }
 }
@@ -59,12 +70,21 @@ impl Remover {
         if let Some(delay) = table.deletion.and_then(|deletion| deletion.remove_after) {
             let until = Timestamp::now() - delay;
             let mut session = self.store.session().await?;
-            let new = session.due_marks(table, until, false, ROWS_AT_ONCE).await?;
+            let new = session.due_marks(table, until, false, self.rows_at_once).await?;
             let tried = session.due_marks(table, until, true, RETRIES_AT_ONCE).await?;
             drop(session);
-            has_more = new.len() == ROWS_AT_ONCE as usize;
-            let parts = tried.chunks(1).chain(new.chunks(usize::MAX)).collect();
-            self.remove_parts(&catalogue, parts, until).await?;
+            let is_full = new.len() == self.rows_at_once as usize;
+
+            // After an outage the next transaction takes one row again.
+            let (most, started) = (std::mem::replace(&mut self.rows_at_once, 1), Instant::now());
+            self.remove_parts(&catalogue, new.chunks(usize::MAX).collect(), until).await?;
+            self.rows_at_once = match started.elapsed() {
+                took if took > TRANSACTION_TIME => (most / 2).max(1),
+                took if is_full && took < TRANSACTION_TIME / 2 => MAX_ROWS_AT_ONCE.min(most * 2),
+                _ => most,
+            };
+            let failed = self.remove_parts(&catalogue, tried.chunks(1).collect(), until).await?;
+            has_more = is_full || tried.len() == RETRIES_AT_ONCE as usize && failed == 0;
         }
         self.catalogue = Some(catalogue);
         Ok(has_more)
@@ -84,13 +104,14 @@ impl Remover {
     }
 
     /// Removes each part in a transaction, the last first. A part that fails is halved, until the
-    /// row that is the cause stands alone and is put off.
+    /// row that is the cause stands alone and is put off. Returns how many were put off.
     async fn remove_parts(
         &self,
         catalogue: &Catalogue,
         mut parts: Vec<&[MarkedRow]>,
         until: Timestamp,
-    ) -> Result<(), DbError> {
+    ) -> Result<usize, DbError> {
+        let mut failed = 0;
         while let Some(rows) = parts.pop() {
             let mut session = self.store.session().await?;
             let Err(failure) = transact(&mut *session, catalogue, rows, until).await else {
@@ -102,11 +123,13 @@ impl Remover {
                 (Failure::Other(error), _) => return Err(error),
                 (Failure::OfRows(error), [row]) => {
                     self.postpone(&catalogue.tables[0], row, until, error).await?;
+                    failed += 1;
                 }
+                (Failure::OfRows(error), _) if is_outage(&error) => return Err(error),
                 (Failure::OfRows(_), _) => parts.extend(rows.rchunks(rows.len().div_ceil(2))),
             }
         }
-        Ok(())
+        Ok(failed)
     }
 
     /// Puts off a row that has failed. Returns the error if the next rows may well meet it too.
@@ -122,18 +145,23 @@ impl Remover {
         let is_locked = matches!(error.kind, DbErrorKind::Lock | DbErrorKind::Deadlock);
         let reason = (!is_locked).then_some(&error.message);
         self.store.session().await?.postpone_mark(table, row, retry_at, reason).await?;
-        match error.kind {
-            DbErrorKind::Outage | DbErrorKind::Setup => return Err(error),
-            _ if is_locked => {}
-            _ => tracing::warn!(
+        if is_outage(&error) {
+            return Err(error);
+        }
+        if !is_locked && !row.was_refused {
+            tracing::warn!(
                 table = self.name,
                 key = row.key_json(),
                 "a marked row cannot be removed, and will be tried again: {}",
                 one_line(error.message.full())
-            ),
+            );
         }
         Ok(())
     }
+}
+
+fn is_outage(error: &DbError) -> bool {
+    matches!(error.kind, DbErrorKind::Outage | DbErrorKind::Setup)
 }
 
 /// Removes those of the rows that are still marked, and have been since `until`.
@@ -177,10 +205,7 @@ async fn delete(
     let due = session.take_marks(table, rows, Some(until)).await?;
     let due = changes.iter().zip(rows).filter(|(_, row)| due.contains(&row.id));
     let set = ChangeSet { table, shape, changes: due.map(|(change, _)| change).collect() };
-    session.delete_marked_rows(&set).await?;
-    if session.read_marks(&set).await?.iter().any(|row| row.is_marked) {
-        return Err(DbError::data("a trigger, rule or policy keeps the row from being deleted"));
-    }
+    set.delete(session).await?;
     session.commit().await
 }
 

@@ -149,12 +149,11 @@ impl Table {
     }
 
     /// Returns the columns by which a marked row is found again. The primary key is preferred, as
-    /// it does not change with the setting `key`.
+    /// it does not change with the setting `key`, unless the database lets it hold a null.
     pub fn lasting_key(&self) -> Vec<usize> {
-        match &self.primary_key {
-            Some(names) => names.iter().filter_map(|name| self.column(name)).collect(),
-            None => self.key.clone(),
-        }
+        let required = |name: &String| self.column(name).filter(|&it| self.columns[it].not_null);
+        let primary = self.primary_key.as_ref().and_then(|key| key.iter().map(required).collect());
+        primary.unwrap_or_else(|| self.key.clone())
     }
 
     /// Applies the settings `deleted` and `remove_after` of the section with this name.
@@ -183,11 +182,7 @@ impl Table {
             "which no write can change. Name a column that is neither generated nor in the key"
         } else {
             self.deletion = Some(Deletion { column: index, remove_after: settings.remove_after });
-            if self.removes_at_once() {
-                self.has_triggers |= self.has_delete_triggers;
-                // A cascade may reach a table that defers its checks.
-                self.defers_checks |= !self.deletes_alone;
-            }
+            self.has_triggers |= self.has_delete_triggers && self.removes_at_once();
             return Ok(());
         };
         Err(refuse(problem))

@@ -26,6 +26,8 @@ pub struct MarkedRow {
     /// The text of each column of the row's key, by the column's name.
     pub key: BTreeMap<String, String>,
     pub marked_at: Timestamp,
+    /// Whether the database has refused to delete it before.
+    pub was_refused: bool,
 }
 
 /// How many rows of one table are marked.
@@ -58,8 +60,8 @@ impl MarkedRow {
     /// Returns a row that is marked now. `key` has the columns of the table's lasting key.
     pub fn new(table: &Table, key: Vec<String>) -> Self {
         let names = table.lasting_key().into_iter().map(|it| table.columns[it].name.clone());
-        let mut row =
-            Self { id: String::new(), key: names.zip(key).collect(), marked_at: Timestamp::now() };
+        let (key, marked_at) = (names.zip(key).collect(), Timestamp::now());
+        let mut row = Self { id: String::new(), key, marked_at, was_refused: false };
         row.id = hex::encode(Sha256::digest(row.key_json()));
         row
     }
@@ -132,7 +134,7 @@ pub trait Marks: Sql {
         limit: i64,
     ) -> Result<Vec<MarkedRow>, DbError> {
         let select = Query::host(format!(
-            "SELECT id, row_key, marked_at FROM semel.marked_row
+            "SELECT id, row_key, marked_at, reason IS NOT NULL FROM semel.marked_row
              WHERE table_name = $1 AND marked_at <= $2 AND retry_at {} ORDER BY retry_at, marked_at LIMIT $3",
             if tried { "<= $4" } else { "IS NULL" }
         ));
@@ -140,7 +142,7 @@ pub trait Marks: Sql {
         let select = if tried { select.bind(Timestamp::now()) } else { select };
         self.read_by_index(select).await?.map(|row| {
             let key = serde_json::from_str(row.get(1)?).unwrap_or_default();
-            Ok(MarkedRow { id: row.get(0)?, key, marked_at: row.get(2)? })
+            Ok(MarkedRow { id: row.get(0)?, key, marked_at: row.get(2)?, was_refused: row.get(3)? })
         })
     }
 
@@ -173,10 +175,12 @@ pub trait Marks: Sql {
             let count =
                 |which| format!("(SELECT count(*) FROM (SELECT 1 {ROWS} {which} LIMIT $3) it)");
             let select = Query::host(format!(
-                "SELECT {}, {}, {}, row_key, reason, public_reason FROM (SELECT 1) one LEFT JOIN
+                "SELECT {}, {} + {}, {}, row_key, reason, public_reason FROM (SELECT 1) one LEFT JOIN
                  (SELECT row_key, reason, public_reason {ROWS} {REFUSED} ORDER BY retry_at LIMIT 1) it ON true",
                 count(""),
-                count("AND marked_at <= $2"),
+                // Each of the two is a range of the index.
+                count("AND retry_at IS NULL AND marked_at <= $2"),
+                count("AND retry_at IS NOT NULL AND marked_at <= $2"),
                 count(REFUSED)
             ));
             let until = delay.map(|delay| Timestamp::now() - delay);
@@ -186,7 +190,7 @@ pub trait Marks: Sql {
                 table: table.into(),
                 remove_after_seconds: delay.map(|delay| delay.as_secs_f64()),
                 marked: count(0)?,
-                overdue: count(1)?,
+                overdue: count(1)?.min(most as u64),
                 refused: count(2)?,
                 capped: count(0)? == most as u64,
                 refusal: read_refusal(&found[0])?,

@@ -52,7 +52,8 @@ pub trait Tables: Sql + TableRows {
     }
 
     /// Updates the rows that exist and meet their conditions, and returns the changes that it made.
-    /// It leaves a marked row whose mark it would set. With `or_insert`, the set is one upsert, whose row may also be inserted.
+    /// It passes over a marked row if the set writes the mark's column. With `or_insert`, the set
+    /// is one upsert, whose row may also be inserted.
     async fn update_where_conditions_hold(
         &mut self,
         _set: &ChangeSet<'_>,

@@ -1,7 +1,8 @@
 //! Writes events that share no row. The plain path locks and tests the existing rows, has
-//! `steps.rs` decide each event, and then inserts and updates. A shortcut does all that in one statement where it can.
+//! `steps.rs` decide each event, and then inserts and updates. A shortcut does all that in one
+//! statement where it can.
 
-use super::{Change, Order, Plan, Role, RowChange, Shape, preview};
+use super::{Change, Order, Plan, Role, RowChange, Shape, preview, steps::Step};
 use crate::{
     model::{Action, Outcome, text::sort_prefix},
     store::{
@@ -84,7 +85,10 @@ impl Plan<'_> {
         if order == Order::Waves && queues.iter().flatten().any(|step| step.frees_unique_value) {
             return Err(ApplyError::NeedsSerialOrder);
         }
-        let defers = queues.iter().flatten().any(|step| self.table_of(&step.change).defers_checks);
+        // A delete may cascade to a table that defers its checks.
+        let defers = queues.iter().flatten().any(|Step { change, .. }| {
+            self.table_of(change).defers_checks || self.may_delete_other_rows(change)
+        });
         if defers {
             session.defer_checks(true).await?;
         }

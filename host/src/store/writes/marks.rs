@@ -37,6 +37,20 @@ impl Shape {
     }
 }
 
+impl ChangeSet<'_> {
+    /// Deletes the rows that are marked. It is a data error if the database silently keeps one.
+    pub async fn delete(&self, session: &mut dyn Session) -> Result<(), DbError> {
+        session.delete_marked_rows(self).await?;
+        let may_keep = self.table.has_triggers || self.table.has_delete_triggers;
+        if may_keep && session.read_marks(self).await?.iter().any(|row| row.is_marked) {
+            return Err(DbError::data(
+                "a trigger, rule or policy keeps the row from being deleted. Let it allow that",
+            ));
+        }
+        Ok(())
+    }
+}
+
 impl Plan<'_> {
     /// Whether the change gives the mark, at least if it inserts its row.
     pub(super) fn may_mark(&self, change: &Change) -> bool {
@@ -46,6 +60,11 @@ impl Plan<'_> {
     /// Whether the change may remove its row in its own transaction.
     pub(super) fn may_remove(&self, change: &Change) -> bool {
         self.table_of(change).removes_at_once() && self.may_mark(change)
+    }
+
+    /// Whether the change may make a delete that cascades, runs a trigger or frees a unique value.
+    pub(super) fn may_delete_other_rows(&self, change: &Change) -> bool {
+        !self.table_of(change).deletes_alone && self.may_remove(change)
     }
 
     /// Follows up on the steps of one statement, once all writes of their events have been made.
@@ -62,7 +81,7 @@ impl Plan<'_> {
         let set = self.set_of(&first.shape, steps.iter().map(|step| &*step.change).collect());
 
         // A rule or a trigger has the last word on the mark, so it is read back.
-        let (mut marked, back): (Vec<_>, _) =
+        let (mut marked, unmarked): (Vec<_>, _) =
             session.read_marks(&set).await?.into_iter().partition(|it| it.is_marked);
         marked.retain(|it| gives_mark(&steps[it.change]));
         let changes = marked.iter().map(|it| set.changes[it.change]).collect();
@@ -72,9 +91,9 @@ impl Plan<'_> {
         let rows = |marks: Vec<StoredMark>| -> Vec<_> {
             marks.into_iter().map(|mark| MarkedRow::new(table, mark.key)).collect()
         };
-        session.take_marks(table, &rows(back), None).await?;
+        session.take_marks(table, &rows(unmarked), None).await?;
         if table.removes_at_once() {
-            session.delete_marked_rows(&marking).await
+            marking.delete(session).await
         } else if marked.is_empty() {
             Ok(())
         } else {

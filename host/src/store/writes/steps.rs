@@ -29,9 +29,13 @@ impl Plan<'_> {
         let removing =
             changes.iter().filter(|it| it.form.action.may_insert() && self.may_remove(it));
         let removed: HashSet<_> = removing.map(|change| change.row).collect();
+        // Each shape has its own lookup, so only some may find a row that another transaction inserts.
+        let not_found = changes.iter().zip(found).filter(|(it, row)| it.shares_row && row.is_none());
+        let absent: HashSet<_> = not_found.map(|(change, _)| change.row).collect();
         for (write, (change, found)) in changes.iter().zip(found).enumerate() {
-            let table = self.table_of(change);
-            let (fallback, obstacle) = match (change.form.action, *found) {
+            let (table, found) =
+                (self.table_of(change), found.filter(|_| !absent.contains(&change.row)));
+            let (fallback, obstacle) = match (change.form.action, found) {
                 (Action::Update { if_absent }, None) => (if_absent, Obstacle::Absent),
                 (_, None) if removed.contains(&change.row) => continue,
                 (_, None) if table.generates_key() => {

@@ -132,10 +132,8 @@ impl Plan<'_> {
         pieces.map(Vec::from).collect()
     }
 
-    /// Whether the change may run the user's code, or make a delete that cascades or frees a value.
     fn may_affect_any_row(&self, change: &Change) -> bool {
-        let table = self.table_of(change);
-        table.runs_code || !table.deletes_alone && self.may_remove(change)
+        self.table_of(change).runs_code || self.may_delete_other_rows(change)
     }
 
     /// Adds the resources that a change uses.
