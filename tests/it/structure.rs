@@ -50,8 +50,14 @@ const UNSAFE: [&str; 7] = [
 const KAFKA_WORDS: [&str; 4] = ["offset", "watermark", "rebalance", "leaderepoch"];
 
 /// Where an offset is one in memory or from UTC.
-const OTHER_OFFSETS: [&str; 6] =
-    ["handler/wasm/", "decode/", "model/iso8601.rs", "store/values/", "store/postgres/outbox.rs", "project/toolchain/python.rs"];
+const OTHER_OFFSETS: [&str; 6] = [
+    "handler/wasm/",
+    "decode/",
+    "model/iso8601.rs",
+    "store/values/",
+    "store/postgres/outbox.rs",
+    "project/toolchain/python.rs",
+];
 
 #[test]
 fn source_keeps_to_the_rules() {

@@ -42,10 +42,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        decode::{
-            decode,
-            tests::{record, settings},
-        },
+        decode::tests::{decode, record, settings},
         model::Position,
         settings::TopicSettings,
     };

@@ -59,7 +59,7 @@ impl SharedState {
     /// Counts the outcomes of a transaction. Returns whether the group must now be paused.
     pub async fn observe(&self, plugin: &Plugin, items: &[Item], outcomes: &[Outcome]) -> bool {
         let PauseState { failures, kinds, running } = &mut *self.pause.lock().await;
-        kinds.observe(items);
+        kinds.observe(items, &self.group.settings);
         // Another lane may have gone on to a new version, or found the group paused.
         if running.as_ref().is_some_and(|(version, _)| *version == plugin.version) {
             failures.observe(items, outcomes, plugin.settings.pause_window);

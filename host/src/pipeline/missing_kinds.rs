@@ -6,7 +6,10 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use crate::store::Item;
+use crate::{
+    settings::{Settings, TopicSettings},
+    store::Item,
+};
 
 /// The header in which Spring Kafka puts an event's class.
 const SPRING_HEADER: &str = "__TypeId__";
@@ -29,7 +32,7 @@ struct WithoutKind {
 }
 
 impl MissingKinds {
-    pub fn observe(&mut self, items: &[Item]) {
+    pub fn observe(&mut self, items: &[Item], settings: &Settings) {
         let same_topic = |a: &Item, b: &Item| a.record.position.topic == b.record.position.topic;
         for items in items.chunk_by(same_topic) {
             let topic = &items[0].record.position.topic;
@@ -41,7 +44,7 @@ impl MissingKinds {
                     Some(WithoutKind {
                         since: Instant::now(),
                         has_spring_header: false,
-                        section: settings.section(topic).into(),
+                        section: TopicSettings::of(topic, &settings.topics).section(topic).into(),
                     })
                 };
                 let state = self.topics.entry(topic.clone()).or_insert_with(first);

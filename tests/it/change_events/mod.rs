@@ -50,7 +50,7 @@ fn changes(world: &World) -> Vec<Change> {
     let topic = TopicSettings { format: Format::Debezium, ..TopicSettings::default() };
     let json = |bytes: Option<&[u8]>| serde_json::from_slice(bytes.unwrap_or(b"null")).unwrap();
     let records = opened.reader.read_all().unwrap();
-    let changes = records.iter().map(|record| match decode(record, &topic) {
+    let changes = records.iter().map(|record| match decode(record, &topic, &Default::default()) {
         Ok(event) => Change {
             key: json(event.key.as_deref()),
             row: json(event.payload.as_deref()),

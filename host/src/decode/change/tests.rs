@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     decode::{
         connect::tests::{decimal, structure, wrapped},
-        decode,
-        tests::{record, settings},
+        tests::{decode, record, settings},
     },
     model::{Event, Record},
     settings::TopicSettings,

@@ -6,10 +6,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    decode::{
-        decode,
-        tests::{record, settings},
-    },
+    decode::tests::{decode, record, settings},
     model::Record,
 };
 

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Cluster, RangeReader};
 use crate::{
-    model::{Checkpoint, Cursor, Digest, GuardRow, Micros, Range},
+    model::{Checkpoint, Cursor, Digest, GuardRow, Micros, Range, Record},
     source::{GroupStore, Reader, block_on},
 };
 

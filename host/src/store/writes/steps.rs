@@ -30,7 +30,8 @@ impl Plan<'_> {
             changes.iter().filter(|it| it.form.action.may_insert() && self.may_remove(it));
         let removed: HashSet<_> = removing.map(|change| change.row).collect();
         // Each shape has its own lookup, so only some may find a row that another transaction inserts.
-        let not_found = changes.iter().zip(found).filter(|(it, row)| it.shares_row && row.is_none());
+        let not_found =
+            changes.iter().zip(found).filter(|(it, row)| it.shares_row && row.is_none());
         let absent: HashSet<_> = not_found.map(|(change, _)| change.row).collect();
         for (write, (change, found)) in changes.iter().zip(found).enumerate() {
             let (table, found) =
