@@ -10,6 +10,9 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
+/// The most JSON that a schema may turn one key or value into.
+pub(super) const MAX_MIB: usize = 32;
+
 /// An object's members in order, each value as JSON text.
 pub(super) struct Object<'a>(Vec<(Cow<'a, str>, &'a str)>);
 

@@ -3,7 +3,8 @@
 //! Start with [`decode`], which does no I/O. It removes the record's envelope, and then finds the
 //! event's id (`id.rs`), kind and time (`time.rs`) among the record's fields (`fields.rs`).
 //!
-//! Before that, `schema/` turns a key or a value that has a registry's schema into JSON.
+//! Before that, `schema/` turns a key or a value that has a registry's schema into JSON. It shares
+//! `spelling.rs` with `connect/`, which makes the types of Kafka Connect plain.
 //!
 //! A format is one file, such as `debezium.rs`, with an `open` function and an [`Envelope`]. To add
 //! one, write that file, name it in [`Format`], and give it an arm in the `match` in [`read`].
@@ -20,12 +21,14 @@ mod position;
 mod properties;
 pub mod schema;
 mod search;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod time;
 
 use std::{borrow::Cow, sync::Arc};
 
+pub use change::WITHOUT_SCHEMA;
 use fields::{Fields, RawField};
 use id::DefaultId;
 pub use id::{claim_for_conflict, claim_without_id, reused_id};

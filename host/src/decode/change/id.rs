@@ -28,7 +28,7 @@ impl ChangeId {
     pub(super) fn of(op: &str, envelope: &Object, source: &Object, key: Option<&[u8]>) -> Self {
         let text = |name| source.get(name).and_then(json::string);
         let is_snapshot =
-            !matches!(source.get("snapshot"), None | Some("null" | "false" | "\"false\""));
+            !matches!(source.get("snapshot"), None | Some("null" | "false" | "\"false\"" | "\"\""));
         if op == "r" || is_snapshot && op == "c" {
             return Self::Position;
         }

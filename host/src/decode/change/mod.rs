@@ -24,6 +24,12 @@ const NO_CHANGE: &str = "The body is no change event of Debezium, as it is not a
     `op` and `source`. If the connector flattens its events, remove that transform, or set \
     `format = \"connect\"` for the topic.";
 
+/// What to add to the reason why a change fails that came without a schema.
+pub const WITHOUT_SCHEMA: &str = "The change has no schema, so its decimals may be base64 and its \
+    times bare numbers. If that is the cause, set `value.converter.schemas.enable=true` in the \
+    connector, or `decimal.handling.mode=string`, `time.precision.mode=isostring` and \
+    `interval.handling.mode=string`.";
+
 /// What an envelope says of its event, besides the contents.
 pub(super) struct Change {
     pub kind: &'static str,
@@ -111,7 +117,8 @@ fn read(contents: &mut Contents<'_>, is_mirrored: bool) -> Result<(), Message> {
     let before = object(&envelope, "before");
     if let Some(before) = &before {
         let row = toast::Row::of(before, None);
-        contents.attributes.push(("before".into(), rewrite("before", &row.present)?));
+        let row = String::from_utf8(rewrite("before", &row.present)?).expect("JSON is text");
+        contents.attributes.push(("before".into(), row));
     }
     let Some(row_name) = row_name else { return Ok(()) };
     let row = match object(&envelope, row_name) {
@@ -126,7 +133,7 @@ fn read(contents: &mut Contents<'_>, is_mirrored: bool) -> Result<(), Message> {
         "create" | "update" | "delete" => toast::Row::of(&row, before.as_ref()),
         _ => toast::Row { present: row.members().collect(), unchanged: Vec::new() },
     };
-    contents.payload = Some(Cow::Owned(rewrite(row_name, &row.present)?.into_bytes()));
+    contents.payload = Some(Cow::Owned(rewrite(row_name, &row.present)?));
     let row_type = plain(row_name).map(|plain| &plain.value_type);
     contents.payload_type = row_type.filter(|it| matches!(***it, ValueType::Record(_))).cloned();
     match (kind, &row.unchanged[..]) {

@@ -1,27 +1,23 @@
 //! The named types of Kafka Connect and Debezium, and the plain JSON of each.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use jiff::{SignedDuration, civil};
-use num_bigint::{BigInt, Sign};
 use serde_json::value::RawValue;
 
 use crate::{
-    decode::json::{self, Object},
+    decode::{
+        json::{self, Object},
+        spelling::{self, date_after_1970, seconds, signed_seconds},
+    },
     model::ValueType,
 };
 
-/// These two limits hold any `numeric` of PostgreSQL.
-const MAX_DECIMAL_BYTES: usize = 64 << 10;
-const MAX_SCALE: u32 = 16_383;
 /// A longer declared length means that a bit string has no fixed one.
 const MAX_FIXED_BITS: usize = 64 << 10;
 /// Debezium writes PostgreSQL's `infinity` as a number beyond these, in any unit.
 const FINITE_DAYS: u64 = 2_146_000_000;
 const FINITE_TICKS: u64 = 9_223_372_036_000_000_000;
-/// The calendar repeats after 400 years.
-const DAYS_IN_400_YEARS: i64 = 146_097;
 
 /// How many digits of a second a number counts.
 type Digits = u32;
@@ -106,41 +102,29 @@ impl Logical {
     }
 
     /// Writes the plain JSON of a value that is not null. Returns None if it is not of this type.
-    pub fn write(self, json: &str, out: &mut String) -> Option<()> {
+    pub fn write(self, json: &str, out: &mut Vec<u8>) -> Option<()> {
         match self {
             Self::Decimal { scale } => return decimal(json, scale, out),
             Self::Json => return document(json, out),
-            _ => out.push('"'),
+            _ => out.push(b'"'),
         }
+        let number = || json.parse::<i64>().ok();
         match self {
-            Self::Date => match json.parse::<i64>().ok()? {
+            Self::Date => match number()? {
                 // Earlier versions of Debezium let the positive one overflow.
-                -2_147_472_692 => out.push_str("infinity"),
+                -2_147_472_692 => infinity(false, out),
                 days if days.unsigned_abs() > FINITE_DAYS => infinity(days < 0, out),
-                days => date(days, out)?,
+                days => spelling::date(out, date_after_1970(days))?,
             },
             Self::Time(digits) => {
-                // MySQL's times are durations, which can be negative or longer than a day.
-                let ticks = json.parse::<i64>().ok()?;
-                out.push_str(if ticks < 0 { "-" } else { "" });
-                clock(ticks.unsigned_abs(), digits, out)?;
+                spelling::clock(out, signed_seconds(number()?, 10_i64.pow(digits)))?;
             }
-            Self::Timestamp { digits, zoned } => match json.parse::<i64>().ok()? {
+            Self::Timestamp { digits, zoned } => match number()? {
                 ticks if ticks.unsigned_abs() > FINITE_TICKS => infinity(ticks < 0, out),
-                ticks => {
-                    let day = 86_400 * 10_i64.pow(digits);
-                    date(ticks.div_euclid(day), out)?;
-                    out.push('T');
-                    clock(ticks.rem_euclid(day) as u64, digits, out)?;
-                    out.push_str(if zoned { "Z" } else { "" });
-                }
+                ticks => spelling::timestamp(out, seconds(ticks, 10_i64.pow(digits)), zoned)?,
             },
             Self::Duration(digits) => {
-                let (ticks, second) = (json.parse::<i64>().ok()?, 10_u64.pow(digits));
-                let sign = if ticks < 0 { "-" } else { "" };
-                write!(out, "PT{sign}{}", ticks.unsigned_abs() / second).ok()?;
-                fraction(ticks.unsigned_abs() % second, digits, out)?;
-                out.push('S');
+                spelling::duration(out, 0, 0, signed_seconds(number()?, 10_i64.pow(digits)))?;
             }
             Self::LocalText => match json.strip_prefix('"')?.strip_suffix('"')? {
                 // Only `infinity` has a year beyond those of PostgreSQL.
@@ -150,20 +134,18 @@ impl Logical {
                 {
                     infinity(text.starts_with('-'), out);
                 }
-                text => out.push_str(text.strip_suffix('Z').unwrap_or(text)),
+                text => out.extend(text.strip_suffix('Z').unwrap_or(text).as_bytes()),
             },
             Self::Bits { length } => {
                 let bytes = bytes(json)?;
                 let is_set =
                     |at: usize| bytes.get(at / 8).is_some_and(|it| it & (1 << (at % 8)) != 0);
                 let used = (0..bytes.len() * 8).rfind(|at| is_set(*at)).map_or(0, |at| at + 1);
-                out.extend(
-                    (0..used.max(length)).rev().map(|at| if is_set(at) { '1' } else { '0' }),
-                );
+                out.extend((0..used.max(length)).rev().map(|at| b'0' + u8::from(is_set(at))));
             }
             Self::Decimal { .. } | Self::Json => unreachable!("these are not text"),
         }
-        out.push('"');
+        out.push(b'"');
         Some(())
     }
 }
@@ -172,66 +154,28 @@ fn bytes(json: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(&*json::string(json)?).ok()
 }
 
-fn decimal(json: &str, scale: Option<i32>, out: &mut String) -> Option<()> {
+fn decimal(json: &str, scale: Option<i32>, out: &mut Vec<u8>) -> Option<()> {
     // The converter writes a number if it has `decimal.format=NUMERIC`.
     if json.starts_with(|first: char| first == '-' || first.is_ascii_digit()) {
-        out.push_str(json);
+        out.extend(json.as_bytes());
         return Some(());
     }
     let (bytes, scale) = match Object::parse(json.as_bytes()) {
         Some(both) => (bytes(both.get("value")?)?, both.get("scale")?.parse().ok()?),
         None => (bytes(json)?, scale?),
     };
-    if bytes.len() > MAX_DECIMAL_BYTES || scale.unsigned_abs() > MAX_SCALE {
-        return None;
-    }
-    let number = BigInt::from_signed_bytes_be(&bytes);
-    let (digits, places) = (number.magnitude().to_string(), scale.unsigned_abs() as usize);
-    out.push_str(if number.sign() == Sign::Minus { "-" } else { "" });
-    if scale > 0 {
-        let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
-        return write!(out, "{whole:0>1}.{fraction:0>places$}").ok();
-    }
-    out.push_str(&digits);
-    out.extend(std::iter::repeat_n('0', if number.sign() == Sign::NoSign { 0 } else { places }));
-    Some(())
+    spelling::decimal(out, &bytes, scale)
 }
 
-fn document(json: &str, out: &mut String) -> Option<()> {
+fn document(json: &str, out: &mut Vec<u8>) -> Option<()> {
     match &*json::string(json)? {
         // MySQL's empty document, and the stand-in for a column that a delete does not carry.
-        "" => out.push_str("null"),
-        text => out.push_str(serde_json::from_str::<&RawValue>(text).ok()?.get()),
+        "" => out.extend(b"null"),
+        text => out.extend(serde_json::from_str::<&RawValue>(text).ok()?.get().as_bytes()),
     }
     Some(())
 }
 
-fn infinity(is_negative: bool, out: &mut String) {
-    out.push_str(if is_negative { "-infinity" } else { "infinity" });
-}
-
-/// Writes a date of any year. The library's own end at the year 9999.
-fn date(days: i64, out: &mut String) -> Option<()> {
-    let within_cycle = SignedDuration::from_hours(24 * days.rem_euclid(DAYS_IN_400_YEARS));
-    let date = civil::date(1970, 1, 1).checked_add(within_cycle).ok()?;
-    match i64::from(date.year()) + 400 * days.div_euclid(DAYS_IN_400_YEARS) {
-        year @ 0..=9_999 => write!(out, "{year:04}").ok()?,
-        year => write!(out, "{year:+05}").ok()?,
-    }
-    write!(out, "-{:02}-{:02}", date.month(), date.day()).ok()
-}
-
-fn clock(ticks: u64, digits: Digits, out: &mut String) -> Option<()> {
-    let (seconds, rest) = (ticks / 10_u64.pow(digits), ticks % 10_u64.pow(digits));
-    write!(out, "{:02}:{:02}:{:02}", seconds / 3_600, seconds / 60 % 60, seconds % 60).ok()?;
-    fraction(rest, digits, out)
-}
-
-/// Writes the fraction of a second, without zeros at its end.
-fn fraction(ticks: u64, digits: Digits, out: &mut String) -> Option<()> {
-    if ticks > 0 {
-        write!(out, ".{ticks:0width$}", width = digits as usize).ok()?;
-        out.truncate(out.trim_end_matches('0').len());
-    }
-    Some(())
+fn infinity(is_negative: bool, out: &mut Vec<u8>) {
+    out.extend(if is_negative { "-infinity" } else { "infinity" }.as_bytes());
 }

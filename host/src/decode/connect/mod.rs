@@ -62,7 +62,7 @@ impl<'a> Converted<'a> {
             return Ok((self.bytes.map(|bytes| bytes.to_vec().into()), None));
         };
         let json = plain.rewrite(&String::from_utf8_lossy(bytes))?;
-        Ok((Some(json.into_bytes().into()), Some(plain.value_type.clone())))
+        Ok((Some(json.into()), Some(plain.value_type.clone())))
     }
 }
 

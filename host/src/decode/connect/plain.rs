@@ -7,14 +7,12 @@ use serde_json::value::RawValue;
 
 use super::logical::Logical;
 use crate::{
-    decode::json::Object,
+    decode::json::{MAX_MIB, Object},
     model::{Message, ValueType, excerpt, message},
 };
 
 /// The name that `schema.rs` gives a map. Its raw type is a record of one key and one value.
 pub(super) const MAP: &str = "<map>";
-/// The largest result. A few bytes of a decimal can stand for thousands of digits.
-const MAX_BYTES: usize = 64 << 20;
 
 /// How the values of one type are made plain.
 pub struct Plain {
@@ -102,8 +100,8 @@ impl Plain {
     }
 
     /// Returns the plain JSON of a value.
-    pub fn rewrite(&self, json: &str) -> Result<String, Message> {
-        let mut out = String::with_capacity(json.len());
+    pub fn rewrite(&self, json: &str) -> Result<Vec<u8>, Message> {
+        let mut out = Vec::with_capacity(json.len());
         self.write(json, "payload", &mut out).map(|()| out)
     }
 
@@ -111,17 +109,17 @@ impl Plain {
     pub fn rewrite_members<'a>(
         &self,
         members: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> Result<String, Message> {
-        let mut out = String::with_capacity(256);
+    ) -> Result<Vec<u8>, Message> {
+        let mut out = Vec::with_capacity(256);
         self.write_members(members, &mut out).map(|()| out)
     }
 
     /// `field` is the name under which the value stands, for a message.
-    fn write(&self, json: &str, field: &str, out: &mut String) -> Result<(), Message> {
+    fn write(&self, json: &str, field: &str, out: &mut Vec<u8>) -> Result<(), Message> {
         let fits = match &self.shape {
             Shape::Logical(logical) if json != "null" => logical.write(json, out).is_some(),
             _ if self.is_copied || json == "null" => {
-                out.push_str(json);
+                out.extend(json.as_bytes());
                 true
             }
             // A map whose keys are not text is an array of pairs.
@@ -141,10 +139,10 @@ impl Plain {
                 None => false,
             },
         };
-        if out.len() > MAX_BYTES {
-            let limit = MAX_BYTES >> 20;
+        // A few bytes of a decimal can stand for thousands of digits.
+        if out.len() > MAX_MIB << 20 {
             return Err(message!(
-                "The record takes more than {limit} MiB as plain JSON. Have the connector leave out \
+                "The record takes more than {MAX_MIB} MiB as plain JSON. Have the connector leave out \
                  its largest fields."
             ));
         }
@@ -154,23 +152,20 @@ impl Plain {
     fn write_members<'a>(
         &self,
         members: impl Iterator<Item = (&'a str, &'a str)>,
-        out: &mut String,
+        out: &mut Vec<u8>,
     ) -> Result<(), Message> {
-        out.push('{');
+        out.push(b'{');
         for (index, (name, json)) in members.enumerate() {
-            out.push_str(if index == 0 { "" } else { "," });
-            if name.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
-                out.extend(["\"", name, "\":"]);
-            } else {
-                out.extend([&*serde_json::Value::from(name).to_string(), ":"]);
-            }
+            out.extend((index > 0).then_some(b','));
+            serde_json::to_writer(&mut *out, name).expect("a name can be written to memory");
+            out.push(b':');
             let plain = match &self.shape {
                 Shape::Map(_, value) => value,
                 _ => self.field_at(index, name).unwrap_or(Self::unknown()),
             };
             plain.write(json, name, out)?;
         }
-        out.push('}');
+        out.push(b'}');
         Ok(())
     }
 }
@@ -178,16 +173,16 @@ impl Plain {
 /// Writes an array, and each item with `write`. Returns false if the JSON is no array.
 fn write_items(
     json: &str,
-    out: &mut String,
-    write: impl Fn(usize, &str, &mut String) -> Result<(), Message>,
+    out: &mut Vec<u8>,
+    write: impl Fn(usize, &str, &mut Vec<u8>) -> Result<(), Message>,
 ) -> Result<bool, Message> {
     let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) else { return Ok(false) };
-    out.push('[');
+    out.push(b'[');
     for (index, item) in items.iter().enumerate() {
-        out.push_str(if index == 0 { "" } else { "," });
+        out.extend((index > 0).then_some(b','));
         write(index, item.get(), out)?;
     }
-    out.push(']');
+    out.push(b']');
     Ok(true)
 }
 

@@ -62,11 +62,11 @@ fn decimals_keep_every_digit() {
 fn dates_and_times_are_iso_8601() {
     for (name, written, expected) in [
         ("Date", "-1", "1969-12-31"),
-        ("Date", "-735160", "-0043-03-15"),
-        ("Date", "3789391", "+12345-01-01"),
+        ("Date", "-735160", "-000043-03-15"),
+        ("Date", "3789391", "+012345-01-01"),
         ("Date", "2146033979", "infinity"),
         ("Date", "-2147472691", "-infinity"),
-        ("Time", "3723450", "01:02:03.45"),
+        ("Time", "3723450", "01:02:03.450"),
         ("MicroTime", "86400000000", "24:00:00"),
         ("MicroTime", "-3020399000000", "-838:59:59"),
         ("NanoTime", "10000000001", "00:00:10.000000001"),
@@ -75,7 +75,7 @@ fn dates_and_times_are_iso_8601() {
         ("MicroTimestamp", "253402300799999999", "9999-12-31T23:59:59.999999"),
         ("MicroTimestamp", "-9223372036854775808", "-infinity"),
         ("NanoTimestamp", "1769851800000000000", "2026-01-31T09:30:00"),
-        ("MicroDuration", "-1500000", "PT-1.5S"),
+        ("MicroDuration", "-1500000", "PT-1.500S"),
         ("IsoDate", r#""1969-12-31Z""#, "1969-12-31"),
         ("IsoDate", r#""+5877611-06-21Z""#, "infinity"),
         ("IsoTimestamp", r#""2026-01-31T09:30:00.123Z""#, "2026-01-31T09:30:00.123"),
@@ -153,11 +153,11 @@ fn bad_input_is_refused_with_its_cause() {
     let many = json!(vec!["AQ=="; 5_000]).to_string();
     for (schema, payload, cause) in [
         (in_field(decimal(2)), r#"{"price":"1.50"}"#, r#"field "price" holds"#),
-        (in_field(decimal(20_000)), r#"{"price":"AQ=="}"#, "too large"),
+        (in_field(decimal(40_000)), r#"{"price":"AQ=="}"#, "too large"),
         (in_field(named("time.Date")), r#"{"price":1.5}"#, "no value of the type"),
         (in_field(named("data.Json")), r#"{"price":"1,\"b\":2"}"#, "no value of the type"),
         (in_field(decimal(2)), "[]", "no value of the type"),
-        (array(decimal(16_000)), &*many, "more than 64 MiB"),
+        (array(decimal(16_000)), &*many, "more than 32 MiB"),
         (json!({ "type": "object" }), "{}", "unknown type"),
         (json!({ "type": "array" }), "[]", "has no `items`"),
         (deep, "[]", "recursion limit"),

@@ -72,7 +72,8 @@ fn split_id(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
 pub fn with_hint(reason: Message, record: &Record, settings: &TopicSettings) -> Message {
     let hint = |side: Side| {
         Frame::of(record, side).filter(|it| it.is_plausible() && !side.is_encoded(settings))?;
-        let (name, setting, topic) = (side.name(), side.setting(), &record.position.topic);
+        let (name, setting) = (side.name(), side.setting());
+        let topic = settings.section(&record.position.topic);
         Some(message!(
             "The {name} looks like a schema registry's. If it is, set `{setting} = \"registry\"` \
              in [topics.{topic:?}]."
@@ -97,9 +98,9 @@ impl Side {
     }
 
     /// The reason why a record fails that has no schema id on this side.
-    pub(super) fn lacks_frame(self, record: &Record) -> Message {
+    pub(super) fn lacks_frame(self, record: &Record, settings: &TopicSettings) -> Message {
         let (name, header, setting) = (self.name(), self.header(), self.setting());
-        let topic = &record.position.topic;
+        let topic = settings.section(&record.position.topic);
         message!(
             "The {name} has no schema id, in its first bytes or in the header `{header}`. Have the \
              producer use Confluent's wire format, or set `{setting} = \"plain\"` in \

@@ -1,16 +1,11 @@
 //! Reads the numbers and runs of bytes that Avro and Protobuf are made of.
 
 /// Why some bytes cannot be turned into JSON.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Fault {
     /// How they differ from what the schema says.
-    #[error("{0}")]
     Corrupt(&'static str),
-    #[error("the type of the field {0} is not declared")]
-    Undeclared(u32),
-    #[error("it is nested too deeply")]
     TooDeep,
-    #[error("it is too large")]
     TooLarge,
 }
 

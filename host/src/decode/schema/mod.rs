@@ -16,10 +16,10 @@ mod typed;
 
 use std::{borrow::Cow, sync::Arc};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use foldhash::HashMap;
 
-use super::json;
+use super::json::{self, MAX_MIB};
 use crate::{
     model::{Message, Record, ValueType, message},
     settings::TopicSettings,
@@ -27,7 +27,10 @@ use crate::{
 use frame::Frame;
 pub use frame::{SchemaId, Side, with_hint};
 use input::Fault;
-use output::{MAX_DEPTH, MAX_MIB, Output};
+use output::{MAX_DEPTH, Output};
+
+/// The longest full name of a type. Each name within the type repeats it.
+const MAX_NAME_BYTES: usize = 1_000;
 
 /// A schema as the registry gives it.
 pub struct Definition {
@@ -96,7 +99,7 @@ pub fn to_json<'a>(
     let Some(frame) = Frame::of(record, side) else {
         // An event file is text, so it holds its events decoded.
         let is_from_file = !record.position.has_partition();
-        return if is_from_file { as_it_is } else { Err(side.lacks_frame(record)) };
+        return if is_from_file { as_it_is } else { Err(side.lacks_frame(record, settings)) };
     };
     let schema = schemas.0.get(&frame.id).expect("schemas are fetched before a record is decoded");
     let Schema(language) = &**schema.as_ref().map_err(Message::clone)?;
@@ -115,17 +118,20 @@ pub fn to_json<'a>(
     Ok((Some(bytes.into()), Some(value_type.clone())))
 }
 
+fn check_name(full_name: &str) -> Result<()> {
+    ensure!(
+        full_name.len() <= MAX_NAME_BYTES,
+        "a name is over the limit of {MAX_NAME_BYTES} bytes"
+    );
+    Ok(())
+}
+
 fn explain(fault: Fault, side: Side, id: SchemaId) -> Message {
     let (side, id) = (side.name(), Message::value(id));
     match fault {
         Fault::Corrupt(how) => message!(
             "The {side} does not fit its schema {}: {how}. Check its producer, and that `url` in \
              [registry] names the producer's registry.",
-            id
-        ),
-        Fault::Undeclared(number) => message!(
-            "The {side} has a field with the number {number}, whose type the schema {} does not \
-             declare. Register the file that does as a reference of the schema.",
             id
         ),
         Fault::TooDeep => {

@@ -1,26 +1,16 @@
 //! Writes JSON text, within the limits on its depth and size.
-//!
-//! A value has one spelling, whatever its encoding was. Payloads are compared by their hashes, so a
-//! second spelling would make a resent event look like a conflict.
-
-use std::io::Write;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use jiff::{SignedDuration, civil};
-use openssl::{bn::BigNum, error::ErrorStack};
 use serde::Serialize;
 
 use super::input::{Fault, OUT_OF_RANGE};
+use crate::decode::{
+    json::MAX_MIB,
+    spelling::{self, SECONDS_IN_DAY, Seconds},
+};
 
 /// How many objects and arrays may lie within each other.
 pub(super) const MAX_DEPTH: usize = 100;
-pub(super) const MAX_MIB: usize = 32;
-/// Enough for any of PostgreSQL's numbers. The time to print one grows with its length squared.
-const MAX_DECIMAL_BYTES: usize = 1 << 16;
-pub(super) const NANOS_IN_SECOND: i64 = 1_000_000_000;
-const SECONDS_IN_DAY: i64 = 86_400;
-/// The calendar repeats after 400 years, which have this many days.
-const DAYS_IN_CYCLE: i64 = 146_097;
 
 pub(super) type Written = Result<(), Fault>;
 
@@ -28,6 +18,8 @@ pub(super) type Written = Result<(), Fault>;
 pub(super) struct Output {
     bytes: Vec<u8>,
     depth: usize,
+    /// The bytes of members that a later one has replaced. They count, as they took time to write.
+    dropped: usize,
 }
 
 /// Where a map's member lies in the output.
@@ -44,7 +36,7 @@ pub(super) fn quoted(text: &str) -> String {
 
 impl Output {
     pub fn for_input_of(length: usize) -> Self {
-        Self { bytes: Vec::with_capacity(length * 2 + 256), depth: 0 }
+        Self { bytes: Vec::with_capacity(length * 2 + 256), depth: 0, dropped: 0 }
     }
 
     pub fn finish(self) -> Result<Vec<u8>, Fault> {
@@ -129,142 +121,47 @@ impl Output {
             for member in members {
                 self.bytes.extend_from_slice(&unsorted[member.start - start..member.end - start]);
             }
+            self.dropped += start + unsorted.len() - self.bytes.len();
         }
         self.close(b'}');
     }
 
     /// Adds a decimal number, given its digits as an integer in big-endian two's complement.
     pub fn decimal(&mut self, unscaled: &[u8], scale: impl TryInto<i16>) -> Written {
-        let scale: i16 = scale.try_into().map_err(|_| OUT_OF_RANGE)?;
-        let is_negative = unscaled.first().is_some_and(|byte| *byte >= 0x80);
-        let start = self.bytes.len() + usize::from(is_negative);
-        if unscaled.len() <= size_of::<i128>() {
-            let append = |number: i128, byte: &u8| (number << 8) | i128::from(*byte);
-            self.scalar(unscaled.iter().fold(-i128::from(is_negative), append));
-        } else if unscaled.len() <= MAX_DECIMAL_BYTES {
-            self.raw(&long_integer(unscaled, is_negative).map_err(|_| OUT_OF_RANGE)?);
-        } else {
-            return Err(OUT_OF_RANGE);
-        }
-        let places = usize::from(scale.unsigned_abs());
-        if scale > 0 {
-            let missing = (places + 1).saturating_sub(self.bytes.len() - start);
-            self.bytes.splice(start..start, std::iter::repeat_n(b'0', missing));
-            self.bytes.insert(self.bytes.len() - places, b'.');
-        } else if self.bytes[start] != b'0' {
-            self.bytes.resize(self.bytes.len() + places, b'0');
-        }
-        Ok(())
+        spelling::decimal(&mut self.bytes, unscaled, scale).ok_or(OUT_OF_RANGE)
     }
 
     /// Adds a date, given as its year, month and day.
     pub fn date(&mut self, date: [i64; 3]) -> Written {
-        if !(0..=12).contains(&date[1]) || !(0..=31).contains(&date[2]) {
-            return Err(OUT_OF_RANGE);
-        }
-        self.raw("\"");
-        self.calendar(date);
-        self.raw("\"");
-        Ok(())
+        self.text(|out| spelling::date(out, date))
     }
 
     /// Adds a time of day, up to 24:00:00.
-    pub fn time(&mut self, (seconds, nanos): (i64, i64)) -> Written {
-        if seconds < 0 || (seconds, nanos) > (SECONDS_IN_DAY, 0) {
+    pub fn time(&mut self, time: Seconds) -> Written {
+        if !((0, 0)..=(SECONDS_IN_DAY, 0)).contains(&time) {
             return Err(OUT_OF_RANGE);
         }
+        self.text(|out| spelling::clock(out, time))
+    }
+
+    pub fn timestamp(&mut self, since_1970: Seconds, zoned: bool) -> Written {
+        self.text(|out| spelling::timestamp(out, since_1970, zoned))
+    }
+
+    pub fn duration(&mut self, months: u32, days: u32, time: Seconds) -> Written {
+        self.text(|out| spelling::duration(out, months, days, time))
+    }
+
+    /// Adds what `spell` writes, in quotes.
+    fn text(&mut self, spell: impl FnOnce(&mut Vec<u8>) -> Option<()>) -> Written {
         self.raw("\"");
-        self.clock(seconds, nanos)?;
+        spell(&mut self.bytes).ok_or(OUT_OF_RANGE)?;
         self.raw("\"");
         Ok(())
-    }
-
-    /// Adds a time since 1970, in UTC if it is `zoned`.
-    pub fn timestamp(&mut self, (seconds, nanos): (i64, i64), zoned: bool) -> Written {
-        self.raw("\"");
-        self.calendar(date_after_1970(seconds.div_euclid(SECONDS_IN_DAY)));
-        self.raw("T");
-        self.clock(seconds.rem_euclid(SECONDS_IN_DAY), nanos)?;
-        self.raw(if zoned { "Z\"" } else { "\"" });
-        Ok(())
-    }
-
-    /// Adds a duration. Its seconds and nanoseconds must not differ in sign.
-    pub fn duration(&mut self, months: u32, days: u32, (seconds, nanos): (i64, i64)) -> Written {
-        if seconds.signum() * nanos.signum() < 0 {
-            return Err(OUT_OF_RANGE);
-        }
-        self.raw("\"P");
-        for (count, unit) in [(months, "M"), (days, "D")] {
-            if count > 0 {
-                self.scalar(count);
-                self.raw(unit);
-            }
-        }
-        self.raw(if seconds < 0 || nanos < 0 { "T-" } else { "T" });
-        self.scalar(seconds.unsigned_abs());
-        self.fraction(nanos.saturating_abs())?;
-        self.raw("S\"");
-        Ok(())
-    }
-
-    fn calendar(&mut self, [year, month, day]: [i64; 3]) {
-        match year {
-            0..=9_999 => self.digits::<4>("", year),
-            _ => write!(self.bytes, "{year:+07}").expect("a year can be written to memory"),
-        }
-        self.digits::<2>("-", month);
-        self.digits::<2>("-", day);
-    }
-
-    fn clock(&mut self, seconds: i64, nanos: i64) -> Written {
-        self.digits::<2>("", seconds / 3_600);
-        self.digits::<2>(":", seconds / 60 % 60);
-        self.digits::<2>(":", seconds % 60);
-        self.fraction(nanos)
-    }
-
-    fn fraction(&mut self, nanos: i64) -> Written {
-        match nanos {
-            ..0 | NANOS_IN_SECOND.. => return Err(OUT_OF_RANGE),
-            0 => {}
-            _ if nanos % 1_000_000 == 0 => self.digits::<3>(".", nanos / 1_000_000),
-            _ if nanos % 1_000 == 0 => self.digits::<6>(".", nanos / 1_000),
-            _ => self.digits::<9>(".", nanos),
-        }
-        Ok(())
-    }
-
-    /// Adds a separator, and a number that is padded with zeros to `N` digits.
-    fn digits<const N: usize>(&mut self, separator: &str, mut number: i64) {
-        let mut digits = [b'0'; N];
-        for digit in digits.iter_mut().rev() {
-            *digit += (number % 10) as u8;
-            number /= 10;
-        }
-        self.raw(separator);
-        self.bytes.extend_from_slice(&digits);
     }
 
     #[inline]
     fn check_size(&self) -> Written {
-        if self.bytes.len() > MAX_MIB << 20 { Err(Fault::TooLarge) } else { Ok(()) }
+        if self.bytes.len() + self.dropped > MAX_MIB << 20 { Err(Fault::TooLarge) } else { Ok(()) }
     }
-}
-
-/// Returns the year, month and day this many days after 1970 began. Producers use the largest number
-/// for "never", so the year may lie beyond those that jiff knows.
-pub(super) fn date_after_1970(days: i64) -> [i64; 3] {
-    let within_cycle = SignedDuration::from_hours(days.rem_euclid(DAYS_IN_CYCLE) * 24);
-    let date = const { civil::date(1970, 1, 1) } + within_cycle;
-    let year = i64::from(date.year()) + days.div_euclid(DAYS_IN_CYCLE) * 400;
-    [year, date.month().into(), date.day().into()]
-}
-
-fn long_integer(bytes: &[u8], is_negative: bool) -> Result<String, ErrorStack> {
-    let (unsigned, mut sign) = (BigNum::from_slice(bytes)?, BigNum::new()?);
-    if is_negative {
-        sign.set_bit(bytes.len() as i32 * 8)?;
-    }
-    Ok((&unsigned - &sign).to_dec_str()?.to_string())
 }

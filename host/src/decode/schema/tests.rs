@@ -207,6 +207,22 @@ fn proto2_gives_null_for_what_is_not_set_and_a_map_may_be_spelt_out() {
 }
 
 #[test]
+fn protobuf_needs_no_file_for_its_options_and_cannot_replace_a_built_in_type() {
+    let (deep, long) = ("{ a ".repeat(20_000) + &"}".repeat(20_000), "x ".repeat(200_000));
+    let schema = proto3(&format!(
+        "import 'buf/validate/validate.proto'; option (unknown) = {deep}; /* {long} */ // {long}
+         message M {{ map<string, int32> map = 3 [(rule).text = '{long}']; message Inner {{ bool is = 1; }}
+           int32 user_id = 2; int32 userId = 1; }}"
+    ));
+    assert_eq!(read(&schema, &[0, 0x08, 1]).unwrap(), r#"{"map":{},"user_id":0,"userId":1}"#);
+    // The entry of a `map` has no index among the nested messages.
+    assert_eq!(read(&schema, &[4, 0, 0]).unwrap(), r#"{"is":false}"#);
+
+    let own = proto3("package google.protobuf; message Int32Value { Int32Value value = 1; }");
+    assert_eq!(read(&own, &[0, 0x08, 7]).unwrap(), "7");
+}
+
+#[test]
 fn corrupt_bodies_are_refused_with_the_cause() {
     let schema = avro(record_of(json!({ "text": ["null", "string"] })));
     refused(&schema, &[2, 4, b'a'], "does not fit its schema 1: it ends too early");
@@ -215,9 +231,7 @@ fn corrupt_bodies_are_refused_with_the_cause() {
     refused(&schema, &[2, 2, 0xff], "not UTF-8");
     refused(&schema, &[2, 1], "out of range");
     refused(&schema, &[0xff; 11], "out of range");
-    let schema = proto3("message M { string text = 1; other.Missing gap = 2; }");
-    assert_eq!(read(&schema, &[0]).unwrap(), r#"{"text":"","gap":null}"#);
-    refused(&schema, &[0, 0x12, 0], "the number 2, whose type");
+    let schema = proto3("message M { string text = 1; }");
     refused(&schema, &[0, 0x08, 1], "another type");
     refused(&schema, &[2, 2], "names a message");
     refused(&prepare("JSON", "{}").unwrap(), b"{\"a\":", "not JSON");
@@ -226,13 +240,19 @@ fn corrupt_bodies_are_refused_with_the_cause() {
 #[test]
 fn unusable_schemas_are_refused_with_the_cause() {
     let deep = "message M {".repeat(5_000);
+    let long = "a.".repeat(501) + "a";
+    let fields: String = (1..=100_000).map(|number| format!("A{number} = 1;")).collect();
     for (language, text, cause) in [
         ("AVRO", &*record_of(json!({ "a": "Gone" })).to_string(), "field `a`: the type `Gone`"),
         ("AVRO", r#"["null", ["int"]]"#, "a union holds a union"),
-        ("PROTOBUF", "message M {\n int32 n 1; }", "in line 2: `1` stands in place of `=`"),
-        ("PROTOBUF", "edition = \"2023\";", "proto2 and proto3"),
+        ("PROTOBUF", "message M {\n = 1; }", "line:2:2: expected"),
+        ("PROTOBUF", "message M { optional other.Gone a = 1; }", "'other.Gone' is not defined"),
+        ("PROTOBUF", &format!("package {long};"), "limit of 1000 bytes"),
+        ("AVRO", &json!({ "type": "enum", "name": long }).to_string(), "limit of 1000 bytes"),
+        ("PROTOBUF", &format!("enum E {{ {fields} }}"), "limit of 100000 declarations"),
+        ("PROTOBUF", "edition = \"2023\";", "found 'edition'"),
         ("PROTOBUF", "message M { optional group G = 1 {} }", "a group"),
-        ("PROTOBUF", &deep, "limit of 100"),
+        ("PROTOBUF", &deep, "nest"),
         ("XML", "", "its type is XML"),
     ] {
         let error = format!("{:#}", prepare(language, text).err().unwrap());
@@ -254,6 +274,12 @@ fn depth_and_size_have_limits() {
 
     let item = record_of(json!({ "n".repeat(10_000): "null" }));
     refused(&avro(json!({ "type": "array", "items": item })), &long(i64::MAX), "limit of 32 MiB");
+
+    // Each map has 20 MB in a member that a second one replaces.
+    let map = json!({ "type": "map", "values": { "type": "array", "items": item } });
+    let replaced = [&[4, 0][..], &long(2_000), &[0, 0, 0, 0]].concat();
+    let body = [&[4][..], &replaced, &replaced, &[0]].concat();
+    refused(&avro(json!({ "type": "array", "items": map })), &body, "limit of 32 MiB");
 }
 
 #[test]

@@ -10,9 +10,12 @@ use super::{
     Language,
     frame::Frame,
     input::{Fault, Input, OUT_OF_RANGE, utf8},
-    output::{NANOS_IN_SECOND, Output, Written, date_after_1970},
+    output::{Output, Written},
 };
-use crate::model::ValueType;
+use crate::{
+    decode::spelling::{date_after_1970, seconds},
+    model::ValueType,
+};
 pub(super) use parse::parse;
 
 /// A schema as a list of nodes, which name each other by index so that a type can hold itself.
@@ -177,9 +180,4 @@ fn for_each_item(input: &mut Input, mut read: impl FnMut(&mut Input) -> Written)
         }
         (0..count.unsigned_abs()).try_for_each(|_| read(input))?;
     }
-}
-
-/// Splits a count of a second's parts into seconds and nanoseconds.
-fn seconds(count: i64, per_second: i64) -> (i64, i64) {
-    (count.div_euclid(per_second), count.rem_euclid(per_second) * (NANOS_IN_SECOND / per_second))
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Avro, Node};
 use crate::{
     decode::schema::{
-        Definition,
+        Definition, check_name,
         output::quoted,
         typed::{Typed, connect_type},
     },
@@ -63,6 +63,7 @@ impl Parser {
         }
         let name = schema["name"].as_str().with_context(|| format!("a {kind} has no name"))?;
         let name = full_name(name, schema["namespace"].as_str().unwrap_or(namespace));
+        check_name(&name)?;
         // This is what a record sees of itself, until its fields are known.
         let index = self.add(Node::Null, Typed::json());
         self.names.insert(name.clone(), index);

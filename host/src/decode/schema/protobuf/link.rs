@@ -1,14 +1,10 @@
-//! Prepares a Protobuf schema: reads its files, and replaces the names of types by what they name.
+//! Prepares a Protobuf schema for reading records, from the descriptors of its messages.
 
-use anyhow::{Context, Result};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use anyhow::Result;
 use foldhash::HashMap;
+use prost_reflect::{Cardinality, EnumDescriptor, FieldDescriptor, MessageDescriptor};
 
-use super::{
-    Field, Form, Kind, Message, Protobuf, SCALARS,
-    declarations::{Declarations, DeclaredField, DeclaredMessage, Label, within},
-    descriptor, text,
-};
+use super::{Field, Form, Kind, Label, Message, Protobuf, pool::Pool};
 use crate::{
     decode::schema::{
         Definition,
@@ -18,93 +14,79 @@ use crate::{
     model::ValueType,
 };
 
-const BUILT_IN: &str = include_str!("built_in.proto");
-
-struct Linker<'a> {
-    declarations: &'a Declarations,
-    /// What each full name stands for. The first declaration counts, so a built-in one always does.
-    names: HashMap<&'a str, Kind>,
+/// Numbers the messages and enums that a record can hold, as it comes upon them.
+#[derive(Default)]
+struct Linker {
+    messages: Vec<MessageDescriptor>,
+    enums: Vec<HashMap<i32, String>>,
+    /// The index of each full name among the messages or the enums.
+    indexes: HashMap<String, usize>,
     /// The type of each message that has been visited.
     types: HashMap<usize, Typed>,
 }
 
 pub(in crate::decode::schema) fn link(definition: &Definition) -> Result<Protobuf> {
-    let mut declarations = Declarations::default();
-    text::read(BUILT_IN, &mut declarations)?;
-    for (name, file) in &definition.references {
-        read(file, &mut declarations).with_context(|| format!("in its reference `{name}`"))?;
+    let (pool, outermost) = Pool::of(definition)?;
+    let mut linker = Linker::default();
+    let outermost = outermost.iter().map(|message| linker.index(message)).collect();
+    let mut messages = Vec::new();
+    while let Some(message) = linker.messages.get(messages.len()).cloned() {
+        let field = |field: FieldDescriptor| Field {
+            name: quoted(field.name()) + ":",
+            kind: linker.kind(&field),
+            label: label(&field),
+        };
+        let own: Vec<_> = fields(&message).map(field).collect();
+        messages.push(Message {
+            indexes: fields(&message).enumerate().map(|(index, it)| (it.number(), index)).collect(),
+            has_oneof: own.iter().any(|field| matches!(field.label, Label::OneOf(_))),
+            fields: own,
+            form: form(&message),
+            nested: pool.nested(&message).iter().map(|nested| linker.index(nested)).collect(),
+            value_type: linker.message_type(messages.len(), 0).value_type,
+        });
     }
-    let outermost = read(&definition.text, &mut declarations)?;
-
-    let Declarations { messages, enums } = &declarations;
-    let message_names = messages.iter().enumerate().map(|(at, it)| (&*it.name, Kind::Message(at)));
-    let enum_names = enums.iter().enumerate().map(|(at, it)| (&*it.0, Kind::Enum(at)));
-    let mut names: HashMap<_, _> = message_names.chain(enum_names).rev().collect();
-    names.insert("google.protobuf.NullValue", Kind::Null);
-    let mut linker = Linker { declarations: &declarations, names, types: HashMap::default() };
-    let symbols = |values: &[(i32, String)]| {
-        // Of several names for one number, the first counts.
-        values.iter().rev().map(|(number, name)| (*number, quoted(name))).collect()
-    };
-    Ok(Protobuf {
-        messages: (0..messages.len()).map(|index| linker.message(index)).collect(),
-        enums: enums.iter().map(|(_, values)| symbols(values)).collect(),
-        outermost,
-    })
+    Ok(Protobuf { messages, enums: linker.enums, outermost })
 }
 
-/// Reads a file that is either text or compiled. Registries differ in which they serve.
-fn read(file: &str, declarations: &mut Declarations) -> Result<Vec<usize>> {
-    match BASE64_STANDARD.decode(file) {
-        Ok(compiled) => descriptor::read(&compiled, declarations),
-        Err(_) => text::read(file, declarations),
-    }
-}
-
-impl<'a> Linker<'a> {
-    fn message(&mut self, index: usize) -> Message {
-        let declared = self.declared(index);
-        let field = |field: &DeclaredField| Field {
-            name: quoted(&field.name) + ":",
-            number: field.number,
-            kind: self.kind(field, declared),
-            label: field.label,
-        };
-        let fields: Vec<_> = declared.fields.iter().map(field).collect();
-        Message {
-            indexes: fields.iter().enumerate().map(|(index, it)| (it.number, index)).collect(),
-            has_oneof: fields.iter().any(|field| matches!(field.label, Label::OneOf(_))),
-            fields,
-            form: form(declared),
-            nested: self.declarations.messages[index].nested.clone(),
-            value_type: self.message_type(index, 0).value_type,
-        }
+impl Linker {
+    fn index(&mut self, message: &MessageDescriptor) -> usize {
+        *self.indexes.entry(message.full_name().into()).or_insert_with(|| {
+            self.messages.push(message.clone());
+            self.messages.len() - 1
+        })
     }
 
-    /// The declaration that counts for the message at this index. A form relies on the built-in fields.
-    fn declared(&self, index: usize) -> &'a DeclaredMessage {
-        let messages = &self.declarations.messages;
-        match self.names.get(&*messages[index].name) {
-            Some(Kind::Message(first)) => &messages[*first],
-            _ => &messages[index],
-        }
+    fn enum_index(&mut self, declared: &EnumDescriptor) -> usize {
+        *self.indexes.entry(declared.full_name().into()).or_insert_with(|| {
+            // Of several names for one number, the first counts.
+            let values = declared.enum_descriptor_proto().value.iter().rev();
+            self.enums.push(values.map(|value| (value.number(), quoted(value.name()))).collect());
+            self.enums.len() - 1
+        })
     }
 
-    /// Finds a field's type in its message, and then in each scope around that.
-    fn kind(&self, field: &DeclaredField, message: &DeclaredMessage) -> Kind {
-        if let Some(scalar) = SCALARS.iter().find(|scalar| scalar.0 == field.type_name) {
-            return scalar.2;
-        }
-        let (name, mut scope) = match field.type_name.strip_prefix('.') {
-            Some(full_name) => (full_name, ""),
-            None => (&*field.type_name, &*message.name),
-        };
-        loop {
-            match self.names.get(&*within(scope, name)) {
-                Some(kind) => return *kind,
-                None if scope.is_empty() => return Kind::Undeclared(field.number),
-                None => scope = scope.rsplit_once('.').map_or("", |(outer, _)| outer),
-            }
+    fn kind(&mut self, field: &FieldDescriptor) -> Kind {
+        use prost_reflect::Kind as Declared;
+        match field.kind() {
+            Declared::Double => Kind::Double,
+            Declared::Float => Kind::Float,
+            Declared::Int32 => Kind::Int32,
+            Declared::Int64 => Kind::Int64,
+            Declared::Uint32 => Kind::Uint32,
+            Declared::Uint64 => Kind::Uint64,
+            Declared::Sint32 => Kind::Sint32,
+            Declared::Sint64 => Kind::Sint64,
+            Declared::Fixed32 => Kind::Fixed32,
+            Declared::Fixed64 => Kind::Fixed64,
+            Declared::Sfixed32 => Kind::Sfixed32,
+            Declared::Sfixed64 => Kind::Sfixed64,
+            Declared::Bool => Kind::Bool,
+            Declared::String => Kind::String,
+            Declared::Bytes => Kind::Bytes,
+            Declared::Enum(it) if it.full_name() == "google.protobuf.NullValue" => Kind::Null,
+            Declared::Enum(it) => Kind::Enum(self.enum_index(&it)),
+            Declared::Message(it) => Kind::Message(self.index(&it)),
         }
     }
 
@@ -117,13 +99,13 @@ impl<'a> Linker<'a> {
         }
         // This is what a message sees of itself.
         self.types.insert(index, Typed::json());
-        let message = self.declared(index);
-        let mut type_of = |field: &DeclaredField| self.field_type(field, message, depth);
+        let message = &self.messages[index].clone();
+        let mut type_of = |field: &FieldDescriptor| self.field_type(field, depth);
         let typed = match form(message) {
-            Form::Object => Typed::record(
-                message.fields.iter().map(|it| (it.name.clone(), type_of(it))).collect(),
-            ),
-            Form::Wrapper => type_of(&message.fields[0]),
+            Form::Object => {
+                Typed::record(fields(message).map(|it| (it.name().into(), type_of(&it))).collect())
+            }
+            Form::Wrapper => type_of(&message.get_field(1).expect("it is built in")),
             Form::MapEntry | Form::Choice => Typed::json(),
             Form::Timestamp => ValueType::Timestamp { zoned: true }.into(),
             Form::Duration => ValueType::Interval.into(),
@@ -135,14 +117,9 @@ impl<'a> Linker<'a> {
         typed
     }
 
-    fn field_type(
-        &mut self,
-        field: &DeclaredField,
-        message: &DeclaredMessage,
-        depth: usize,
-    ) -> Typed {
-        let item: Typed = match self.kind(field, message) {
-            Kind::Message(index) if form(self.declared(index)) == Form::MapEntry => {
+    fn field_type(&mut self, field: &FieldDescriptor, depth: usize) -> Typed {
+        let item: Typed = match self.kind(field) {
+            Kind::Message(index) if form(&self.messages[index]) == Form::MapEntry => {
                 return Typed::json();
             }
             Kind::Message(index) => self.message_type(index, depth + 1),
@@ -156,14 +133,34 @@ impl<'a> Linker<'a> {
             Kind::Bool => ValueType::Boolean.into(),
             Kind::String | Kind::Enum(_) => ValueType::Text.into(),
             Kind::Bytes => ValueType::Bytes.into(),
-            Kind::Null | Kind::Undeclared(_) => Typed::json(),
+            Kind::Null => Typed::json(),
         };
-        if field.label == Label::Repeated { item.array() } else { item }
+        if label(field) == Label::Repeated { item.array() } else { item }
     }
 }
 
-fn form(message: &DeclaredMessage) -> Form {
-    match message.name.rsplit_once('.').unwrap_or_default() {
+/// The fields in the order of their declarations, where the pool has that of their numbers.
+fn fields(message: &MessageDescriptor) -> impl Iterator<Item = FieldDescriptor> {
+    let declared = message.descriptor_proto().field.iter();
+    declared.filter_map(|field| message.get_field_by_name(field.name()))
+}
+
+fn label(field: &FieldDescriptor) -> Label {
+    let declared = field.field_descriptor_proto();
+    match declared.oneof_index {
+        _ if field.cardinality() == Cardinality::Repeated => Label::Repeated,
+        Some(oneof) if field.containing_oneof().is_some_and(|it| it.fields().len() > 1) => {
+            Label::OneOf(oneof)
+        }
+        None if !declared.proto3_optional() && field.kind().as_message().is_none() => {
+            Label::Implicit
+        }
+        _ => Label::Optional,
+    }
+}
+
+fn form(message: &MessageDescriptor) -> Form {
+    match message.full_name().rsplit_once('.').unwrap_or_default() {
         ("google.protobuf", "Timestamp") => Form::Timestamp,
         ("google.protobuf", "Duration") => Form::Duration,
         ("google.protobuf", "Value") => Form::Choice,
@@ -175,7 +172,9 @@ fn form(message: &DeclaredMessage) -> Form {
         ("google.type", "Date") => Form::Date,
         ("google.type", "TimeOfDay") => Form::Time,
         ("confluent.type", "Decimal") => Form::Decimal,
-        _ if message.is_map_entry && message.fields.len() == 2 => Form::MapEntry,
+        _ if message.is_map_entry() && fields(message).map(|it| it.number()).eq([1, 2]) => {
+            Form::MapEntry
+        }
         _ => Form::Object,
     }
 }

@@ -1,12 +1,9 @@
 //! Writes a Protobuf message as JSON.
 //!
-//! `text.rs` and `descriptor.rs` read a schema's files into `declarations.rs`, and `link.rs` prepares
-//! the types below from those.
+//! `pool.rs` reads a schema's files, and `link.rs` prepares the types below from what they declare.
 
-mod declarations;
-mod descriptor;
 mod link;
-mod text;
+mod pool;
 mod wire;
 
 use std::sync::Arc;
@@ -21,28 +18,8 @@ use super::{
     output::{Output, Written},
 };
 use crate::model::ValueType;
-use declarations::Label;
 pub(super) use link::link;
 use wire::{WRONG_TYPE, Wire};
-
-/// Each scalar type's keyword, and its code in a descriptor.
-const SCALARS: [(&str, i64, Kind); 15] = [
-    ("double", 1, Kind::Double),
-    ("float", 2, Kind::Float),
-    ("int64", 3, Kind::Int64),
-    ("uint64", 4, Kind::Uint64),
-    ("int32", 5, Kind::Int32),
-    ("fixed64", 6, Kind::Fixed64),
-    ("fixed32", 7, Kind::Fixed32),
-    ("bool", 8, Kind::Bool),
-    ("string", 9, Kind::String),
-    ("bytes", 12, Kind::Bytes),
-    ("uint32", 13, Kind::Uint32),
-    ("sfixed32", 15, Kind::Sfixed32),
-    ("sfixed64", 16, Kind::Sfixed64),
-    ("sint32", 17, Kind::Sint32),
-    ("sint64", 18, Kind::Sint64),
-];
 
 /// A schema's messages and enums, which name each other by index.
 pub(super) struct Protobuf {
@@ -59,6 +36,7 @@ struct Message {
     indexes: HashMap<u32, usize>,
     has_oneof: bool,
     form: Form,
+    /// The messages within it, in the order by which a record names them.
     nested: Vec<usize>,
     value_type: Arc<ValueType>,
 }
@@ -82,9 +60,19 @@ enum Form {
 struct Field {
     /// The name as JSON, with its colon.
     name: String,
-    number: u32,
     kind: Kind,
     label: Label,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Label {
+    /// A producer leaves the field out when it is zero.
+    Implicit,
+    /// The field is left out only when it is not set.
+    Optional,
+    /// It is in the message's oneof of this number.
+    OneOf(i32),
+    Repeated,
 }
 
 #[derive(Clone, Copy)]
@@ -107,8 +95,6 @@ enum Kind {
     Null,
     Enum(usize),
     Message(usize),
-    /// A type that no file declares, with its field's number. Only a record that sets it fails.
-    Undeclared(u32),
 }
 
 /// One occurrence of a field: its index in its message, and its value.
@@ -173,9 +159,7 @@ impl Protobuf {
                 self.map(&self.messages[at], entries, output)
             }
             (Label::Repeated, kind) => self.list(kind, entries, output),
-            (label, kind)
-                if entries.is_empty() && !(label == Label::Implicit && kind.has_zero()) =>
-            {
+            (Label::Optional | Label::OneOf(_), _) if entries.is_empty() => {
                 output.raw("null");
                 Ok(())
             }
@@ -254,7 +238,6 @@ impl Protobuf {
                     None => output.scalar((bits as i32).to_string()),
                 }
             }
-            (Kind::Undeclared(number), _) => return Err(Fault::Undeclared(number)),
             _ => return Err(WRONG_TYPE),
         }
         Ok(())
@@ -276,7 +259,7 @@ impl Message {
         }
         if self.has_oneof {
             // Setting a member of a oneof clears what another member has set before.
-            let mut chosen: SmallVec<[(usize, Option<usize>); 4]> = SmallVec::new();
+            let mut chosen: SmallVec<[(i32, Option<usize>); 4]> = SmallVec::new();
             entries.reverse();
             entries.retain(|&mut (index, _)| {
                 let Label::OneOf(oneof) = self.fields[index].label else { return true };
@@ -295,16 +278,12 @@ impl Message {
 }
 
 impl Kind {
-    fn has_zero(self) -> bool {
-        !matches!(self, Self::Message(_) | Self::Undeclared(_))
-    }
-
     /// The type's zero, as it would be encoded.
     fn zero(self) -> Wire<'static> {
         match self {
             Self::Double | Self::Fixed64 | Self::Sfixed64 => Wire::Fixed64(0),
             Self::Float | Self::Fixed32 | Self::Sfixed32 => Wire::Fixed32(0),
-            Self::String | Self::Bytes | Self::Message(_) | Self::Undeclared(_) => Wire::Bytes(&[]),
+            Self::String | Self::Bytes | Self::Message(_) => Wire::Bytes(&[]),
             _ => Wire::Varint(0),
         }
     }
@@ -317,7 +296,7 @@ fn take_field<'a, 'b>(entries: &mut &'a [Entry<'b>], index: usize) -> &'a [Entry
     own
 }
 
-/// Writes a time or a decimal, from the fields that `built_in.proto` gives it.
+/// Writes a time or a decimal, from the fields of its built-in declaration.
 fn well_known(form: Form, entries: &[Entry], output: &mut Output) -> Written {
     let last = |index| entries.iter().rfind(|entry| entry.0 == index).map(|entry| entry.1);
     let long = |index| last(index).map_or(Ok(0), Wire::integer);
