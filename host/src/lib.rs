@@ -7,6 +7,7 @@ pub mod group;
 pub mod handler;
 pub mod host;
 pub mod http;
+mod http_client;
 mod logging;
 pub mod model;
 pub mod operate;

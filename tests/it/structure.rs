@@ -7,17 +7,19 @@ use proc_macro2::{TokenStream, TokenTree};
 use crate::support::repository;
 
 /// The top-level modules. Each may import only from those before it.
-const ORDER: [&str; 17] = [
-    "model", "backoff", "settings", "logging", "source", "decode", "registry", "handler", "store",
-    "pipeline", "group", "outbox", "operate", "http", "host", "project", "cli",
+#[rustfmt::skip]
+const ORDER: [&str; 18] = [
+    "model", "backoff", "settings", "logging", "http_client", "source", "decode", "registry",
+    "handler", "store", "pipeline", "group", "outbox", "operate", "http", "host", "project", "cli",
 ];
 
 /// Names of libraries and of their parts, with the only folders that may use them.
-const OWNERS: [(&[&str], &[&str]); 10] = [
+const OWNERS: [(&[&str], &[&str]); 11] = [
     (&["rdkafka"], &["source/kafka/"]),
     (&["wasmtime", "wasmtime_wasi", "wasm_encoder"], &["handler/wasm/"]),
     (&["wasmparser"], &["handler/wasm/", "project/toolchain/"]),
-    (&["ureq"], &["registry/"]),
+    (&["ureq"], &["http_client.rs"]),
+    (&["protox", "prost_reflect"], &["decode/schema/protobuf/"]),
     (&["sqlx"], &["store/"]),
     (&["Postgres", "PgConnection", "PgRow", "PgArguments"], &["store/postgres/"]),
     (&["Sqlite", "SqliteConnection", "SqliteRow", "SqliteArguments"], &["store/sqlite/"]),

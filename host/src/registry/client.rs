@@ -1,21 +1,16 @@
 //! The requests of Confluent's registry API, which other registries serve too.
 
-use std::{fmt::Display, fs, path::Path, sync::OnceLock};
-
-use base64::{Engine, prelude::BASE64_STANDARD};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, de::DeserializeOwned};
-use ureq::{
-    Agent,
-    tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem},
-};
+use std::{fmt::Display, sync::OnceLock};
 
 use crate::{
     decode::schema::{Definition, SchemaId},
+    http_client::{Answer, HttpClient, MAX_ANSWER_MIB, RequestError},
     settings::RegistrySettings,
 };
+use base64::{Engine, prelude::BASE64_STANDARD};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, de::DeserializeOwned};
 
-const MAX_ANSWER_MIB: u64 = 8;
 /// The most schemas that one may refer to, directly or through others.
 const MAX_REFERENCES: usize = 200;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -39,12 +34,12 @@ pub(super) enum FetchError {
 pub(super) struct Client {
     settings: RegistrySettings,
     /// It is made for the first request, as most processes make none.
-    agent: OnceLock<Agent>,
+    http: OnceLock<HttpClient>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Answer {
+struct Served {
     schema: String,
     schema_type: Option<String>,
     references: Option<Vec<Reference>>,
@@ -62,38 +57,39 @@ struct Refusal {
     error_code: i64,
 }
 
-/// An answer's status and body.
-type Response = (u16, Vec<u8>);
-
 impl Client {
     pub fn new(settings: &RegistrySettings) -> Self {
-        Self { settings: settings.clone(), agent: OnceLock::new() }
+        Self { settings: settings.clone(), http: OnceLock::new() }
     }
 
     /// Fetches a schema, and all that it refers to.
     pub fn definition(&self, id: SchemaId) -> Result<Definition, FetchError> {
         let response = self.get(&match id {
+            // No registry gives such an id, and an answer of "bad request" would stop the group.
+            SchemaId::Number(..0) => return Err(FetchError::Unknown),
             SchemaId::Number(number) => format!("schemas/ids/{number}"),
             SchemaId::Guid(guid) => format!("schemas/guids/{guid}"),
         })?;
-        if matches!(id, SchemaId::Guid(_)) && response.0 == 404 {
+        if matches!(id, SchemaId::Guid(_)) && response.status == 404 {
             // A registry without GUIDs lacks the route, and has no code for that. Its answer to
             // another request tells it from a wrong address.
             self.read::<Vec<String>>(self.get("schemas/types")?)?;
             return Err(FetchError::Unknown);
         }
-        let Answer { schema, schema_type, references } = self.read(response)?;
+        let Served { schema, schema_type, references } = self.read(response)?;
         let language = schema_type.unwrap_or_else(|| "AVRO".into());
         let mut definition = Definition { language, text: schema, references: Vec::new() };
-        self.follow(references, &mut Vec::new(), &mut definition)?;
+        self.follow(references, &mut Vec::new(), &mut definition.text.len(), &mut definition)?;
         Ok(definition)
     }
 
     /// Adds each of these schemas to the definition, after those that it refers to itself.
+    /// `bytes` counts the text of all that have been fetched.
     fn follow(
         &self,
         references: Option<Vec<Reference>>,
         seen: &mut Vec<Reference>,
+        bytes: &mut usize,
         definition: &mut Definition,
     ) -> Result<(), FetchError> {
         for reference in references.into_iter().flatten() {
@@ -109,13 +105,17 @@ impl Client {
             let escaped = utf8_percent_encode(&subject, ESCAPED);
             // Records outlive a version that was deleted softly.
             let path = format!("subjects/{escaped}/versions/{version}?deleted=true");
-            let answer: Answer = self.read(self.get(&path)?).map_err(|error| match error {
+            let answer: Served = self.read(self.get(&path)?).map_err(|error| match error {
                 FetchError::Unknown => FetchError::Unusable(format!(
                     "it refers to version {version} of the subject `{subject}`, which is missing"
                 )),
                 other => other,
             })?;
-            self.follow(answer.references, seen, definition)?;
+            *bytes += answer.schema.len();
+            if *bytes > MAX_ANSWER_MIB << 20 {
+                return Err(too_large());
+            }
+            self.follow(answer.references, seen, bytes, definition)?;
             definition.references.push((name, answer.schema));
         }
         Ok(())
@@ -123,12 +123,12 @@ impl Client {
 
     /// Parses an answer. Only the API's own error codes mean that a schema is unknown, because a
     /// proxy or a wrong path gives the status 404 too.
-    fn read<T: DeserializeOwned>(&self, (status, body): Response) -> Result<T, FetchError> {
+    fn read<T: DeserializeOwned>(&self, Answer { status, body }: Answer) -> Result<T, FetchError> {
         const ADVICE: &str =
             "Check that `url` in [registry] names Confluent's API, with its path if it has one";
-        let code = || serde_json::from_slice(&body).ok().map(|it: Refusal| it.error_code);
+        let code = || serde_json::from_str(&body).ok().map(|it: Refusal| it.error_code);
         Err(match status {
-            200 => match serde_json::from_slice(&body) {
+            200 => match serde_json::from_str(&body) {
                 Ok(answer) => return Ok(answer),
                 Err(_) => self.outage(format!("its answer is not a registry's. {ADVICE}")),
             },
@@ -142,20 +142,12 @@ impl Client {
         })
     }
 
-    fn get(&self, path: &str) -> Result<Response, FetchError> {
-        let mut request = self.agent()?.get(format!("{}/{path}", self.url()));
-        if let Some(authorization) = self.authorization() {
-            request = request.header("Authorization", authorization);
-        }
-        let mut response = request.call().map_err(|error| self.outage(error))?;
-        let status = response.status().as_u16();
-        match response.body_mut().with_config().limit(MAX_ANSWER_MIB << 20).read_to_vec() {
-            Ok(body) => Ok((status, body)),
-            Err(ureq::Error::BodyExceedsLimit(_)) if status == 200 => {
-                Err(FetchError::Unusable(format!("it is over the limit of {MAX_ANSWER_MIB} MiB")))
-            }
-            Err(error) => Err(self.outage(error)),
-        }
+    fn get(&self, path: &str) -> Result<Answer, FetchError> {
+        let url = format!("{}/{path}", self.url());
+        self.http()?.get(&url, self.authorization().as_deref()).map_err(|error| match error {
+            RequestError::TooLarge => too_large(),
+            other => self.outage(other),
+        })
     }
 
     fn authorization(&self) -> Option<String> {
@@ -167,27 +159,15 @@ impl Client {
         Some(format!("Basic {}", BASE64_STANDARD.encode(pair)))
     }
 
-    fn agent(&self) -> Result<&Agent, FetchError> {
-        if let Some(agent) = self.agent.get() {
-            return Ok(agent);
+    fn http(&self) -> Result<&HttpClient, FetchError> {
+        if let Some(http) = self.http.get() {
+            return Ok(http);
         }
-        let roots = match &self.settings.ca {
-            Some(file) => authorities(file).map_err(|why| {
-                let file = file.display();
-                self.outage(format!("cannot read {file}: {why}. Correct `ca` in [registry]"))
-            })?,
-            None => RootCerts::PlatformVerifier,
-        };
-        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(roots).build();
-        let config = Agent::config_builder()
-            .tls_config(tls)
-            .timeout_global(Some(self.settings.timeout))
-            .http_status_as_error(false)
-            // Requests and their credentials go only to the address in the settings.
-            .max_redirects(0)
-            .proxy(None)
-            .build();
-        Ok(self.agent.get_or_init(|| config.new_agent()))
+        let RegistrySettings { ca, timeout, .. } = &self.settings;
+        let url = self.url().parse().map_err(|error| self.outage(error))?;
+        let http = HttpClient::new(&url, ca.as_deref(), "`ca` in [registry]", *timeout);
+        let http = http.map_err(|error| self.outage(format!("{error:#}")))?;
+        Ok(self.http.get_or_init(|| http))
     }
 
     fn url(&self) -> &str {
@@ -199,14 +179,8 @@ impl Client {
     }
 }
 
-/// Reads the certificates of a PEM file.
-fn authorities(file: &Path) -> anyhow::Result<RootCerts> {
-    let mut certificates = Vec::new();
-    for item in parse_pem(&fs::read(file)?) {
-        if let PemItem::Certificate(certificate) = item? {
-            certificates.push(certificate);
-        }
-    }
-    anyhow::ensure!(!certificates.is_empty(), "it holds no certificate in PEM format");
-    Ok(certificates.into())
+fn too_large() -> FetchError {
+    FetchError::Unusable(format!(
+        "with its references it is over the limit of {MAX_ANSWER_MIB} MiB"
+    ))
 }

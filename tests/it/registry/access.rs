@@ -92,7 +92,7 @@ fn credentials_are_sent_over_tls_to_a_server_that_the_authority_vouches_for() {
     assert_result(&bearing("broken\nhorse"), "outage", "");
     assert_result(&trusting("other-ca.crt"), "outage", "certificate");
     assert_result(&at(&server.url), "outage", "certificate");
-    assert_result(&trusting("server.key"), "outage", "Correct `ca`");
+    assert_result(&trusting("server.key"), "outage", "must name a PEM file");
 }
 
 #[test]

@@ -10,9 +10,10 @@ use url::Url;
 use super::{
     TokenError,
     aws_signature::{Credentials, presign},
-    http::{Answer, Endpoint, is_local},
+    endpoint::Endpoint,
 };
 use crate::{
+    http_client::{Answer, is_local},
     model::text::one_line,
     settings::{MskSettings, Secret},
 };
@@ -70,8 +71,7 @@ impl CredentialSource {
                 let token = read_token(token_file)?;
                 let mut form = self.session("AssumeRoleWithWebIdentity", role_arn);
                 form.push(("WebIdentityToken", token.expose()));
-                let sent = self.sts.agent.post(self.sts.url.as_str()).send_form(form);
-                self.assumed(role_arn, &self.sts.read(sent)?)?
+                self.assumed(role_arn, &self.sts.post(&[], &form)?)?
             }
             Origin::Container { agent, token_file, token } => {
                 let from_file = token_file.as_deref().map(read_token).transpose()?;
@@ -81,7 +81,7 @@ impl CredentialSource {
         let Some(role_arn) = &self.role_arn else { return Ok(own) };
         let query = self.session("AssumeRole", role_arn);
         let url = presign(&self.sts.url, &query, "sts", &self.region, &own, Timestamp::now());
-        self.assumed(role_arn, &self.sts.read(self.sts.agent.get(url).call())?)
+        self.assumed(role_arn, &self.sts.get(&url, None)?)
     }
 
     /// The parameters that ask STS for a session of the role.
@@ -100,16 +100,14 @@ impl CredentialSource {
             let (_, rest) = answer.body.split_once(&format!("<{name}>"))?;
             Some(rest.split_once('<')?.0.trim())
         };
-        if answer.is_success() {
-            return credentials(&self.sts.url, "SessionToken", element);
-        }
         let code = one_line(element("Code").unwrap_or_default());
         let advice = format!("Check the credentials, and the trust policy of {role_arn}");
         // STS gives these two the status of a bad request.
         if ["Throttling", "IDPCommunicationError"].contains(&&*code) {
             return Err(TokenError::outage(format!("{} answered {code}", self.sts.url)));
         }
-        Err(answer.error(&self.sts.url, &code, &advice))
+        self.sts.check(answer, &code, &advice)?;
+        credentials(&self.sts.url, "SessionToken", element)
     }
 }
 
@@ -158,14 +156,8 @@ fn agent_url(text: &str) -> Result<Url> {
 }
 
 fn ask_agent(agent: &Endpoint, token: Option<&Secret>) -> Result<Credentials, TokenError> {
-    let mut request = agent.agent.get(agent.url.as_str());
-    if let Some(token) = token {
-        request = request.header("authorization", token.expose());
-    }
-    let answer = agent.read(request.call())?;
-    if !answer.is_success() {
-        return Err(answer.error(&agent.url, "", "Check the role of the ECS task or the EKS pod"));
-    }
+    let answer = agent.get(agent.url.as_str(), token.map(Secret::expose))?;
+    agent.check(&answer, "", "Check the role of the ECS task or the EKS pod")?;
     let body: Value = serde_json::from_str(&answer.body).unwrap_or_default();
     credentials(&agent.url, "Token", |name| body[name].as_str())
 }

@@ -5,7 +5,7 @@
 
 mod aws_credentials;
 mod aws_signature;
-mod http;
+mod endpoint;
 mod msk;
 mod oauth;
 mod renewal;

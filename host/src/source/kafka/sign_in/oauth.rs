@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use url::form_urlencoded::byte_serialize;
 
-use super::{Issuer, Token, TokenError, http::Endpoint};
+use super::{Issuer, Token, TokenError, endpoint::Endpoint};
 use crate::{
     model::text::one_line,
     settings::{ClientAuth, OauthSettings, Secret},
@@ -45,23 +45,18 @@ impl Issuer for Oauth {
         let mut form = vec![("grant_type", "client_credentials")];
         form.extend(settings.scope.as_deref().map(|scope| ("scope", scope)));
         form.extend(settings.audience.as_deref().map(|audience| ("audience", audience)));
-        let mut request =
-            endpoint.agent.post(endpoint.url.as_str()).header("accept", "application/json");
+        let authorization = format!("Basic {basic}");
+        let mut headers = vec![("accept", "application/json")];
         match settings.client_auth {
-            ClientAuth::Basic => {
-                request = request.header("authorization", format!("Basic {basic}"))
-            }
+            ClientAuth::Basic => headers.push(("authorization", &authorization)),
             ClientAuth::Body => form.extend([("client_id", id), ("client_secret", secret)]),
         }
         let asked = Timestamp::now();
-        let answer = endpoint.read(request.send_form(form))?;
+        let answer = endpoint.post(&headers, &form)?;
         let body: Value = serde_json::from_str(&answer.body).unwrap_or_default();
-        if !answer.is_success() {
-            let detail = detail(&body, &[secret, &encoded(secret), &basic]);
-            let advice = "Check `token_url`, `client_id`, `client_secret`, `client_auth`, `scope` and \
-                          `audience` in [oauth]";
-            return Err(answer.error(&endpoint.url, &detail, advice));
-        }
+        let advice = "Check `token_url`, `client_id`, `client_secret`, `client_auth`, `scope` and \
+                      `audience` in [oauth]";
+        endpoint.check(&answer, &detail(&body, &[secret, &encoded(secret), &basic]), advice)?;
         let is_token =
             |token: &&str| !token.is_empty() && token.chars().all(|it| it.is_ascii_graphic());
         let Some(token) = body["access_token"].as_str().filter(is_token) else {
