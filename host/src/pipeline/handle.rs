@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashMapExt};
 use super::Delivery;
 use crate::{
     decode::{
-        decode,
+        WITHOUT_SCHEMA, decode,
         schema::{Schemas, with_hint},
     },
     handler::{HandleError, Plugin},
@@ -117,6 +117,10 @@ fn handle_one(
     let failure = |cause, reason| Failure::new(cause, with_hint(reason, &record, settings));
     let decoded = decode(&record, settings, schemas);
     let has_kind = decoded.as_ref().is_ok_and(|event| event.kind.is_some());
+    let is_untyped = |event: &Event| event.payload.is_some() && event.payload_type.is_none();
+    let lacks_schema =
+        settings.format == Format::Debezium && decoded.as_ref().is_ok_and(is_untyped);
+    let advice = lacks_schema.then_some(WITHOUT_SCHEMA);
     let (event_id, payload_hash, writes) = match decoded {
         Err(Undecodable { id, reason }) => {
             // A change that is sent again has another time in its envelope, and is no conflict.
@@ -128,7 +132,9 @@ fn handle_one(
         Ok(event) => {
             let writes = match handler(&record, &event) {
                 Ok(writes) => Ok(writes),
-                Err(HandleError::Event(reason)) => Err(failure(FailureCause::Handler, reason)),
+                Err(HandleError::Event(reason)) => {
+                    Err(failure(FailureCause::Handler, reason.followed_by(advice)))
+                }
                 Err(HandleError::Host(error)) => return Err(error),
             };
             (Some(event.id), hash(event.payload.as_deref()), writes)
@@ -139,6 +145,7 @@ fn handle_one(
         origin,
         event_id,
         has_kind,
+        advice,
         payload_hash,
         writes,
         handler_time: Duration::ZERO,

@@ -18,6 +18,8 @@ pub struct Item {
     /// None if the record has no usable id.
     pub event_id: Option<String>,
     pub has_kind: bool,
+    /// What to add to the reason if the handler fails or a write breaks a rule.
+    pub advice: Option<&'static str>,
     pub payload_hash: i64,
     /// What the handler recorded, or why decoding or the handler failed.
     pub writes: Result<Writes, Failure>,

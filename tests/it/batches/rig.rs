@@ -139,6 +139,7 @@ pub fn item(event: &Event, forms: &mut Vec<Arc<Form>>) -> Item {
         writes: Ok(event.writes.iter().map(|write| write.packed(forms)).collect()),
         handler_time: Default::default(),
         has_kind: false,
+        advice: None,
     }
 }
 

@@ -133,6 +133,7 @@ fn event(id: &str, write: Write) -> Item {
         writes: Ok([write.packed(&mut Vec::new())].into_iter().collect()),
         handler_time: Default::default(),
         has_kind: false,
+        advice: None,
     }
 }
 

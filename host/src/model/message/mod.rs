@@ -86,6 +86,11 @@ impl Message {
         Self::new(full, public)
     }
 
+    /// Adds a sentence of semel's own, if there is one.
+    pub fn followed_by(self, sentence: Option<&'static str>) -> Self {
+        sentence.into_iter().fold(self, |message, sentence| message!("{} {sentence}", message))
+    }
+
     pub fn full(&self) -> &str {
         &self.full
     }

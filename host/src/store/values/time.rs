@@ -13,7 +13,7 @@ use crate::model::{Message, Micros, iso8601, message};
 const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 
 pub(super) fn date(input: Input<'_>) -> Converted<'_> {
-    let (moment, _) = moment(input, "a date. Write it as 2026-01-31")?;
+    let (moment, _) = moment(without_utc_mark(input), "a date. Write it as 2026-01-31")?;
     if moment.time() != Time::midnight() {
         return Err(message!(
             "{} (UTC) has a time of day, which a date would lose. Pass the date alone, as text \
@@ -26,7 +26,8 @@ pub(super) fn date(input: Input<'_>) -> Converted<'_> {
 }
 
 pub(super) fn time_of_day(input: Input<'_>, precision: u8, rounding: Rounding) -> Converted<'_> {
-    let time = spelling(input).and_then(|text| clock(&iso8601::time_of_day(text)));
+    let time =
+        spelling(without_utc_mark(input)).and_then(|text| clock(&iso8601::time_of_day(text)));
     let time = time.ok_or_else(|| {
         input.is_not("a time of day. Write it as 09:30:00, with no date, offset or leap second")
     })?;
@@ -92,6 +93,16 @@ fn moment(input: Input<'_>, wanted: &str) -> Result<(DateTime, bool), Message> {
     match moment {
         Ok(moment) if moment.year() >= 1 => Ok((moment, has_offset)),
         _ => Err(input.is_not("within the years 1 to 9999. Check its unit and its year")),
+    }
+}
+
+/// Drops the `Z` with which Debezium's `isostring` ends a date or a time of day.
+fn without_utc_mark(input: Input<'_>) -> Input<'_> {
+    match input {
+        Input::Text(text) if !text.contains('T') => {
+            Input::Text(text.strip_suffix('Z').unwrap_or(text))
+        }
+        _ => input,
     }
 }
 

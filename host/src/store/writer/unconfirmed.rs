@@ -66,6 +66,7 @@ mod tests {
             writes: Ok(Default::default()),
             handler_time: Default::default(),
             has_kind: false,
+            advice: None,
         }];
         let again =
             Outcome::Duplicate(Duplicate { cause: DuplicateCause::Redelivery, conflicts: false });

@@ -192,6 +192,7 @@ impl<'a> Transaction<'a> {
             return Err(Abort::TooLarge { fit: left_out.index });
         }
         for (entry, rule) in entries.iter_mut().zip(broken) {
+            let rule = rule.map(|rule| rule.followed_by(entry.item.advice));
             entry.failure =
                 entry.failure.take().or(rule.map(|rule| Failure::new(FailureCause::Write, rule)));
         }
