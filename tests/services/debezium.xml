@@ -1,4 +1,5 @@
-<!-- Not a Java project: the list of jars that make up Kafka Connect with Debezium for one database. -->
+<!-- Not a Java project: the list of jars that make up Kafka Connect with Debezium for one database,
+     and a converter to Avro. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>semel</groupId>
@@ -15,6 +16,11 @@
       <groupId>io.debezium</groupId>
       <artifactId>debezium-connector-${source}</artifactId>
       <version>3.7.1.Final</version>
+    </dependency>
+    <dependency>
+      <groupId>io.apicurio</groupId>
+      <artifactId>apicurio-registry-utils-converter</artifactId>
+      <version>2.6.13.Final</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>

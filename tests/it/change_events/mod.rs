@@ -6,14 +6,15 @@ mod postgres;
 use std::collections::{BTreeMap, BTreeSet};
 
 use semel::{
-    decode::decode,
+    decode::{decode, schema::Schemas},
     model::ValueType,
-    settings::{Format, Settings, TopicSettings},
+    registry::Registry,
+    settings::{Encoding, Format, RegistrySettings, Settings, TopicSettings},
     source::{self, Selection},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::{World, events::ITEMS, eventually, services::Server};
+use crate::support::{Message, World, events::ITEMS, eventually, services::Server};
 
 /// A record as semel decodes it. One that it refuses has the kind `refused`, and its reason as row.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,14 +44,25 @@ fn world() -> (World, String) {
 }
 
 fn changes(world: &World) -> Vec<Change> {
+    changes_in(world, &world.name, None)
+}
+
+/// The records of a topic, whose keys and values have schemas in the `registry` if there is one.
+fn changes_in(world: &World, topic: &str, registry: Option<&str>) -> Vec<Change> {
     let settings = Settings { brokers: world.kafka.brokers.clone(), ..Settings::default() };
-    let all =
-        Selection { topics: vec![world.name.clone()], partition: None, start: None, end: None };
+    let all = Selection { topics: vec![topic.into()], partition: None, start: None, end: None };
     let mut opened = source::from_settings(&settings).unwrap().open("reader", &all).unwrap();
-    let topic = TopicSettings { format: Format::Debezium, ..TopicSettings::default() };
+    let mut topic = TopicSettings { format: Format::Debezium, ..TopicSettings::default() };
+    if registry.is_some() {
+        (topic.encoding, topic.key_encoding) = (Encoding::Registry, Encoding::Registry);
+    }
+    let url = registry.map(String::from);
+    let registry = Registry::new(&RegistrySettings { url, ..RegistrySettings::default() });
     let json = |bytes: Option<&[u8]>| serde_json::from_slice(bytes.unwrap_or(b"null")).unwrap();
     let records = opened.reader.read_all().unwrap();
-    let changes = records.iter().map(|record| match decode(record, &topic, &Default::default()) {
+    let mut schemas = Schemas::default();
+    records.iter().for_each(|record| registry.fetch(record, &topic, &mut schemas).unwrap());
+    let changes = records.iter().map(|record| match decode(record, &topic, &schemas) {
         Ok(event) => Change {
             key: json(event.key.as_deref()),
             row: json(event.payload.as_deref()),
@@ -88,12 +100,14 @@ fn send_twice(world: &World, connect: &Server, make: impl FnOnce()) -> Vec<Chang
     connect.control("crash");
 
     assert_eq!(BTreeSet::from_iter(first.iter().map(|it| &it.id)).len(), first.len());
-    let from_log = |changes: &[Change]| {
-        let changes = changes.iter().filter(|it| !it.is_ignored && it.kind != "read");
-        Vec::from_iter(changes.map(|it| (it.id.clone(), it.row.clone())))
-    };
     assert_eq!(from_log(&changes(world)[first.len()..]), from_log(&first));
     first
+}
+
+/// The id and the row of each change that the connector has read from the database's log.
+fn from_log(changes: &[Change]) -> Vec<(String, Value)> {
+    let changes = changes.iter().filter(|it| !it.is_ignored && it.kind != "read");
+    changes.map(|it| (it.id.clone(), it.row.clone())).collect()
 }
 
 fn of_table<'a>(changes: &'a [Change], table: &str) -> Vec<&'a Change> {
@@ -138,4 +152,25 @@ fn assert_row(change: &Change, types: &[(&str, &str, &str)]) {
     });
     assert_eq!(Vec::from_iter(wrong), [""; 0]);
     assert!(!format!("{:?}", change.row_type.as_ref().unwrap()).contains("Named"));
+}
+
+#[test]
+fn value_that_needs_a_schema_is_a_dead_letter_that_names_the_connectors_settings() {
+    let table = "CREATE TABLE prices (id int PRIMARY KEY, amount numeric, day date, at time)";
+    let world = World::new(table, 1).with_puppet("prices");
+    world.configure(&format!("topics.{}.format = 'debezium'", world.name));
+    let rows = [
+        json!({ "amount": "/2o=" }),
+        json!({ "day": 20_484 }),
+        json!({ "amount": "-1.50", "day": "2026-01-31Z", "at": "09:30:00Z" }),
+    ];
+    world.send(rows.iter().enumerate().map(|(lsn, values)| {
+        let writes = json!([{ "upsert": "prices", "key": { "id": 1 }, "values": values }]);
+        let source = json!({ "connector": "postgresql", "lsn": lsn });
+        Message::body(json!({ "op": "c", "source": source, "after": { "writes": writes } }))
+    }));
+    world.consume();
+    let advised = "reason LIKE '%decimal.handling.mode=string%time.precision.mode=isostring%'";
+    assert_eq!(world.db.count(&format!("semel.failed_event WHERE {advised}")), 2);
+    assert_eq!(world.db.rows("TABLE prices"), ["1|-1.50|2026-01-31|09:30:00"]);
 }

@@ -1,8 +1,9 @@
 //! Change events from PostgreSQL.
 
-use serde_json::json;
+use std::fs;
 
 use super::*;
+use crate::registry::Apicurio;
 
 /// A column's type, a value in SQL, and the JSON that a handler gets.
 const TYPES: &[(&str, &str, &str)] = &[
@@ -26,7 +27,7 @@ const TYPES: &[(&str, &str, &str)] = &[
     ("date", "'1969-12-31'", r#""1969-12-31""#),
     ("date", "'infinity'", r#""infinity""#),
     ("time", "'23:59:59.000001'", r#""23:59:59.000001""#),
-    ("time(3)", "'01:02:03.45'", r#""01:02:03.45""#),
+    ("time(3)", "'01:02:03.45'", r#""01:02:03.450""#),
     ("timetz", "'10:02:03.5+09'", r#""01:02:03.5Z""#),
     ("timestamp", "'9999-12-31 23:59:59.999999'", r#""9999-12-31T23:59:59.999999""#),
     ("timestamp", "'-infinity'", r#""-infinity""#),
@@ -83,7 +84,8 @@ fn changes_are_plain_and_apply_once_although_the_connector_sends_them_again() {
     (1..3).for_each(insert);
     let (world, route) = world();
     let more = format!("{route}\nprovide.transaction.metadata=true\nheartbeat.interval.ms=1000");
-    let first = send_twice(&world, &Server::debezium_on(&source, "shop", &more), || {
+    let connect = Server::debezium_on(&source, "shop", &more);
+    let first = send_twice(&world, &connect, || {
         insert(3);
         CHANGES.iter().for_each(|sql| source.execute(sql));
     });
@@ -120,4 +122,39 @@ fn changes_are_plain_and_apply_once_although_the_connector_sends_them_again() {
     let lost =
         "semel.failed_event WHERE cause = 'decode' AND reason LIKE '%REPLICA IDENTITY FULL%'";
     assert_eq!(world.db.count(lost), 1);
+
+    let in_avro = send_in_avro(&world, &connect);
+    let mut expected = from_log(&first);
+    // Apicurio's converter has no setting that keeps a null from becoming its column's default.
+    expected[0].1["c9"] = json!("none");
+    assert_eq!(from_log(&in_avro), expected);
+    assert_eq!(of_table(&in_avro, "types")[0].row_type, types[2].row_type);
+    assert_eq!(
+        of_table(&in_avro, "large")[1].attributes["unchanged"],
+        large[1].attributes["unchanged"]
+    );
+}
+
+/// Has the connector send its changes once more, to another topic and through a schema registry.
+fn send_in_avro(world: &World, connect: &Server) -> Vec<Change> {
+    let (apicurio, topic) = (Apicurio::shared(), format!("{}.avro", world.name));
+    let own_api = apicurio.url.replace("ccompat/v7", "registry/v2");
+    let file = connect.folder().join("connector.properties");
+    let mut properties = fs::read_to_string(&file).unwrap();
+    for side in ["key", "value"] {
+        properties += &format!(
+            "\n{side}.converter=io.apicurio.registry.utils.converter.AvroConverter
+             {side}.converter.apicurio.registry.url={own_api}
+             {side}.converter.apicurio.registry.auto-register=true
+             {side}.converter.apicurio.registry.as-confluent=true
+             {side}.converter.apicurio.registry.use-id=contentId
+             {side}.converter.apicurio.registry.headers.enabled=false"
+        );
+    }
+    fs::write(file, format!("{properties}\ntransforms.route.replacement={topic}")).unwrap();
+    world.kafka.create_topic(&topic, 1);
+    connect.control("start");
+    let changes = || changes_in(world, &topic, Some(&apicurio.url));
+    eventually("the last change", || !of_table(&changes(), "done").is_empty());
+    changes()
 }

@@ -40,6 +40,10 @@ pub fn check(
     findings.check_outcomes(db, &expected);
     findings.check_rows(db, &expected);
     findings.check_steps(db, traffic);
+    let prices = db.rows("SELECT price FROM price_history ORDER BY place");
+    if !traffic.prices.iter().map(usize::to_string).eq(prices) {
+        findings.note("history of prices is wrong", db.count("price_history"));
+    }
     findings.compare_lists("accounts have other events in Kafka", published, &expected.emitted);
 
     let records = traffic.partitions.iter().flatten();
@@ -126,7 +130,7 @@ impl Findings {
 
     fn check_outcomes(&mut self, db: &Database, expected: &Expected) {
         let mut remaining = expected.outcomes.clone();
-        let outcomes = "SELECT event_id, outcome FROM semel.processed_event
+        let outcomes = "SELECT event_id, outcome FROM semel.processed_event WHERE event_id NOT LIKE '[%'
                         UNION ALL SELECT event_id, outcome FROM pruned
                         UNION ALL SELECT event_id, status FROM semel.failed_event WHERE event_id IS NOT NULL";
         each_row(db, outcomes, |row| {

@@ -1,16 +1,22 @@
 //! The faults of a chaos run, and the processes that they are injected into.
 
-use std::{thread::sleep, time::Duration};
+use std::{sync::mpsc, thread::sleep, time::Duration};
 
 use rustix::process::Signal;
 
 use super::{
     Dice,
     operator::{self, Migration},
-    records_with_outcome,
+    prices_topic, records_with_outcome,
     traffic::{PARTITIONS, Traffic},
 };
-use crate::support::{Host, Message, World, eventually, guest, services::Server, world::stamped};
+use crate::{
+    registry::stand_in::StandIn,
+    support::{Host, Message, World, eventually, guest, services::Server, world::stamped},
+};
+
+/// The registry's answer for every id.
+const SCHEMA: &str = r#"{"schemaType": "JSON", "schema": "{}"}"#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -24,6 +30,8 @@ pub enum Fault {
     CutConnections,
     CrashDatabase,
     CrashBroker,
+    /// While the hosts need a schema that is new to them.
+    RegistryOutage,
     /// From a backup that lacks events which the hosts have committed.
     RestoreDatabase,
     Prune,
@@ -33,7 +41,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Kill,
         Self::KillAllWhileStalled,
         Self::Terminate,
@@ -42,6 +50,7 @@ impl Fault {
         Self::CutConnections,
         Self::CrashDatabase,
         Self::CrashBroker,
+        Self::RegistryOutage,
         Self::RestoreDatabase,
         Self::Prune,
         Self::RetryDeadLetters,
@@ -58,6 +67,7 @@ pub struct Processes<'a> {
     kafka: Option<&'a Server>,
     failpoints: &'a str,
     hosts: Vec<Host>,
+    registry: StandIn,
     /// Where the partitions ended before the last fault's records were sent.
     earlier_ends: [usize; PARTITIONS],
     /// Row updates in `accounts` and in `counters`, up to the database's last crash.
@@ -72,7 +82,11 @@ impl<'a> Processes<'a> {
         failpoints: &'a str,
     ) -> Self {
         let (hosts, earlier_ends, updates) = Default::default();
-        let mut cast = Self { world, postgres, kafka, failpoints, hosts, earlier_ends, updates };
+        let registry = StandIn::start(None);
+        registry.answer_all(200, SCHEMA);
+        world.configure(&format!("registry.url = '{}'", registry.url));
+        let mut cast =
+            Self { world, postgres, kafka, failpoints, hosts, registry, earlier_ends, updates };
         cast.refill();
         cast
     }
@@ -98,13 +112,19 @@ impl<'a> Processes<'a> {
             Fault::Migrate(migration) => Some(migration.statements()),
             _ => None,
         };
-        if let Some([table, statement, _]) = blocker {
+        if fault == Fault::RegistryOutage {
+            let (refused, refusals) = mpsc::channel();
+            self.registry.answer(move |_, _| refused.send(()).ok().map(|()| (503, String::new())));
+            world.send(messages);
+            eventually("a host to ask the registry", || refusals.try_recv().is_ok());
+        } else if let Some([table, statement, _]) = blocker {
             lock.rows(&format!("BEGIN; {statement}"));
             world.send(messages);
             eventually("a host to stall", || !world.db.waiting_for(table).is_empty());
         } else {
             self.set_to_work(messages);
         }
+        world.kafka.send(&prices_topic(world), traffic.more_prices(dice));
         pass(dice.below(200));
 
         match fault {
@@ -129,6 +149,7 @@ impl<'a> Processes<'a> {
                 control(self.postgres, &["crash", "start"]);
             }
             Fault::CrashBroker => control(self.kafka, &["crash", "start"]),
+            Fault::RegistryOutage => self.registry.answer_all(200, SCHEMA),
             Fault::RestoreDatabase => {
                 control(self.postgres, &["backup"]);
                 self.set_to_work(later);

@@ -19,7 +19,9 @@ use rand_chacha::{
 
 use crate::{
     relay::rig::{first_arrivals, records, wait_until_published},
-    support::{Database, Kafka, World, eventually, eventually_eq, services::Server, unique_name},
+    support::{
+        Database, Kafka, World, eventually, eventually_eq, guest, services::Server, unique_name,
+    },
 };
 use faults::{Fault, Processes};
 use traffic::{ACCOUNTS, ECHO, PARTITIONS, Traffic};
@@ -110,8 +112,12 @@ fn world(postgres: Option<&Server>, kafka: Option<&Server>) -> (World, String) {
         postgres.map_or_else(Database::new, Server::database),
         kafka.map_or_else(Kafka::new, Server::cluster),
     );
-    let world =
-        World::on(db, cluster, traffic::SCHEMA, PARTITIONS as i32).with_puppet(traffic::TABLES);
+    let world = World::on(db, cluster, traffic::SCHEMA, PARTITIONS as i32);
+    let (name, prices) = (&world.name, prices_topic(&world));
+    world.kafka.create_topic(&prices, 1);
+    world.install(&guest("puppet"), "puppet.wasm");
+    world.set("plugin = 'puppet.wasm'").set(&format!("settings.tables = '{}'", traffic::TABLES));
+    world.set(&format!("topics = ['{name}', '{prices}']"));
     world.db.execute(traffic::KEEP_PRUNED);
     world.run(&["outbox", "create"]).ok();
     let topic = unique_name();
@@ -123,9 +129,16 @@ fn world(postgres: Option<&Server>, kafka: Option<&Server>) -> (World, String) {
          tables.carts = {{ deleted = 'gone', remove_after = '300ms' }}\n\
          outbox = {{ relay = true, topic = '{topic}', lease = '3s' }}"
     ));
+    world.configure(&format!(
+        "topics.{name}.encoding = 'registry'\ntopics.{prices} = {{ encoding = 'registry', id = 'position' }}"
+    ));
     // After one wrong step a counter rejects all the others, and a pause would keep that from the checker.
     world.set("batch_size = 300").set("pause_window = 0");
     (world, topic)
+}
+
+fn prices_topic(world: &World) -> String {
+    format!("{}-prices", world.name)
 }
 
 /// Waits until every event has its last outcome, and the outbox is published.
@@ -140,6 +153,8 @@ fn wait_until_drained(world: &World, traffic: &Traffic, started: Instant) {
         });
     }
     world.drain();
+    let prices = || checkpoints(world, &prices_topic(world));
+    eventually_eq("the checkpoint of the prices", prices, traffic.prices.len());
     operator::retry_dead_letters(world);
     let due = format!(
         "semel.failed_event JOIN accounts ON accounts.id = {ACCOUNTS} + event_id::bigint WHERE status = 'waiting'"
@@ -158,9 +173,15 @@ fn progress(world: &World, traffic: &Traffic, started: Instant) -> String {
     )
 }
 
-/// How many records have an outcome.
+/// How many records of the first topic have an outcome.
 fn records_with_outcome(world: &World) -> usize {
-    world.db.rows("SELECT coalesce(sum(next_offset), 0) FROM semel.position")[0].parse().unwrap()
+    checkpoints(world, &world.name)
+}
+
+fn checkpoints(world: &World, topic: &str) -> usize {
+    let sum =
+        format!("SELECT coalesce(sum(next_offset), 0) FROM semel.position WHERE topic = '{topic}'");
+    world.db.rows(&sum)[0].parse().unwrap()
 }
 
 fn number(variable: &str, default: usize) -> usize {

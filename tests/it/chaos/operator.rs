@@ -38,7 +38,7 @@ impl Migration {
 pub fn prune(world: &World, below: usize) {
     world.db.execute(&format!(
         "UPDATE semel.claim SET processed_at = now() - interval '9 days'
-         WHERE CASE WHEN outcome <> 'failed' THEN event_id::bigint < {below} END"
+         WHERE CASE WHEN outcome <> 'failed' AND event_id NOT LIKE '[%' THEN event_id::bigint < {below} END"
     ));
     let ages = ["--set", "retention.guard_rows=3d", "--set", "retention.outbox_rows=1s"];
     // After a crash of the broker, it may be a while until it tells the group's offsets.

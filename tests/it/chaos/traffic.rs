@@ -4,6 +4,9 @@
 //! keeps a table's writes from being folded, so `counters` has none. There each event is rejected
 //! unless the row holds the id of the event before it. `profiles` takes the rules and removal at once,
 //! and `carts` takes removal after a delay.
+//!
+//! A second topic has prices whose ids are their positions, so that equal records must all apply. The
+//! values of both topics name a schema in a registry, and a new one in each round.
 
 use serde_json::{Value, json};
 
@@ -21,7 +24,7 @@ pub const ECHO: usize = 3_000;
 /// The reason of the dead letters that a retry can mend.
 pub const MENDABLE: &str = "needs mending";
 
-pub const TABLES: &str = "accounts,ledger,counters,profiles,carts,outbox_event";
+pub const TABLES: &str = "prices,accounts,ledger,counters,profiles,carts,outbox_event";
 pub const SCHEMA: &str = "
     CREATE TABLE accounts (id bigint PRIMARY KEY, last_event bigint NOT NULL CHECK (last_event >= 0));
     CREATE TABLE ledger (event bigint PRIMARY KEY, account bigint NOT NULL REFERENCES accounts);
@@ -38,6 +41,12 @@ pub const SCHEMA: &str = "
 
     CREATE TABLE profiles (id bigint PRIMARY KEY, low bigint, high bigint, seen bigint[], last jsonb, gone boolean);
     CREATE TABLE carts (id bigint PRIMARY KEY, last_event bigint, gone boolean);
+
+    CREATE TABLE prices (id bigint PRIMARY KEY, price bigint);
+    CREATE TABLE price_history (place bigserial, price bigint);
+    CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+    $$ BEGIN INSERT INTO price_history (price) VALUES (NEW.price); RETURN NULL; END $$;
+    CREATE TRIGGER note AFTER INSERT OR UPDATE ON prices FOR EACH ROW EXECUTE FUNCTION note();
 
     CREATE TABLE pruned (event_id text, outcome text, processed_at timestamptz);";
 
@@ -88,6 +97,9 @@ pub struct Traffic {
     pub events: Vec<Event>,
     /// The event of each record.
     pub partitions: [Vec<usize>; PARTITIONS],
+    /// The records of the second topic.
+    pub prices: Vec<usize>,
+    schema: u32,
     last_steps: [Option<usize>; COUNTERS],
     /// Some events apply only when they are retried.
     has_retries: bool,
@@ -100,6 +112,7 @@ impl Traffic {
 
     pub fn grow_to(&mut self, events: usize, dice: &mut Dice) -> Vec<Message> {
         let mut messages = Vec::new();
+        self.schema += 1;
         for id in self.events.len()..events {
             let event = self.draw(id, dice);
             self.events.push(event);
@@ -107,10 +120,22 @@ impl Traffic {
             for id in [id].into_iter().chain(repeat) {
                 let partition = self.events[id].row % PARTITIONS;
                 self.partitions[partition].push(id);
-                messages.push(self.message(id).partition(partition as i32));
+                messages.push(self.message(id).framed(self.schema).partition(partition as i32));
             }
         }
         messages
+    }
+
+    /// More records for the second topic. Each differs from the one before it.
+    pub fn more_prices(&mut self, dice: &mut Dice) -> Vec<Message> {
+        let mut next = |_| {
+            let price = (self.prices.last().unwrap_or(&0) + 1 + dice.below(2)) % 3;
+            self.prices.push(price);
+            let write =
+                json!({ "upsert": "prices", "key": { "id": 1 }, "values": { "price": price } });
+            Message::body(json!({ "writes": [write] })).framed(self.schema)
+        };
+        (0..30).map(&mut next).collect()
     }
 
     /// The offset after the last record of each partition.

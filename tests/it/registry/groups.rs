@@ -5,7 +5,10 @@ use std::fs;
 use serde_json::Value;
 
 use super::{Apicurio, stand_in::StandIn};
-use crate::support::{Message, World, events::ITEMS, eventually_eq};
+use crate::{
+    monitoring::scrape::Watched,
+    support::{Host, Message, World, events::ITEMS, eventually, eventually_eq},
+};
 
 const ROWS: &str = "SELECT id, n FROM items ORDER BY id";
 
@@ -35,8 +38,10 @@ fn every_language_and_each_new_version_applies_once_and_bad_records_are_kept() {
     let in_header = valued(&value[5..]).header("__value_schema_id", &value[..5]);
     let (cut, unknown) = (&value[..value.len() - 1], b"\0\x7f\0\0\x01");
     world.send([in_header, valued(cut), valued(unknown), Message::put("plain", 9, 9)]);
+    // Binary data can look like any id, and none may pass for an outage.
+    world.send([valued(&[0; 8]), valued(b"\0\xff\xff\xff\xff")]);
     send(&["put-again", "put-evolved", "put-protobuf", "put-json"]);
-    world.expect_outcomes(&host, [4, 2, 0, 0, 4]);
+    world.expect_outcomes(&host, [4, 2, 0, 0, 6]);
     assert_eq!(world.report(&host)["conflicts"], 0);
     assert_eq!(world.db.rows(ROWS), ["1|0", "2|20", "3|9223372036854775807"]);
 
@@ -119,4 +124,47 @@ fn outage_fails_no_event_and_a_missing_schema_or_setting_can_be_made_good() {
     let retried = world.run(&["dead", "retry", "--all", "--json"]).json();
     assert_eq!([&retried["applied"], &retried["duplicate"], &retried["dead"]], [1, 2, 0]);
     assert_eq!(world.db.rows(ROWS), ["1|0", "2|20", "3|9223372036854775807"]);
+}
+
+#[test]
+fn operator_sees_an_outage_and_a_retry_has_the_position_id_in_a_topic_of_a_pattern() {
+    let (world, registry) = (World::new(ITEMS, 1), StandIn::start(None));
+    let (name, pattern) = (&world.name, format!("{}*", world.name));
+    world.install(&crate::support::guest("puppet"), "puppet.wasm");
+    world.set("plugin = 'puppet.wasm'").set("settings.tables = 'items'");
+    world.set(&format!("topics = ['{pattern}']")).configure(&format!(
+        "registry = {{ url = '{}', token = 'horse' }}
+         topics.'{pattern}' = {{ encoding = 'registry', id = 'position' }}",
+        registry.url
+    ));
+    let price = |schema, n| Message::put("same", 1, n).framed(schema);
+    let serve = || registry.answer_all(200, r#"{"schemaType": "JSON", "schema": "{}"}"#);
+    let host = Host::spawn(&mut world.command(&["run", "--listen", "127.0.0.1:0"]));
+    let watched = Watched::new(host, name);
+    serve();
+    world.send([price(1, 4), Message::put("plain", 1, 9)]);
+    world.expect_outcomes(&watched.host, [1, 0, 0, 0, 1]);
+    let reason = &shown(&world, "#1")["reason"];
+    assert!(reason.as_str().unwrap().contains(&format!("[topics.{pattern:?}]")), "{reason}");
+
+    registry.answer_all(503, "");
+    world.send([price(1, 5), price(2, 4)]);
+    watched.expect(&[("group_paused{reason=registry}", 1), ("group_paused{reason=database}", 0)]);
+    let names_cause = |text: &str| text.contains("schema registry") && !text.contains("horse");
+    eventually("the page to name the cause", || names_cause(&watched.get("/api/overview").1));
+    eventually("the status to name the cause", || names_cause(&world.run(&["status"]).stdout));
+    let traced = |offset| {
+        let trace = world.run(&["trace", &format!("{name}/0/{offset}"), "--json"]).json();
+        trace["events"].as_array().unwrap().len()
+    };
+    assert_eq!(traced(2), 1);
+
+    registry.answer_all(404, r#"{"error_code": 40403}"#);
+    world.expect_outcomes(&watched.host, [2, 0, 0, 0, 2]);
+    watched.expect(&[("group_paused{reason=registry}", 0)]);
+    serve();
+    world.run(&["dead", "retry", "--all", "--reason", "has no schema 2"]).ok();
+    assert_eq!((traced(3), world.db.rows(ROWS)), (1, vec!["1|4".to_owned()]));
+    let replayed = world.run(&["replay", "--group", name, "--json"]).json();
+    assert_eq!(replayed["outcomes"]["duplicate"], 4, "{replayed}");
 }

@@ -3,7 +3,7 @@
 mod access;
 mod groups;
 mod mapping;
-mod stand_in;
+pub mod stand_in;
 
 use std::{
     process::Command,
@@ -21,15 +21,15 @@ use serde_json::Value;
 use crate::support::{Message, Ran, repository, services::Server};
 
 /// A running registry, which holds the schemas of `tests/fixtures/registry/records.py`.
-struct Apicurio {
-    url: String,
+pub struct Apicurio {
+    pub url: String,
     records: Value,
     _server: Server,
 }
 
 impl Apicurio {
     /// The one that the running tests share. The last of them to end stops it.
-    fn shared() -> Arc<Self> {
+    pub fn shared() -> Arc<Self> {
         static RUNNING: Mutex<Weak<Apicurio>> = Mutex::new(Weak::new());
         let mut running = RUNNING.lock().unwrap();
         running.upgrade().unwrap_or_else(|| {

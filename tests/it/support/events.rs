@@ -37,6 +37,12 @@ impl Message {
         self
     }
 
+    /// Puts a schema's id in front of the value, as Confluent's wire format does.
+    pub fn framed(self, schema: u32) -> Self {
+        let value = self.value.map(|value| [&[0], &schema.to_be_bytes()[..], &value].concat());
+        Self { value, ..self }
+    }
+
     pub fn key(self, key: impl Into<Vec<u8>>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
