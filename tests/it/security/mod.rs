@@ -19,6 +19,9 @@ use crate::support::{Host, Ran, repository};
 const PASSWORD: &str = "right/horse@battery#7";
 const WRONG_PASSWORD: &str = "wrong-horse-battery";
 
+/// Some variables, and parts of the error with which semel then gives up.
+type Refusal<'a> = (&'a [(&'a str, &'a str)], &'a [&'a str]);
+
 /// A folder with what `tests/services/certificates` makes.
 fn certificates() -> TempDir {
     let folder = tempfile::tempdir().unwrap();

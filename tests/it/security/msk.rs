@@ -10,7 +10,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::assert_refused;
+use super::{Refusal, assert_refused};
 use crate::support::{Ran, repository, semel};
 
 const STATIC_KEYS: [(&str, &str); 2] =
@@ -83,7 +83,7 @@ fn botocore_accepts_the_token_from_each_source_of_credentials() {
     let role =
         [("SEMEL_MSK__ROLE_ARN", "arn:aws:iam::2:role/reader"), ("SEMEL_MSK__SESSION_NAME", "a@b")];
     let wrong_secret = [STATIC_KEYS[0], ("AWS_SECRET_ACCESS_KEY", "horse/wrong")];
-    let cases: [(&[(&str, &str)], &[&str]); 11] = [
+    let cases: [Refusal; 11] = [
         (&STATIC_KEYS, &["signed by <static>", "`kafka-cluster:Connect`"]),
         (&session, &["signed by <temporary>"]),
         (&web("token"), &["signed by <web.pod.semel>"]),

@@ -8,7 +8,7 @@ use std::{
 use serde_json::json;
 
 use super::{
-    PASSWORD, WRONG_PASSWORD, assert_no_password, assert_refused, broker::SecureBroker,
+    PASSWORD, Refusal, WRONG_PASSWORD, assert_no_password, assert_refused, broker::SecureBroker,
     msk::FakeAws, token_server::TokenServer, tour,
 };
 use crate::support::{Database, Message, Ran, World, eventually, eventually_eq, semel};
@@ -58,7 +58,7 @@ fn every_command_signs_in_and_names_what_is_wrong() {
         ("SEMEL_BROKERS", aws.broker.as_str()),
         ("SEMEL_KAFKA__SECURITY_PROTOCOL", "SASL_PLAINTEXT"),
     ];
-    let cases: [(&[(&str, &str)], &[&str]); 6] = [
+    let cases: [Refusal; 6] = [
         (&[("SEMEL_OAUTH__CLIENT_SECRET", WRONG_PASSWORD)], &["invalid_client", "`client_secret`"]),
         (&[("SEMEL_OAUTH__SCOPE", "other")], &["invalid_scope", "`scope`"]),
         (&[("SEMEL_OAUTH__AUDIENCE", "other")], &["invalid_token", "`audience`"]),
