@@ -67,10 +67,13 @@ class Consumer:
         self.wait_for(delivery)
         return meter.stop(len(delivery.backlog.records))
 
+    def check(self, delivery: Delivery) -> None:
+        check(self.database, delivery)
+
     def drain(self, backlog: Backlog, keep_guard: bool = False) -> Row:
         delivery = self.stage(self.topics[0], backlog)
         row = self.release(self.topics[0], delivery)
-        check(self.database, delivery)
+        self.check(delivery)
         self.database.clear(keep_guard)
         return row
 

@@ -93,11 +93,12 @@ class Delivery:
             yield f"{self.name}\t{id}\t{row}\tkafka\t{self.position(place)}\t{self.version}"
 
 
+def utc(column: str) -> str:
+    return f"""to_char({column} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')"""
+
+
 def check(database: Database, *deliveries: Delivery) -> None:
     """Ends the benchmark unless the tables hold these deliveries and nothing else."""
-
-    def utc(column: str) -> str:
-        return f"""to_char({column} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')"""
 
     def compare(what: str, query: str, rows: Iterable[str]) -> None:
         found, expected = database.lines(query), set(rows)

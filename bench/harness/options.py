@@ -14,6 +14,7 @@ PARTS = [
     "hard",
     "old_duplicates",
     "languages",
+    "mirror",
     "groups",
     "waiting",
     "scale",

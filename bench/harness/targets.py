@@ -44,6 +44,9 @@ TARGETS = [
         Target("hard", RATE, f"{case}/semel_event", f"{case}/spring_record", HARD.get(case, 3))
         for case in CASES
     ),
+    Target("mirror", RATE, "mirror_json", "semel_event", at_least=1),
+    Target("mirror", RATE, "mirror_avro", "mirror_json", at_least=0.7),
+    Target("mirror", RATE, "mirror_protobuf", "mirror_json", at_least=0.7),
     Target("old_duplicates", RATE, "semel_event", "spring_batch", at_least=1.2),
     Target("old_duplicates", "postgres_errors", "semel_event", None, at_most=1),
     *(

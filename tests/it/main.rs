@@ -26,6 +26,7 @@ mod installing;
 mod lanes;
 mod languages;
 mod links;
+mod mirror;
 mod monitoring;
 mod offsets;
 mod once;

@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The component to check
+    /// The component to check, or the name of a group that is a mirror
     plugin: PathBuf,
     /// Look for its tables in this SQL file, and not in the database; may be repeated
     #[arg(long, value_name = "FILE")]
@@ -51,6 +51,7 @@ pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<
             ("restart", "by restoring a snapshot and repeating start-up", Some(why))
         }
         FreshState::NewInstance(why) => ("new-instance", "in a new instance", Some(why)),
+        FreshState::BuiltIn => ("built-in", "in semel's own code", None),
     };
     if args.json {
         say_json(&json!({

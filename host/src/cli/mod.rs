@@ -6,6 +6,7 @@
 mod build;
 mod check;
 mod completions;
+mod ddl;
 mod dead;
 mod demo;
 mod dev;
@@ -95,6 +96,8 @@ enum Command {
     Check(check::Args),
     /// Run a file of events through a component, and show or check the rows
     Test(test::Args),
+    /// Print the SQL that creates the tables and columns which a mirror's topics need
+    Ddl(ddl::Args),
     /// Show each group's state, plugin version, lag, outcomes and last error, and the outbox
     Status(status::Args),
     /// Show what became of one event, in each group and in the outbox
@@ -172,6 +175,7 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             Command::Send(args) => send::run(args, settings, uses_dev).await,
             Command::Check(args) => check::run(args, &settings, use_database).await,
             Command::Test(args) => test::run(args, &settings, use_database).await,
+            Command::Ddl(args) => ddl::run(args, &settings).await,
             Command::Status(args) => status::run(args, &settings).await,
             Command::Trace(args) => trace::run(args, &settings).await,
             Command::Dead(command) => dead::run(command, &settings).await,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -12,18 +12,18 @@ use super::{
 use crate::{
     model::{Duplicate, Outcome, text::one_line, topic::is_pattern},
     operate::trial::{Check, EventResult, Expectation, RunResult, Trial},
-    settings::Settings,
+    settings::{BadSettings, Settings},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The component to run
+    /// The component to run, or the name of a group that is a mirror
     plugin: PathBuf,
     #[command(flatten)]
     events: EventFileArgs,
     /// SQL that creates the plugin's tables; may be repeated. It runs on SQLite or, with
-    /// --database, in a throwaway schema
-    #[arg(long, value_name = "FILE", required = true)]
+    /// --database, in a throwaway schema. Only a mirror with `evolve` needs none
+    #[arg(long, value_name = "FILE")]
     schema: Vec<PathBuf>,
     /// Fail unless the rows are those in this file, which has the form that --json prints
     #[arg(long, value_name = "FILE")]
@@ -49,6 +49,11 @@ pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<
     let read = |path: PathBuf| Expectation::parse(path.display().to_string(), &read_text(&path)?);
     let expectation = args.expect.map(read).transpose()?;
     let plugin = Arc::new(load_plugin(&args.plugin, args.group.as_deref(), settings)?);
+    if args.schema.is_empty() && !plugin.settings.evolve {
+        let problem =
+            anyhow!("the test has no tables. Name the SQL that creates them with --schema");
+        return Err(BadSettings(problem).into());
+    }
     let topics = &plugin.subscription.topics;
     let file =
         args.events.read(topics.iter().map(String::as_str).find(|topic| !is_pattern(topic)))?;

@@ -7,11 +7,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use super::{
     Contents, Envelope,
     connect::without_schema,
-    fields::{Fields, RawField, header, same_name},
+    fields::{Fields, RawField, header},
     id::{self, DefaultId},
     json::{self, Object},
 };
-use crate::model::{Header, Message, ValueType};
+use crate::model::{Header, Message, ValueType, text::same_name};
 
 const TYPE_NAMES: [&str; 2] = ["event_type", "type"];
 

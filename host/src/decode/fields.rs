@@ -7,7 +7,7 @@ use super::{
     json::{self, Body, Object},
 };
 use crate::{
-    model::{Header, Message, Record},
+    model::{Header, Message, Record, text::same_name},
     settings::Place,
 };
 
@@ -126,17 +126,4 @@ impl<'a> RawField<'a> {
 /// The value of the last header that spells this name in any way.
 pub(super) fn header<'a>(headers: &[Header<'a>], name: &str) -> Option<&'a [u8]> {
     headers.iter().rfind(|header| same_name(header.name, name))?.value
-}
-
-/// Whether two names are equal but for letter case and separators, like `event_id`, `eventId` and
-/// `EVENT-ID`. A leading separator counts, so `_id` is not `id`.
-#[inline]
-pub(super) fn same_name(a: &str, b: &str) -> bool {
-    fn letters(name: &str) -> impl DoubleEndedIterator<Item = u8> {
-        let letters = name.bytes().filter(|byte| !matches!(byte, b'_' | b'-'));
-        letters.map(|letter| letter.to_ascii_lowercase())
-    }
-    let first = |name: &str| name.bytes().next().map(|byte| byte.to_ascii_lowercase());
-    // The comparison runs backwards, as many names share a prefix such as `event`.
-    first(a) == first(b) && (a == b || letters(a).rev().eq(letters(b).rev()))
 }

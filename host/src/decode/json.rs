@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 pub(super) const MAX_MIB: usize = 32;
 
 /// An object's members in order, each value as JSON text.
-pub(super) struct Object<'a>(Vec<(Cow<'a, str>, &'a str)>);
+pub struct Object<'a>(Vec<(Cow<'a, str>, &'a str)>);
 
 /// A body that may be a JSON object. It is parsed on first use, so never if the headers suffice.
 pub(super) struct Body<'a> {
@@ -78,7 +78,7 @@ impl<'a> Object<'a> {
 }
 
 /// The text of a JSON string, or None for any other JSON value.
-pub(super) fn string(json: &str) -> Option<Cow<'_, str>> {
+pub fn string(json: &str) -> Option<Cow<'_, str>> {
     if !json.starts_with('"') {
         return None;
     }

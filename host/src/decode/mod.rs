@@ -15,7 +15,7 @@ mod connect;
 mod debezium;
 mod fields;
 mod id;
-mod json;
+pub mod json;
 mod position;
 #[cfg(test)]
 mod properties;
@@ -106,6 +106,9 @@ pub fn decode<'a>(
         key_type: event.key_type,
         payload_type: event.payload_type,
         is_ignored: event.is_ignored,
+        is_tombstone: event.is_tombstone,
+        change_kind: event.change_kind,
+        is_retry: false,
     })
 }
 
@@ -160,6 +163,11 @@ fn read<'a>(
         kind: kind(&fields, settings).map_err(undecodable)?,
         occurred_at: time(&fields, settings).map_err(undecodable)?,
         is_ignored: fields.is_ignored(),
+        // Connect's envelope may hold the null. A CloudEvent without data is no tombstone.
+        is_tombstone: contents.payload.is_none()
+            && (value.is_none() || settings.format == Format::Connect),
+        change_kind: contents.change.as_ref().map(|change| change.kind),
+        is_retry: false,
         id,
         topic: &record.position.topic,
         key: contents.key,

@@ -27,7 +27,7 @@ impl StoredGroup {
         Self {
             name: name.into(),
             store: store.clone(),
-            topics: settings.topics.clone(),
+            topics: settings.topics_for(settings.is_mirror(name)),
             registry: Registry::new(&settings.registry),
         }
     }

@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
+use anyhow::anyhow;
+
 use super::{
     Plugin, Runtime,
     folder::{Folder, LoadedFile},
     subscription::Groups,
 };
+use crate::{model::text::shell_word, settings::GroupSettings};
 
 /// The plugins that a host should be running, and the files that it refuses.
 #[derive(Clone, Default)]
@@ -31,7 +34,8 @@ impl Deployment {
     /// The deployment that follows this one, given what the folder holds now.
     pub(super) fn updated(&self, folder: &Folder, check: &PluginCheck) -> Self {
         let mut next = Self { plugins: self.plugins.clone(), refused: BTreeMap::new() };
-        next.plugins.retain(|_, plugin| folder.files.contains_key(&plugin.file));
+        next.plugins
+            .retain(|_, plugin| plugin.is_mirror() || folder.files.contains_key(&plugin.file));
 
         // Files are sorted by stem, so that orders.wasm wins a free group against orders-old.wasm.
         let mut files: Vec<_> = folder.files.iter().collect();
@@ -48,6 +52,9 @@ impl Deployment {
         }
 
         for (group, settings) in &folder.groups {
+            if settings.mirror.is_some() && !next.plugins.contains_key(group) {
+                next.admit_mirror(group, settings, check);
+            }
             if let Some(file) = &settings.plugin
                 && !folder.files.contains_key(file)
             {
@@ -60,6 +67,24 @@ impl Deployment {
             }
         }
         next
+    }
+
+    /// Adds the mirror as this group, or records why it is refused, under its section's name.
+    fn admit_mirror(&mut self, group: &str, settings: &GroupSettings, check: &PluginCheck) {
+        let checked = Plugin::mirror(group, settings).and_then(|plugin| {
+            check(&plugin).map_err(|error| {
+                anyhow!(
+                    "the mirror cannot run as the group `{group}`: {error:#}. `semel ddl --group \
+                     {}` prints the SQL that its topics need",
+                    shell_word(group)
+                )
+            })?;
+            Ok(plugin)
+        });
+        match checked {
+            Ok(plugin) => drop(self.plugins.insert(group.into(), Arc::new(plugin))),
+            Err(error) => drop(self.refused.insert(format!("[groups.{group}]"), error.to_string())),
+        }
     }
 
     /// Adds a file's plugins, or records why it is refused. Returns whether it gave up a group.

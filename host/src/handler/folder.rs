@@ -63,9 +63,18 @@ impl Folder {
         Self { runtime, path, groups, files, on_compiled: None, compiling }
     }
 
+    /// Whether the folder does not exist, and the host has mirrors to run without it.
+    pub fn is_needless(&self) -> bool {
+        let has_mirror = self.groups.values().any(|group| group.mirror.is_some());
+        has_mirror && self.files.is_empty() && !self.path.exists()
+    }
+
     /// Brings `files` up to date. If the folder cannot be read, they stay as they were. So
     /// does a file that is being compiled, or that waits for another of its size class.
     pub fn refresh(&mut self) -> anyhow::Result<()> {
+        if self.is_needless() {
+            return Ok(());
+        }
         let paths = list(&self.path).with_context(|| {
             format!(
                 "cannot read the plugins folder {}. Create it, or name another with --plugins",

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::{
-    HandleError, Plugin, Runner, Runtime,
-    wasm::{Code, Priority, WasmHandler, compile},
+    HandleError, Plugin, Runtime,
+    wasm::{Code, Priority, Runner, WasmHandler, compile, version_of},
 };
 use crate::{
     model::{Subscription, excerpt, topic},
@@ -37,6 +37,29 @@ impl Runtime {
         let requested = if group.is_none() { default_group(&code, file)? } else { None };
         let group = group.or(requested.as_deref()).or_else(|| groups_naming(file, groups).next());
         subscribe(&code, file, group.ok_or_else(|| no_group(file))?, groups)
+    }
+}
+
+impl Plugin {
+    /// The mirror, as a group whose settings have `mirror`.
+    pub fn mirror(group: &str, settings: &GroupSettings) -> Result<Self> {
+        let file = "mirror";
+        let topics = distinct(settings.topics.clone().unwrap_or_default());
+        // With a template or `evolve`, only the records say which tables there must be.
+        let table = settings.mirror.clone().filter(|name| !name.contains('{') && !settings.evolve);
+        let tables = Vec::from_iter(table);
+        check_group(file, group)?;
+        check_topics(file, group, &topics)?;
+        check_tables(file, group, &tables, settings.tables.as_deref())?;
+        let GroupSettings { mirror, key_from, version, rename, exclude, evolve, .. } = settings;
+        let mapping = format!("{:?}", (mirror, key_from, version, rename, exclude, evolve));
+        Ok(Self {
+            file: file.into(),
+            version: version_of(mapping.as_bytes()),
+            handler: None,
+            subscription: Subscription { group: group.to_owned(), topics, tables },
+            settings: settings.clone(),
+        })
     }
 }
 
@@ -97,13 +120,12 @@ fn call_subscribe(
 }
 
 fn subscribe(code: &Code, file: &str, group: &str, groups: &Groups) -> Result<Plugin> {
-    ensure!(
-        is_name(group, |character| !character.is_control() && !character.is_whitespace()),
-        "{file} cannot run as the group {}. Use a name of 1 to {NAME_BYTES} bytes, without spaces \
-         or control characters",
-        excerpt(group)
-    );
+    check_group(file, group)?;
     let settings = groups.get(group).cloned().unwrap_or_default();
+    ensure!(
+        settings.mirror.is_none(),
+        "{file} asks for the group `{group}`, which is a mirror. Give one of the two another name"
+    );
     let asked = call_subscribe(code, file, group, &settings)?;
     let topics = distinct(settings.topics.clone().unwrap_or(asked.topics));
     let tables = distinct(asked.tables);
@@ -117,10 +139,20 @@ fn subscribe(code: &Code, file: &str, group: &str, groups: &Groups) -> Result<Pl
     Ok(Plugin {
         file: file.to_owned(),
         version: code.version.clone(),
-        handler: WasmHandler::new(code, group, &tables, &settings),
+        handler: Some(WasmHandler::new(code, group, &tables, &settings)),
         subscription: Subscription { group: group.to_owned(), topics, tables },
         settings,
     })
+}
+
+fn check_group(file: &str, group: &str) -> Result<()> {
+    ensure!(
+        is_name(group, |character| !character.is_control() && !character.is_whitespace()),
+        "{file} cannot run as the group {}. Use a name of 1 to {NAME_BYTES} bytes, without spaces \
+         or control characters",
+        excerpt(group)
+    );
+    Ok(())
 }
 
 fn check_topics(file: &str, group: &str, topics: &[String]) -> Result<()> {

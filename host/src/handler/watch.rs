@@ -39,7 +39,7 @@ pub fn watch(
     let notifier = notify_changes(&folder, wake.clone());
     let mut folder = Folder::new(runtime, folder, groups);
     folder.refresh()?;
-    if let Err(error) = &notifier {
+    if let (Err(error), false) = (&notifier, folder.is_needless()) {
         tracing::warn!(
             "cannot watch the plugins folder, so changes take up to {RESCAN:?}: {error}"
         );

@@ -4,7 +4,7 @@ use std::{str::Utf8Error, sync::Arc};
 
 use smallvec::SmallVec;
 
-use crate::model::{Action, Contract, Form, Part, Purpose, Value, Write};
+use crate::model::{Action, Contract, Form, Mirrored, Part, Purpose, Value, Write};
 
 /// The size of a [`FormCache`]: more than most handlers use, and few enough for a linear search.
 const FORMS_KEPT: usize = 16;
@@ -17,6 +17,7 @@ pub struct WriteBuilder<'a> {
     action: Action,
     parts: SmallVec<[(&'a [u8], Purpose); 16]>,
     pub values: Vec<Value>,
+    pub mirrored: Option<Mirrored>,
 }
 
 /// The forms that an instance of a handler has created most recently, the oldest first.
@@ -25,7 +26,8 @@ pub struct FormCache(Vec<Arc<Form>>);
 
 impl<'a> WriteBuilder<'a> {
     pub fn new(contract: Contract, table: &'a [u8], action: Action, parts: usize) -> Self {
-        Self { contract, table, action, parts: SmallVec::new(), values: Vec::with_capacity(parts) }
+        let values = Vec::with_capacity(parts);
+        Self { contract, table, action, parts: SmallVec::new(), values, mirrored: None }
     }
 
     /// Ends a part, whose values the caller has just pushed to `values`.
@@ -46,10 +48,11 @@ impl<'a> WriteBuilder<'a> {
         Ok(Write { form, values: self.values.into() })
     }
 
-    fn matches(&self, Form { contract, table, action, parts }: &Form) -> bool {
+    fn matches(&self, Form { contract, table, action, parts, mirrored }: &Form) -> bool {
         let known = parts.iter().map(|part| (part.column.as_bytes(), part.purpose));
         (self.action, self.parts.len(), self.table) == (*action, parts.len(), table.as_bytes())
             && self.contract == *contract
+            && self.mirrored == *mirrored
             && known.eq(self.parts.iter().copied())
     }
 
@@ -61,6 +64,7 @@ impl<'a> WriteBuilder<'a> {
             table: str::from_utf8(self.table)?.into(),
             action: self.action,
             parts: self.parts.iter().map(part).collect::<Result<_, _>>()?,
+            mirrored: self.mirrored.clone(),
         })
     }
 }

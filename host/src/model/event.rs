@@ -17,6 +17,12 @@ pub struct Event<'a> {
     pub occurred_at: Micros,
     /// Whether it applies without a call of the handler, as a heartbeat of Debezium does.
     pub is_ignored: bool,
+    /// Whether it says that its key has no value any more.
+    pub is_tombstone: bool,
+    /// The kind that Debezium has given it, if it is a change event, whatever `kind` is set to.
+    pub change_kind: Option<&'static str>,
+    /// Whether it is a waiting event or a dead letter that is run again. A handler does not see that.
+    pub is_retry: bool,
     /// Where its record is. This is for the log, and a handler does not see it.
     pub position: Option<&'a Position>,
     /// What schemas say about the key and the payload, for the mirror. A key with a type is JSON.

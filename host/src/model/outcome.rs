@@ -27,7 +27,7 @@ pub enum DuplicateCause {
     Redelivery,
     /// The producer sent the event again, so the same id is at another position.
     Resend,
-    /// This delivery, or the one that claimed the id, came from a replay.
+    /// It is no resend, and this delivery or the one that claimed the id came from a replay.
     Replay,
     /// The claim was imported, so it names no position to compare with.
     Import,

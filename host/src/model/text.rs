@@ -33,6 +33,38 @@ pub fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -
     nearest.map(|(_, name)| format!(" Did you mean `{name}`?")).unwrap_or_default()
 }
 
+/// Whether two names are equal but for letter case and separators, like `event_id`, `eventId` and
+/// `EVENT-ID`. A leading separator counts, so `_id` is not `id`.
+#[inline]
+pub fn same_name(a: &str, b: &str) -> bool {
+    fn letters(name: &str) -> impl DoubleEndedIterator<Item = u8> {
+        let letters = name.bytes().filter(|byte| !matches!(byte, b'_' | b'-'));
+        letters.map(|letter| letter.to_ascii_lowercase())
+    }
+    let first = |name: &str| name.bytes().next().map(|byte| byte.to_ascii_lowercase());
+    // The comparison runs backwards, as many names share a prefix such as `event`.
+    first(a) == first(b) && (a == b || letters(a).rev().eq(letters(b).rev()))
+}
+
+/// The name in lower case, with `_` between its words: `orderID` becomes `order_id`.
+pub fn snake_case(name: &str) -> String {
+    let letters: Vec<char> = name.chars().collect();
+    let mut snake = String::with_capacity(name.len() + 4);
+    for (index, &letter) in letters.iter().enumerate() {
+        let starts_word = |before: &char| {
+            let is_before_lower = letters.get(index + 1).is_some_and(char::is_ascii_lowercase);
+            before.is_ascii_lowercase()
+                || before.is_ascii_digit()
+                || before.is_ascii_uppercase() && is_before_lower
+        };
+        if letter.is_ascii_uppercase() && letters[..index].last().is_some_and(starts_word) {
+            snake.push('_');
+        }
+        snake.push(if matches!(letter, '-' | ' ') { '_' } else { letter.to_ascii_lowercase() });
+    }
+    snake
+}
+
 /// The text as one word of a shell command.
 pub fn shell_word(text: &str) -> Cow<'_, str> {
     match text.chars().all(|it| it.is_ascii_alphanumeric() || "_-./".contains(it)) {
@@ -48,8 +80,24 @@ pub fn sort_prefix(text: &str) -> u64 {
     u64::from_be_bytes(prefix)
 }
 
+/// Whether a table or a column can have this name. PostgreSQL would cut a longer one, and so take
+/// two names for one.
+pub fn is_sql_name(name: &str) -> bool {
+    (1..=63).contains(&name.len()) && !name.contains('\0')
+}
+
 /// Whether Kafka allows a topic to have this name.
 pub fn is_topic_name(name: &str) -> bool {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     (1..=249).contains(&name.len()) && name.chars().all(is_legal) && !matches!(name, "." | "..")
+}
+
+#[test]
+fn snake_case_splits_words_however_they_are_joined() {
+    let names = ["orderID", "OrderId", "ORDER_ID", "order-id", "Order Id", "order_id"];
+    assert_eq!(names.map(snake_case), ["order_id"; 6]);
+    assert_eq!(
+        ["HTTPStatus", "line2Total", "_é"].map(snake_case),
+        ["http_status", "line2_total", "_é"]
+    );
 }

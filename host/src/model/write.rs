@@ -8,7 +8,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
-use super::Micros;
+use super::{Micros, ValueType};
 
 /// The writes of one event. Most events make just one, which needs no allocation.
 pub type Writes = SmallVec<[Write; 1]>;
@@ -29,6 +29,22 @@ pub struct Form {
     pub action: Action,
     /// The key, the values, the initial values and the conditions, in this order.
     pub parts: Vec<Part>,
+    /// Set in the mirror's writes, whose parts name a record's fields and not yet columns.
+    pub mirrored: Option<Mirrored>,
+}
+
+/// What the store needs to know in order to find a column for each of a record's fields.
+///
+/// The parts with [`Purpose::Key`] are the fields of the record's key. A key that has no fields is
+/// one part with an empty name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mirrored {
+    pub key_type: Option<Arc<ValueType>>,
+    pub row_type: Option<Arc<ValueType>>,
+    /// Whether the record is a change event without a schema, whose values may be encoded.
+    pub lacks_schema: bool,
+    /// Whether the group creates the tables and columns that it needs.
+    pub evolves: bool,
 }
 
 /// The version of the contract that a handler was built for.
@@ -48,6 +64,11 @@ pub enum Action {
     Insert { if_exists: Fallback },
     /// Updates an existing row: `update-if`.
     Update { if_absent: Fallback },
+    /// Removes the row, or marks it if the table has the setting `deleted`. The last part is an
+    /// initial value, with the time for that mark. Only the mirror makes it: no contract offers it.
+    Delete,
+    /// Removes all rows. Only the mirror makes it.
+    Truncate,
 }
 
 /// One use of a column in a write.
@@ -140,11 +161,22 @@ impl Form {
             _ => None,
         })
     }
+
+    /// Whether one of its fallbacks makes a dead letter.
+    pub fn may_reject(&self) -> bool {
+        let rejects = |fallback| fallback == Fallback::RejectEvent;
+        matches!(self.action, Action::Insert { if_exists: it } | Action::Update { if_absent: it } if rejects(it))
+            || self.conditions().any(|(_, condition)| rejects(condition.otherwise))
+    }
 }
 
 impl Action {
+    pub fn only_removes(self) -> bool {
+        matches!(self, Self::Delete | Self::Truncate)
+    }
+
     pub fn may_insert(self) -> bool {
-        !matches!(self, Self::Update { .. })
+        matches!(self, Self::Upsert | Self::Insert { .. })
     }
 }
 

@@ -4,6 +4,7 @@
 //! nothing. Each has a file or a folder named after its command, and `trial/` is `semel test`.
 //! Start with `status.rs` for one that reads, and `skip.rs` for one that acts on a running host.
 
+pub mod ddl;
 pub mod dead;
 pub mod groups;
 pub mod outbox;

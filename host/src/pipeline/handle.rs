@@ -19,7 +19,7 @@ use crate::{
     model::{Event, Failure, FailureCause, Record, Undecodable, Write, Writes},
     registry::Registry,
     settings::{Format, Settings, TopicLookup, TopicSettings},
-    store::Item,
+    store::{Item, Origin},
 };
 
 /// A batch ends after this long, so that a slow handler still commits, reloads and stops promptly.
@@ -31,6 +31,7 @@ pub const BATCH_BYTES: usize = 16 << 20;
 #[derive(Clone)]
 pub struct HandleStage {
     topics: Arc<BTreeMap<String, TopicSettings>>,
+    mirrored_topics: Arc<BTreeMap<String, TopicSettings>>,
     registry: Arc<Registry>,
     shortcuts: bool,
 }
@@ -38,7 +39,8 @@ pub struct HandleStage {
 impl HandleStage {
     pub fn new(settings: &Settings) -> Self {
         Self {
-            topics: Arc::new(settings.topics.clone()),
+            topics: Arc::new(settings.topics_for(false)),
+            mirrored_topics: Arc::new(settings.topics_for(true)),
             registry: Arc::new(Registry::new(&settings.registry)),
             shortcuts: settings.shortcuts,
         }
@@ -71,7 +73,8 @@ impl HandleStage {
         let mut elapsed = Duration::ZERO;
         // The index of the item in which each event first came, by its id's hash and its time.
         let mut first_indexes = HashMap::with_capacity(deliveries.len());
-        let (mut lookup, mut schemas) = (TopicLookup::new(&self.topics), Schemas::default());
+        let topics = if plugin.is_mirror() { &self.mirrored_topics } else { &self.topics };
+        let (mut lookup, mut schemas) = (TopicLookup::new(topics), Schemas::default());
         for delivery in deliveries {
             let settings = lookup.get(&delivery.record.position.topic);
             if settings.needs_registry() {
@@ -129,7 +132,8 @@ fn handle_one(
             (id, hash, Err(failure(FailureCause::Decode, reason)))
         }
         Ok(event) if event.is_ignored => (Some(event.id), hash(None), Ok(Writes::new())),
-        Ok(event) => {
+        Ok(mut event) => {
+            event.is_retry = matches!(origin, Origin::Stored(_));
             let writes = match handler(&record, &event) {
                 Ok(writes) => Ok(writes),
                 Err(HandleError::Event(reason)) => {

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 
+use super::mirror::KeyFrom;
+
 /// `[groups.NAME]`: what the operator decides for one consumer group.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,6 +40,25 @@ pub struct GroupSettings {
     pub wait_limit: Duration,
     /// The group pauses when most of this many events fail. Zero turns that off.
     pub pause_window: usize,
+
+    /// The table, or a template of tables, into which the group copies its topics without a plugin.
+    /// The settings from here on are the mirror's.
+    pub mirror: Option<String>,
+    #[serde(deserialize_with = "super::choice")]
+    pub key_from: KeyFrom,
+    /// The field by which a record that is older than its row is skipped.
+    pub version: Option<String>,
+    /// The column of each field that is not to go to the column of its own name.
+    pub rename: BTreeMap<String, String>,
+    /// The fields that go to no column.
+    pub exclude: Vec<String>,
+    /// Whether to create missing tables and add missing columns.
+    pub evolve: bool,
+    /// `evolve` gives no table more columns than this.
+    pub max_columns: usize,
+    /// `evolve` creates no table in a database that has this many.
+    pub max_tables: usize,
+    pub allow_truncate: bool,
 }
 
 /// Whether each event starts from the state of a fresh instance, or only each batch does.
@@ -82,6 +103,15 @@ impl Default for GroupSettings {
             id_conflict: IdConflict::Duplicate,
             wait_limit: Duration::from_hours(24),
             pause_window: 100,
+            mirror: None,
+            key_from: KeyFrom::Record,
+            version: None,
+            rename: BTreeMap::new(),
+            exclude: Vec::new(),
+            evolve: false,
+            max_columns: 200,
+            max_tables: 1_000,
+            allow_truncate: false,
         }
     }
 }

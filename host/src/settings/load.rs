@@ -58,12 +58,19 @@ pub fn load(
     }
     flags.iter().for_each(|flag| leaves.apply(flag));
     leaves.fetch_secrets(&variables)?;
+    let given: Vec<_> = leaves.0.iter().map(|leaf| leaf.path.clone()).collect();
     let mut settings: Settings = Config::builder()
         .add_source(leaves.0)
         .build()
         .and_then(Config::try_deserialize)
         .map_err(explain)?;
     TopicSettings::note_patterns(&mut settings.topics)?;
+    for (name, group) in &mut settings.groups {
+        let is_given = |key: &str| {
+            given.iter().any(|path| path.starts_with(&["groups", name, key].map(String::from)))
+        };
+        super::mirror::complete(name, group, is_given)?;
+    }
     settings.validate()?;
     Ok(settings)
 }

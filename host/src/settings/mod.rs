@@ -7,6 +7,7 @@
 mod group;
 mod listen;
 mod load;
+mod mirror;
 mod outbox;
 mod registry;
 mod secret;
@@ -25,6 +26,7 @@ use serde::{
 pub use group::{GroupSettings, IdConflict, Isolation, Start};
 pub use listen::Listen;
 pub use load::{Override, load};
+pub use mirror::{KeyFrom, PLACEHOLDERS};
 pub use outbox::{OutboxColumns, OutboxSettings};
 pub use registry::{Encoding, RegistrySettings};
 pub use secret::Secret;

@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Stored;
-use crate::model::{Cursor, Failure, Record, Writes};
+use crate::model::{Action, Cursor, Failure, Form, Record, Writes};
 
 /// The most of a record's key that `aggregate_id` shows.
 const AGGREGATE_ID_BYTES: usize = 256;
@@ -51,6 +51,23 @@ impl Item {
     /// Whether the handler took the event and recorded no write.
     pub fn is_without_writes(&self) -> bool {
         self.writes.as_ref().is_ok_and(Writes::is_empty)
+    }
+
+    /// The tables that the items write, each once.
+    pub fn tables_of(items: &[Self]) -> Vec<&str> {
+        let mut tables = Vec::new();
+        for write in items.iter().flat_map(|item| item.writes.iter().flatten()) {
+            if !tables.iter().rev().any(|table| *table == write.form.table) {
+                tables.push(&*write.form.table);
+            }
+        }
+        tables
+    }
+
+    /// The form of the item's write, if that removes all rows of a table.
+    pub(super) fn truncation(&self) -> Option<&Form> {
+        let form = &self.writes.as_ref().ok()?.first()?.form;
+        (form.action == Action::Truncate).then_some(form)
     }
 
     pub fn is_live(&self) -> bool {

@@ -8,6 +8,7 @@
 //! | `database/` | The seam: every operation that the rest of the store asks of a database |
 //! | `sql/` | The queries and rows with which those operations are written |
 //! | `postgres/`, `sqlite/` | Each database's connection, errors and own operations |
+//! | `schema_change/` | Works out the tables and columns that a mirror lacks |
 //! | `removal.rs` | Removes the rows that writes have marked as deleted, once they are due |
 //! | `outbox/` | The relay's storage, which no consumed event passes through |
 //! | `facade.rs` | The operations that other folders call directly on a [`Store`] |
@@ -21,6 +22,7 @@ mod outbox;
 mod postgres;
 mod removal;
 mod rows;
+mod schema_change;
 mod scratch;
 mod sql;
 mod sqlite;
@@ -44,6 +46,7 @@ pub use outbox::{
 };
 pub use removal::Remover;
 pub use rows::Rows;
+pub use schema_change::SchemaChange;
 pub use scratch::Scratch;
 pub use writer::{CommitError, Committed, GroupContext, Writer};
 pub use writes::RowChange;

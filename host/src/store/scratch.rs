@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use super::{
     Store,
     catalogue::{Catalogue, Rules},
-    database::{DbErrorKind, Pool},
+    database::{DbErrorKind, Pool, Session},
     rows::Rows,
     writes::Plan,
 };
@@ -60,16 +60,18 @@ impl Scratch {
     pub async fn choose_tables(&mut self, names: &[String]) -> Result<()> {
         let mut session = self.store.session().await?;
         let catalogue = Catalogue::read(&mut *session, names, &self.store.tables).await?;
-        for table in &catalogue.tables {
-            ensure!(
-                !session.is_real_table(table).await?,
-                "`{}` is a real table of the database, which a test never writes. Create it in \
-                 the schema file, and use an empty database if its name has a schema",
-                table.name
-            );
-        }
-        self.catalogue = Some(catalogue);
+        self.catalogue = Some(only_scratch_tables(&mut *session, catalogue).await?);
         Ok(())
+    }
+
+    /// Names the tables that a mirror has written or is about to, and returns those that exist.
+    pub async fn choose_mirrored(&mut self, names: &[&str]) -> Result<Vec<String>> {
+        let mut session = self.store.session().await?;
+        let rules = &self.store.tables;
+        let catalogue = Catalogue::read_for_mirror(&mut *session, names, rules, None).await?;
+        let existing = catalogue.tables.iter().map(|table| table.name.clone()).collect();
+        self.catalogue = Some(only_scratch_tables(&mut *session, catalogue).await?);
+        Ok(existing)
     }
 
     /// Reads the rows that these writes name. Returns none if the database refuses their values.
@@ -89,4 +91,16 @@ impl Scratch {
         session.commit().await?;
         Ok(rows)
     }
+}
+
+async fn only_scratch_tables(session: &mut dyn Session, catalogue: Catalogue) -> Result<Catalogue> {
+    for table in &catalogue.tables {
+        ensure!(
+            !session.is_real_table(table).await?,
+            "`{}` is a real table of the database, which a test never writes. Create it in the \
+             schema file, and use an empty database if its name has a schema",
+            table.name
+        );
+    }
+    Ok(catalogue)
 }

@@ -96,7 +96,13 @@ impl Write {
             parts.push(Part { column: column.clone(), purpose: Purpose::Condition(condition) });
             values.extend_from_slice(operands);
         }
-        let form = Arc::new(Form { contract, table: self.table.to_string(), action, parts });
+        let form = Arc::new(Form {
+            contract,
+            table: self.table.to_string(),
+            action,
+            parts,
+            mirrored: None,
+        });
         if !known.contains(&form) {
             known.push(form.clone());
         }

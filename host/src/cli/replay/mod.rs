@@ -3,27 +3,21 @@
 
 mod summary;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::{
-    files::{EventFileArgs, foreign_topic, load_plugin},
+    files::{load_plugin, read_events_of},
     output::progress,
     range::RangeArgs,
 };
 use crate::{
-    handler::Plugin,
-    model::topic::is_pattern,
     operate::{
         groups::plugin_of,
         replay::{Input, Options, Replayer},
     },
     settings::Settings,
-    source::EventFile,
     store::Store,
 };
 
@@ -71,7 +65,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let force = args.force || args.plugin.is_some();
     let options = Options { force, dry_run: args.dry_run, restart: args.restart, rate: args.rate };
     let replayer = Replayer::new(store, settings, &plugin, options).await?;
-    if args.force && !args.dry_run {
+    if args.force && !args.dry_run && !plugin.is_mirror() {
         eprintln!("{FORCE_WARNING}");
     }
 
@@ -79,7 +73,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let mut request = args.selection.describe() + if force { " --force" } else { "" };
     let input = match &args.file {
         Some(path) => {
-            let file = read_file(path, &args, &plugin)?;
+            let file = read_events_of(&plugin, path, &args.selection.topic, &args.key)?;
             request += &format!(" --file {:016x}", file.fingerprint());
             Input::File(file)
         }
@@ -94,18 +88,4 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
         "{failed} processed events failed when run again, or still came too early. They stay processed, and are no dead letters"
     );
     Ok(())
-}
-
-fn read_file(path: &Path, args: &Args, plugin: &Plugin) -> Result<EventFile> {
-    let topics = &plugin.subscription.topics;
-    let (topic, key) = (args.selection.topic.clone(), args.key.clone());
-    let only_topic =
-        topics.first().filter(|it| topics.len() == 1 && !is_pattern(it)).map(String::as_str);
-    let mut file = EventFileArgs { path: path.into(), topic, key }.read(only_topic)?;
-    if let Some((topic, at)) = foreign_topic(&file, topics) {
-        bail!("{at} is for `{topic}`, but the group reads: {}", topics.join(", "));
-    }
-    // An event that states no time then happened now, as it would have if it had been sent.
-    file.set_timestamp(jiff::Timestamp::now().as_microsecond());
-    Ok(file)
 }

@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub fn print(replay: &Replay, effects: &Effects, json: bool) -> Result<()> {
-    let Replay { id, dry, force, tally } = replay;
+    let Replay { id, dry, force, tally, .. } = replay;
     if json {
         return say_json(&json!({
             "run_id": (!dry).then_some(id),

@@ -2,11 +2,13 @@
 //! or an event file comes in, and counts and examples of the outcomes go out.
 //!
 //! Start with [`Replayer::run`], which begins a replay or resumes one. `batches.rs` then reads and
-//! commits the records, and `early.rs` runs again those that had to wait.
+//! commits the records, and `early.rs` runs again those that had to wait. `mirror.rs` keeps a
+//! mirror's rows from ending in an older state.
 
 mod batches;
 mod early;
 mod effects;
+mod mirror;
 
 use std::sync::Arc;
 
@@ -20,7 +22,7 @@ use crate::{
     group::StoredGroup,
     handler::Plugin,
     settings::Settings,
-    source::{self, EventFile, Opened, Selection, Source},
+    source::{self, EventFile, Selection, Source},
     store::{Replay, Store},
 };
 
@@ -75,40 +77,57 @@ impl<'a> Replayer<'a> {
         notify: impl Fn(String),
         progress: impl Progress,
     ) -> Result<(Replay, Effects)> {
-        let (store, group) = (self.store, &self.plugin.subscription.group);
-        let Options { force, dry_run, restart, .. } = self.options;
-        let (source, selection): (Arc<dyn Source>, _) = match input {
-            Input::Range(selection) => (source::from_settings(self.settings)?, selection),
-            Input::File(file) => (Arc::new(file), Selection::default()),
-        };
-        let Opened { mut reader, mut ranges, warnings } =
-            block_in_place(|| source.open(group, &selection))?;
-        warnings.iter().for_each(|warning| notify(format!("warning: {warning}")));
+        let (store, plugin) = (self.store, self.plugin);
+        let group = &plugin.subscription.group;
+        let Options { dry_run, restart, .. } = self.options;
+        if self.plugin.is_mirror() {
+            self.refuse_older_states(&input)?;
+        }
+        let is_for_mirror = self.plugin.is_mirror() && matches!(input, Input::Range(_));
+        let (source, selection) = input.into_source(self.settings)?;
+        let mut opened = block_in_place(|| source.open(group, &selection))?;
+        opened.warnings.iter().for_each(|warning| notify(format!("warning: {warning}")));
 
         let interrupted = store.unfinished_replay(group, request).await?;
         let is_new = interrupted.is_none() || dry_run || restart;
         if let Some(run) = interrupted.filter(|_| !is_new) {
-            (self.replay.id, self.replay.tally, ranges) = run;
+            (self.replay.id, self.replay.tally, opened.ranges) = run;
             let (id, done) = (&self.replay.id, self.replay.tally.records());
-            reader.resume(done as usize, &ranges);
+            opened.reader.resume(done as usize, &opened.ranges);
             notify(format!("Run {id} was interrupted after {done} records, and goes on."));
         }
-        if !force {
+        if is_for_mirror {
+            opened = self.open_for_mirror(&*source, &selection, &opened.ranges).await?;
+        }
+        if !self.replay.force {
             let stored = StoredGroup::new(group, store, self.settings);
-            block_in_place(|| source.refuse_if_pruned(&stored, &ranges))?;
+            block_in_place(|| source.refuse_if_pruned(&stored, &opened.ranges))?;
         }
         if dry_run {
-            self.run_batches(&mut *reader, progress).await?;
+            self.run_batches(&mut *opened.reader, progress).await?;
             return Ok((self.replay, self.effects));
         }
 
         if is_new {
-            store.start_replay(&self.replay.id, group, request, &ranges).await?;
+            store.start_replay(&self.replay.id, group, request, &opened.ranges).await?;
         }
-        self.run_batches(&mut *reader, progress).await.with_context(|| {
+        let ran = match is_for_mirror {
+            true => self.run_for_mirror(&*source, &selection, opened, progress).await,
+            false => self.run_batches(&mut *opened.reader, progress).await,
+        };
+        ran.with_context(|| {
             format!("run {} is interrupted, and the same command makes it go on", self.replay.id)
         })?;
         store.finish_replay(&self.replay).await?;
         Ok((self.replay, self.effects))
+    }
+}
+
+impl Input {
+    pub(super) fn into_source(self, settings: &Settings) -> Result<(Arc<dyn Source>, Selection)> {
+        Ok(match self {
+            Self::Range(selection) => (source::from_settings(settings)?, selection),
+            Self::File(file) => (Arc::new(file), Selection::default()),
+        })
     }
 }

@@ -61,13 +61,18 @@ impl Trial<'_> {
             events: BTreeMap::new(),
             result: RunResult::default(),
         };
-        run.pipeline.writer.previews =
-            self.settings.tables.values().any(|it| it.remove_after.is_some());
+        run.pipeline.writer.previews = self.plugin.is_mirror()
+            || self.settings.tables.values().any(|it| it.remove_after.is_some());
         let delivery =
             |record: &Arc<Record>| Delivery { record: record.clone(), origin: Origin::File };
         run.deliver(records.iter().map(delivery)).await?;
         while run.retry_waiting().await? {}
-        let tables = run.scratch.store.rows(&self.plugin.subscription.tables).await?;
+        let mut names = self.plugin.subscription.tables.clone();
+        if self.plugin.is_mirror() && names.is_empty() {
+            let written = Vec::from_iter(run.result.written.keys().map(String::as_str));
+            names = run.scratch.choose_mirrored(&written).await?;
+        }
+        let tables = run.scratch.store.rows(&names).await?;
         Ok(RunResult { tables, events: run.events.into_values().collect(), ..run.result })
     }
 }
@@ -113,6 +118,7 @@ impl TrialRun<'_> {
     }
 
     async fn commit(&mut self, item: &Item) -> Result<Outcome> {
+        self.choose_mirrored(item).await?;
         let mut committed =
             self.pipeline.commit(&self.trial.plugin, std::slice::from_ref(item)).await?;
         let outcome = committed.outcomes[0].clone();
@@ -134,9 +140,18 @@ impl TrialRun<'_> {
         Ok(outcome)
     }
 
+    /// Has the scratch store describe the table that a mirror's item writes, as it is by now.
+    async fn choose_mirrored(&mut self, item: &Item) -> Result<()> {
+        if self.trial.plugin.is_mirror() {
+            self.scratch.choose_mirrored(&Item::tables_of(std::slice::from_ref(item))).await?;
+        }
+        Ok(())
+    }
+
     /// Applies the event again, and notes what that changed. It runs as another group, which has no
     /// guard row for the event, and whose dead letters do not mix with the trial's.
     async fn repeat(&mut self, item: &Item) -> Result<()> {
+        self.choose_mirrored(item).await?;
         let (plugin, line) = (&self.trial.plugin, self.line(item));
         let (Some(repeater), Ok(writes)) = (&mut self.repeater, &item.writes) else {
             return Ok(());
@@ -145,7 +160,10 @@ impl TrialRun<'_> {
             group: &format!("{} again", plugin.subscription.group),
             version: &plugin.version,
             tables: &plugin.subscription.tables,
-            settings: &GroupSettings::default(),
+            settings: &GroupSettings {
+                mirror: plugin.settings.mirror.clone(),
+                ..GroupSettings::default()
+            },
         };
         let before = self.scratch.rows_named_by(writes).await?;
         repeater.commit(&context, &[Item { origin: Origin::File, ..item.clone() }]).await?;

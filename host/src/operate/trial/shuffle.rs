@@ -6,7 +6,7 @@ use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Check, RunResult, Trial, compare};
-use crate::model::Record;
+use crate::model::{Record, text::same_name};
 
 /// Runs the records in other orders, until one gives other rows than the `first` run did.
 pub async fn check(
@@ -25,7 +25,7 @@ pub async fn check(
             // Compare only what the handler wrote: a default from a sequence or a clock always differs.
             let written = |column: &str| {
                 let columns = [first, &result].map(|result| result.written.get(&before.table));
-                columns.into_iter().flatten().any(|columns| columns.contains(column))
+                columns.into_iter().flatten().flatten().any(|name| same_name(name, column))
             };
             let wanted = compare::wanted(before, written);
             differences.extend(compare::differences(&wanted, now, "was"));

@@ -29,16 +29,25 @@ pub struct Rules {
     pub shortcuts: bool,
 }
 
-/// The tables that one plugin was granted, as the database described them at one time.
+/// The tables that one plugin was granted, or that a mirror's records have named, as the database
+/// described them at one time.
 pub struct Catalogue {
     pub tables: Vec<Table>,
-    /// Each granted name and its index in `tables`. Two names may be one table.
-    granted: Vec<(String, usize)>,
+    /// The names that were asked for. Two of them may be one table.
+    pub names: Vec<String>,
+    /// For each name, its index in `tables`, or why it has none.
+    found: Vec<Result<usize, Unusable>>,
     /// It was taken before the tables were read, so an equal one later proves them unchanged.
     pub fingerprint: Fingerprint,
     /// What the fingerprint covers besides the tables.
     pub dependencies: Dependencies,
     read_at: Instant,
+}
+
+/// Why a name stands for no table that can be written.
+pub struct Unusable {
+    pub reason: String,
+    pub is_missing: bool,
 }
 
 /// A text that changes when the definition of one of some tables does. It is cheap enough to take
@@ -74,63 +83,84 @@ impl CatalogueError {
 }
 
 impl Catalogue {
-    /// Describes the tables with these names, without waiting for a lock on any of them.
+    /// Describes the tables with these names, without waiting for a lock on any of them. It fails
+    /// unless all of them can be written.
     pub async fn read(
         session: &mut dyn Session,
         names: &[String],
         rules: &Rules,
     ) -> Result<Self, CatalogueError> {
+        let catalogue = Self::read_reusing(session, names.into(), rules, None).await?;
+        catalogue.require(names)?;
+        Ok(catalogue)
+    }
+
+    /// Describes the tables that a mirror's records name, and notes those that cannot be written.
+    /// The tables of a `known` catalogue stay, and are not read again unless one has changed.
+    pub async fn read_for_mirror(
+        session: &mut dyn Session,
+        names: &[&str],
+        rules: &Rules,
+        known: Option<Self>,
+    ) -> Result<Self, DbError> {
+        let mut all = known.as_ref().map(|it| it.names.clone()).unwrap_or_default();
+        let new = names.iter().filter(|name| !known.as_ref().is_some_and(|it| it.covers(name)));
+        all.extend(new.map(|name| name.to_string()));
+        let before = known
+            .as_ref()
+            .map(|it| (it.names.len(), it.dependencies.clone(), it.fingerprint.clone()));
+        let mut catalogue = Self::read_reusing(session, all, rules, known).await?;
+        if let Some((count, covered, fingerprint)) = before
+            && session.fingerprint(&catalogue.names[..count], &covered).await? != fingerprint
+        {
+            catalogue = Self::read_reusing(session, catalogue.names, rules, None).await?;
+        }
+        // Any record may delete a row.
+        for table in catalogue.tables.iter_mut().filter(|table| table.deletion.is_none()) {
+            table.has_triggers |= table.has_delete_triggers;
+            table.runs_code |= table.user_code(&rules.for_table(&table.name)).is_some();
+        }
+        Ok(catalogue)
+    }
+
+    async fn read_reusing(
+        session: &mut dyn Session,
+        names: Vec<String>,
+        rules: &Rules,
+        known: Option<Self>,
+    ) -> Result<Self, DbError> {
+        let (mut reusable, mut covered, read_at) = match known {
+            Some(known) => (known.tables, known.dependencies, known.read_at),
+            None => (Vec::new(), Dependencies::new(), Instant::now()),
+        };
         // The fingerprint is taken first, but only the tables say what it must cover.
-        let mut covered = Dependencies::new();
         loop {
-            let catalogue = Self::read_once(session, names, rules, &covered).await?;
-            if catalogue.dependencies == covered {
-                return Ok(catalogue);
+            let fingerprint = session.fingerprint(&names, &covered).await?;
+            let (mut tables, mut found) = (Vec::<Table>::new(), Vec::new());
+            for name in &names {
+                let table = match reusable.iter().position(|table| table.name == *name) {
+                    Some(index) => Ok(reusable.swap_remove(index)),
+                    None => describe(session, name, rules).await?,
+                };
+                found.push(table.map(|table| {
+                    let alias = tables.iter().position(|other| other.sql == table.sql);
+                    tables.extend(alias.is_none().then_some(table));
+                    alias.unwrap_or(tables.len() - 1)
+                }));
             }
-            covered = catalogue.dependencies;
+            let dependencies = tables.iter().flat_map(|it| it.dependencies.clone()).collect();
+            if dependencies == covered {
+                assign_counter_ids(&mut tables);
+                return Ok(Self { tables, names, found, fingerprint, dependencies, read_at });
+            }
+            covered = dependencies;
         }
     }
 
-    async fn read_once(
-        session: &mut dyn Session,
-        names: &[String],
-        rules: &Rules,
-        covered: &Dependencies,
-    ) -> Result<Self, CatalogueError> {
-        let fingerprint = session.fingerprint(names, covered).await?;
-        let (mut tables, mut granted) = (Vec::<Table>::new(), Vec::new());
-        let mut dependencies = Dependencies::new();
-        for name in names {
-            let mut settings = rules.for_table(name);
-            let Some(mut table) = session.describe_table(name).await? else {
-                let known = session.table_names().await?;
-                return Err(CatalogueError::Unusable(format!(
-                    "the database has no table `{name}`.{} Create it, or check that `database` is \
-                     the right one",
-                    did_you_mean(name, known.iter().map(String::as_str))
-                )));
-            };
-            if is_named(session, &table, &rules.outbox.table).await? {
-                settings.key.get_or_insert_with(|| vec![rules.outbox.columns.event_id.clone()]);
-                table.outbox = Some(rules.outbox.clone());
-            }
-            table.key = table.choose_key(&settings).map_err(CatalogueError::Unusable)?;
-            for (section, settings) in rules.with_deletion() {
-                if is_named(session, &table, section).await? {
-                    table.allow_deletion(section, settings).map_err(CatalogueError::Unusable)?;
-                    break;
-                }
-            }
-            table.runs_code = !rules.shortcuts || table.user_code(&settings).is_some();
-            dependencies.extend(&table.dependencies);
-            let known = tables.iter().position(|other| other.sql == table.sql);
-            granted.push((name.clone(), known.unwrap_or(tables.len())));
-            if known.is_none() {
-                tables.push(table);
-            }
-        }
-        assign_counter_ids(&mut tables);
-        Ok(Self { tables, granted, fingerprint, dependencies, read_at: Instant::now() })
+    /// Fails if one of these names stands for no table that can be written.
+    pub fn require(&self, names: &[String]) -> Result<(), CatalogueError> {
+        let unusable = names.iter().find_map(|name| self.unusable(name));
+        unusable.map_or(Ok(()), |it| Err(CatalogueError::Unusable(it.reason.clone())))
     }
 
     /// Reads the `CHECK` constraints of the tables at these indexes, unless they are known. The
@@ -149,9 +179,13 @@ impl Catalogue {
         Ok(())
     }
 
-    /// Whether this was read recently, for these names. Only a fingerprint shows that it is current.
+    /// Whether this was read recently. Only a fingerprint shows that it is current.
+    pub fn is_fresh(&self) -> bool {
+        self.read_at.elapsed() < MAX_AGE
+    }
+
     pub fn is_fresh_for(&self, names: &[String]) -> bool {
-        self.read_at.elapsed() < MAX_AGE && self.granted.iter().map(|(name, _)| name).eq(names)
+        self.is_fresh() && self.names == names
     }
 
     /// Whether any of the tables [`Table::runs_code`].
@@ -188,10 +222,67 @@ impl Catalogue {
         written
     }
 
-    /// Returns the index of the table that was granted under this name.
+    /// Returns the index of the table with this name, if it can be written.
     pub fn find(&self, name: &str) -> Option<usize> {
-        self.granted.iter().find(|(granted, _)| granted == name).map(|(_, table)| *table)
+        self.look_up(name)?.as_ref().ok().copied()
     }
+
+    pub fn unusable(&self, name: &str) -> Option<&Unusable> {
+        self.look_up(name)?.as_ref().err()
+    }
+
+    /// Whether the database was asked about this name.
+    pub fn covers(&self, name: &str) -> bool {
+        self.look_up(name).is_some()
+    }
+
+    fn look_up(&self, name: &str) -> Option<&Result<usize, Unusable>> {
+        self.names.iter().position(|known| known == name).map(|index| &self.found[index])
+    }
+}
+
+async fn describe(
+    session: &mut dyn Session,
+    name: &str,
+    rules: &Rules,
+) -> Result<Result<Table, Unusable>, DbError> {
+    match with_settings(session, name, rules).await {
+        Ok(Some(table)) => Ok(Ok(table)),
+        Ok(None) => {
+            let known = session.table_names().await?;
+            let reason = format!(
+                "the database has no table `{name}`.{} Create it, or check that `database` is the \
+                 right one",
+                did_you_mean(name, known.iter().map(String::as_str))
+            );
+            Ok(Err(Unusable { reason, is_missing: true }))
+        }
+        Err(CatalogueError::Unusable(reason)) => Ok(Err(Unusable { reason, is_missing: false })),
+        Err(CatalogueError::Db(error)) => Err(error),
+    }
+}
+
+/// Has the database describe a table, and applies the table's settings.
+async fn with_settings(
+    session: &mut dyn Session,
+    name: &str,
+    rules: &Rules,
+) -> Result<Option<Table>, CatalogueError> {
+    let mut settings = rules.for_table(name);
+    let Some(mut table) = session.describe_table(name).await? else { return Ok(None) };
+    if is_named(session, &table, &rules.outbox.table).await? {
+        settings.key.get_or_insert_with(|| vec![rules.outbox.columns.event_id.clone()]);
+        table.outbox = Some(rules.outbox.clone());
+    }
+    table.key = table.choose_key(&settings).map_err(CatalogueError::Unusable)?;
+    for (section, settings) in rules.with_deletion() {
+        if is_named(session, &table, section).await? {
+            table.allow_deletion(section, settings).map_err(CatalogueError::Unusable)?;
+            break;
+        }
+    }
+    table.runs_code = !rules.shortcuts || table.user_code(&settings).is_some();
+    Ok(Some(table))
 }
 
 /// Sets each [`Table::counter_id`]. If any two tables share a counter, all get the same id.
@@ -215,7 +306,7 @@ impl Rules {
         }
     }
 
-    fn for_table(&self, name: &str) -> TableSettings {
+    pub fn for_table(&self, name: &str) -> TableSettings {
         self.tables.get(name).cloned().unwrap_or_default()
     }
 

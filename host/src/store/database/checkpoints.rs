@@ -92,6 +92,16 @@ pub trait Checkpointing: Sql {
         self.run(query.bind(group)).await?.map(read)
     }
 
+    /// Returns where the group goes on in each partition of a topic, and keeps it from doing so
+    /// until the transaction ends.
+    async fn lock_checkpoints(&mut self, group: &str, topic: &str) -> Result<Vec<Cursor>, DbError> {
+        let update = Query::host(
+            "UPDATE semel.position SET next_offset = next_offset
+             WHERE consumer_group = $1 AND topic = $2 RETURNING next_offset",
+        );
+        self.run(update.bind(group).bind(topic)).await?.map(|row| row.get(0).map(Cursor::from_raw))
+    }
+
     /// Sets a checkpoint. Returns false, and sets nothing, if it has moved or been pruned since it
     /// was read as `previous`.
     async fn replace_checkpoint(

@@ -31,6 +31,8 @@ pub struct Replay {
     /// Everything is rolled back, so there is no checkpoint.
     pub dry: bool,
     pub tally: Tally,
+    /// In a mirror's replay of a range: how far the group had come in each partition when it began.
+    pub passed: Option<Arc<BTreeMap<Partition, Cursor>>>,
 }
 
 /// The counts of a replay's records.
@@ -80,7 +82,20 @@ impl Tally {
 
 impl Replay {
     pub fn new(force: bool, dry: bool) -> Self {
-        Self { id: uuid::Uuid::new_v4().to_string(), force, dry, tally: Tally::default() }
+        Self {
+            id: uuid::Uuid::new_v4().to_string(),
+            force,
+            dry,
+            tally: Tally::default(),
+            passed: None,
+        }
+    }
+
+    /// Whether this is a mirror's replay, and its group has read past the record. Newer records of
+    /// its key may then have applied, so it must never be stored for a retry.
+    pub fn is_behind_mirror(&self, record: &Record) -> bool {
+        let next = self.passed.as_ref().and_then(|it| it.get(&Partition::of(&record.position)));
+        next.is_some_and(|next| record.position.cursor < *next)
     }
 }
 

@@ -6,7 +6,7 @@ use super::DbError;
 use crate::store::{
     catalogue::{CatalogueError, Check, Dependencies, Fingerprint, ForeignKey, Table},
     rows::Rows,
-    sql::{Query, ResultSet, Sql},
+    sql::{Query, ResultSet, Sql, quote},
     writes::{ChangeSet, ColumnChange, ExistingRow, StoredMark},
 };
 
@@ -38,6 +38,22 @@ pub trait Tables: Sql + TableRows {
     /// Reads the `CHECK` constraints of a table that was described without them.
     async fn read_checks(&mut self, _table: &Table) -> Result<Vec<Check>, DbError> {
         Ok(Vec::new())
+    }
+
+    /// Spells the name of a table that may not exist yet, for a statement.
+    fn spell_table(&self, name: &str) -> String {
+        quote(name)
+    }
+
+    /// Returns the schema that a table with this name would be in, if the database lacks it.
+    async fn missing_schema(&mut self, _table: &str) -> Result<Option<String>, DbError> {
+        Ok(None)
+    }
+
+    /// Waits until no other host is changing a table's definition, and keeps them out until the
+    /// transaction ends. It then waits only briefly for a table, as all its readers queue behind it.
+    async fn lock_definitions(&mut self) -> Result<(), DbError> {
+        Ok(())
     }
 
     /// Defers the constraints that can be deferred, or checks them now. It is called only for a
@@ -120,8 +136,11 @@ pub trait TableRows {
     /// Returns each change whose row exists, with whether that is marked as deleted.
     async fn read_marks(&mut self, set: &ChangeSet<'_>) -> Result<Vec<StoredMark>, DbError>;
 
-    /// Deletes the rows that the changes name, if they are marked.
-    async fn delete_marked_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError>;
+    /// Deletes the rows that the changes name, but in a table with marks only those that are marked.
+    async fn delete_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError>;
+
+    /// Deletes all rows, and returns whether the table is then empty.
+    async fn delete_all_rows(&mut self, table: &Table) -> Result<bool, DbError>;
 
     /// Reads all rows of a table, in the order of their keys.
     async fn read_rows(&mut self, table: &Table) -> Result<Rows, DbError>;

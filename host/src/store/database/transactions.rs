@@ -96,7 +96,7 @@ pub trait Transactions: Tables {
         let (advance, partitions) = checkpoints::advance(context.group, items);
         let queries = vec![
             advance,
-            self.fingerprint_query(context.tables, &catalogue.dependencies),
+            self.fingerprint_query(&catalogue.names, &catalogue.dependencies),
             retries::any_waiting(context.group),
             guard::insert(context, None, items, claims),
         ];

@@ -44,8 +44,11 @@ pub fn render(
 }
 
 fn add_values(query: &Query, arguments: &mut PgArguments) -> Result<(), BoxDynError> {
+    // PostgreSQL too has the least and the greatest number stand for the infinities.
+    let since_epoch =
+        |it: Micros| if matches!(it, Micros::MIN | Micros::MAX) { it } else { it - EPOCH };
     let time =
-        |it: &Option<Micros>| it.map(|it| Binary::<1184, 1185, 8>((it - EPOCH).to_be_bytes()));
+        |it: &Option<Micros>| it.map(|it| Binary::<1184, 1185, 8>(since_epoch(it).to_be_bytes()));
     let uuid = |it: &Option<Uuid>| it.map(|it| Binary::<2950, 2951, 16>(it.into_bytes()));
     for data in &query.parameters {
         match data {

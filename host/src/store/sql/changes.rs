@@ -112,9 +112,17 @@ impl<S: Sql + Statements> TableRows for S {
         })
     }
 
-    async fn delete_marked_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
-        let sql = format!("{} AND {}", S::delete_named(set), marked(set.table));
+    async fn delete_rows(&mut self, set: &ChangeSet<'_>) -> Result<(), DbError> {
+        let mut sql = S::delete_named(set);
+        if set.table.deletion.is_some() {
+            sql += &format!(" AND {}", marked(set.table));
+        }
         self.run(S::over(sql, set, |_, role| role == Role::Key)).await.map(drop)
+    }
+
+    async fn delete_all_rows(&mut self, table: &Table) -> Result<bool, DbError> {
+        self.run(Query::new(format!("DELETE FROM {}", table.sql))).await?;
+        Ok(self.run(Query::new(format!("SELECT 1 FROM {} LIMIT 1", table.sql))).await?.is_empty())
     }
 
     async fn read_rows(&mut self, table: &Table) -> Result<Rows, DbError> {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use uuid::Uuid;
 
-use super::{Input, Kind, Rounding, canonical, convert, time};
+use super::{Input, Kind, Rounding, canonical, convert, field::convert_field, time};
 use crate::model::{Message, Micros, Value, YEARS_1_TO_9999};
 
 /// A value that fits its column. The commonest types stay binary, which saves printing and parsing
@@ -13,7 +13,7 @@ use crate::model::{Message, Micros, Value, YEARS_1_TO_9999};
 pub enum Cell<'a> {
     Integer(i64),
     Uuid(Uuid),
-    /// The value of a `timestamptz`.
+    /// The value of a `timestamptz`. The least and the greatest number stand for the infinities.
     Instant(Micros),
     /// The canonical text of a value of any other kind.
     Text(Cow<'a, str>),
@@ -22,7 +22,28 @@ pub enum Cell<'a> {
 impl<'a> Cell<'a> {
     /// Converts a value as [`convert`] does, without going through text if it fits as it is.
     pub fn of(value: &'a Value, kind: &Kind, rounding: Rounding) -> Result<Option<Self>, Message> {
-        let plain = match (value, kind) {
+        match Self::as_it_is(value, kind) {
+            Some(cell) => Ok(Some(cell)),
+            None => Ok(convert(value, kind, rounding)?.map(|text| Self::read(text, kind))),
+        }
+    }
+
+    /// Converts the value of a record's field, as `field.rs` does.
+    pub fn of_field(
+        value: &'a Value,
+        kind: &Kind,
+        rounding: Rounding,
+        lacks_schema: bool,
+    ) -> Result<Option<Self>, Message> {
+        match Self::as_it_is(value, kind) {
+            Some(cell) => Ok(Some(cell)),
+            None => Ok(convert_field(value, kind, rounding, lacks_schema)?
+                .map(|text| Self::read(text, kind))),
+        }
+    }
+
+    fn as_it_is(value: &Value, kind: &Kind) -> Option<Self> {
+        match (value, kind) {
             (&Value::Integer(integer), Kind::Integer { bits })
                 if matches!(integer >> (bits - 1), 0 | -1) =>
             {
@@ -35,10 +56,6 @@ impl<'a> Cell<'a> {
             }
             (Value::Text(text), Kind::Uuid) => Uuid::try_parse(text).ok().map(Self::Uuid),
             _ => None,
-        };
-        match plain {
-            Some(_) => Ok(plain),
-            None => Ok(convert(value, kind, rounding)?.map(|text| Self::read(text, kind))),
         }
     }
 
@@ -46,7 +63,11 @@ impl<'a> Cell<'a> {
         let cell = match kind {
             Kind::Integer { .. } => canonical.parse().ok().map(Self::Integer),
             Kind::Uuid => canonical.parse().ok().map(Self::Uuid),
-            Kind::Timestamp { zoned: true, .. } => time::instant(&canonical).map(Self::Instant),
+            Kind::Timestamp { zoned: true, .. } => match &*canonical {
+                "infinity" => Some(Self::Instant(Micros::MAX)),
+                "-infinity" => Some(Self::Instant(Micros::MIN)),
+                finite => time::instant(finite).map(Self::Instant),
+            },
             _ => Some(Self::Text(canonical)),
         };
         cell.expect("the text is canonical")
@@ -67,6 +88,8 @@ impl<'a> Cell<'a> {
         match self {
             Self::Integer(integer) => integer.to_string().into(),
             Self::Uuid(uuid) => uuid.to_string().into(),
+            Self::Instant(Micros::MAX) => "infinity".into(),
+            Self::Instant(Micros::MIN) => "-infinity".into(),
             Self::Instant(micros) => {
                 time::timestamp(Input::Time(*micros), 6, true, Rounding::Refused)
                     .expect("it is within the range")

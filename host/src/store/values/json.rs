@@ -89,11 +89,15 @@ pub(super) fn document(input: Input<'_>) -> Converted<'_> {
     }
 }
 
+/// How the text of a JSON string is converted for a column.
+pub(super) type TextConverter = for<'a> fn(&'a str, &Kind, Rounding) -> Converted<'a>;
+
 /// Converts the value inside valid, trimmed JSON, for a column that does not hold the JSON itself.
 pub(super) fn unwrap<'a>(
     json: &'a str,
     kind: &Kind,
     rounding: Rounding,
+    of_text: TextConverter,
 ) -> Result<Option<Cow<'a, str>>, Message> {
     let numeric = matches!(kind, Kind::Integer { .. } | Kind::Numeric { .. } | Kind::Float { .. });
     let convert = |input| canonical(input, kind, rounding);
@@ -101,14 +105,14 @@ pub(super) fn unwrap<'a>(
         (b'n', _) => return Ok(None),
         (_, Kind::Json) => Ok(json.into()),
         (b'[', Kind::Array(element)) => {
-            let mut array = Array { element, rounding, literal: String::new(), growth: 0 };
+            let mut array = Array { element, rounding, of_text, literal: String::new(), growth: 0 };
             array.push(json, 1)?;
             Ok(array.literal.into())
         }
         (b'"', _) => {
             let text: String = serde_json::from_str(json)
                 .map_err(|_| Input::Json(json).is_not("Unicode. Pair its surrogates"))?;
-            canonical(Input::Text(&text), kind, rounding).map(|text| text.into_owned().into())
+            of_text(&text, kind, rounding).map(|text| text.into_owned().into())
         }
         (b't' | b'f', _) => convert(Input::Boolean(json == "true")),
         (b'-' | b'0'..=b'9', _) if numeric => convert(Input::Text(json)),
@@ -122,6 +126,7 @@ pub(super) fn unwrap<'a>(
 struct Array<'a> {
     element: &'a Kind,
     rounding: Rounding,
+    of_text: TextConverter,
     literal: String,
     /// The bytes that the exponents so far would add if they were written out.
     growth: usize,
@@ -179,7 +184,7 @@ impl Array<'_> {
     }
 
     fn push_element(&mut self, item: &str) -> Result<(), Message> {
-        let element = unwrap(item, self.element, self.rounding)?;
+        let element = unwrap(item, self.element, self.rounding, self.of_text)?;
         if let (Some(text), Kind::Json | Kind::Numeric { .. }) = (&element, self.element) {
             self.growth = self.growth.saturating_add(growth(text));
         }

@@ -7,6 +7,7 @@
 //! column would change is refused.
 
 mod cell;
+mod field;
 mod json;
 mod number;
 mod other;
@@ -103,7 +104,9 @@ pub fn convert<'a>(
                 Kind::Json | Kind::Text { .. } | Kind::Bytes => {
                     canonical(Input::Json(text), kind, rounding).map(Some)
                 }
-                _ => json::unwrap(text.trim_ascii(), kind, rounding),
+                _ => json::unwrap(text.trim_ascii(), kind, rounding, |text, kind, rounding| {
+                    canonical(Input::Text(text), kind, rounding)
+                }),
             };
         }
         Value::Float(float) if !float.is_finite() => {

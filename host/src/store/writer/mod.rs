@@ -9,11 +9,13 @@
 //! | `recovery.rs` | What is tried next after a rollback? |
 //! | `bisection.rs` | How many events go into the next try, so that one which fails ends up alone? |
 //! | `locks.rs` | May this writer commit beside the others, and how long does it wait for a lock? |
+//! | `mirror.rs` | Which tables do a mirror's records need, and must they be created first? |
 //! | `recent.rs` | Which ids are almost certainly new? |
 //! | `unconfirmed.rs` | What became of the events of a commit whose acknowledgement was lost? |
 
 mod bisection;
 mod locks;
+mod mirror;
 mod recent;
 mod recovery;
 mod transaction;
@@ -137,10 +139,19 @@ impl Writer {
     ) -> Result<Committed, CommitError> {
         self.recovery.start_over();
         loop {
-            let mut catalogue =
-                self.take_catalogue(context).await.map_err(CommitError::Unavailable)?;
+            let most = self.store.pool.database.max_events_per_transaction();
+            let mut items = &items[..most.min(self.recovery.max_events()).min(items.len())];
+            let catalogue = if context.settings.mirror.is_some() {
+                items = mirror::sharing_a_transaction(items);
+                self.take_mirror_catalogue(context, items).await
+            } else {
+                self.take_catalogue(context).await
+            };
+            let mut catalogue = catalogue.map_err(CommitError::Unavailable)?;
             self.recovery.can_find_suspects = !catalogue.runs_code();
-            let items = &items[..self.max_events(&catalogue).min(items.len())];
+            if catalogue.runs_code() {
+                items = &items[..MAX_SERIAL_EVENTS.min(items.len())];
+            }
             let abort = match self.attempt(context, &mut catalogue, items).await {
                 Ok(committed) => {
                     self.catalogue = Some(catalogue);
@@ -171,12 +182,6 @@ impl Writer {
         let mut session = self.store.session().await?;
         let catalogue = Catalogue::read(&mut *session, context.tables, &self.store.tables).await;
         catalogue.map_err(CatalogueError::into_outage)
-    }
-
-    fn max_events(&self, catalogue: &Catalogue) -> usize {
-        let most = if catalogue.runs_code() { MAX_SERIAL_EVENTS } else { usize::MAX };
-        let most = most.min(self.store.pool.database.max_events_per_transaction());
-        self.recovery.max_events().min(most)
     }
 
     /// Commits all of the items in one transaction, or rolls it back.

@@ -96,6 +96,11 @@ impl Plan<'_> {
         while let Some(steps) = self.next_statement(&mut queues) {
             let first = &steps[0];
             let set = self.set_of(&first.shape, steps.iter().map(|step| &*step.change).collect());
+            if first.deletes() {
+                preview.iter_mut().for_each(|rows| rows.extend(preview::of_removals(&set)));
+                set.delete(session).await?;
+                continue;
+            }
             if let Some(rows) = &mut preview {
                 rows.extend(preview::of(session, &set, first.inserts).await?);
             }

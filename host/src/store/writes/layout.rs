@@ -24,10 +24,34 @@ pub enum Source {
     /// The present time in the outbox's zone. A default of `now()` would give it in UTC, which is
     /// the zone of the host's sessions.
     Clock,
+    /// A field of a mirrored record.
+    Field {
+        part: usize,
+        lacks_schema: bool,
+    },
+    /// A field that both the record's key and its value have. The two must be equal.
+    Agreeing {
+        key: usize,
+        row: usize,
+        lacks_schema: bool,
+    },
+    /// The mark of a row that the mirror deletes at this time, or else what clears that mark.
+    Mark {
+        time: Option<usize>,
+    },
 }
 
-/// Returns the shape of such writes and the source of each slot, or else the rule that they break.
-pub fn of(form: &Form, catalogue: &Catalogue) -> Result<(Shape, Vec<Source>), Message> {
+/// How the writes of one form become changes.
+pub struct Layout {
+    pub shape: Shape,
+    /// The source of each of the shape's slots.
+    pub sources: Vec<Source>,
+    /// The mirrored fields for which the table has no column. Only a null is not lost there.
+    pub without_column: Vec<usize>,
+}
+
+/// Returns the layout of a handler's writes of this form, or else the rule that they break.
+pub fn of(form: &Form, catalogue: &Catalogue) -> Result<Layout, Message> {
     let table_index = catalogue.find(&form.table).ok_or_else(|| {
         message!(
             "table {} was not granted. Add it to the subscription's tables",
@@ -48,7 +72,7 @@ pub fn of(form: &Form, catalogue: &Catalogue) -> Result<(Shape, Vec<Source>), Me
             "a write has at most {MAX_CONDITIONS} conditions. Use `one-of` or `none-of`"
         ));
     }
-    let mut layout = Layout { table, slots: Vec::new(), sources: Vec::new() };
+    let mut layout = Slots { table, slots: Vec::new(), sources: Vec::new() };
     let (key, rest) =
         form.parts.split_at(form.parts.partition_point(|it| it.purpose == Purpose::Key));
     layout.key(key)?;
@@ -58,7 +82,8 @@ pub fn of(form: &Form, catalogue: &Catalogue) -> Result<(Shape, Vec<Source>), Me
         index += part.purpose.width();
     }
     layout.add_created_at();
-    Ok((Shape { table: table_index, locks, slots: layout.slots }, layout.sources))
+    let shape = Shape { table: table_index, locks, slots: layout.slots };
+    Ok(Layout { shape, sources: layout.sources, without_column: Vec::new() })
 }
 
 fn needs_order(comparison: Comparison) -> bool {
@@ -67,13 +92,13 @@ fn needs_order(comparison: Comparison) -> bool {
 }
 
 /// A shape's slots and their sources, while they are being collected.
-struct Layout<'a> {
+struct Slots<'a> {
     table: &'a Table,
     slots: Vec<Slot>,
     sources: Vec<Source>,
 }
 
-impl Layout<'_> {
+impl Slots<'_> {
     fn key(&mut self, parts: &[Part]) -> Result<(), Message> {
         let table = self.table;
         let wrong_key = || {

@@ -2,10 +2,13 @@
 //! its mark is recorded for `store/removal.rs`, or the record goes because the row is back.
 
 use super::{Change, ChangeSet, Plan, Role, RowChange, Shape, preview, steps::Step};
-use crate::store::{
-    catalogue::Table,
-    database::{DbError, MarkedRow, Session},
-    values::{Cell, Kind},
+use crate::{
+    model::Action,
+    store::{
+        catalogue::Table,
+        database::{DbError, MarkedRow, Session},
+        values::{Cell, Kind},
+    },
 };
 
 /// Whether the row of the change with this index is marked, and which row that is.
@@ -38,11 +41,13 @@ impl Shape {
 }
 
 impl ChangeSet<'_> {
-    /// Deletes the rows that are marked. It is a data error if the database silently keeps one.
+    /// Deletes the rows, but in a table with marks only those that are marked. It is a data error if
+    /// the database silently keeps one.
     pub async fn delete(&self, session: &mut dyn Session) -> Result<(), DbError> {
-        session.delete_marked_rows(self).await?;
+        session.delete_rows(self).await?;
         let may_keep = self.table.has_triggers || self.table.has_delete_triggers;
-        if may_keep && session.read_marks(self).await?.iter().any(|row| row.is_marked) {
+        let is_kept = |row: &StoredMark| row.is_marked || self.table.deletion.is_none();
+        if may_keep && session.read_marks(self).await?.iter().any(is_kept) {
             return Err(DbError::data(
                 "a trigger, rule or policy keeps the row from being deleted. Let it allow that",
             ));
@@ -59,7 +64,11 @@ impl Plan<'_> {
 
     /// Whether the change may remove its row in its own transaction.
     pub(super) fn may_remove(&self, change: &Change) -> bool {
-        self.table_of(change).removes_at_once() && self.may_mark(change)
+        let table = self.table_of(change);
+        match table.deletion {
+            Some(_) => table.removes_at_once() && self.may_mark(change),
+            None => change.form.action == Action::Delete,
+        }
     }
 
     /// Whether the change may make a delete that cascades, runs a trigger or frees a unique value.
@@ -86,7 +95,7 @@ impl Plan<'_> {
         marked.retain(|it| gives_mark(&steps[it.change]));
         let changes = marked.iter().map(|it| set.changes[it.change]).collect();
         let marking = ChangeSet { changes, ..set };
-        preview.into_iter().for_each(|rows| rows.extend(preview::of_marks(&marking)));
+        preview.into_iter().for_each(|rows| rows.extend(preview::of_removals(&marking)));
 
         let rows = |marks: Vec<StoredMark>| -> Vec<_> {
             marks.into_iter().map(|mark| MarkedRow::new(table, mark.key)).collect()

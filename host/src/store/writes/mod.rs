@@ -1,14 +1,16 @@
 //! Plans and applies the writes that handlers recorded. The writes of some events and a catalogue
 //! go in, and an outcome for each event comes out. All SQL is behind [`super::database::Tables`].
 //!
-//! Read the steps in order. [`Plan::resolve`] checks each write (`layout.rs`) and converts it to a
-//! [`Change`]. [`Plan::waves`] groups the events that cannot affect each other. [`Plan::apply`] in
+//! Read the steps in order. [`Plan::resolve`] checks each write (`layout.rs`, or `fields.rs` for
+//! the mirror) and converts it to a [`Change`].
+//! [`Plan::waves`] groups the events that cannot affect each other. [`Plan::apply`] in
 //! `chains.rs` writes one wave: it merges the wave's chains, and `apply.rs` then decides each event.
 //! `joins.rs` makes one of an event's writes to the same row, and `marks.rs` follows up on deletes.
 //! `suspects.rs` finds the events that are likely to be refused, and writes each of them alone.
 
 mod apply;
 mod chains;
+pub mod fields;
 mod joins;
 mod layout;
 mod marks;
@@ -147,6 +149,7 @@ impl<'a> Change<'a> {
             table: String::new(),
             action: Action::Update { if_absent: Fallback::Ignore },
             parts: Vec::new(),
+            mirrored: None,
         };
         Self::new(&FORM, 0, cells.into_iter().map(Some).collect(), 0)
     }
@@ -170,6 +173,11 @@ impl<'a> Plan<'a> {
             rows.push(session.read_named_rows(&set).await?);
         }
         Ok(rows)
+    }
+
+    /// Whether an event may become a dead letter although the database refuses none of its writes.
+    pub fn may_reject(&self) -> bool {
+        self.changes.iter().any(|it| it.form.may_reject() || self.table_of(it).generates_key())
     }
 
     fn changes_of(&self, event: usize) -> &[Change<'a>] {

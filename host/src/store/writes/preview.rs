@@ -1,5 +1,7 @@
 //! Reports what a set of changes is about to do to its rows, for a dry run or a test.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use super::{Change, ChangeSet};
@@ -25,9 +27,10 @@ pub struct ColumnChange {
     pub after: Option<String>,
 }
 
-/// Describes the removal, now or later, of the rows that a set has marked.
-pub fn of_marks(set: &ChangeSet) -> Vec<RowChange> {
-    let Some(delay) = set.table.deletion.and_then(|it| it.remove_after) else { return Vec::new() };
+/// Describes the removal, now or later, of the rows that a set deletes or has marked.
+pub fn of_removals(set: &ChangeSet) -> Vec<RowChange> {
+    let delay = set.table.deletion.map_or(Some(Duration::ZERO), |it| it.remove_after);
+    let Some(delay) = delay else { return Vec::new() };
     let describe = |change: &&Change| RowChange {
         table: set.table.name.clone(),
         key: change.describe_key(set.table),

@@ -6,16 +6,16 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::{
-    Change, ChangeSet, Plan, Role, RowId, Shape, Slot,
-    layout::{self, Source},
+    Change, ChangeSet, Plan, Role, RowId, Shape, Slot, fields,
+    layout::{self, Layout, Source},
 };
 use crate::{
-    model::{Message, Value, Write, excerpt, message},
+    model::{Message, Micros, Value, Write, excerpt, message},
     store::{
         catalogue::{Catalogue, Column, Table},
         database::{DbError, Session},
         outbox::table::local_time,
-        values::{self, Cell, Rounding},
+        values::{self, Cell, Kind, Rounding},
     },
 };
 
@@ -23,11 +23,17 @@ use crate::{
 /// multiply a value's size, so the limit on a batch's records does not bound it.
 const PLAN_BYTES: usize = 32 << 20;
 
+const DAY: Micros = 86_400_000_000;
+
+const KEYS_DIFFER: &str = "the record's key is not the value of this field, so a tombstone would \
+    remove another row. To go by the field alone, set `key_from = \"fields\"` for the group.";
+
 /// The forms and shapes that the plan has met, so that each form is checked once.
 #[derive(Default)]
 struct Layouts {
-    /// The index of each form's shape and the source of each slot, by the form's address.
-    forms: HashMap<usize, Result<(usize, Vec<Source>), Message>>,
+    /// The index of each form's shape, and its layout, by the form's address. A form that changes
+    /// nothing has none.
+    forms: HashMap<usize, Result<Option<(usize, Layout)>, Message>>,
     shapes: HashMap<Shape, usize>,
 }
 
@@ -75,12 +81,20 @@ impl<'a> Plan<'a> {
     fn add(&mut self, write: &'a Write, layouts: &mut Layouts) -> Result<(), Message> {
         let Write { form, values } = write;
         let layout = layouts.forms.entry(Arc::as_ptr(form).addr()).or_insert_with(|| {
-            let (shape, sources) = layout::of(form, self.catalogue)?;
-            Ok((self.index_of(shape, &mut layouts.shapes), sources))
+            let layout = match &form.mirrored {
+                Some(mirrored) => fields::layout(form, mirrored, self.catalogue)?,
+                None => Some(layout::of(form, self.catalogue)?),
+            };
+            Ok(layout.map(|it| (self.index_of(it.shape.clone(), &mut layouts.shapes), it)))
         });
-        let &(shape, ref sources) = layout.as_ref().map_err(Message::clone)?;
-        let Shape { table: index, ref slots, .. } = self.shapes[shape];
+        let &Some((shape, ref layout)) = layout.as_ref().map_err(Message::clone)? else {
+            return Ok(());
+        };
+        let Layout { shape: Shape { table: index, ref slots, .. }, ref sources, .. } = *layout;
         let table = &self.catalogue.tables[index];
+        if let Some(&lost) = layout.without_column.iter().find(|&&it| values[it] != Value::Null) {
+            return Err(fields::no_column(form, lost, table));
+        }
         let mut cells = Vec::with_capacity(slots.len());
         for (slot, source) in slots.iter().zip(sources) {
             cells.push(cell(table, *slot, source, values)?);
@@ -182,8 +196,7 @@ fn cell<'a>(
 ) -> Result<Option<Cell<'a>>, Message> {
     let (name, column) = (&table.name, &table.columns[column]);
     let rounding = if role == Role::Key { Rounding::Refused } else { Rounding::Allowed };
-    let convert = |value| {
-        let cell = Cell::of(value, &column.kind, rounding)?;
+    let check = |cell: Option<Cell<'a>>| {
         let problem = match &cell {
             None => (role == Role::Key).then(|| "a key holds no null".into()),
             Some(cell) => column.limit.and_then(|limit| limit(&cell.text())).or_else(|| {
@@ -192,6 +205,10 @@ fn cell<'a>(
             }),
         };
         problem.map_or(Ok(cell), Err)
+    };
+    let convert = |value| check(Cell::of(value, &column.kind, rounding)?);
+    let field = |part: usize, lacks_schema| {
+        check(Cell::of_field(&values[part], &column.kind, rounding, lacks_schema)?)
     };
     let list = |cells: Vec<Option<Cell>>| {
         let texts: Vec<_> = cells.iter().map(|cell| cell.as_ref().map(Cell::text)).collect();
@@ -206,6 +223,25 @@ fn cell<'a>(
             .outbox
             .as_ref()
             .map(|outbox| Cell::Text(local_time(jiff::Timestamp::now(), &outbox.zone()).into()))),
+        &Source::Field { part, lacks_schema } => field(part, lacks_schema),
+        &Source::Agreeing { key, row, lacks_schema } => field(row, lacks_schema).and_then(|cell| {
+            let identity = |cell: &Cell| values::identity(&cell.text(), &column.kind).into_owned();
+            let agrees = values[key] == values[row]
+                || field(key, lacks_schema).is_ok_and(|other| {
+                    other == cell || other.as_ref().map(identity) == cell.as_ref().map(identity)
+                });
+            if agrees { Ok(cell) } else { Err(KEYS_DIFFER.into()) }
+        }),
+        &Source::Mark { time } => Ok(match (&column.kind, time.map(|time| &values[time])) {
+            (Kind::Boolean, time) => Some(Cell::Text(time.is_some().to_string().into())),
+            (Kind::Date, Some(&Value::Time(micros))) => {
+                let midnight = Value::Time(micros - micros.rem_euclid(DAY));
+                values::convert(&midnight, &Kind::Date, rounding)?
+                    .map(|it| Cell::Text(it.into_owned().into()))
+            }
+            (_, Some(time)) => convert(time)?,
+            (_, None) => None,
+        }),
     };
     let column = &column.name;
     cell.map_err(|problem: Message| message!("{name}.{column}: {}", problem))

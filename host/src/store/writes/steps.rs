@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::{Change, ExistingRow, Plan, Role, Shape};
 use crate::model::{Action, Condition, Failure, FailureCause, Fallback, Message, Outcome, message};
 
-/// An insert or an update that has been decided on. It owns what it has joined of several changes.
+/// An insert, an update or a delete that has been decided on. It owns what it has joined of several changes.
 pub struct Step<'p> {
     pub shape: Cow<'p, Shape>,
     pub change: Cow<'p, Change<'p>>,
@@ -16,6 +16,13 @@ pub struct Step<'p> {
     pub frees_unique_value: bool,
     /// Whether the row was marked as deleted before the event.
     pub was_marked: bool,
+}
+
+impl Step<'_> {
+    /// Whether it deletes its row. No other step of an existing row sets no value.
+    pub fn deletes(&self) -> bool {
+        !self.inserts && !self.shape.has_values()
+    }
 }
 
 impl Plan<'_> {
@@ -38,6 +45,7 @@ impl Plan<'_> {
                 (self.table_of(change), found.filter(|_| !absent.contains(&change.row)));
             let (fallback, obstacle) = match (change.form.action, found) {
                 (Action::Update { if_absent }, None) => (if_absent, Obstacle::Absent),
+                (Action::Delete, None) => continue,
                 (_, None) if removed.contains(&change.row) => continue,
                 (_, None) if table.generates_key() => {
                     (Fallback::RejectEvent, Obstacle::GeneratedKey)
@@ -52,7 +60,7 @@ impl Plan<'_> {
                     (failed.1.otherwise, Obstacle::Condition(failed))
                 }
                 (_, Some(row)) => {
-                    if self.shape_of(change).has_values() {
+                    if self.shape_of(change).has_values() || change.form.action == Action::Delete {
                         steps.push_back(self.step(change, Some(row)));
                     }
                     continue;
@@ -163,7 +171,17 @@ enum Obstacle<'a> {
 impl Obstacle<'_> {
     fn describe(self, change: &Change) -> String {
         let table = &change.form.table;
+        let is_mirrored = change.form.mirrored.is_some();
         match self {
+            Self::Absent if is_mirrored => format!(
+                "the update lacks a large value, and `{table}` has no row to keep it from. Run `ALTER \
+                 TABLE … REPLICA IDENTITY FULL` in the source database. Then update the row there, \
+                 and discard this event"
+            ),
+            Self::Present if is_mirrored => format!(
+                "later records were not held behind this one, so the row of `{table}` may be newer. \
+                 Name a `version` for the group and retry this event, or discard it"
+            ),
             Self::Absent => format!("the row of `{table}` does not exist"),
             Self::Present => format!("the row of `{table}` exists already"),
             Self::GeneratedKey => format!(

@@ -157,6 +157,20 @@ pub trait FailedEvents: Transactions + Guard + Retries {
         self.run(filter.query(sql)).await?.map(|row| Ok((row.get(0)?, row.get(1)?, row.index(2)?)))
     }
 
+    /// Whether the group has a failed event of this topic, besides the one with the id `own`.
+    async fn has_other_failed(
+        &mut self,
+        group: &str,
+        topic: &str,
+        own: Option<i64>,
+    ) -> Result<bool, DbError> {
+        let select = Query::host(
+            "SELECT 1 FROM semel.failed_event
+             WHERE consumer_group = $1 AND topic = $2 AND id IS DISTINCT FROM $3 LIMIT 1",
+        );
+        Ok(!self.run(select.bind(group).bind(topic).bind(own)).await?.is_empty())
+    }
+
     /// Returns the highest id of any failed event, or 0.
     async fn newest_failed(&mut self) -> Result<i64, DbError> {
         self.one(Query::host("SELECT coalesce(max(id), 0) FROM semel.failed_event")).await?.get(0)

@@ -62,7 +62,8 @@ pub trait Retries: Sql {
         let is_other = "id NOT IN (SELECT own FROM v WHERE own IS NOT NULL)";
         let oldest = oldest_holding("keys.hash", is_other);
         let select = Query::host(format!(
-            "SELECT hash, ({oldest}) FROM (SELECT DISTINCT hash FROM v WHERE hash IS NOT NULL) keys"
+            "SELECT hash, ({oldest}) FROM (SELECT DISTINCT hash FROM v WHERE hash IS NOT NULL) keys
+             WHERE (SELECT true FROM semel.failed_event WHERE consumer_group = $1 ORDER BY status LIMIT 1)"
         ))
         .bind(group)
         .column("hash", items.iter().map(Item::key_hash))

@@ -71,11 +71,12 @@ pub fn lock_sql(table: &Table) -> &String {
 }
 
 pub async fn table(session: &mut PgSession, name: &str) -> Result<Option<Table>, CatalogueError> {
+    if name.split_once('.').is_some_and(|(schema, _)| is_reserved(schema)) {
+        return Err(CatalogueError::reserved(name));
+    }
     let table = select_json::<Description>(session, include_str!("table.sql"), quoted_name(name));
     let Some(table) = table.await?.pop() else { return Ok(None) };
-    if matches!(&*table.schema, "semel" | "pg_catalog" | "information_schema")
-        || table.sql.starts_with(session.host_prefix())
-    {
+    if is_reserved(&table.schema) || table.sql.starts_with(session.host_prefix()) {
         return Err(CatalogueError::reserved(name));
     }
     if !table.is_table {
@@ -125,6 +126,10 @@ pub async fn table(session: &mut PgSession, name: &str) -> Result<Option<Table>,
         details: Some(Box::new(lock_sql)),
         ..Table::new(name, table.sql, columns)
     }))
+}
+
+fn is_reserved(schema: &str) -> bool {
+    matches!(schema, "semel" | "information_schema") || schema.starts_with("pg_")
 }
 
 /// Reads a table's `CHECK` constraints. PostgreSQL takes the table's lock to print them.

@@ -50,6 +50,23 @@ impl Tables for PgSession {
         describe::checks(self, table).await
     }
 
+    fn spell_table(&self, name: &str) -> String {
+        quoted_name(name)
+    }
+
+    async fn missing_schema(&mut self, table: &str) -> Result<Option<String>, DbError> {
+        let Some((schema, _)) = table.split_once('.') else { return Ok(None) };
+        let select = Query::new("SELECT FROM pg_namespace WHERE nspname = $1").bind(schema);
+        Ok(self.run(select).await?.is_empty().then(|| schema.into()))
+    }
+
+    async fn lock_definitions(&mut self) -> Result<(), DbError> {
+        self.script(
+            "SELECT pg_advisory_xact_lock(hashtext('semel definitions')); SET LOCAL lock_timeout = '1s'",
+        )
+        .await
+    }
+
     async fn defer_checks(&mut self, defer: bool) -> Result<(), DbError> {
         let mode = if defer { "DEFERRED" } else { "IMMEDIATE" };
         self.script(&format!("SET CONSTRAINTS ALL {mode}")).await

@@ -52,13 +52,15 @@ pub async fn table(
             primary_key.push(name.clone());
         }
         let (kind, collation) = (kind_of(row.get(1)?), collations.remove(&name));
-        // Columns of these kinds turn whatever looks like a number into an integer or a float.
-        let rounds =
-            matches!(kind, Kind::Numeric { .. } | Kind::Json | Kind::Label | Kind::Other(_));
+        let limit: Option<fn(&str) -> _> = match kind {
+            Kind::Numeric { .. } | Kind::Json | Kind::Label | Kind::Other(_) => Some(float_limit),
+            Kind::Float { .. } => Some(finite_limit),
+            _ => None,
+        };
         columns.push(Column {
             generated: row.get(3)?,
             not_null: row.get(4)?,
-            limit: rounds.then_some(float_limit),
+            limit,
             ..Column::new(name, kind, collation)
         });
     }
@@ -69,6 +71,13 @@ pub async fn table(
     }))
 }
 
+/// The limit of a float, whose cast would turn `NaN` and `Infinity` into zero.
+fn finite_limit(text: &str) -> Option<Message> {
+    let is_finite = text.parse::<f64>().is_ok_and(f64::is_finite);
+    (!is_finite).then(|| "SQLite keeps only finite floats. Use PostgreSQL, or a text column".into())
+}
+
+/// The limit of the kinds that turn whatever looks like a number into an integer or a float.
 fn float_limit(text: &str) -> Option<Message> {
     is_lost_in_a_float(text).then(|| {
         message!(

@@ -125,6 +125,9 @@ impl<'a> FirstDelivery<'a> {
 
     fn repeated_by(self, item: &Item) -> Duplicate {
         let cause = match (item.origin, self.source, self.is_same) {
+            (Origin::Replay, source, Some(false)) if source != Some("file") => {
+                DuplicateCause::Resend
+            }
             (Origin::Replay | Origin::File, _, _)
             | (_, Some("file"), _)
             | (_, Some("replay"), Some(true)) => DuplicateCause::Replay,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     decode,
-    model::{Failure, FailureCause, Outcome},
+    model::{DuplicateCause, Failure, FailureCause, Outcome},
     settings::IdConflict,
     store::{
         Item, Origin,
@@ -41,7 +41,7 @@ pub enum Grant {
     New,
     /// A waiting or dead event has kept its claim, which says `failed`.
     Renewed,
-    /// A forced replay has borrowed the claim of an event that is processed.
+    /// A forced replay has borrowed the claim of an event that is processed, or that counts as such.
     Forced,
 }
 
@@ -95,6 +95,9 @@ impl<'a> Transaction<'a> {
         let claimant = Claimant { granted: None, ..claimant };
         let conflicts = self.claim_conflicts(session, claimant, conflicts).await?;
         if let Some(replay) = self.replay.filter(|replay| replay.force) {
+            // A producer's copy of an old state may lie behind a newer one.
+            let is_resent = |index: usize| matches!(outcomes[index], Outcome::Duplicate(it) if it.cause == DuplicateCause::Resend);
+            duplicates.retain(|&index| replay.passed.is_none() || !is_resent(index));
             let duplicates = duplicates.into_iter().map(|index| Claim::of(items, index));
             again.extend(session.claim_again(group, &replay.id, duplicates.collect()).await?);
         }
@@ -111,7 +114,12 @@ impl<'a> Transaction<'a> {
             failure: Some(Failure::new(FailureCause::Conflict, CONFLICT)),
             ..entry(claim, Grant::New)
         };
-        let mut entries: Vec<_> = granted.into_iter().map(|it| entry(it, Grant::New)).collect();
+        let new = |claim: Claim<'a>| {
+            let is_behind =
+                self.replay.is_some_and(|it| it.is_behind_mirror(&items[claim.index].record));
+            entry(claim, if is_behind { Grant::Forced } else { Grant::New })
+        };
+        let mut entries: Vec<_> = granted.into_iter().map(new).collect();
         entries.extend(conflicts.into_iter().map(conflict));
         entries.extend(renewed.into_iter().map(|it| entry(it, Grant::Renewed)));
         entries.extend(again.into_iter().map(|it| entry(it, Grant::Forced)));

@@ -11,22 +11,29 @@ use crate::{
     },
 };
 
-/// For each key's hash, the id of its oldest dead or held event. None without `hold_key`.
+/// For each key's hash, the id of its oldest dead or held event. None if no key can be held.
 pub struct Holds(Option<HashMap<i64, i64>>);
 
 impl Holds {
     /// Stands for the id of an event that is not stored yet, and so is behind every one that is.
     const LAST: i64 = i64::MAX;
 
+    /// `may_fail` says whether one of the items can become a dead letter in this transaction.
     pub async fn read(
         session: &mut dyn Session,
         context: &GroupContext<'_>,
         items: &[Item],
+        may_fail: impl FnOnce() -> bool,
     ) -> Result<Self, DbError> {
         if !context.settings.hold_key {
             return Ok(Self(None));
         }
-        Ok(Self(Some(session.key_holders(context.group, items).await?)))
+        let holders = session.key_holders(context.group, items).await?;
+        Ok(Self(Some(holders).filter(|holders| !holders.is_empty() || may_fail())))
+    }
+
+    pub fn are_possible(&self) -> bool {
+        self.0.is_some()
     }
 
     /// The hash of the key whose events must be decided in order, if there is one.

@@ -3,12 +3,14 @@
 //!
 //! `opening.rs` is the first round trip, and [`Transaction::run`] lists the steps after it.
 //! `entries.rs` and `claims.rs` tell new events from duplicates, and `holds.rs` applies `hold_key`.
+//! `truncate.rs` takes the place of the writes for a mirror's truncate.
 
 mod abort;
 mod claims;
 mod entries;
 mod holds;
 mod opening;
+mod truncate;
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
@@ -181,6 +183,14 @@ impl<'a> Transaction<'a> {
         entries: &mut [ClaimedEvent<'a>],
         outcomes: &mut [Outcome],
     ) -> Result<(Vec<RowChange>, bool), Abort> {
+        if let [entry @ ClaimedEvent { failure: None, .. }] = entries
+            && let Some(form) = entry.item.truncation()
+        {
+            let (outcome, changes) = self.truncate(session, entry.item, form).await?;
+            entry.has_written = outcome == Outcome::Applied;
+            outcomes[entry.index] = outcome;
+            return Ok((changes, false));
+        }
         let writes = entries.iter().map(|entry| match (&entry.failure, &entry.item.writes) {
             (None, Ok(writes)) => writes.as_slice(),
             _ => &[],
@@ -199,9 +209,14 @@ impl<'a> Transaction<'a> {
 
         let suspects = self.suspects(session, &plan, entries).await?;
         let mut changes = self.previews.then(Vec::new);
-        let mut holds = Holds::read(session, self.context, self.items).await?;
-        // A dry run and `hold_key` need each event's own write, so they get no chains.
-        let chains = changes.is_none() && !self.context.settings.hold_key;
+        let may_fail = || {
+            let is_in_doubt =
+                |it: &ClaimedEvent| it.failure.is_some() || it.item.stored().is_some();
+            !suspects.is_empty() || entries.iter().any(is_in_doubt) || plan.may_reject()
+        };
+        let mut holds = Holds::read(session, self.context, self.items, may_fail).await?;
+        // A dry run and a held key need each event's own write, so they get no chains.
+        let chains = changes.is_none() && !holds.are_possible();
         let record_key = |event: usize| holds.ordered_key(entries[event].item);
         for mut wave in plan.waves(self.order, chains, &suspects, record_key) {
             wave.retain(|&event| {

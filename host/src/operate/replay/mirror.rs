@@ -1,0 +1,108 @@
+//! A mirror's replay of a range. A record is a whole state of its row, so an old one may apply only
+//! if all newer ones apply after it. The replay is therefore forced, runs to each partition's end,
+//! and pauses the group until it has caught up with it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use tokio::task::block_in_place;
+
+use super::{Input, Replayer};
+use crate::{
+    model::{Cursor, Message, Partition, Range},
+    operate::Progress,
+    settings::BadSettings,
+    source::{Opened, Selection, Source},
+};
+
+const PAUSE_REASON: &str = "`semel replay` is writing its rows again, and resumes it at the end. If \
+    that was interrupted, rows may be out of date until the same command has finished";
+
+type Cursors = BTreeMap<Partition, Cursor>;
+
+impl Replayer<'_> {
+    /// Fails if the input could leave an older state in the place of a newer one.
+    pub(super) fn refuse_older_states(&self, input: &Input) -> Result<(), BadSettings> {
+        let problem = match input {
+            Input::Range(Selection { end: Some(_), .. }) => {
+                "a mirror's replay runs to the end of each partition, or it would leave rows in an \
+                 older state. Leave out --to"
+            }
+            Input::File(_) if self.plugin.settings.version.is_none() => {
+                "nothing says whether a file's records are older than the mirror's rows. Name a \
+                 `version` for the group, or send them to its topic with `semel send`"
+            }
+            _ => return Ok(()),
+        };
+        Err(BadSettings(anyhow!(problem)))
+    }
+
+    /// Forces the replay, and opens the ranges to their present ends. Each begins no later than where
+    /// the group goes on, which would otherwise apply older records after the replay's.
+    pub(super) async fn open_for_mirror(
+        &mut self,
+        source: &dyn Source,
+        selection: &Selection,
+        asked: &[Range],
+    ) -> Result<Opened> {
+        let passed = self.checkpoints().await?;
+        let start = |range: &Range| {
+            let next = passed.get(&range.partition).copied().unwrap_or(Cursor::MIN);
+            (range.partition.clone(), range.start.min(next))
+        };
+        let opened = self.open_from(source, selection, &asked.iter().map(start).collect())?;
+        (self.replay.force, self.replay.passed) = (true, Some(Arc::new(passed)));
+        Ok(opened)
+    }
+
+    /// Runs the ranges with the group paused, and then what the group has applied beyond them.
+    pub(super) async fn run_for_mirror(
+        &mut self,
+        source: &dyn Source,
+        selection: &Selection,
+        mut opened: Opened,
+        progress: impl Progress,
+    ) -> Result<()> {
+        let (group, version) = (&self.plugin.subscription.group, &self.plugin.version);
+        self.store.pause(group, version, &Message::own(PAUSE_REASON)).await?;
+        while opened.reader.remaining() > 0 {
+            self.run_batches(&mut *opened.reader, &progress).await?;
+            // A host takes a moment to notice the pause. Whatever it commits after this look has
+            // waited for the replay's rows, and is newer.
+            let passed = self.checkpoints().await?;
+            if opened.ranges.iter().all(|it| passed.get(&it.partition) <= Some(&it.end)) {
+                break;
+            }
+            let ends = opened.ranges.iter().map(|it| (it.partition.clone(), it.end)).collect();
+            opened = self.open_from(source, selection, &ends)?;
+        }
+        let reason = self.store.pause_reason(group, version).await?;
+        if reason.is_some_and(|reason| reason.full() == PAUSE_REASON) {
+            self.store.resume(group).await?;
+        }
+        Ok(())
+    }
+
+    async fn checkpoints(&self) -> Result<Cursors> {
+        let checkpoints = self.store.checkpoints(&self.plugin.subscription.group).await?;
+        Ok(checkpoints.into_iter().map(|(partition, it)| (partition, it.next)).collect())
+    }
+
+    /// Opens these partitions, each from its cursor to its present end.
+    fn open_from(
+        &self,
+        source: &dyn Source,
+        selection: &Selection,
+        starts: &Cursors,
+    ) -> Result<Opened> {
+        let (topics, partition) = (selection.topics.clone(), selection.partition);
+        let whole = Selection { topics, partition, start: None, end: None };
+        let mut opened = block_in_place(|| source.open(&self.plugin.subscription.group, &whole))?;
+        opened.ranges.retain(|range| starts.contains_key(&range.partition));
+        for range in &mut opened.ranges {
+            range.start = starts[&range.partition].clamp(range.start, range.end);
+        }
+        opened.reader.resume(0, &opened.ranges);
+        Ok(opened)
+    }
+}

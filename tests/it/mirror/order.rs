@@ -1,0 +1,140 @@
+//! No retry and no replay leaves an older state in the place of a newer one.
+
+use std::collections::BTreeMap;
+
+use rand_chacha::{
+    ChaCha8Rng,
+    rand_core::{Rng, SeedableRng},
+};
+
+use super::*;
+use crate::support::Host;
+
+const ALLOW_ANY_PRICE: &str = "ALTER TABLE prices DROP CONSTRAINT prices_price_check";
+
+/// The model is a map. A refused price or an unknown field holds its key until it is retried.
+#[test]
+fn table_ends_as_a_map_of_the_records_would_through_dead_letters_kills_and_a_replay() {
+    let world = mirroring("prices", PRICES, 3);
+    world.set("pause_window = 0").set("batch_size = 300");
+    world.configure("kafka.session.timeout.ms = 6000");
+    let mut random = ChaCha8Rng::seed_from_u64(17);
+    let (mut map, mut until_held, mut held) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    let records = (0..3_000).map(|n: i64| {
+        let (sku, choice) = (format!("{:03}", random.next_u32() % 200), random.next_u32() % 200);
+        let (record, row) = match choice {
+            0 => (price(&sku, -n), Some(-n)),
+            1 => (Message::body(json!({ "price": n, "note": "" })).key(&*sku), Some(n)),
+            2..40 => (tombstone(&sku), None),
+            _ => (price(&sku, n), Some(n)),
+        };
+        held.extend((choice < 2).then(|| sku.clone()));
+        if !held.contains(&sku) {
+            until_held.insert(sku.clone(), row);
+        }
+        map.insert(sku, row);
+        record
+    });
+    world.send(Vec::from_iter(records));
+    let expect = |map: &BTreeMap<String, Option<i64>>| {
+        let rows = map.iter().filter_map(|(sku, price)| Some(format!("{sku}|{}", (*price)?)));
+        let found = || world.db.rows("SELECT sku, price FROM prices ORDER BY 1");
+        eventually_eq("the prices", found, Vec::from_iter(rows));
+    };
+
+    let crash = "after_commit_before_offset=2*off->return";
+    Host::spawn(world.command(&["run"]).env("FAILPOINTS", crash)).wait();
+    let _host = world.start();
+    world.drain();
+    assert!(until_held != map);
+    expect(&until_held);
+    world.run_for_group(&["replay", "--from", "300"]).ok();
+    expect(&until_held);
+
+    world.db.execute(&format!("{ALLOW_ANY_PRICE}, ADD note text"));
+    eventually_eq(
+        "the retries",
+        || {
+            world.run_for_group(&["dead", "retry", "--all"]).ok();
+            failed(&world).len()
+        },
+        0,
+    );
+    expect(&map);
+    world.db.execute("TRUNCATE prices");
+    world.run_for_group(&["replay"]).ok();
+    expect(&map);
+}
+
+#[test]
+fn dead_letter_that_held_nothing_back_can_only_add_a_missing_row() {
+    let world = mirroring("prices", PRICES, 1);
+    world.set("hold_key = false");
+    let keyless = |sku, price| Message::body(json!({ "sku": sku, "price": price }));
+    world.send([
+        price("a", -1),
+        price("a", 2),
+        keyless("b", -1),
+        keyless("b", 2),
+        keyless("c", -1),
+    ]);
+    world.consume();
+    world.db.execute(ALLOW_ANY_PRICE);
+    world.run_for_group(&["dead", "retry", "--all"]);
+    expect_rows(&world, "prices", &["a|2", "b|2", "c|-1"]);
+    assert_all_contain(&failed(&world), &["may be newer"; 2]);
+}
+
+#[test]
+fn replay_of_missing_records_is_followed_by_all_newer_ones() {
+    let world = mirroring("prices", PRICES, 1);
+    world.send([price("a", 1), price("b", 1), price("c", -1), price("d", 1)]);
+    world.reset_offset(4);
+    world.send([price("a", 2), tombstone("b"), price("c", 2)]);
+    world.consume();
+
+    world.run_for_group(&["replay", "--to", "3"]).fails(2, &["Leave out --to"]);
+    world.write_events(&[json!({ "$key": "a", "price": 0 })]);
+    world.run_for_group(&["replay", "--file", "events.jsonl"]).fails(2, &["`version`"]);
+    world.run_for_group(&["replay"]).fails(1, &["1 processed events failed"]);
+    expect_rows(&world, "prices", &["a|2", "c|2", "d|1"]);
+    assert_eq!((failed(&world).len(), world.db.count("semel.pause")), (0, 0));
+}
+
+#[test]
+fn replay_begins_where_the_group_goes_on_and_passes_over_a_resent_old_state() {
+    let world = mirroring("prices", PRICES, 1);
+    world.configure(&format!("topics.{}.id = 'header:id'", world.name));
+    let numbered = |(id, sku, n): (&str, _, _)| price(sku, n).header("id", id);
+    world.send([("1", "a", 1), ("2", "a", 2), ("1", "a", 1)].map(numbered));
+    world.consume();
+    world.run_for_group(&["replay", "--from", "1"]).ok();
+    expect_rows(&world, "prices", &["a|2"]);
+
+    world.send([("3", "b", 1), ("4", "b", 2)].map(numbered));
+    world.run_for_group(&["replay", "--from", "4"]).ok();
+    world.consume();
+    expect_rows(&world, "prices", &["a|2", "b|2"]);
+}
+
+/// The replay waits for a row, while an operator lets the group apply a newer record.
+#[test]
+fn replay_pauses_the_group_and_catches_up_with_what_it_applied_anyway() {
+    let world = mirroring("prices", PRICES, 1);
+    world.set("batch_size = 1");
+    world.send([price("locked", 1), price("a", 1)]);
+    let _host = world.start();
+    world.drain();
+    let mut holder = world.db.session();
+    holder.rows("BEGIN; SELECT FROM prices WHERE sku = 'locked' FOR UPDATE");
+    let mut replay = Host::spawn(&mut world.command(&["replay", "--group", &world.name]));
+    eventually_eq("the replay to wait", || world.db.blocked(), 1);
+    assert_eq!(world.db.count("semel.pause WHERE reason ~ 'semel replay'"), 1);
+
+    world.run(&["resume", &world.name]).ok();
+    world.send([price("a", 2)]);
+    expect_rows(&world, "prices", &["a|2", "locked|1"]);
+    holder.rows("COMMIT");
+    assert!(replay.wait().success());
+    assert_eq!(world.db.rows("SELECT price FROM prices WHERE sku = 'a'"), ["2"]);
+}
