@@ -44,6 +44,9 @@ pub fn check(
     if !traffic.prices.iter().map(usize::to_string).eq(prices) {
         findings.note("history of prices is wrong", db.count("price_history"));
     }
+    if !traffic.stock.is_in(db) {
+        findings.note("mirror has other rows than its topic", db.count("stock"));
+    }
     findings.compare_lists("accounts have other events in Kafka", published, &expected.emitted);
 
     let records = traffic.partitions.iter().flatten();

@@ -5,7 +5,7 @@ use std::{sync::mpsc, thread::sleep, time::Duration};
 use rustix::process::Signal;
 
 use super::{
-    Dice,
+    Dice, mirror,
     operator::{self, Migration},
     prices_topic, records_with_outcome,
     traffic::{PARTITIONS, Traffic},
@@ -125,6 +125,7 @@ impl<'a> Processes<'a> {
             self.set_to_work(messages);
         }
         world.kafka.send(&prices_topic(world), traffic.more_prices(dice));
+        world.kafka.send(&mirror::topic(world), traffic.stock.more(dice));
         pass(dice.below(200));
 
         match fault {

@@ -4,6 +4,7 @@
 
 mod checker;
 mod faults;
+mod mirror;
 mod operator;
 mod traffic;
 
@@ -118,6 +119,7 @@ fn world(postgres: Option<&Server>, kafka: Option<&Server>) -> (World, String) {
     world.install(&guest("puppet"), "puppet.wasm");
     world.set("plugin = 'puppet.wasm'").set(&format!("settings.tables = '{}'", traffic::TABLES));
     world.set(&format!("topics = ['{name}', '{prices}']"));
+    mirror::configure(&world);
     world.db.execute(traffic::KEEP_PRUNED);
     world.run(&["outbox", "create"]).ok();
     let topic = unique_name();
@@ -155,6 +157,8 @@ fn wait_until_drained(world: &World, traffic: &Traffic, started: Instant) {
     world.drain();
     let prices = || checkpoints(world, &prices_topic(world));
     eventually_eq("the checkpoint of the prices", prices, traffic.prices.len());
+    let stock = || checkpoints(world, &mirror::topic(world));
+    eventually_eq("the checkpoint of the stock", stock, traffic.stock.records);
     operator::retry_dead_letters(world);
     let due = format!(
         "semel.failed_event JOIN accounts ON accounts.id = {ACCOUNTS} + event_id::bigint WHERE status = 'waiting'"

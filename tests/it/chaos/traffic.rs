@@ -10,7 +10,7 @@
 
 use serde_json::{Value, json};
 
-use super::Dice;
+use super::{Dice, mirror::Stock};
 use crate::support::Message;
 
 pub const PARTITIONS: usize = 6;
@@ -99,6 +99,7 @@ pub struct Traffic {
     pub partitions: [Vec<usize>; PARTITIONS],
     /// The records of the second topic.
     pub prices: Vec<usize>,
+    pub stock: Stock,
     schema: u32,
     last_steps: [Option<usize>; COUNTERS],
     /// Some events apply only when they are retried.

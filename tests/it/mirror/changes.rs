@@ -88,3 +88,14 @@ fn truncate_never_applies_on_a_topic_of_several_partitions() {
     assert_all_contain(&failed(&world), &["several partitions"]);
     assert_eq!(ids(&world), ["1", "3"]);
 }
+
+/// A later commit can have a lower LSN, and each row of a snapshot has the same.
+#[test]
+fn changes_apply_in_the_order_of_their_topic_whatever_their_lsns() {
+    let world = world(1);
+    let row = |id: i64, price: i64| json!({ "id": id, "price": price });
+    world.send([record(9, "c", row(1, 1)), record(5, "u", row(1, 2)), record(9, "c", row(1, 1))]);
+    world.send([record(3, "r", row(2, 1)), record(9, "u", row(2, 2)), record(3, "r", row(2, 3))]);
+    world.consume();
+    assert_eq!(world.db.rows("SELECT id, price FROM items ORDER BY id"), ["1|2", "2|3"]);
+}

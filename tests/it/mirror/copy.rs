@@ -15,7 +15,7 @@ const TYPES: &[(&str, &str)] = &[
     ("float8", "n / 7.0::float8"),
     ("float8", "CASE n % 2 WHEN 0 THEN 'NaN' ELSE '-Infinity' END::float8"),
     ("numeric(30,4)", "-12345678901234567890123456.789 + n"),
-    ("numeric", "n / 7.0"),
+    ("numeric", "trim_scale(n / 7.0)"),
     ("text", r#"'é"\' || n"#),
     ("text DEFAULT 'none'", "NULL"),
     ("varchar(9)", "n"),

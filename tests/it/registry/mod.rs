@@ -3,6 +3,7 @@
 mod access;
 mod groups;
 mod mapping;
+mod mirror;
 pub mod stand_in;
 
 use std::{
