@@ -51,7 +51,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
         return say_json(&needs);
     }
     needs.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    if needs.statements.is_empty() {
+    if needs.statements.is_empty() && needs.warnings.is_empty() {
         eprintln!("{} records were read, and there is nothing to add.", needs.records);
     }
     needs.statements.iter().try_for_each(|statement| say(format!("{statement};")))

@@ -93,6 +93,10 @@ impl SharedState {
         pause.running =
             paused.is_none().then(|| (plugin.version.clone(), Instant::now() + CHECK_INTERVAL));
         match (std::mem::replace(&mut *status.paused.lock().unwrap(), paused.clone()), &paused) {
+            (None, Some(reason)) if plugin.is_mirror() => tracing::error!(
+                "the group is paused: {}. After failed events, see `semel dead list`, mend their cause and run `semel resume {name}`",
+                one_line(reason.full())
+            ),
             (None, Some(reason)) => tracing::error!(
                 "the group is paused: {}. See `semel dead list`, then deploy a fixed plugin or run `semel resume {name}`",
                 one_line(reason.full())

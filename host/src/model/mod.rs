@@ -31,8 +31,8 @@ pub use record::{Digest, Record};
 pub use text::excerpt;
 pub use value_type::ValueType;
 pub use write::{
-    Action, Comparison, Condition, Contract, Fallback, Form, Mirrored, Part, Purpose, Rule, Value,
-    Write, Writes,
+    Action, Comparison, Condition, Contract, Fallback, Form, MAX_COLUMNS, Mirrored, Part, Purpose,
+    Rule, Value, Write, Writes,
 };
 
 /// Microseconds since the Unix epoch.

@@ -10,6 +10,9 @@ use smallvec::SmallVec;
 
 use super::{Micros, ValueType};
 
+/// The most columns of a PostgreSQL table, and so the most fields of a mirrored record.
+pub const MAX_COLUMNS: usize = 1_600;
+
 /// The writes of one event. Most events make just one, which needs no allocation.
 pub type Writes = SmallVec<[Write; 1]>;
 

@@ -10,10 +10,10 @@ use tokio::task::block_in_place;
 use super::{Progress, replay::Input};
 use crate::{
     handler::Plugin,
-    model::text::one_line,
-    pipeline::{BATCH_BYTES, Delivery, HandleStage},
+    model::{MAX_COLUMNS, text::one_line},
+    pipeline::HandleStage,
     settings::{GroupSettings, Settings},
-    store::{Origin, SchemaChange, Scratch, Store},
+    store::{Item, SchemaChange, Scratch, Store},
 };
 
 /// What some records need.
@@ -45,27 +45,25 @@ pub async fn needs(
     let (source, selection) = input.into_source(settings)?;
     let mut opened = block_in_place(|| source.open(&plugin.subscription.group, &selection))?;
     // The limits are those of `evolve`, where no person reads the statements first.
-    let unlimited =
-        GroupSettings { max_columns: 1_600, max_tables: usize::MAX, ..plugin.settings.clone() };
+    let unlimited = GroupSettings {
+        max_columns: MAX_COLUMNS,
+        max_tables: usize::MAX,
+        ..plugin.settings.clone()
+    };
     let (stage, mut change) = (HandleStage::new(settings), SchemaChange::new(&unlimited));
     let (total, mut records, mut failures) = (opened.reader.remaining(), 0, (0, None));
 
-    while let batch @ [_, ..] = &block_in_place(|| opened.reader.next(unlimited.batch_size))?[..] {
-        let delivery = |record| Delivery { record: Arc::clone(record), origin: Origin::Replay };
-        let deliveries: Vec<_> = batch.iter().map(delivery).collect();
-        let mut rest = &deliveries[..];
-        while !rest.is_empty() {
-            let (items, _) = stage.handle(plugin, rest.iter(), BATCH_BYTES).await?;
-            rest = &rest[items.len()..];
-            store.note_needs(&mut change, &items).await?;
-            for failure in items.iter().filter_map(|item| item.writes.as_ref().err()) {
-                failures.0 += 1;
-                failures.1.get_or_insert_with(|| one_line(&failure.reason).into_owned());
-            }
+    let look = async |items: Vec<Item>| {
+        store.note_needs(&mut change, &items).await?;
+        for failure in items.iter().filter_map(|item| item.writes.as_ref().err()) {
+            failures.0 += 1;
+            failures.1.get_or_insert_with(|| one_line(&failure.reason).into_owned());
         }
-        records += batch.len() as u64;
-        progress(total - opened.reader.remaining(), total);
-    }
+        records += items.len() as u64;
+        progress(records, total);
+        Ok(())
+    };
+    stage.handle_all(plugin, &mut *opened.reader, look).await?;
 
     let mut warnings = opened.warnings;
     if let (count, Some(reason)) = failures {

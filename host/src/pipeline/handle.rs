@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Result;
 use foldhash::{HashMap, HashMapExt};
+use tokio::task::block_in_place;
 
 use super::Delivery;
 use crate::{
@@ -19,6 +20,7 @@ use crate::{
     model::{Event, Failure, FailureCause, Record, Undecodable, Write, Writes},
     registry::Registry,
     settings::{Format, Settings, TopicLookup, TopicSettings},
+    source::Reader,
     store::{Item, Origin},
 };
 
@@ -59,6 +61,28 @@ impl HandleStage {
         let (this, plugin) = (self.clone(), plugin.clone());
         tokio::task::spawn_blocking(move || this.handle_blocking(&plugin, deliveries, max_bytes))
             .await?
+    }
+
+    /// Handles all of a reader's records, for a command that only looks at their writes.
+    pub async fn handle_all(
+        &self,
+        plugin: &Arc<Plugin>,
+        reader: &mut dyn Reader,
+        mut look: impl AsyncFnMut(Vec<Item>) -> Result<()>,
+    ) -> Result<()> {
+        while let records @ [_, ..] =
+            &block_in_place(|| reader.next(plugin.settings.batch_size))?[..]
+        {
+            let delivery = |record| Delivery { record: Arc::clone(record), origin: Origin::Replay };
+            let deliveries: Vec<_> = records.iter().map(delivery).collect();
+            let mut rest = &deliveries[..];
+            while !rest.is_empty() {
+                let (items, _) = self.handle(plugin, rest.iter(), BATCH_BYTES).await?;
+                rest = &rest[items.len()..];
+                look(items).await?;
+            }
+        }
+        Ok(())
     }
 
     fn handle_blocking(

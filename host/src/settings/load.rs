@@ -66,10 +66,8 @@ pub fn load(
         .map_err(explain)?;
     TopicSettings::note_patterns(&mut settings.topics)?;
     for (name, group) in &mut settings.groups {
-        let is_given = |key: &str| {
-            given.iter().any(|path| path.starts_with(&["groups", name, key].map(String::from)))
-        };
-        super::mirror::complete(name, group, is_given)?;
+        let has_hold_key = given.iter().any(|path| *path == ["groups", name, "hold_key"]);
+        super::mirror::complete(name, group, has_hold_key)?;
     }
     settings.validate()?;
     Ok(settings)

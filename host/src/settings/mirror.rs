@@ -6,7 +6,10 @@ use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::{GroupSettings, Settings, TopicSettings, within};
-use crate::model::{excerpt, text::same_name};
+use crate::model::{
+    excerpt,
+    text::{same_name, snake_case},
+};
 
 /// What may stand in a template, each with the attribute of a change event that gives its value.
 pub const PLACEHOLDERS: [(&str, Option<&str>); 4] = [
@@ -14,18 +17,6 @@ pub const PLACEHOLDERS: [(&str, Option<&str>); 4] = [
     ("{database}", Some("source.db")),
     ("{schema}", Some("source.schema")),
     ("{table}", Some("source.table")),
-];
-
-/// The settings that only a mirror has.
-const OWN_KEYS: [&str; 8] = [
-    "key_from",
-    "version",
-    "rename",
-    "exclude",
-    "evolve",
-    "max_columns",
-    "max_tables",
-    "allow_truncate",
 ];
 
 /// Where a mirror takes a row's key from.
@@ -39,13 +30,36 @@ pub enum KeyFrom {
 
 impl GroupSettings {
     /// The name under which a mirror looks for a field's column. None if the field is left out.
-    pub fn column_of<'a>(&'a self, field: &'a str) -> Option<&'a str> {
-        if self.exclude.iter().any(|name| same_name(name, field)) {
+    ///
+    /// A setting may spell the field in another case style, unless the record `has` a field that is
+    /// spelt exactly so.
+    pub fn renamed<'a>(&'a self, field: &'a str, has: impl Fn(&str) -> bool) -> Option<&'a str> {
+        let means_field = |name: &String| {
+            name == field
+                || same_name(name, field) && !has(name) && snake_case(name) == snake_case(field)
+        };
+        if self.exclude.iter().any(means_field) {
             return None;
         }
-        let in_other_case = || self.rename.iter().find(|(name, _)| same_name(name, field));
-        let renamed = self.rename.get_key_value(field).or_else(in_other_case);
+        let in_other_style = || self.rename.iter().find(|(name, _)| means_field(name));
+        let renamed = self.rename.get_key_value(field).or_else(in_other_style);
         Some(renamed.map_or(field, |(_, column)| column))
+    }
+
+    /// The first of the mirror's own settings that does not have its default.
+    fn mirror_setting(&self) -> Option<&'static str> {
+        let default = Self::default();
+        let settings = [
+            ("key_from", self.key_from != default.key_from),
+            ("version", self.version.is_some()),
+            ("rename", !self.rename.is_empty()),
+            ("exclude", !self.exclude.is_empty()),
+            ("evolve", self.evolve),
+            ("max_columns", self.max_columns != default.max_columns),
+            ("max_tables", self.max_tables != default.max_tables),
+            ("allow_truncate", self.allow_truncate),
+        ];
+        settings.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }
 }
 
@@ -66,20 +80,15 @@ impl Settings {
 }
 
 /// Checks a group's settings for the mirror, and gives a mirror its own default for `hold_key`.
-/// `is_given` says whether the operator has given one of the group's settings.
-pub(super) fn complete(
-    name: &str,
-    group: &mut GroupSettings,
-    is_given: impl Fn(&str) -> bool,
-) -> Result<()> {
+pub(super) fn complete(name: &str, group: &mut GroupSettings, has_hold_key: bool) -> Result<()> {
     let section = format!("[groups.{name}]");
     let Some(template) = &group.mirror else {
-        if let Some(key) = OWN_KEYS.iter().find(|key| is_given(key)) {
+        if let Some(key) = group.mirror_setting() {
             bail!("`{key}` in {section} is a setting of a mirror. Remove it, or set `mirror` too");
         }
         return Ok(());
     };
-    group.hold_key |= !is_given("hold_key");
+    group.hold_key |= !has_hold_key;
     ensure!(group.plugin.is_none(), "{section} has both `mirror` and `plugin`. Remove one of them");
     ensure!(
         group.topics.as_ref().is_some_and(|topics| !topics.is_empty()),
@@ -97,7 +106,7 @@ pub(super) fn complete(
         "`rename` in {section} gives a field no name. To leave a field out, list it in `exclude`"
     );
     ensure!(
-        group.version.as_ref().is_none_or(|field| group.column_of(field).is_some()),
+        group.version.as_ref().is_none_or(|field| group.renamed(field, |_| false).is_some()),
         "`version` in {section} needs its column. Take the field out of `exclude`"
     );
     within(&format!("groups.{name}.max_columns"), group.max_columns, 1, 1_000)?;

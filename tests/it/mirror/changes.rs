@@ -99,3 +99,27 @@ fn changes_apply_in_the_order_of_their_topic_whatever_their_lsns() {
     world.consume();
     assert_eq!(world.db.rows("SELECT id, price FROM items ORDER BY id"), ["1|2", "2|3"]);
 }
+
+#[test]
+fn truncate_is_not_retried_once_a_replay_has_applied_later_records() {
+    let world = world(1);
+    world.send([record(1, "t", Value::Null)]);
+    world.consume();
+    world.send([record(2, "c", json!({ "id": 2 }))]);
+    world.run_for_group(&["replay"]).ok();
+    world.set("allow_truncate = true").run_for_group(&["dead", "retry", "--all"]);
+    assert_all_contain(&failed(&world), &["has since gone on to later records"]);
+    assert_eq!(ids(&world), ["2"]);
+}
+
+/// Debezium fills the row before with made-up values, such as the `0` here.
+#[test]
+fn delete_names_its_row_only_by_its_record_key() {
+    let world = world(1);
+    world.set("key_from = 'fields'");
+    let line = |lsn, op, id: i64, no: i64| json!({ "$key": { "id": id }, "$body": change(lsn, op, "items", json!({ "id": id, "no": no })) });
+    let lines = [line(1, "c", 1, 0), line(2, "c", 2, 7), line(3, "d", 2, 0)];
+    for trial in world.trials("CREATE TABLE items (id int, no int PRIMARY KEY)", &lines) {
+        assert_all_contain(&outcomes(&trial), &["applied", "applied", "does not give items.no"]);
+    }
+}

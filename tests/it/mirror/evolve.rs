@@ -108,3 +108,29 @@ fn test_and_a_dry_run_evolve_only_what_they_throw_away() {
     assert_eq!(dry["tables"]["prices"]["inserts"], 2);
     assert_eq!(world.db.count("pg_tables WHERE tablename = 'prices'"), 0);
 }
+
+#[test]
+fn nulls_use_up_no_column_and_a_version_in_digits_is_a_number() {
+    let world = mirroring("prices", "", 1);
+    world.set("evolve = true").set("version = 'v'").set("max_columns = 3");
+    world.send([
+        Message::body(json!({ "v": "9", "a": null, "b": null, "c": null })).key("k"),
+        Message::body(json!({ "v": "10", "a@example.com": 1 })).key("k"),
+    ]);
+    world.consume();
+    world.send([Message::body(json!({ "v": "11", "a@example.com": "x" })).key("k")]);
+    world.consume();
+    expect_rows(&world, "prices", &["k|10|1"]);
+    assert_all_contain(&failed(&world), &["prices.a@example.com: the text"]);
+    assert_eq!(world.db.count("semel.failed_event WHERE public_reason ~ 'example'"), 0);
+}
+
+#[test]
+fn table_that_the_database_refuses_makes_a_dead_letter_and_stops_nothing() {
+    let world = mirroring("taken", "CREATE TYPE taken AS ENUM ()", 1);
+    world.set("evolve = true").send([price("a", 1)]);
+    let host = world.start();
+    world.drain();
+    assert_all_contain(&failed(&world), &["`evolve` cannot create it"]);
+    host.wait_for_log("already exists");
+}

@@ -123,3 +123,20 @@ fn delete_cascades_and_one_that_is_refused_is_a_dead_letter() {
     assert_eq!(world.db.count("notes"), 0);
     assert_all_contain(&failed(&world), &["violates foreign key", "keeps the row"]);
 }
+
+#[test]
+fn setting_names_only_one_of_two_fields_that_are_spelt_alike() {
+    let world = mirroring("items", "", 1);
+    world.set("rename = { user_id = 'legacy', amt = 'price' }").set("exclude = ['user_name']");
+    let schema = "CREATE TABLE items (id int PRIMARY KEY, user_id text, legacy text, username text, price int)";
+    let lines = [
+        json!({ "id": 1, "userId": "new", "user_id": "old", "username": "a", "userName": "b" }),
+        json!({ "id": 2, "amt": 1, "price": 2 }),
+    ];
+    for trial in world.trials(schema, &lines) {
+        assert_all_contain(&outcomes(&trial), &["applied", "have one name"]);
+        let row =
+            json!({ "id": 1, "user_id": "new", "legacy": "old", "username": "a", "price": null });
+        assert_eq!(trial["tables"]["items"], json!([row]));
+    }
+}

@@ -96,7 +96,8 @@ fn replay_of_missing_records_is_followed_by_all_newer_ones() {
     world.run_for_group(&["replay", "--to", "3"]).fails(2, &["Leave out --to"]);
     world.write_events(&[json!({ "$key": "a", "price": 0 })]);
     world.run_for_group(&["replay", "--file", "events.jsonl"]).fails(2, &["`version`"]);
-    world.run_for_group(&["replay"]).fails(1, &["1 processed events failed"]);
+    world.run_for_group(&["replay"]).fails(1, &["1 records that the group had passed"]);
+    world.run_for_group(&["verify"]).fails(1, &["1 records have no outcome"]);
     expect_rows(&world, "prices", &["a|2", "c|2", "d|1"]);
     assert_eq!((failed(&world).len(), world.db.count("semel.pause")), (0, 0));
 }
@@ -137,4 +138,33 @@ fn replay_pauses_the_group_and_catches_up_with_what_it_applied_anyway() {
     holder.rows("COMMIT");
     assert!(replay.wait().success());
     assert_eq!(world.db.rows("SELECT price FROM prices WHERE sku = 'a'"), ["2"]);
+}
+
+#[test]
+fn file_is_replayed_by_its_versions_and_refused_if_it_deletes() {
+    let world = mirroring("prices", PRICES, 1);
+    world.set("version = 'price'").db.execute("INSERT INTO prices VALUES ('a', 9), ('b', 1)");
+    let mut lines = vec![json!({ "$key": "a", "price": 2 }), json!({ "$key": "b", "price": 2 })];
+    world.write_events(&lines);
+    world.run_for_group(&["replay", "--file", "events.jsonl"]).ok();
+    lines.push(json!({ "$key": "a", "$body": null }));
+    world.write_events(&lines);
+    world.run_for_group(&["replay", "--file", "events.jsonl"]).fails(2, &["have no version"]);
+    expect_rows(&world, "prices", &["a|9", "b|2"]);
+}
+
+#[test]
+fn group_stays_paused_until_the_replay_that_was_killed_has_finished() {
+    let world = mirroring("prices", PRICES, 1);
+    world.set("batch_size = 1");
+    world.send([price("a", 1), price("a", 2), price("b", 1)]);
+    world.consume();
+    let mut killed = world.command(&["replay", "--group", &world.name]);
+    assert_eq!(Ran::of(killed.env("FAILPOINTS", "before_commit=1*off->return")).code, None);
+    world.run_for_group(&["replay", "--from", "2"]).ok();
+    expect_rows(&world, "prices", &["a|1", "b|1"]);
+    assert_eq!(world.db.count("semel.pause"), 1);
+    world.run_for_group(&["replay"]).ok();
+    expect_rows(&world, "prices", &["a|2", "b|1"]);
+    assert_eq!(world.db.count("semel.pause"), 0);
 }

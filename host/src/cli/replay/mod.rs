@@ -84,6 +84,10 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     summary::print(&replay, &effects, args.json)?;
     let failed = replay.tally.failed_again;
     ensure!(
+        args.dry_run || failed == 0 || !plugin.is_mirror(),
+        "{failed} records that the group had passed have failed, so their rows may be out of date. They are no dead letters. Mend the cause, and replay again"
+    );
+    ensure!(
         args.dry_run || failed == 0,
         "{failed} processed events failed when run again, or still came too early. They stay processed, and are no dead letters"
     );

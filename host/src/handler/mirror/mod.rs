@@ -2,24 +2,23 @@
 //! last state of each key. `docs/guides/mirror.md` describes it for users.
 //!
 //! Start with [`Runner::handle`]. It knows no table's columns, so its writes name the record's
-//! fields, and `store/writes/fields.rs` finds their columns. `table.rs` fills in a template.
+//! fields, and `store/writes/fields.rs` finds their columns. `fields.rs` reads a key or a value, and
+//! `table.rs` fills in a template.
 
+mod fields;
 mod table;
 
 use smallvec::smallvec;
 
 use super::write_builder::{FormCache, WriteBuilder};
 use crate::{
-    decode::json::{self, Object},
+    decode::json::Object,
     model::{
         Action, Comparison, Condition, Contract, Event, Fallback, Message, Mirrored, Purpose, Rule,
-        Value, Writes, message, text::same_name,
+        Value, Writes,
     },
     settings::{GroupSettings, KeyFrom},
 };
-
-/// The most fields of a record's key or value, which is the most columns of a PostgreSQL table.
-const MAX_FIELDS: usize = 1_600;
 
 /// A record applies unless its row has a higher version.
 const NOT_OLDER: Condition =
@@ -40,51 +39,40 @@ impl<'a> Runner<'a> {
     pub(super) fn handle(&mut self, event: &Event) -> Result<Writes, Message> {
         let (settings, action) = (self.settings, self.action(event)?);
         let table = table::of(event, settings)?;
-        let key = event.key.as_deref().filter(|_| settings.key_from == KeyFrom::Record);
-        let key_fields = key.and_then(Object::parse);
+        // Debezium makes up the other columns of a deleted row, unless it is told to send them.
+        let is_by_key = settings.key_from == KeyFrom::Record || event.change_kind == Some("delete");
+        let key = event.key.as_deref().filter(|_| is_by_key);
+        let key_object = key.and_then(Object::parse);
         let row = match (action, event.payload.as_deref()) {
             (Action::Truncate, _) => None,
-            // Debezium makes up the other columns of a deleted row, unless it is told to send them.
             (Action::Delete, _) if key.is_some() => None,
             (Action::Delete, None) => return Err(TOMBSTONE_WITHOUT_KEY.into()),
             (_, payload) => Some(payload.and_then(Object::parse).ok_or(NO_ROW)?),
         };
-        let count = |object: &Option<Object>| object.iter().flat_map(Object::members).count();
-        if count(&key_fields).max(count(&row)) > MAX_FIELDS {
-            return Err(message!(
-                "The record has over {MAX_FIELDS} fields. Nest some in an object."
-            ));
-        }
+        let (of_key, of_row) = (fields::of(&key_object, settings)?, fields::of(&row, settings)?);
 
-        let mut write =
-            WriteBuilder::new(Contract::V0_2, table.as_bytes(), action, count(&row) + 2);
+        let parts = of_key.len() + of_row.len() + 2;
+        let mut write = WriteBuilder::new(Contract::V0_2, table.as_bytes(), action, parts);
         write.mirrored = Some(Mirrored {
             key_type: event.key_type.clone(),
             row_type: event.payload_type.clone(),
             lacks_schema: event.change_kind.is_some() && event.payload_type.is_none(),
             evolves: settings.evolve,
         });
-        if let (Some(key), None) = (key, &key_fields) {
-            write.values.push(bare_key(key, event.key_type.is_some()));
-            write.end_part(b"", Purpose::Key);
+        let mut add = |column, purpose, value| {
+            write.values.push(value);
+            write.end_part(str::as_bytes(column), purpose);
+        };
+        if let (Some(key), None) = (key, &key_object) {
+            add("", Purpose::Key, fields::bare_key(key, event.key_type.is_some()));
         }
-        for (fields, purpose) in [(&key_fields, Purpose::Key), (&row, Purpose::Value(Rule::Set))] {
-            for (name, json) in fields.iter().flat_map(Object::members) {
-                let Some(column) = settings.column_of(name) else { continue };
-                if column.is_empty() {
-                    return Err(NAMELESS_FIELD.into());
-                }
-                write.values.push(value(json));
-                write.end_part(column.as_bytes(), purpose);
-            }
-        }
+        of_key.iter().for_each(|field| add(field.column, Purpose::Key, field.value()));
+        of_row.iter().for_each(|field| add(field.column, Purpose::Value(Rule::Set), field.value()));
         if action == Action::Delete {
-            write.values.push(Value::Time(event.occurred_at));
-            write.end_part(b"", Purpose::Initial);
-        } else if let (Some(field), Some(row)) = (&settings.version, &row) {
-            let (column, json) = version(field, row, settings)?;
-            write.values.push(value(json));
-            write.end_part(column.as_bytes(), Purpose::Condition(NOT_OLDER));
+            add("", Purpose::Initial, Value::Time(event.occurred_at));
+        } else if let (Some(name), Some(_)) = (&settings.version, &row) {
+            let version = fields::version(name, &of_row)?;
+            add(version.column, Purpose::Condition(NOT_OLDER), version.value());
         }
         Ok(smallvec![write.finish(&mut self.forms).expect("the names are text")])
     }
@@ -115,47 +103,9 @@ impl<'a> Runner<'a> {
 
 const NO_ROW: &str = "The record's value is no JSON object, so it has no fields to mirror. Check \
     `encoding` and `format` in the topic's settings.";
-const NAMELESS_FIELD: &str =
-    "The record has a field with an empty name. Name it in `rename`, or in `exclude`.";
 const TOMBSTONE_WITHOUT_KEY: &str = "A tombstone names its row by its record key, but it has none, \
     or `key_from` is \"fields\". Delete the row yourself, and discard this event.";
 const TRUNCATE_NOT_ALLOWED: &str = "The source table was truncated, and the mirror has kept its \
     rows. Set `allow_truncate = true` for the group and retry this event, or discard it.";
 const OVERTAKEN: &str = "Later records were not held behind this one, so it could undo a newer \
     state of its row. Correct the row yourself, and discard this event.";
-
-/// Returns the column and the JSON of the field that the setting `version` names.
-fn version<'r>(
-    field: &str,
-    row: &'r Object,
-    settings: &'r GroupSettings,
-) -> Result<(&'r str, &'r str), Message> {
-    let found = row.members().rev().find_map(|(name, json)| {
-        let column = settings.column_of(name)?;
-        (same_name(name, field) || same_name(column, field)).then_some((column, json))
-    });
-    found.filter(|(_, json)| *json != "null").ok_or_else(|| {
-        message!("The record has no value for `{field}`. Check the group's setting `version`.")
-    })
-}
-
-/// Reads a field's JSON as far as that is possible without its column.
-fn value(json: &str) -> Value {
-    match json {
-        "null" => Value::Null,
-        "true" | "false" => Value::Boolean(json == "true"),
-        _ if let Some(text) = json::string(json) => Value::Text(text.into()),
-        _ => json.parse().map_or_else(|_| Value::Json(json.into()), Value::Integer),
-    }
-}
-
-/// Reads a record key that has no fields. Without a schema it is text, in JSON's quotes or not.
-fn bare_key(key: &[u8], is_json: bool) -> Value {
-    match str::from_utf8(key) {
-        Ok(json) if is_json => value(json),
-        Ok(text) if !text.contains('\0') => {
-            Value::Text(json::string(text).unwrap_or(text.into()).into())
-        }
-        _ => Value::Bytes(key.into()),
-    }
-}

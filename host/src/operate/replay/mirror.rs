@@ -10,19 +10,21 @@ use tokio::task::block_in_place;
 use super::{Input, Replayer};
 use crate::{
     model::{Cursor, Message, Partition, Range},
-    operate::Progress,
+    operate::{
+        Progress,
+        status::{SILENT_AFTER, reports},
+    },
+    pipeline::HandleStage,
     settings::BadSettings,
-    source::{Opened, Selection, Source},
+    source::{EventFile, Opened, Selection, Source},
+    store::Item,
 };
-
-const PAUSE_REASON: &str = "`semel replay` is writing its rows again, and resumes it at the end. If \
-    that was interrupted, rows may be out of date until the same command has finished";
 
 type Cursors = BTreeMap<Partition, Cursor>;
 
 impl Replayer<'_> {
     /// Fails if the input could leave an older state in the place of a newer one.
-    pub(super) fn refuse_older_states(&self, input: &Input) -> Result<(), BadSettings> {
+    pub(super) async fn refuse_older_states(&self, input: &Input) -> Result<()> {
         let problem = match input {
             Input::Range(Selection { end: Some(_), .. }) => {
                 "a mirror's replay runs to the end of each partition, or it would leave rows in an \
@@ -32,9 +34,24 @@ impl Replayer<'_> {
                 "nothing says whether a file's records are older than the mirror's rows. Name a \
                  `version` for the group, or send them to its topic with `semel send`"
             }
+            Input::File(file) if self.has_removal(file).await? => {
+                "the file has a delete, a tombstone or a truncate. Those have no version, and could \
+                 remove newer rows. Take them out, or send them to the topic with `semel send`"
+            }
             _ => return Ok(()),
         };
-        Err(BadSettings(anyhow!(problem)))
+        Err(BadSettings(anyhow!(problem)).into())
+    }
+
+    async fn has_removal(&self, file: &EventFile) -> Result<bool> {
+        let mut found = false;
+        let look = async |items: Vec<Item>| {
+            let mut writes = items.iter().flat_map(|item| item.writes.iter().flatten());
+            found |= writes.any(|write| write.form.action.only_removes());
+            Ok(())
+        };
+        HandleStage::new(self.settings).handle_all(self.plugin, &mut *file.reader(), look).await?;
+        Ok(found)
     }
 
     /// Forces the replay, and opens the ranges to their present ends. Each begins no later than where
@@ -61,10 +78,21 @@ impl Replayer<'_> {
         source: &dyn Source,
         selection: &Selection,
         mut opened: Opened,
+        request: &str,
         progress: impl Progress,
     ) -> Result<()> {
         let (group, version) = (&self.plugin.subscription.group, &self.plugin.version);
-        self.store.pause(group, version, &Message::own(PAUSE_REASON)).await?;
+        // A pause keeps its first reason, so no other replay ends this one's.
+        let own_reason = Message::own(format_args!(
+            "`semel replay --group {group}{request}` is writing its rows again, and resumes it at the \
+             end. If that was interrupted, rows may be out of date until the same command has finished"
+        ));
+        // A host whose settings differ runs the mirror as another version.
+        let hosts = reports(self.store, SILENT_AFTER).await?;
+        let running = hosts.iter().flat_map(|host| &host.0.groups).filter(|it| it.group == *group);
+        for version in running.map(|it| &it.version).chain([version]) {
+            self.store.pause(group, version, &own_reason).await?;
+        }
         while opened.reader.remaining() > 0 {
             self.run_batches(&mut *opened.reader, &progress).await?;
             // A host takes a moment to notice the pause. Whatever it commits after this look has
@@ -77,7 +105,7 @@ impl Replayer<'_> {
             opened = self.open_from(source, selection, &ends)?;
         }
         let reason = self.store.pause_reason(group, version).await?;
-        if reason.is_some_and(|reason| reason.full() == PAUSE_REASON) {
+        if reason.is_some_and(|reason| reason.full() == own_reason.full()) {
             self.store.resume(group).await?;
         }
         Ok(())

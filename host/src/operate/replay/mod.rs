@@ -81,7 +81,7 @@ impl<'a> Replayer<'a> {
         let group = &plugin.subscription.group;
         let Options { dry_run, restart, .. } = self.options;
         if self.plugin.is_mirror() {
-            self.refuse_older_states(&input)?;
+            self.refuse_older_states(&input).await?;
         }
         let is_for_mirror = self.plugin.is_mirror() && matches!(input, Input::Range(_));
         let (source, selection) = input.into_source(self.settings)?;
@@ -112,7 +112,7 @@ impl<'a> Replayer<'a> {
             store.start_replay(&self.replay.id, group, request, &opened.ranges).await?;
         }
         let ran = match is_for_mirror {
-            true => self.run_for_mirror(&*source, &selection, opened, progress).await,
+            true => self.run_for_mirror(&*source, &selection, opened, request, progress).await,
             false => self.run_batches(&mut *opened.reader, progress).await,
         };
         ran.with_context(|| {

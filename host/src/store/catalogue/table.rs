@@ -26,6 +26,7 @@ pub struct Table {
     /// The `CHECK` constraints, or `None` until [`super::Catalogue::read_checks`] has read them.
     pub checks: Option<Vec<Check>>,
     /// Whether it has a trigger, rule or policy, or shares its rows with a table that may have one.
+    /// A trigger for deletes counts only where an event may delete.
     pub has_triggers: bool,
     /// Whether a delete runs a trigger of the user's.
     pub has_delete_triggers: bool,

@@ -92,14 +92,22 @@ pub trait Checkpointing: Sql {
         self.run(query.bind(group)).await?.map(read)
     }
 
-    /// Returns where the group goes on in each partition of a topic, and keeps it from doing so
-    /// until the transaction ends.
+    /// Returns how far the group or one of its replays has come in each partition of a topic, and
+    /// keeps the group there until the transaction ends.
     async fn lock_checkpoints(&mut self, group: &str, topic: &str) -> Result<Vec<Cursor>, DbError> {
         let update = Query::host(
             "UPDATE semel.position SET next_offset = next_offset
-             WHERE consumer_group = $1 AND topic = $2 RETURNING next_offset",
+             WHERE consumer_group = $1 AND topic = $2",
         );
-        self.run(update.bind(group).bind(topic)).await?.map(|row| row.get(0).map(Cursor::from_raw))
+        self.run(update.bind(group).bind(topic)).await?;
+        let select = Query::host(
+            "SELECT max(next_offset) FROM (
+                 SELECT record_partition, next_offset FROM semel.position WHERE consumer_group = $1 AND topic = $2
+                 UNION ALL SELECT record_partition, next_offset FROM semel.replay_range
+                 WHERE topic = $2 AND run_id IN (SELECT id FROM semel.replay WHERE consumer_group = $1)
+             ) known GROUP BY record_partition",
+        );
+        self.run(select.bind(group).bind(topic)).await?.map(|row| row.get(0).map(Cursor::from_raw))
     }
 
     /// Sets a checkpoint. Returns false, and sets nothing, if it has moved or been pruned since it

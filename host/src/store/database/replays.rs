@@ -91,6 +91,10 @@ impl Replay {
         }
     }
 
+    pub fn is_of_mirror(&self) -> bool {
+        self.passed.is_some()
+    }
+
     /// Whether this is a mirror's replay, and its group has read past the record. Newer records of
     /// its key may then have applied, so it must never be stored for a retry.
     pub fn is_behind_mirror(&self, record: &Record) -> bool {

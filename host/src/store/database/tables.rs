@@ -56,6 +56,11 @@ pub trait Tables: Sql + TableRows {
         Ok(())
     }
 
+    /// Whether a table or a column was refused for what it is, such as a name that is taken.
+    fn is_refused_definition(&self, _error: &DbError) -> bool {
+        false
+    }
+
     /// Defers the constraints that can be deferred, or checks them now. It is called only for a
     /// table that `defers_checks`.
     async fn defer_checks(&mut self, _defer: bool) -> Result<(), DbError> {

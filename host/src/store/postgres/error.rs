@@ -80,6 +80,11 @@ pub fn classify_input(error: sqlx::Error) -> DbError {
     if is_refused_input { DbError { kind: DbErrorKind::Data, ..error } } else { error }
 }
 
+/// Whether this SQLSTATE refuses a definition: for a name or a type, or for too many columns.
+pub fn is_about_definition(code: &str) -> bool {
+    code.starts_with("42") && code != INSUFFICIENT_PRIVILEGE || code == "54011"
+}
+
 fn from_server(error: &sqlx::Error) -> Option<&PgDatabaseError> {
     error.as_database_error()?.try_downcast_ref()
 }

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     model::{
-        Form, Purpose, Value, Write,
+        Form, MAX_COLUMNS, Purpose, Value, Write,
         text::{is_sql_name, one_line, same_name, snake_case},
     },
     settings::GroupSettings,
@@ -91,7 +91,7 @@ impl<'a> SchemaChange<'a> {
             let parts = forms.entry(Arc::as_ptr(form).addr()).or_insert_with(|| {
                 let may_grow = form.action.may_insert() && is_missing()
                     || table.is_some_and(|it| it.outbox.is_none()) && !form.action.only_removes();
-                if may_grow { without_column(form, table) } else { Vec::new() }
+                if may_grow { fields_to_add(form, table) } else { Vec::new() }
             });
             if parts.is_empty() {
                 continue;
@@ -99,6 +99,14 @@ impl<'a> SchemaChange<'a> {
             match self.with_write(write, parts, table, rules) {
                 Some(addition) => {
                     self.is_guessed |= form.mirrored.as_ref().is_some_and(|it| it.lacks_schema);
+                    // Another write of this form has the same schema, and can add nothing.
+                    if addition
+                        .columns
+                        .iter()
+                        .all(|(_, found)| found.as_ref().is_some_and(|it| it.is_declared))
+                    {
+                        parts.clear();
+                    }
                     self.tables.insert(form.table.clone(), addition);
                 }
                 None => drop(self.refused.insert(form.table.clone())),
@@ -131,24 +139,22 @@ impl<'a> SchemaChange<'a> {
             };
             let is_key = key.iter().any(|column| same_name(column, &name));
             let found = ColumnType::of(write, part, is_key, self.settings);
+            let has_room = addition.columns.len() < MAX_COLUMNS;
             match addition.columns.iter_mut().find(|(known, _)| same_name(known, &name)) {
                 Some((_, known)) => *known = ColumnType::wider(known.take(), found),
-                None if is_sql_name(&name) && !SYSTEM_COLUMNS.contains(&&*name) => {
+                None if has_room && is_free(&name) => {
                     addition.columns.push((name, found));
                 }
                 None if values[part] == Value::Null => {}
                 None => return None,
             }
-            // Columns without a type count too, which bounds the work for each record.
-            if table.map_or(0, |it| it.columns.len()) + addition.columns.len()
-                > self.settings.max_columns
-            {
-                return None;
-            }
         }
         addition.add_mark(rules.for_table(&form.table).deleted);
         let has_key = addition.columns.iter().take(key.len()).all(|(_, found)| found.is_some());
-        has_key.then_some(addition)
+        let added = addition.columns.iter().filter(|(_, found)| found.is_some()).count();
+        let fits = added == 0
+            || table.map_or(0, |it| it.columns.len()) + added <= self.settings.max_columns;
+        (has_key && fits).then_some(addition)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -214,13 +220,18 @@ impl Addition {
 }
 
 /// Returns the fields of a form that a table has no column for, or all of them for a missing table.
-fn without_column(form: &Form, table: Option<&Table>) -> Vec<usize> {
+fn fields_to_add(form: &Form, table: Option<&Table>) -> Vec<usize> {
     let lacks = |name: &str| {
         table.is_none_or(|table| !name.is_empty() && matches!(column_of(table, name), Ok(None)))
     };
     let parts = form.parts.iter().enumerate();
     let fields = parts.filter(|(_, it)| matches!(it.purpose, Purpose::Key | Purpose::Value(_)));
     fields.filter(|(_, it)| lacks(&it.column)).map(|(index, _)| index).collect()
+}
+
+/// Whether a new column can have this name.
+fn is_free(name: &str) -> bool {
+    is_sql_name(name) && !SYSTEM_COLUMNS.contains(&name)
 }
 
 fn has_field(form: &Form, column: &str) -> bool {
@@ -243,7 +254,6 @@ fn key_of(Write { form, values }: &Write) -> Option<Vec<String>> {
     }
     let is_new =
         |(index, name): (usize, &String)| !key[..index].iter().any(|it| same_name(it, name));
-    let is_free = |name: &String| is_sql_name(name) && !SYSTEM_COLUMNS.contains(&&**name);
-    (!key.is_empty() && key.iter().enumerate().all(is_new) && key.iter().all(is_free))
+    (!key.is_empty() && key.iter().enumerate().all(is_new) && key.iter().all(|it| is_free(it)))
         .then_some(key)
 }

@@ -11,7 +11,7 @@ use crate::{
 pub(super) struct ColumnType {
     value_type: ValueType,
     /// Whether a schema gives it.
-    is_declared: bool,
+    pub is_declared: bool,
 }
 
 impl ColumnType {
@@ -26,7 +26,8 @@ impl ColumnType {
             if part.purpose == Purpose::Key { &mirrored.key_type } else { &mirrored.row_type };
         let declared = match whole.as_deref() {
             Some(ValueType::Record(fields)) => {
-                let is_part = |name: &str| settings.column_of(name) == Some(&*part.column);
+                let has = |name: &str| fields.iter().any(|field| field.0 == name);
+                let is_part = |name: &str| settings.renamed(name, has) == Some(&*part.column);
                 fields.iter().find(|(name, _)| is_part(name)).map(|(_, it)| &**it)
             }
             whole => whole.filter(|it| part.column.is_empty() && **it != ValueType::Json),
@@ -41,7 +42,10 @@ impl ColumnType {
             Value::Bytes(_) => ValueType::Bytes,
             // Another record's number may have a fraction, unless it is a key.
             Value::Integer(_) if is_key => ValueType::Integer { bits: 64 },
-            // As text, times with different offsets or precisions would be in the wrong order.
+            // As text, numbers and times would be in the wrong order.
+            Value::Text(text) if is_version && text.parse::<serde_json::Number>().is_ok() => {
+                ValueType::Decimal { limits: None }
+            }
             Value::Text(text) if is_version && text.parse::<jiff::Timestamp>().is_ok() => {
                 ValueType::Timestamp { zoned: true }
             }

@@ -16,17 +16,11 @@ const MAX_TABLES: usize = 100;
 
 /// Returns the first items, as many as may share a transaction. A truncate shares none.
 pub fn sharing_a_transaction(items: &[Item]) -> &[Item] {
-    let mut tables = Vec::<&String>::new();
-    for (index, item) in items.iter().enumerate() {
-        let Some(write) = item.writes.iter().flatten().next() else { continue };
-        if !tables.iter().rev().any(|table| **table == write.form.table) {
-            tables.push(&write.form.table);
-        }
-        if item.truncation().is_some() || tables.len() > MAX_TABLES {
-            return &items[..index.max(1)];
-        }
-    }
-    items
+    let truncate = items.iter().position(|item| item.truncation().is_some());
+    let items = &items[..truncate.map_or(items.len(), |index| index.max(1))];
+    let Some(&left_out) = Item::tables_of(items).get(MAX_TABLES) else { return items };
+    let writes_it = |item: &Item| item.writes.iter().flatten().any(|it| it.form.table == left_out);
+    &items[..items.iter().position(writes_it).expect("an item has named it")]
 }
 
 impl Writer {
@@ -77,15 +71,29 @@ impl Writer {
         session.lock_definitions().await?;
         let (rules, mut change) = (&*self.store.tables, SchemaChange::new(context.settings));
         change.add(items, &Catalogue::read_for_mirror(session, names, rules, None).await?, rules);
-        let statements = change.statements(session).await?;
-        for statement in &statements {
-            session.script(statement).await?;
+        let mut statements = Vec::new();
+        for statement in change.statements(session).await? {
+            let shown =
+                one_line(&Vec::from_iter(statement.split_whitespace()).join(" ")).into_owned();
+            session.begin_savepoint().await?;
+            match session.script(&statement).await {
+                Ok(()) => {
+                    session.end_savepoint(true).await?;
+                    statements.push(shown);
+                }
+                // The records that need it become dead letters.
+                Err(error) if session.is_refused_definition(&error) => {
+                    session.end_savepoint(false).await?;
+                    tracing::warn!(
+                        "the database has refused {shown}: {}",
+                        one_line(error.message.full())
+                    );
+                }
+                Err(error) => return Err(error),
+            }
         }
         session.commit().await?;
-        for statement in &statements {
-            let statement = Vec::from_iter(statement.split_whitespace()).join(" ");
-            tracing::info!("the mirror has run: {}", one_line(&statement));
-        }
+        statements.iter().for_each(|statement| tracing::info!("the mirror has run: {statement}"));
         if change.is_guessed && !statements.is_empty() {
             tracing::warn!("{}", SchemaChange::GUESSED);
         }

@@ -52,7 +52,7 @@ pub fn layout(
             Some(_) if table.columns[column].generated => {
                 return Err(message!(
                     "{}: the database generates this column. List its field in `exclude`",
-                    Message::own(format_args!("{}.{}", table.name, table.columns[column].name))
+                    name_of(table, column)
                 ));
             }
             Some(part) => push(column, Role::Value(Rule::Set), field(part)),
@@ -93,7 +93,7 @@ pub fn table_of(
         (None, _) if mirrored.evolves && form.action.only_removes() => Ok(None),
         (None, _) if mirrored.evolves => Err(message!(
             "the database has no table {}, and `evolve` cannot create it. That needs a record key or \
-             `key` in [tables], fields that can name columns, and room under `max_tables` and \
+             `key` in [tables], names that the database accepts, and room under `max_tables` and \
              `max_columns`",
             name
         )),
@@ -129,7 +129,7 @@ fn place(form: &Form, table: &Table) -> Result<(Vec<Fields>, Vec<usize>), Messag
                 "the fields {} and {} both go to {}. Name one of them in `rename` or `exclude`",
                 Message::name(earlier, excerpt(earlier)),
                 Message::name(&part.column, excerpt(&part.column)),
-                Message::own(format_args!("{}.{}", table.name, table.columns[column].name))
+                name_of(table, column)
             ));
         }
     }
@@ -165,8 +165,14 @@ pub fn no_column(form: &Form, part: usize, table: &Table) -> Message {
         "table `{}` has no column for the field {}.{} {fix}, or name the field in `rename` or `exclude`",
         Message::own(&table.name),
         Message::name(field, excerpt(field)),
-        Message::own(did_you_mean(field, table.columns.iter().map(|it| &*it.name)))
+        Message::name(field, did_you_mean(field, table.columns.iter().map(|it| &*it.name)))
     )
+}
+
+/// Names a column for a message. `evolve` may have named it after a field whose name is data.
+pub fn name_of(table: &Table, column: usize) -> Message {
+    let name = &table.columns[column].name;
+    Message::name(name, format!("{}.{name}", table.name))
 }
 
 fn no_key(table: &Table, column: usize, is_delete: bool) -> Message {
@@ -176,6 +182,6 @@ fn no_key(table: &Table, column: usize, is_delete: bool) -> Message {
     };
     message!(
         "{lacks} {}, which is in the table's key. {fix}, or choose another `key` in [tables]",
-        Message::own(format_args!("{}.{}", table.name, table.columns[column].name))
+        name_of(table, column)
     )
 }

@@ -190,11 +190,11 @@ impl Change<'_> {
 /// Converts the value or the list of values for one slot.
 fn cell<'a>(
     table: &Table,
-    Slot { column, role }: Slot,
+    Slot { column: index, role }: Slot,
     source: &Source,
     values: &'a [Value],
 ) -> Result<Option<Cell<'a>>, Message> {
-    let (name, column) = (&table.name, &table.columns[column]);
+    let (name, column) = (&table.name, &table.columns[index]);
     let rounding = if role == Role::Key { Rounding::Refused } else { Rounding::Allowed };
     let check = |cell: Option<Cell<'a>>| {
         let problem = match &cell {
@@ -243,6 +243,8 @@ fn cell<'a>(
             (_, None) => None,
         }),
     };
-    let column = &column.name;
-    cell.map_err(|problem: Message| message!("{name}.{column}: {}", problem))
+    cell.map_err(|problem: Message| match source {
+        Source::Field { .. } => message!("{}: {}", fields::name_of(table, index), problem),
+        _ => message!("{name}.{}: {}", Message::own(&column.name), problem),
+    })
 }

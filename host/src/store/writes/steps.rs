@@ -8,7 +8,8 @@ use foldhash::{HashMap, HashSet};
 use super::{Change, ExistingRow, Plan, Role, Shape};
 use crate::model::{Action, Condition, Failure, FailureCause, Fallback, Message, Outcome, message};
 
-/// An insert, an update or a delete that has been decided on. It owns what it has joined of several changes.
+/// An insert, an update or a delete that has been decided on. It owns what it has joined of
+/// several changes.
 pub struct Step<'p> {
     pub shape: Cow<'p, Shape>,
     pub change: Cow<'p, Change<'p>>,
@@ -19,9 +20,9 @@ pub struct Step<'p> {
 }
 
 impl Step<'_> {
-    /// Whether it deletes its row. No other step of an existing row sets no value.
+    /// Whether it deletes its row, and does not only mark it.
     pub fn deletes(&self) -> bool {
-        !self.inserts && !self.shape.has_values()
+        self.change.form.action == Action::Delete && !self.shape.has_values()
     }
 }
 

@@ -18,7 +18,7 @@ use super::{
     records::{self, OTHERS},
 };
 use crate::{
-    model::Record,
+    model::{Position, Record},
     store::{
         GroupContext, Item,
         sql::{Query, Row, Sql},
@@ -157,18 +157,18 @@ pub trait FailedEvents: Transactions + Guard + Retries {
         self.run(filter.query(sql)).await?.map(|row| Ok((row.get(0)?, row.get(1)?, row.index(2)?)))
     }
 
-    /// Whether the group has a failed event of this topic, besides the one with the id `own`.
-    async fn has_other_failed(
+    /// Whether the group has a failed event that comes before this position in its topic.
+    async fn has_failed_before(
         &mut self,
         group: &str,
-        topic: &str,
-        own: Option<i64>,
+        position: &Position,
     ) -> Result<bool, DbError> {
         let select = Query::host(
             "SELECT 1 FROM semel.failed_event
-             WHERE consumer_group = $1 AND topic = $2 AND id IS DISTINCT FROM $3 LIMIT 1",
+             WHERE consumer_group = $1 AND topic = $2 AND record_offset < $3 LIMIT 1",
         );
-        Ok(!self.run(select.bind(group).bind(topic).bind(own)).await?.is_empty())
+        let select = select.bind(group).bind(&*position.topic).bind(position.cursor.to_raw());
+        Ok(!self.run(select).await?.is_empty())
     }
 
     /// Returns the highest id of any failed event, or 0.

@@ -61,6 +61,7 @@ pub trait Retries: Sql {
     ) -> Result<HashMap<i64, i64>, DbError> {
         let is_other = "id NOT IN (SELECT own FROM v WHERE own IS NOT NULL)";
         let oldest = oldest_holding("keys.hash", is_other);
+        // The last condition is tested once, and spares a group without failed events every lookup.
         let select = Query::host(format!(
             "SELECT hash, ({oldest}) FROM (SELECT DISTINCT hash FROM v WHERE hash IS NOT NULL) keys
              WHERE (SELECT true FROM semel.failed_event WHERE consumer_group = $1 ORDER BY status LIMIT 1)"

@@ -14,7 +14,7 @@ pub use describe::{lock_sql, quoted_name};
 
 use super::{
     PgSession,
-    error::{CHECK_VIOLATION, FOREIGN_KEY_VIOLATION},
+    error::{CHECK_VIOLATION, FOREIGN_KEY_VIOLATION, is_about_definition},
 };
 use crate::store::{
     catalogue::{CatalogueError, Check, Dependencies, ForeignKey, Table},
@@ -65,6 +65,10 @@ impl Tables for PgSession {
             "SELECT pg_advisory_xact_lock(hashtext('semel definitions')); SET LOCAL lock_timeout = '1s'",
         )
         .await
+    }
+
+    fn is_refused_definition(&self, error: &DbError) -> bool {
+        error.sqlstate.as_deref().is_some_and(is_about_definition)
     }
 
     async fn defer_checks(&mut self, defer: bool) -> Result<(), DbError> {

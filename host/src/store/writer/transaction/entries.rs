@@ -41,8 +41,18 @@ pub enum Grant {
     New,
     /// A waiting or dead event has kept its claim, which says `failed`.
     Renewed,
-    /// A forced replay has borrowed the claim of an event that is processed, or that counts as such.
+    /// A forced replay has borrowed the claim of an event that is processed.
     Forced,
+    /// A mirror's replay has claimed a record that the group has passed without an outcome. Newer
+    /// ones may have applied, so it runs as a processed event does.
+    Overtaken,
+}
+
+impl Grant {
+    /// Whether the event is neither held nor stored, whatever becomes of it.
+    pub fn is_forced(self) -> bool {
+        matches!(self, Self::Forced | Self::Overtaken)
+    }
 }
 
 impl<'a> Transaction<'a> {
@@ -96,8 +106,11 @@ impl<'a> Transaction<'a> {
         let conflicts = self.claim_conflicts(session, claimant, conflicts).await?;
         if let Some(replay) = self.replay.filter(|replay| replay.force) {
             // A producer's copy of an old state may lie behind a newer one.
-            let is_resent = |index: usize| matches!(outcomes[index], Outcome::Duplicate(it) if it.cause == DuplicateCause::Resend);
-            duplicates.retain(|&index| replay.passed.is_none() || !is_resent(index));
+            let is_resent = |index: usize| match outcomes[index] {
+                Outcome::Duplicate(duplicate) => duplicate.cause == DuplicateCause::Resend,
+                _ => false,
+            };
+            duplicates.retain(|&index| !replay.is_of_mirror() || !is_resent(index));
             let duplicates = duplicates.into_iter().map(|index| Claim::of(items, index));
             again.extend(session.claim_again(group, &replay.id, duplicates.collect()).await?);
         }
@@ -117,7 +130,7 @@ impl<'a> Transaction<'a> {
         let new = |claim: Claim<'a>| {
             let is_behind =
                 self.replay.is_some_and(|it| it.is_behind_mirror(&items[claim.index].record));
-            entry(claim, if is_behind { Grant::Forced } else { Grant::New })
+            entry(claim, if is_behind { Grant::Overtaken } else { Grant::New })
         };
         let mut entries: Vec<_> = granted.into_iter().map(new).collect();
         entries.extend(conflicts.into_iter().map(conflict));

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::entries::{ClaimedEvent, Grant};
+use super::entries::ClaimedEvent;
 use crate::{
     model::{Failure, FailureCause, Outcome},
     store::{
@@ -65,6 +65,6 @@ impl Holds {
 
     /// None for an event that is processed already, which neither waits for its key nor holds it.
     fn key(entry: &ClaimedEvent) -> Option<i64> {
-        entry.item.key_hash().filter(|_| entry.grant != Grant::Forced)
+        entry.item.key_hash().filter(|_| !entry.grant.is_forced())
     }
 }

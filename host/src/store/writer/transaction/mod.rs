@@ -89,7 +89,7 @@ impl<'a> Transaction<'a> {
         self.store_outcomes(session, &entries, &outcomes, &locked).await?;
         let woke = self.wake(session, &outcomes).await?;
 
-        let forced = entries.iter().filter(|entry| entry.grant == Grant::Forced);
+        let forced = entries.iter().filter(|entry| entry.grant.is_forced());
         let forced: Vec<_> = forced.map(|entry| entry.index).collect();
         let was_postponed =
             |index: &&usize| matches!(self.items[**index].origin, Origin::Postponed(_));
@@ -125,21 +125,28 @@ impl<'a> Transaction<'a> {
         locked: &HashMap<i64, String>,
     ) -> Result<(), DbError> {
         let (mut changed, mut rewritten, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+        let mut released = Vec::new();
         for ClaimedEvent { index, item, claim_id, grant, has_written, .. } in entries {
             let (outcome, claim_id) = (&outcomes[*index], &**claim_id);
             match (grant, outcome.failure()) {
                 // A processed event stays processed. Its claim names this replay only if it wrote,
                 // so that the claim tells which version made the rows what they are.
                 (Grant::Forced, _) => rewritten.extend(has_written.then_some(claim_id)),
+                // It stays without an outcome, so that `semel verify` still lists it.
+                (Grant::Overtaken, Some(_)) => {
+                    changed.push((claim_id, "failed"));
+                    released.push(claim_id);
+                }
                 (_, Some(failure)) => {
                     changed.extend((*grant == Grant::New).then_some((claim_id, "failed")));
                     failed.push(Failed { item, claim_id, outcome, failure });
                 }
-                (Grant::New, None) if *outcome == Outcome::Applied => {}
+                (Grant::New | Grant::Overtaken, None) if *outcome == Outcome::Applied => {}
                 (_, None) => changed.push((claim_id, outcome.name())),
             }
         }
         session.set_outcomes(self.context.group, &changed).await?;
+        session.release_claims(self.context.group, &released).await?;
         if let Some(replay) = self.replay {
             session.record_rerun(self.context, &replay.id, rewritten).await?;
         }

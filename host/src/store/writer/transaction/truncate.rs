@@ -57,14 +57,13 @@ impl Transaction<'_> {
         item: &Item,
     ) -> Result<Option<&'static str>, DbError> {
         let (group, position) = (self.context.group, &item.record.position);
-        let own = item.stored().map(|stored| stored.id);
         Ok(match session.lock_checkpoints(group, &position.topic).await?[..] {
             [_, _, ..] => Some("its topic has several partitions, between which there is no order"),
-            [next] if own.is_some() && next > position.cursor.successor() => {
+            [next] if item.stored().is_some() && next > position.cursor.successor() => {
                 Some("the group has since gone on to later records")
             }
-            _ if session.has_other_failed(group, &position.topic, own).await? => {
-                Some("its topic has failed events, whose retry would bring rows back")
+            _ if session.has_failed_before(group, position).await? => {
+                Some("its topic has earlier failed events, whose retry would bring rows back")
             }
             _ => None,
         })
