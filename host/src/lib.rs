@@ -14,6 +14,7 @@ pub mod operate;
 pub mod outbox;
 pub mod pipeline;
 pub mod project;
+mod redis_client;
 pub mod registry;
 pub mod settings;
 pub mod source;

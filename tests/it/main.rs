@@ -49,6 +49,7 @@ mod sandbox;
 mod sdk;
 mod security;
 mod settings;
+mod streams;
 mod structure;
 mod support;
 mod trials;

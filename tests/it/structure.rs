@@ -8,9 +8,10 @@ use crate::support::repository;
 
 /// The top-level modules. Each may import only from those before it.
 #[rustfmt::skip]
-const ORDER: [&str; 18] = [
-    "model", "backoff", "settings", "logging", "http_client", "source", "decode", "registry",
-    "handler", "store", "pipeline", "group", "outbox", "operate", "http", "host", "project", "cli",
+const ORDER: [&str; 19] = [
+    "model", "backoff", "settings", "logging", "http_client", "redis_client", "source", "decode",
+    "registry", "handler", "store", "pipeline", "group", "outbox", "operate", "http", "host",
+    "project", "cli",
 ];
 
 /// Names of libraries and of their parts, with the only folders that may use them.
@@ -29,9 +30,11 @@ const OWNERS: [(&[&str], &[&str]); 11] = [
 ];
 
 /// The modules behind a seam, with the only paths that may name them.
-const BEHIND_SEAMS: [(&str, &[&str]); 4] = [
+const BEHIND_SEAMS: [(&str, &[&str]); 5] = [
     // Those outside `source/` produce records, or run the embedded broker. None of them consumes.
     ("kafka", &["source/", "outbox/", "operate/send.rs", "host/demo.rs", "host/dev.rs"]),
+    // This is both the library and the source.
+    ("redis", &["redis_client.rs", "source/", "operate/send.rs"]),
     ("wasm", &["handler/"]),
     ("postgres", &["store/postgres/", "store/database/mod.rs"]),
     ("sqlite", &["store/sqlite/", "store/database/mod.rs"]),

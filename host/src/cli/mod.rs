@@ -79,7 +79,7 @@ enum Command {
     Demo(demo::Args),
     /// Run every plugin in the folder as a consumer group
     Run,
-    /// Publish the outbox table to Kafka
+    /// Publish the outbox table to Kafka or Redis
     Relay(relay::Args),
     /// Create the outbox table, or list, retry or discard its failed rows
     #[command(subcommand)]

@@ -6,7 +6,7 @@ use super::time::parse_time;
 use crate::{
     handler::Plugin,
     model::Cursor,
-    settings::BadSettings,
+    settings::{BadSettings, Broker},
     source::{Bound, Selection},
 };
 
@@ -18,10 +18,10 @@ pub struct RangeArgs {
     /// Only this partition
     #[arg(long, value_name = "N")]
     partition: Option<i32>,
-    /// The first offset, or a time: 2026-03-02T09:00Z, a date, or 2h for two hours ago [default: all that is retained]
+    /// The first offset or entry id, or a time: 2026-03-02T09:00Z, a date, or 2h for two hours ago [default: all that is retained]
     #[arg(long, value_name = "OFFSET|TIME")]
     from: Option<String>,
-    /// The last offset, or the time before which to stop [default: the end, as it is at the start]
+    /// The last offset or entry id, or the time before which to stop [default: the end, as it is at the start]
     #[arg(long, value_name = "OFFSET|TIME")]
     to: Option<String>,
 }
@@ -43,8 +43,9 @@ impl RangeArgs {
     /// Checks the flags, and turns them into a selection of the group's records.
     pub fn parse(&self, plugin: &Plugin) -> Result<Selection> {
         let wrong = |problem: String| anyhow::Error::from(BadSettings(anyhow!(problem)));
-        let start = parse_bound("from", self.from.as_deref())?;
-        let end = parse_bound("to", self.to.as_deref())?.map(Bound::after_cursor);
+        let start = parse_bound("from", self.from.as_deref(), plugin.settings.source)?;
+        let end =
+            parse_bound("to", self.to.as_deref(), plugin.settings.source)?.map(Bound::after_cursor);
         let (group, topics) = (&plugin.subscription.group, &plugin.subscription.topics);
         if let Some(topic) = self.topic.as_ref().filter(|topic| !plugin.subscription.reads(topic)) {
             return Err(wrong(format!(
@@ -65,12 +66,20 @@ impl RangeArgs {
     }
 }
 
-fn parse_bound(flag: &str, text: Option<&str>) -> Result<Option<Bound>, BadSettings> {
+fn parse_bound(
+    flag: &str,
+    text: Option<&str>,
+    source: Broker,
+) -> Result<Option<Bound>, BadSettings> {
+    let is_stream = source == Broker::Redis;
+    let what = if is_stream { "entry id, such as 1767225600000-0," } else { "offset" };
     let parse = |text: &str| match text.parse::<Cursor>() {
-        Ok(cursor) if cursor >= Cursor::MIN => Ok(Bound::Cursor(cursor)),
+        Ok(cursor) if cursor >= Cursor::MIN && text.contains('-') == is_stream => {
+            Ok(Bound::Cursor(cursor))
+        }
         _ => parse_time(text)
             .map(Bound::Time)
-            .map_err(|fix| BadSettings(anyhow!("--{flag} {text} is no offset and no time: {fix}"))),
+            .map_err(|fix| BadSettings(anyhow!("--{flag} {text} is no {what} and no time: {fix}"))),
     };
     text.map(parse).transpose()
 }

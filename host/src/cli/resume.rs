@@ -16,7 +16,7 @@ pub struct Args {
     /// Let this partition go on, which waits at a record whose guard row may have been pruned
     #[arg(long, value_name = "TOPIC/N", value_parser = parse_partition, requires = "from")]
     partition: Option<Partition>,
-    /// The offset at which it goes on. The records before it are passed over
+    /// The offset or entry id at which it goes on. The records before it are passed over
     #[arg(long, value_name = "OFFSET", requires = "partition")]
     from: Option<Cursor>,
     /// Apply its records even if they may have been applied before

@@ -7,12 +7,18 @@ use super::{
     files::EventFileArgs,
     output::{say, say_json},
 };
-use crate::{operate::send::send, settings::Settings};
+use crate::{
+    operate::send::{destination, send, send_to_streams},
+    settings::{Broker, Settings},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     events: EventFileArgs,
+    /// Where to send them [default: redis if groups read their topics as streams, and else kafka]
+    #[arg(long, value_parser = ["kafka", "redis"])]
+    to: Option<String>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -20,8 +26,16 @@ pub struct Args {
 
 /// `embedded` says that the broker is that of `semel dev`.
 pub async fn run(args: Args, settings: Settings, embedded: bool) -> Result<()> {
-    let brokers = settings.brokers.clone();
-    let sent = send(&args.events.read(None)?, settings, embedded).await?;
+    let file = args.events.read(None)?;
+    let broker = match args.to.as_deref() {
+        Some("redis") => Broker::Redis,
+        Some(_) => Broker::Kafka,
+        None => destination(&file, &settings)?,
+    };
+    let (brokers, sent) = match broker {
+        Broker::Kafka => (settings.brokers.clone(), send(&file, settings, embedded).await?),
+        Broker::Redis => send_to_streams(&file, &settings).await?,
+    };
     if args.json {
         return say_json(&json!({ "sent": sent, "brokers": brokers }));
     }

@@ -126,7 +126,7 @@ impl Group {
         inbox.close();
         if tokio::time::timeout(STOP_GRACE, poller_end).await.is_err() {
             tracing::warn!(
-                "Kafka did not take the last offsets, so some events will come again as duplicates"
+                "the source did not take the last acknowledgements, so some events may come again as duplicates"
             );
         }
         result

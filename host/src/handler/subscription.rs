@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::{Subscription, excerpt, topic},
-    settings::GroupSettings,
+    settings::{Broker, GroupSettings},
 };
 
 /// In the reason for refusing a file, these words come before anything that its handler said.
@@ -49,7 +49,7 @@ impl Plugin {
         let table = settings.mirror.clone().filter(|name| !name.contains('{') && !settings.evolve);
         let tables = Vec::from_iter(table);
         check_group(file, group)?;
-        check_topics(file, group, &topics)?;
+        check_topics(file, group, &topics, settings.source)?;
         check_tables(file, group, &tables, settings.tables.as_deref())?;
         let GroupSettings { mirror, key_from, version, rename, exclude, evolve, .. } = settings;
         let mapping = format!("{:?}", (mirror, key_from, version, rename, exclude, evolve));
@@ -133,7 +133,7 @@ fn subscribe(code: &Code, file: &str, group: &str, groups: &Groups) -> Result<Pl
         topics.len().max(tables.len()) <= MAX_NAMES,
         "{file} asks for more than {MAX_NAMES} topics or tables. Split it into several plugins"
     );
-    check_topics(file, group, &topics)?;
+    check_topics(file, group, &topics, settings.source)?;
     check_tables(file, group, &tables, settings.tables.as_deref())?;
 
     Ok(Plugin {
@@ -155,13 +155,14 @@ fn check_group(file: &str, group: &str) -> Result<()> {
     Ok(())
 }
 
-fn check_topics(file: &str, group: &str, topics: &[String]) -> Result<()> {
+fn check_topics(file: &str, group: &str, topics: &[String], source: Broker) -> Result<()> {
     ensure!(
         !topics.is_empty(),
         "{file} has no topic. Return one from `subscribe`, or set `topics` in [groups.{group}]"
     );
+    let advice = if source == Broker::Redis { topic::stream_advice } else { topic::advice };
     for entry in topics {
-        if let Some(advice) = topic::advice(entry) {
+        if let Some(advice) = advice(entry) {
             let entry = excerpt(entry);
             bail!("{file} cannot read the topic {entry} as the group `{group}`. {advice}");
         }

@@ -60,7 +60,7 @@ impl RunningGroups {
                 plugin: running.plugin.subscribe(),
                 settings: host.state.settings.clone(),
                 store: host.state.store.clone(),
-                source: host.source.clone(),
+                source: host.sources.get(plugin.settings.source),
                 status: running.status.clone(),
             };
             let span = tracing::error_span!("group", group = name);

@@ -27,8 +27,8 @@ use crate::{
     model::report::{HostReport, REPORT_EVERY},
     operate::{prune::Pruner, removal},
     outbox::Relay,
-    settings::{BadSettings, Settings},
-    source::{self, LiveSource},
+    settings::{BadSettings, Broker, Settings},
+    source::Sources,
     store::Store,
 };
 use groups::RunningGroups;
@@ -40,7 +40,7 @@ const TICK: Duration = Duration::from_millis(250);
 /// A host that has reached its database and its source, and is ready to run.
 pub struct Host {
     state: Arc<HostState>,
-    source: Arc<dyn LiveSource>,
+    sources: Sources,
     deployment: watch::Receiver<Deployment>,
     open_files: OpenFiles,
     relay: Option<Relay>,
@@ -63,7 +63,7 @@ impl Host {
     async fn start_with(settings: Settings, has_plugins: bool) -> Result<Self> {
         open_files::raise_limit();
         let settings = Arc::new(settings);
-        let (source, store) = (source::from_settings(&settings)?, Store::unopened(&settings)?);
+        let (sources, store) = (Sources::new(&settings)?, Store::unopened(&settings)?);
         let report = watch::Sender::new(HostReport { has_plugins, ..HostReport::default() });
         let state = Arc::new(HostState {
             settings: settings.clone(),
@@ -81,11 +81,11 @@ impl Host {
             true => load_plugins(settings.clone(), store.clone()).await?,
             false => watch::channel(Deployment::default()).1,
         };
-        let connecting = source.clone();
-        let brokers = spawn_blocking(move || connecting.connect()).await??;
+        let (connecting, used) = (sources.clone(), used_brokers(&settings, &deployment.borrow()));
+        let brokers = spawn_blocking(move || connecting.connect(used)).await??;
         let open_files = OpenFiles::new(&settings, brokers);
         open_files.check(&deployment.borrow()).map_err(BadSettings)?;
-        Ok(Self { state, source, deployment, open_files, relay, report, server })
+        Ok(Self { state, sources, deployment, open_files, relay, report, server })
     }
 
     /// Returns where the host serves HTTP, unless `listen` is off.
@@ -111,7 +111,7 @@ impl Host {
         let id = uuid::Uuid::new_v4().to_string();
         let heartbeat = tokio::spawn(publish(self.state.clone(), id.clone()));
         let (store, settings) = (self.state.store.clone(), self.state.settings.clone());
-        let pruner = Pruner { store, source: self.source.clone(), settings: settings.clone() };
+        let pruner = Pruner { store, sources: self.sources.clone(), settings: settings.clone() };
         let pruner = tokio::spawn(pruner.schedule(self.deployment()));
         // A relay that runs alone may have no right to the tables.
         let has_plugins = self.report.borrow().has_plugins;
@@ -150,6 +150,16 @@ impl Host {
             tracing::info!(group = group.group, "stopped: {}", group.tally());
         }
     }
+}
+
+/// What the host must reach before it runs. One without work yet waits for Kafka, unless its
+/// settings are for streams.
+fn used_brokers(settings: &Settings, deployment: &Deployment) -> Vec<Broker> {
+    let sources = deployment.plugins.values().map(|plugin| plugin.settings.source);
+    let used =
+        Vec::from_iter(sources.chain(settings.outbox.relay.then_some(settings.outbox.target)));
+    let usual = if settings.reads_streams() { Broker::Redis } else { Broker::Kafka };
+    if used.is_empty() { vec![usual] } else { used }
 }
 
 /// Starts to watch the plugins folder. A plugin whose tables cannot be written is refused.

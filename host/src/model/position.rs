@@ -1,16 +1,22 @@
 //! Where a record is in its source.
 
-use std::{fmt, num::ParseIntError, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr, sync::Arc};
 
-use compact_str::ToCompactString;
-use serde::Serialize;
+use compact_str::{CompactString, ToCompactString};
+use serde::{Serialize, Serializer};
 
 /// Where a record is within its partition. A later record has a greater cursor.
 ///
-/// What it stands for is the source's own business: in Kafka it is an offset, and in a file the
-/// index of an event. Other code compares, prints and parses cursors, and never counts with them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+/// What it stands for is the source's own business: in Kafka it is an offset, in a Redis stream an
+/// entry's id, and in a file the index of an event. Other code compares, prints and parses cursors,
+/// and never counts with them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cursor(i64);
+
+/// The cursor of the entry id `0-0`, which no offset reaches. The id `M-S` lies `M` times
+/// [`SEQUENCES`] plus `S` after it. Cursors are stored, so neither number can ever change.
+const FIRST_ENTRY: i64 = 1_000_000_000_000_000_000;
+const SEQUENCES: u64 = 1_000_000;
 
 /// A sequence of records that a source keeps in order. It is displayed as `topic/number`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +47,21 @@ impl Cursor {
     /// Every record comes before this cursor.
     pub const MAX: Self = Self(i64::MAX);
 
+    /// The greatest milliseconds, in the year 2223, and the greatest sequence number of an entry's id.
+    pub const LAST_ENTRY_ID: (u64, u64) = (7_999_999_999_999, SEQUENCES - 1);
+
+    /// The cursor of a stream's entry. None if a part of its id is past [`Self::LAST_ENTRY_ID`].
+    pub fn of_entry_id((millis, sequence): (u64, u64)) -> Option<Self> {
+        (millis <= Self::LAST_ENTRY_ID.0 && sequence < SEQUENCES)
+            .then(|| Self(FIRST_ENTRY + (millis * SEQUENCES + sequence) as i64))
+    }
+
+    /// The two parts of the id, if this is a cursor in a stream.
+    pub fn entry_id(self) -> Option<(u64, u64)> {
+        let id = (self.0 >= FIRST_ENTRY).then(|| (self.0 - FIRST_ENTRY) as u64)?;
+        Some((id / SEQUENCES, id % SEQUENCES))
+    }
+
     /// Makes a cursor. Only a source, or the store as it reads a column, has reason to.
     pub const fn from_raw(raw: i64) -> Self {
         Self(raw)
@@ -54,6 +75,11 @@ impl Cursor {
     /// The least cursor that is greater than this one. No record need have it.
     pub const fn successor(self) -> Self {
         Self(self.0.saturating_add(1))
+    }
+
+    fn text(self) -> CompactString {
+        let Some((millis, sequence)) = self.entry_id() else { return self.0.to_compact_string() };
+        millis.to_compact_string() + "-" + &sequence.to_compact_string()
     }
 }
 
@@ -74,19 +100,19 @@ impl Position {
 
     /// Reads a position as it is displayed.
     pub fn parse(text: &str) -> Option<Self> {
-        let mut parts = text.split('/');
+        // A stream's key may hold slashes.
+        let mut parts = text.rsplitn(3, '/');
         Some(Self {
-            topic: parts.next()?.into(),
-            partition: parts.next()?.parse().ok()?,
             cursor: parts.next()?.parse().ok()?,
+            partition: parts.next()?.parse().ok()?,
+            topic: parts.next()?.into(),
         })
     }
 
     /// Writes the position as it is displayed. Each guard row holds this text, and `write!` would
     /// take several times as long.
     pub fn write_to(&self, text: &mut impl fmt::Write) -> fmt::Result {
-        let (partition, cursor) =
-            (self.partition.to_compact_string(), self.cursor.0.to_compact_string());
+        let (partition, cursor) = (self.partition.to_compact_string(), self.cursor.text());
         [&*self.topic, "/", &partition, "/", &cursor]
             .into_iter()
             .try_for_each(|it| text.write_str(it))
@@ -102,16 +128,31 @@ impl Position {
 }
 
 impl FromStr for Cursor {
-    type Err = ParseIntError;
+    type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().map(Self)
+        let entry = || {
+            let (millis, sequence) = text.split_once('-')?;
+            Self::of_entry_id((millis.parse().ok()?, sequence.parse().ok()?))
+        };
+        let cursor = text.parse().ok().map(Self).or_else(entry);
+        cursor.ok_or("give an offset such as 17, or an entry's id such as 1767225600000-0")
+    }
+}
+
+/// An offset is a number, and an entry's id a string.
+impl Serialize for Cursor {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.entry_id() {
+            Some(_) => serializer.serialize_str(&self.text()),
+            None => serializer.serialize_i64(self.0),
+        }
     }
 }
 
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        f.write_str(&self.text())
     }
 }
 

@@ -86,6 +86,12 @@ pub fn is_sql_name(name: &str) -> bool {
     (1..=63).contains(&name.len()) && !name.contains('\0')
 }
 
+/// Whether semel takes this as the key of a Redis stream.
+pub fn is_stream_key(key: &str) -> bool {
+    let is_legal = |c: char| !c.is_control() && !c.is_whitespace() && c != '*';
+    (1..=249).contains(&key.len()) && key.chars().all(is_legal)
+}
+
 /// Whether Kafka allows a topic to have this name.
 pub fn is_topic_name(name: &str) -> bool {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);

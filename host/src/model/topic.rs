@@ -1,7 +1,7 @@
 //! Topic patterns, in which `*` stands for any run of characters. A topic's name cannot hold one, so
 //! names and patterns share their lists.
 
-use super::text::is_topic_name;
+use super::text::{is_stream_key, is_topic_name};
 
 /// The most topics that one group reads.
 pub const MAX_TOPICS: usize = 1_000;
@@ -50,6 +50,15 @@ pub fn advice(entry: &str) -> Option<String> {
         };
         Some(advice.into())
     })
+}
+
+/// Advice on an entry that is no key of a Redis stream. None if it is one.
+pub fn stream_advice(entry: &str) -> Option<String> {
+    let advice = match is_pattern(entry) {
+        true => "A group with `source = \"redis\"` takes no patterns. List the keys of its streams",
+        false => "Use a stream's key of 1 to 249 bytes, without spaces or control characters",
+    };
+    (!is_stream_key(entry)).then(|| advice.into())
 }
 
 /// Says what to write in place of an entry that looks like a regular expression.

@@ -42,7 +42,7 @@ pub async fn needs(
             empty.store.clone()
         }
     };
-    let (source, selection) = input.into_source(settings)?;
+    let (source, selection) = input.into_source(settings, plugin)?;
     let mut opened = block_in_place(|| source.open(&plugin.subscription.group, &selection))?;
     // The limits are those of `evolve`, where no person reads the statements first.
     let unlimited = GroupSettings {

@@ -14,7 +14,7 @@ use crate::{
     logging::OngoingError,
     model::GuardRow,
     settings::{Retention, Settings},
-    source::{self, Horizon, LiveSource},
+    source::{Horizon, Sources},
     store::Store,
 };
 
@@ -54,23 +54,23 @@ pub async fn prune(
     retention: &Retention,
     only: Option<&str>,
 ) -> Result<Pruned> {
-    let (source, store) = (source::from_settings(settings)?, Store::open_used(settings).await?);
+    let (sources, store) = (Sources::new(settings)?, Store::open_used(settings).await?);
     if let Some(group) = only {
         require_group(&store, group).await?;
     }
     // A group that has never run has no checkpoint, and keeps the rows that were imported for it.
     let mut groups = store.known_groups().await?;
     groups.retain(|known| only.is_none_or(|only| only == known));
-    if retention.guard_rows.is_some() && !groups.is_empty() {
-        block_in_place(|| source.connect())?;
+    if retention.guard_rows.is_some() {
+        block_in_place(|| sources.connect(groups.iter().map(|group| settings.source_of(group))))?;
     }
-    Pruner { store, source, settings: Arc::new(settings.clone()) }.run(retention, &groups).await
+    Pruner { store, sources, settings: Arc::new(settings.clone()) }.run(retention, &groups).await
 }
 
 /// What pruning works with. The source says which records may still be delivered.
 pub struct Pruner {
     pub store: Store,
-    pub source: Arc<dyn LiveSource>,
+    pub sources: Sources,
     pub settings: Arc<Settings>,
 }
 
@@ -113,13 +113,14 @@ impl Pruner {
 
     /// Prunes these groups and the outbox. A group that fails is noted, and the others go on.
     async fn run(&self, retention: &Retention, groups: &[String]) -> Result<Pruned> {
-        let Self { store, source, settings } = self;
+        let Self { store, sources, settings } = self;
         let mut pruned = Pruned::default();
         if let Some(age) = retention.guard_rows {
             let mut horizons = BTreeMap::new();
             for group in groups {
                 let checkpoints = store.checkpoints(group).await?;
                 let stored = StoredGroup::new(group, store, settings);
+                let source = sources.get(settings.source_of(group));
                 match block_in_place(|| source.horizon(&stored, checkpoints, age)) {
                     Ok(horizon) => _ = horizons.insert(group.clone(), horizon),
                     Err(error) => _ = pruned.failed.insert(group.clone(), format!("{error:#}")),

@@ -1,13 +1,15 @@
-//! Produces the records of an event file to Kafka.
+//! Produces the records of an event file to Kafka, or adds them to Redis streams.
 
 use anyhow::{Result, bail, ensure};
 
+use super::groups::plugins_of;
 use crate::{
-    model::Record,
-    settings::{Secret, Settings},
+    model::{Record, excerpt, text::is_stream_key},
+    settings::{Broker, Secret, Settings},
     source::{
         EventFile, LiveSource,
         kafka::{Cluster, Producer},
+        redis::{Appender, Streams},
     },
 };
 
@@ -17,8 +19,52 @@ const DEFAULT_RECORD_LIMIT: usize = 1_000_000;
 const RECORD_OVERHEAD: usize = 128;
 /// The most that is sent to the embedded broker, which silently drops old records past 5 MiB.
 const EMBEDDED_MIB: usize = 4;
+/// How many entries are added in one of Redis's transactions.
+const ENTRIES_AT_ONCE: usize = 500;
 
-/// Sends the records, and returns how many there are. If one is too large, it sends none.
+/// Where the groups that read the file's topics look for them.
+pub fn destination(file: &EventFile, settings: &Settings) -> Result<Broker> {
+    if !settings.reads_streams() {
+        return Ok(Broker::Kafka);
+    }
+    let plugins = plugins_of(&[], settings)?;
+    let find = |source| {
+        let groups = || plugins.values().filter(move |plugin| plugin.settings.source == source);
+        file.find(|record| groups().any(|it| it.subscription.reads(&record.position.topic)))
+    };
+    match (find(Broker::Kafka), find(Broker::Redis)) {
+        (Some(_), None) => Ok(Broker::Kafka),
+        (None, Some(_)) => Ok(Broker::Redis),
+        (None, None) => bail!("no group reads the file's topics. Add --to kafka or --to redis"),
+        (Some((_, in_kafka)), Some((_, in_redis))) => bail!(
+            "a group reads the topic of {in_kafka} in Kafka, and another that of {in_redis} in \
+             Redis. Add --to kafka or --to redis. Nothing was sent"
+        ),
+    }
+}
+
+/// Adds the records to their streams. Returns the address of Redis, and how many there are.
+pub async fn send_to_streams(file: &EventFile, settings: &Settings) -> Result<(String, usize)> {
+    if let Some((record, at)) = file.find(|record| !is_stream_key(&record.position.topic)) {
+        bail!(
+            "{at} has the topic {}. Use a stream's key of 1 to 249 bytes, without spaces. Nothing \
+             was sent",
+            excerpt(&record.position.topic)
+        );
+    }
+    let (records, streams) = (file.reader().read_all()?, Streams::new(settings)?);
+    tokio::task::block_in_place(|| streams.connect())?;
+    let mut appender = Appender::new(streams.clone());
+    let runs = records.chunk_by(|one, next| one.position.topic == next.position.topic);
+    for part in runs.flat_map(|run| run.chunks(ENTRIES_AT_ONCE)) {
+        appender
+            .append(&part[0].position.topic, &Vec::from_iter(part.iter().map(|it| &**it)))
+            .await?;
+    }
+    Ok((streams.address(), records.len()))
+}
+
+/// Sends the records to Kafka, and returns how many there are. If one is too large, it sends none.
 /// `embedded` says that the broker is that of `semel dev`.
 pub async fn send(file: &EventFile, mut settings: Settings, embedded: bool) -> Result<usize> {
     let size = |record: &Record| record.size() + RECORD_OVERHEAD;

@@ -12,7 +12,7 @@ use crate::{
     group::StoredGroup,
     model::{Cursor, Partition, Position},
     settings::Settings,
-    source::{self, Opened, Selection},
+    source::{Opened, Selection, Sources},
     store::Store,
 };
 
@@ -50,7 +50,7 @@ pub async fn verify(
     warn: impl Fn(String),
     progress: impl Progress,
 ) -> Result<Findings> {
-    let source = source::from_settings(settings)?;
+    let source = Sources::new(settings)?.get(settings.source_of(group));
     let Opened { mut reader, ranges, warnings } = block_in_place(|| source.open(group, selection))?;
     warnings.into_iter().for_each(warn);
     let stored = StoredGroup::new(group, store, settings);

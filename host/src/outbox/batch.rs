@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use crate::{
     model::{Record, excerpt},
     settings::OutboxSettings,
-    source::kafka::{Run, SendError},
+    source::{Run, SendError},
     store::{Outbox, OutboxRow, SendResults},
 };
 

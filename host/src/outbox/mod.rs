@@ -1,4 +1,4 @@
-//! The relay. Pending rows of the outbox table come in, and Kafka records go out: at least once,
+//! The relay. Pending rows of the outbox table come in, and records go out, to Kafka or Redis: at least once,
 //! and in order for each aggregate.
 //!
 //! One relay at a time holds the lease. That keeps duplicates rare, but order does not depend on
@@ -34,7 +34,7 @@ use crate::{
         text::one_line,
     },
     settings::{OutboxSettings, Settings},
-    source::kafka::{Cluster, Publisher},
+    source::Publisher,
     store::{LeaseHolder, Outbox, Store},
 };
 use lease::Lease;
@@ -64,9 +64,9 @@ pub struct RelayStatus {
 impl Relay {
     /// Checks that the table can be published with these settings.
     pub async fn new(store: &Store, settings: &Settings) -> Result<Self> {
-        let (cluster, settings) = (&Cluster::new(settings)?, &settings.outbox);
         let status = Arc::<RelayStatus>::default();
-        let publisher = Publisher::new(cluster, settings.send_timeout, status.retries.clone())?;
+        let publisher = Publisher::new(settings, status.retries.clone())?;
+        let settings = &settings.outbox;
         let outbox = store.outbox(settings).await?;
         if let Some(statements) = outbox.missing_indexes().await? {
             tracing::warn!(

@@ -12,6 +12,9 @@ use super::mirror::KeyFrom;
 pub struct GroupSettings {
     /// Runs this file of the plugins folder as the group, whatever group the file asks for.
     pub plugin: Option<String>,
+    /// Where the group's topics are.
+    #[serde(deserialize_with = "super::choice")]
+    pub source: Broker,
     /// Replaces the topics that the plugin asks for.
     pub topics: Option<Vec<String>>,
     /// The tables that the plugin may ask for. If absent, it may ask for any.
@@ -61,6 +64,15 @@ pub struct GroupSettings {
     pub allow_truncate: bool,
 }
 
+/// A kind of server that holds records.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(rename_all = "kebab-case")]
+pub enum Broker {
+    Kafka,
+    /// Redis Streams. A topic is the key of a stream.
+    Redis,
+}
+
 /// Whether each event starts from the state of a fresh instance, or only each batch does.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
@@ -89,6 +101,7 @@ impl Default for GroupSettings {
     fn default() -> Self {
         Self {
             plugin: None,
+            source: Broker::Kafka,
             topics: None,
             tables: None,
             settings: BTreeMap::new(),

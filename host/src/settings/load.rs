@@ -14,7 +14,7 @@ use config::{Config, ConfigError, Map, Source, Value, ValueKind};
 use toml::de::{DeTable, DeValue};
 
 use super::{
-    Settings, TopicSettings,
+    Broker, Settings, TopicSettings,
     secret::{SecretRef, may_be_secret},
 };
 use crate::model::text::did_you_mean;
@@ -25,6 +25,7 @@ const DEFAULT_FILE: &str = "semel.toml";
 const TOP_LEVEL_KEYS: &[&str] = &[
     "brokers", "database", "database_password", "plugins", "cache", "log", "log_format", "listen",
     "page_hosts", "database_connections", "database_timeout", "startup_timeout", "shortcuts",
+    "redis", "redis_password", "redis_timeout",
 ];
 
 /// One setting from a flag or a variable.
@@ -64,7 +65,8 @@ pub fn load(
         .build()
         .and_then(Config::try_deserialize)
         .map_err(explain)?;
-    TopicSettings::note_patterns(&mut settings.topics)?;
+    let has_streams = settings.reads_streams() || settings.outbox.target == Broker::Redis;
+    TopicSettings::note_patterns(&mut settings.topics, has_streams)?;
     for (name, group) in &mut settings.groups {
         let has_hold_key = given.iter().any(|path| *path == ["groups", name, "hold_key"]);
         super::mirror::complete(name, group, has_hold_key)?;
@@ -120,7 +122,12 @@ fn meant_variable(key: &str) -> Option<String> {
     {
         Some(property) => Some(format!("kafka__{property}")),
         None if key == "database_url" => Some("database".into()),
-        None if matches!(key, "database_file" | "database_password_file") => {
+        None if key == "redis_url" => Some("redis".into()),
+        None if matches!(
+            key,
+            "database_file" | "database_password_file" | "redis_password_file"
+        ) =>
+        {
             Some(key.replace("_file", "__file"))
         }
         None => {

@@ -23,7 +23,7 @@ use serde::{
     de::{DeserializeOwned, Error},
 };
 
-pub use group::{GroupSettings, IdConflict, Isolation, Start};
+pub use group::{Broker, GroupSettings, IdConflict, Isolation, Start};
 pub use listen::Listen;
 pub use load::{Override, load};
 pub use mirror::{KeyFrom, PLACEHOLDERS};
@@ -41,6 +41,12 @@ pub struct Settings {
     pub database: Secret,
     /// A password that replaces any in `database`.
     pub database_password: Option<Secret>,
+    /// The URL of Redis, and a password that replaces any in it.
+    pub redis: Secret,
+    pub redis_password: Option<Secret>,
+    /// How long Redis may take to answer, and how long a silent host keeps its streams.
+    #[serde(deserialize_with = "duration")]
+    pub redis_timeout: Duration,
     pub plugins: PathBuf,
     /// Where compiled plugins are kept.
     pub cache: Option<PathBuf>,
@@ -122,6 +128,9 @@ impl Default for Settings {
             brokers: "localhost:9092".into(),
             database: Secret::new("sqlite:semel.db"),
             database_password: None,
+            redis: Secret::new("redis://localhost:6379"),
+            redis_password: None,
+            redis_timeout: Duration::from_secs(10),
             plugins: "plugins".into(),
             cache: dirs::cache_dir().map(|folder| folder.join("semel").join("compiled")),
             log: None,
@@ -147,9 +156,24 @@ impl Default for Settings {
 
 impl Settings {
     /// Points at brokers that ask for no sign-in, and drops what was meant for the usual ones.
+    /// They also take the place of Redis.
     pub fn use_plain_brokers(&mut self, brokers: String) {
         (self.brokers, self.kafka, self.oauth, self.msk) =
             (brokers, BTreeMap::new(), OauthSettings::default(), MskSettings::default());
+        self.outbox.target = Broker::Kafka;
+        for group in self.groups.values_mut() {
+            group.source = Broker::Kafka;
+        }
+    }
+
+    /// Where the topics of this group are.
+    pub fn source_of(&self, group: &str) -> Broker {
+        self.groups.get(group).map_or(Broker::Kafka, |group| group.source)
+    }
+
+    /// Whether any group reads Redis streams.
+    pub fn reads_streams(&self) -> bool {
+        self.groups.values().any(|group| group.source == Broker::Redis)
     }
 
     fn validate(&self) -> Result<()> {
@@ -158,6 +182,11 @@ impl Settings {
             !self.brokers.trim().is_empty(),
             "`brokers` is empty. Write it as HOST:PORT, with commas between several"
         );
+        ensure!(
+            matches!(self.redis.expose().trim().split_once("://"), Some(("redis" | "rediss", _))),
+            "`redis` must start with redis://, or with rediss:// for TLS, as in redis://localhost:6379"
+        );
+        within("redis_timeout", self.redis_timeout, second, hour)?;
         within("database_connections", self.database_connections, 1, 1_000)?;
         within("database_timeout", self.database_timeout, second, hour)?;
         within("startup_timeout", self.startup_timeout, second, 24 * hour)?;

@@ -6,8 +6,11 @@ use anyhow::{Result, ensure};
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
-use super::within;
-use crate::model::{excerpt, text::is_topic_name};
+use super::{Broker, within};
+use crate::model::{
+    excerpt,
+    text::{is_stream_key, is_topic_name},
+};
 
 const PLACEHOLDER: &str = "{aggregate_type}";
 
@@ -17,6 +20,8 @@ const PLACEHOLDER: &str = "{aggregate_type}";
 pub struct OutboxSettings {
     /// Whether `semel run` includes the relay.
     pub relay: bool,
+    #[serde(deserialize_with = "super::choice")]
+    pub target: Broker,
     /// The topic to publish to. `{aggregate_type}` in it stands for that column of the row.
     pub topic: String,
     pub table: String,
@@ -56,6 +61,7 @@ impl Default for OutboxSettings {
     fn default() -> Self {
         Self {
             relay: false,
+            target: Broker::Kafka,
             topic: format!("outbox.event.{PLACEHOLDER}"),
             table: "outbox_event".into(),
             columns: OutboxColumns::default(),
@@ -93,7 +99,13 @@ impl OutboxSettings {
     /// The topic for rows of this aggregate type, or why that is no valid topic name.
     pub fn topic_for(&self, aggregate_type: &str) -> Result<String, String> {
         let topic = self.topic.replace(PLACEHOLDER, aggregate_type);
-        if !is_topic_name(&topic) {
+        if self.target == Broker::Redis && !is_stream_key(&topic) {
+            let topic = excerpt(&topic);
+            return Err(format!(
+                "{topic} is no stream's key, which has 1 to 249 bytes and no space or `*`"
+            ));
+        }
+        if self.target == Broker::Kafka && !is_topic_name(&topic) {
             return Err(format!(
                 "{} is no topic name, which has 1 to 249 of a-z, A-Z, 0-9, `.`, `_` and `-`",
                 excerpt(&topic)

@@ -38,7 +38,7 @@ impl fmt::Debug for Secret {
 /// Whether the setting at this path may hold a secret.
 pub(super) fn may_be_secret(path: &[String]) -> bool {
     match path {
-        [key] => key == "database" || key == "database_password",
+        [key] => matches!(&**key, "database" | "database_password" | "redis" | "redis_password"),
         [section, _, ..] if section == "kafka" => true,
         [section, key] if section == "oauth" => key == "client_secret",
         [section, key] if section == "registry" => {

@@ -12,7 +12,7 @@ use jiff::{fmt::temporal::DateTimeParser, tz::TimeZone};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::Encoding;
-use crate::model::{excerpt, topic};
+use crate::model::{excerpt, text::is_stream_key, topic};
 
 /// `[topics.NAME]`: how a topic's records are read as events.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -36,6 +36,9 @@ pub struct TopicSettings {
     /// The unit of a time that is a number.
     #[serde(deserialize_with = "super::choice")]
     pub time_unit: Option<TimeUnit>,
+    /// The fields of a stream's entries that are the body and the key.
+    pub payload_field: Option<String>,
+    pub key_field: Option<String>,
     /// Whether a mirror reads the topic, for which a body's fields are all ordinary columns.
     #[serde(skip)]
     pub is_mirrored: bool,
@@ -67,12 +70,17 @@ impl TopicSettings {
     }
 
     /// Refuses a section whose name is a faulty pattern, and tells each other section its pattern.
-    pub(super) fn note_patterns(all: &mut BTreeMap<String, Self>) -> anyhow::Result<()> {
+    /// The key of a stream may hold characters that no Kafka topic has.
+    pub(super) fn note_patterns(
+        all: &mut BTreeMap<String, Self>,
+        has_streams: bool,
+    ) -> anyhow::Result<()> {
         for (name, settings) in all {
             settings.pattern = topic::is_pattern(name).then(|| name.clone());
             let check =
                 if settings.pattern.is_some() { topic::advice } else { topic::regex_advice };
-            if let Some(advice) = check(name) {
+            let names_streams = has_streams && is_stream_key(&name.replace('*', "x"));
+            if let Some(advice) = check(name).filter(|_| !names_streams) {
                 bail!("[topics.{}] can apply to no topic. {advice}", excerpt(name));
             }
         }

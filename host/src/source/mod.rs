@@ -2,22 +2,24 @@
 //!
 //! A source hands out [`Record`]s, in order within each partition, and takes acknowledgements back.
 //! The rest of the host consumes only through the traits in this file, so start here. (The relay,
-//! `send`, `dev` and `demo` use `kafka/` directly, to produce.) Every method of a source may block,
+//! `send`, `dev` and `demo` produce, through `publisher.rs` or directly.) Every method of a source may block,
 //! and is called inside the Tokio runtime, through `block_in_place` or `spawn_blocking`.
 //!
-//! - [`Source`] reads a range of records, for `replay`, `verify` and `test`. Kafka (`kafka/`) and an
-//!   event file (`file.rs`) implement it.
+//! - [`Source`] reads a range of records, for `replay`, `verify` and `test`. Kafka (`kafka/`), Redis
+//!   Streams (`redis/`) and an event file (`file.rs`) implement it.
 //! - [`LiveSource`] also feeds a running group. A new one is a folder beside `kafka/`, and a case in
-//!   [`from_settings`].
+//!   [`Sources`].
 //! - [`Subscriber`] and [`GroupStore`] are what a source needs in return. `group/` implements both.
 
 mod assignment;
 mod file;
 pub mod kafka;
 mod pruning;
+mod publisher;
+pub mod redis;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, atomic::AtomicUsize},
     time::Duration,
 };
@@ -29,19 +31,42 @@ use jiff::Timestamp;
 pub use assignment::Assignment;
 pub use file::EventFile;
 pub use pruning::{Horizon, resume_partition};
+pub use publisher::{Publisher, Run, SendError};
 
 use crate::{
     logging::OngoingError,
     model::{Checkpoint, Checkpoints, Cursor, GuardRow, Partition, Range, Record},
-    settings::{BadSettings, Settings, Start},
+    settings::{BadSettings, Broker, Settings, Start},
 };
 
 /// [`Reader::next`] stops once its records hold this much.
 const READ_BYTES: usize = 8 << 20;
 
-/// The source that the settings name. It connects to nothing until it is used.
-pub fn from_settings(settings: &Settings) -> Result<Arc<dyn LiveSource>, BadSettings> {
-    Ok(Arc::new(kafka::Cluster::new(settings)?))
+/// The sources that the settings name. None connects to anything until it is used.
+#[derive(Clone)]
+pub struct Sources {
+    cluster: Arc<kafka::Cluster>,
+    streams: Arc<redis::Streams>,
+}
+
+impl Sources {
+    pub fn new(settings: &Settings) -> Result<Self, BadSettings> {
+        let (cluster, streams) = (kafka::Cluster::new(settings)?, redis::Streams::new(settings)?);
+        Ok(Self { cluster: Arc::new(cluster), streams: Arc::new(streams) })
+    }
+
+    pub fn get(&self, broker: Broker) -> Arc<dyn LiveSource> {
+        match broker {
+            Broker::Kafka => self.cluster.clone(),
+            Broker::Redis => self.streams.clone(),
+        }
+    }
+
+    /// Connects to each of these once. Returns the most servers that any of them has.
+    pub fn connect(&self, brokers: impl IntoIterator<Item = Broker>) -> Result<usize> {
+        let mut distinct = BTreeSet::from_iter(brokers).into_iter();
+        distinct.try_fold(0, |most, broker| Ok(self.get(broker).connect()?.max(most)))
+    }
 }
 
 /// Something that holds records which can be read again.

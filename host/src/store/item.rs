@@ -102,6 +102,7 @@ impl Item {
     /// The origin as the guard's column `source_type` spells it.
     pub(super) fn source_type(&self) -> &str {
         match self.origin {
+            Origin::Live { .. } if self.record.position.cursor.entry_id().is_some() => "redis",
             Origin::Live { .. } => "kafka",
             Origin::Stored(_) => "retry",
             Origin::Replay | Origin::Postponed(_) => "replay",

@@ -51,7 +51,11 @@ fn changes(world: &World) -> Vec<Change> {
 fn changes_in(world: &World, topic: &str, registry: Option<&str>) -> Vec<Change> {
     let settings = Settings { brokers: world.kafka.brokers.clone(), ..Settings::default() };
     let all = Selection { topics: vec![topic.into()], partition: None, start: None, end: None };
-    let mut opened = source::from_settings(&settings).unwrap().open("reader", &all).unwrap();
+    let mut opened = source::Sources::new(&settings)
+        .unwrap()
+        .get(semel::settings::Broker::Kafka)
+        .open("reader", &all)
+        .unwrap();
     let mut topic = TopicSettings { format: Format::Debezium, ..TopicSettings::default() };
     if registry.is_some() {
         (topic.encoding, topic.key_encoding) = (Encoding::Registry, Encoding::Registry);

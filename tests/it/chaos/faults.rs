@@ -5,7 +5,7 @@ use std::{sync::mpsc, thread::sleep, time::Duration};
 use rustix::process::Signal;
 
 use super::{
-    Dice, mirror,
+    Dice, checkpoints, mirror,
     operator::{self, Migration},
     prices_topic, records_with_outcome,
     traffic::{PARTITIONS, Traffic},
@@ -38,6 +38,8 @@ pub enum Fault {
     RetryDeadLetters,
     /// It commits while a batch waits behind it.
     Migrate(Migration),
+    /// The consumer group of one stream.
+    DeleteGroup,
 }
 
 impl Fault {
@@ -64,7 +66,8 @@ impl Fault {
 pub struct Processes<'a> {
     world: &'a World,
     postgres: Option<&'a Server>,
-    kafka: Option<&'a Server>,
+    /// Kafka, or Redis in its place.
+    broker: Option<&'a Server>,
     failpoints: &'a str,
     hosts: Vec<Host>,
     registry: StandIn,
@@ -78,7 +81,7 @@ impl<'a> Processes<'a> {
     pub fn new(
         world: &'a World,
         postgres: Option<&'a Server>,
-        kafka: Option<&'a Server>,
+        broker: Option<&'a Server>,
         failpoints: &'a str,
     ) -> Self {
         let (hosts, earlier_ends, updates) = Default::default();
@@ -86,7 +89,7 @@ impl<'a> Processes<'a> {
         registry.answer_all(200, SCHEMA);
         world.configure(&format!("registry.url = '{}'", registry.url));
         let mut cast =
-            Self { world, postgres, kafka, failpoints, hosts, registry, earlier_ends, updates };
+            Self { world, postgres, broker, failpoints, hosts, registry, earlier_ends, updates };
         cast.refill();
         cast
     }
@@ -124,7 +127,7 @@ impl<'a> Processes<'a> {
         } else {
             self.set_to_work(messages);
         }
-        world.kafka.send(&prices_topic(world), traffic.more_prices(dice));
+        world.send_to(&prices_topic(world), traffic.more_prices(dice));
         world.kafka.send(&mirror::topic(world), traffic.stock.more(dice));
         pass(dice.below(200));
 
@@ -149,7 +152,7 @@ impl<'a> Processes<'a> {
                 self.count_updates();
                 control(self.postgres, &["crash", "start"]);
             }
-            Fault::CrashBroker => control(self.kafka, &["crash", "start"]),
+            Fault::CrashBroker => control(self.broker, &["crash", "start"]),
             Fault::RegistryOutage => self.registry.answer_all(200, SCHEMA),
             Fault::RestoreDatabase => {
                 control(self.postgres, &["backup"]);
@@ -159,10 +162,18 @@ impl<'a> Processes<'a> {
             }
             Fault::Prune => {
                 // A host that has just thawed may still hold the records of the last fault.
-                let committed = world.committed(&world.name);
-                let offsets =
-                    std::array::from_fn(|it| self.earlier_ends[it].min(committed[it] as usize));
+                let committed = match world.streams {
+                    Some(_) => Vec::from_iter(
+                        (0..PARTITIONS).map(|it| checkpoints(world, &world.stream(it as i32))),
+                    ),
+                    None => world.committed(&world.name).iter().map(|it| *it as usize).collect(),
+                };
+                let offsets = std::array::from_fn(|it| self.earlier_ends[it].min(committed[it]));
                 operator::prune(world, traffic.oldest_from(offsets));
+            }
+            Fault::DeleteGroup => {
+                let stream = world.stream(dice.below(PARTITIONS) as i32);
+                world.redis().run(&format!("XGROUP DESTROY {stream} {}", world.name));
             }
             Fault::RetryDeadLetters => operator::retry_dead_letters(world),
             Fault::Migrate(migration) => {

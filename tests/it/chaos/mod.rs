@@ -6,6 +6,7 @@ mod checker;
 mod faults;
 mod mirror;
 mod operator;
+mod redis;
 mod traffic;
 
 use std::{
@@ -19,9 +20,10 @@ use rand_chacha::{
 };
 
 use crate::{
-    relay::rig::{first_arrivals, records, wait_until_published},
+    relay::rig::{entries, first_arrivals, records, wait_until_published},
     support::{
-        Database, Kafka, World, eventually, eventually_eq, guest, services::Server, unique_name,
+        Database, Kafka, Redis, World, eventually, eventually_eq, guest, services::Server,
+        unique_name,
     },
 };
 use faults::{Fault, Processes};
@@ -42,6 +44,8 @@ struct Run {
     /// Each is used once, in random order, before any is used again.
     deck: &'static [Fault],
     failpoints: &'static str,
+    /// Whether Redis takes the place of Kafka, for the group and for the relay.
+    has_streams: bool,
 }
 
 impl Run {
@@ -49,9 +53,10 @@ impl Run {
     fn play(&self, postgres: Option<&Server>, kafka: Option<&Server>) -> Vec<String> {
         println!("seed {}, {} events, {} faults", self.seed, self.events, self.faults);
         let started = Instant::now();
-        let (world, outbox_topic) = world(postgres, kafka);
+        let (world, outbox_topic) = self.world(postgres, kafka);
         let mut dice = Dice(ChaCha8Rng::seed_from_u64(self.seed));
-        let mut processes = Processes::new(&world, postgres, kafka, self.failpoints);
+        let broker = world.streams.as_ref().map(|redis| &redis.server).or(kafka);
+        let mut processes = Processes::new(&world, postgres, broker, self.failpoints);
         // A host without its guard stores an event twice, which no retry can take.
         let mut traffic = Traffic::new(self.failpoints.is_empty());
         // So that even the first fault finds guard rows to prune, and dead letters to retry.
@@ -77,7 +82,10 @@ impl Run {
         wait_until_drained(&world, &traffic, started);
         let [audited, folded] = processes.finish();
 
-        let published = records(&world, &outbox_topic);
+        let published = match &world.streams {
+            Some(redis) => entries(redis, &outbox_topic),
+            None => records(&world, &outbox_topic),
+        };
         let mut findings = checker::check(&world.db, &traffic, &first_arrivals(&published));
         // The two tables get about as many events.
         if 2 * folded >= audited {
@@ -97,7 +105,7 @@ impl Run {
             "{pruned} guard rows pruned, {steps} updates seen by a new trigger, {incidents} incidents"
         );
         println!("{} findings after {} s", findings.len(), started.elapsed().as_secs());
-        if self.faults >= Fault::ALL.len() {
+        if self.faults >= self.deck.len().max(Fault::ALL.len()) {
             assert!(
                 pruned > 0 && steps > 0 && incidents > 0,
                 "a fault had no effect; {findings:?}"
@@ -105,38 +113,46 @@ impl Run {
         }
         findings
     }
-}
 
-/// With the topic that its relay publishes to.
-fn world(postgres: Option<&Server>, kafka: Option<&Server>) -> (World, String) {
-    let (db, cluster) = (
-        postgres.map_or_else(Database::new, Server::database),
-        kafka.map_or_else(Kafka::new, Server::cluster),
-    );
-    let world = World::on(db, cluster, traffic::SCHEMA, PARTITIONS as i32);
-    let (name, prices) = (&world.name, prices_topic(&world));
-    world.kafka.create_topic(&prices, 1);
-    world.install(&guest("puppet"), "puppet.wasm");
-    world.set("plugin = 'puppet.wasm'").set(&format!("settings.tables = '{}'", traffic::TABLES));
-    world.set(&format!("topics = ['{name}', '{prices}']"));
-    mirror::configure(&world);
-    world.db.execute(traffic::KEEP_PRUNED);
-    world.run(&["outbox", "create"]).ok();
-    let topic = unique_name();
-    world.kafka.create_topic(&topic, 2);
-    world.configure(&format!(
+    /// With the topic that its relay publishes to.
+    fn world(&self, postgres: Option<&Server>, kafka: Option<&Server>) -> (World, String) {
+        let (db, cluster) = (
+            postgres.map_or_else(Database::new, Server::database),
+            kafka.map_or_else(Kafka::new, Server::cluster),
+        );
+        let mut world = World::on(db, cluster, traffic::SCHEMA, PARTITIONS as i32);
+        if self.has_streams {
+            world = world.with_streams(Redis::new());
+        }
+        let prices = prices_topic(&world);
+        world.kafka.create_topic(&prices, 1);
+        world.install(&guest("puppet"), "puppet.wasm");
+        world
+            .set("plugin = 'puppet.wasm'")
+            .set(&format!("settings.tables = '{}'", traffic::TABLES));
+        world.set(&format!("topics = {:?}", [world.topics(), vec![prices.clone()]].concat()));
+        let broker = if self.has_streams { "redis" } else { "kafka" };
+        world.set(&format!("source = '{broker}'"));
+        mirror::configure(&world);
+        world.db.execute(traffic::KEEP_PRUNED);
+        world.run(&["outbox", "create"]).ok();
+        let topic = unique_name();
+        world.kafka.create_topic(&topic, 2);
+        world.configure(&format!(
         "kafka.session.timeout.ms = 4000\nkafka.auto.commit.interval.ms = 200\ndatabase_timeout = '8s'\n\
          startup_timeout = '5m'\ntables.accounts.independent_triggers = true\n\
          tables.profiles = {{ deleted = 'gone', remove_after = '0s' }}\n\
          tables.carts = {{ deleted = 'gone', remove_after = '300ms' }}\n\
-         outbox = {{ relay = true, topic = '{topic}', lease = '3s' }}"
+         outbox = {{ relay = true, target = '{broker}', topic = '{topic}', lease = '3s' }}"
     ));
-    world.configure(&format!(
-        "topics.{name}.encoding = 'registry'\ntopics.{prices} = {{ encoding = 'registry', id = 'position' }}"
-    ));
-    // After one wrong step a counter rejects all the others, and a pause would keep that from the checker.
-    world.set("batch_size = 300").set("pause_window = 0");
-    (world, topic)
+        for topic in world.topics() {
+            world.configure(&format!("topics.'{topic}'.encoding = 'registry'"));
+        }
+        world.configure(&format!("topics.{prices} = {{ encoding = 'registry', id = 'position' }}"));
+        // After one wrong step a counter rejects all the others, and a pause would keep that from the checker.
+        world.set("batch_size = 300").set("pause_window = 0");
+        (world, topic)
+    }
 }
 
 fn prices_topic(world: &World) -> String {
@@ -179,17 +195,27 @@ fn progress(world: &World, traffic: &Traffic, started: Instant) -> String {
 
 /// How many records of the first topic have an outcome.
 fn records_with_outcome(world: &World) -> usize {
-    checkpoints(world, &world.name)
+    world.topics().iter().map(|topic| checkpoints(world, topic)).sum()
 }
 
+/// How many of a topic's records have an outcome. A stream's checkpoint counts its entries.
 fn checkpoints(world: &World, topic: &str) -> usize {
+    let count = "CASE WHEN next_offset > 1e18 THEN last_epoch ELSE next_offset END";
     let sum =
-        format!("SELECT coalesce(sum(next_offset), 0) FROM semel.position WHERE topic = '{topic}'");
+        format!("SELECT coalesce(sum({count}), 0) FROM semel.position WHERE topic = '{topic}'");
     world.db.rows(&sum)[0].parse().unwrap()
 }
 
 fn number(variable: &str, default: usize) -> usize {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap())
+}
+
+/// Only processes crash, never the machine, so nothing needs to reach the disk. And after a crash
+/// the server reads no more than its latest log again, however long the run has been.
+fn postgres() -> Server {
+    let mut postgres = Server::new("postgres");
+    postgres.variables.push(("POSTGRES_OPTIONS", "-c fsync=off -c max_wal_size=256MB".into()));
+    postgres.started()
 }
 
 #[test]
@@ -200,20 +226,26 @@ fn every_event_has_one_outcome_and_one_effect_through_every_fault() {
         faults: number("CHAOS_FAULTS", Fault::ALL.len()),
         deck: &Fault::ALL,
         failpoints: "",
+        has_streams: false,
     };
-    // Only processes crash, never the machine, so nothing needs to reach the disk. And after a crash
-    // each server reads no more than its latest log again, however long the run has been.
-    let (mut postgres, mut kafka) = (Server::new("postgres"), Server::new("kafka"));
-    postgres.variables.push(("POSTGRES_OPTIONS", "-c fsync=off -c max_wal_size=256MB".into()));
+    // After a crash it reads no more than its latest log again, however long the run has been.
+    let mut kafka = Server::new("kafka");
     let segments = "log.segment.bytes=8388608\nlog.flush.offset.checkpoint.interval.ms=2000";
     kafka.variables.push(("KAFKA_PROPERTIES", segments.into()));
-    assert_eq!(run.play(Some(&postgres.started()), Some(&kafka.started())), [""; 0]);
+    assert_eq!(run.play(Some(&postgres()), Some(&kafka.started())), [""; 0]);
 }
 
 fn sabotaged(failpoints: &'static str) -> String {
-    Run { seed: 1, events: 4_000, faults: 1, deck: &[Fault::KillAllWhileStalled], failpoints }
-        .play(None, None)
-        .join("\n")
+    Run {
+        seed: 1,
+        events: 4_000,
+        faults: 1,
+        deck: &[Fault::KillAllWhileStalled],
+        failpoints,
+        has_streams: false,
+    }
+    .play(None, None)
+    .join("\n")
 }
 
 #[test]

@@ -11,7 +11,7 @@ use rdkafka::{
 use serde_json::Value;
 
 use crate::support::{
-    Database, Host, Kafka, World, block_on, events::ITEMS, eventually, eventually_eq,
+    Database, Host, Kafka, Redis, World, block_on, events::ITEMS, eventually, eventually_eq,
     kafka::TIMEOUT, unique_name,
 };
 
@@ -115,6 +115,15 @@ pub fn records(world: &World, topic: &str) -> Vec<Sent> {
         sent.len() >= count
     });
     sent
+}
+
+/// All that a stream holds, in order.
+pub fn entries(redis: &Redis, stream: &str) -> Vec<Sent> {
+    let sent = |mut headers: BTreeMap<String, String>| {
+        let [key, value] = ["key", "payload"].map(|field| headers.remove(field).unwrap());
+        Sent { partition: 0, key, value, headers }
+    };
+    redis.entries(stream).into_iter().map(sent).collect()
 }
 
 /// For each key, the numbers of its rows as they first arrived.

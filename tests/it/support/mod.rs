@@ -5,6 +5,7 @@ pub mod debezium;
 pub mod events;
 pub mod kafka;
 pub mod process;
+pub mod redis;
 pub mod services;
 pub mod world;
 pub mod writes;
@@ -27,6 +28,7 @@ pub use database::{Database, Session};
 pub use events::Message;
 pub use kafka::Kafka;
 pub use process::{Host, Ran, semel};
+pub use redis::Redis;
 pub use world::World;
 
 /// Only a failing test waits this long.

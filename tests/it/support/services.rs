@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 use super::{Database, Kafka, Ran, repository};
 
-/// PostgreSQL, PgBouncer or Kafka, run by its script in `tests/services`.
+/// PostgreSQL, PgBouncer, Kafka or Redis, run by its script in `tests/services`.
 pub struct Server {
     script: &'static str,
     folder: TempDir,

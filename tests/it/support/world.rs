@@ -12,8 +12,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{
-    Database, Host, Kafka, Message, Ran, eventually, eventually_eq, guest, kafka, repository,
-    semel, unique_name,
+    Database, Host, Kafka, Message, Ran, Redis, eventually, eventually_eq, guest, kafka,
+    repository, semel, unique_name,
 };
 
 /// A folder with `semel.toml` and `plugins/`, a database, and a topic.
@@ -23,6 +23,8 @@ pub struct World {
     pub partitions: i32,
     pub db: Database,
     pub kafka: Kafka,
+    /// Set if the groups read streams there, one in the place of each partition.
+    pub streams: Option<Redis>,
     folder: TempDir,
 }
 
@@ -32,8 +34,14 @@ impl World {
     }
 
     pub fn on(db: Database, kafka: Kafka, schema: &str, partitions: i32) -> Self {
-        let world =
-            Self { name: unique_name(), partitions, db, kafka, folder: TempDir::new().unwrap() };
+        let world = Self {
+            name: unique_name(),
+            partitions,
+            db,
+            kafka,
+            streams: None,
+            folder: TempDir::new().unwrap(),
+        };
         world.db.execute(schema);
         world.kafka.create_topic(&world.name, partitions);
         fs::create_dir(world.path("plugins")).unwrap();
@@ -45,6 +53,27 @@ impl World {
         world.configure("kafka.heartbeat.interval.ms = 300");
         world.run(&["migrate"]).ok();
         world
+    }
+
+    /// Makes the groups that are added from now on read streams.
+    pub fn with_streams(self, redis: Redis) -> Self {
+        self.configure(&format!("redis = {:?}\nredis_timeout = '2s'", redis.url()));
+        Self { streams: Some(redis), ..self }
+    }
+
+    pub fn redis(&self) -> &Redis {
+        self.streams.as_ref().expect("a world with streams")
+    }
+
+    /// The key of the stream that stands for this partition.
+    pub fn stream(&self, partition: i32) -> String {
+        format!("{}:{partition}", self.name)
+    }
+
+    /// The world's topic, or the streams that stand for it.
+    pub fn topics(&self) -> Vec<String> {
+        let streams = (0..self.partitions).map(|partition| self.stream(partition));
+        if self.streams.is_some() { streams.collect() } else { vec![self.name.clone()] }
     }
 
     /// Adds lines to `semel.toml`. Use dotted keys, so that later lines are at the top level too.
@@ -83,9 +112,12 @@ impl World {
 
     /// Runs a file of the plugins folder as this group, on the world's topic.
     pub fn add_group(&self, group: &str, file: &str) {
+        let topics = self.topics();
+        if self.streams.is_some() {
+            self.configure(&format!("groups.{group}.source = 'redis'"));
+        }
         self.configure(&format!(
-            "groups.{group}.plugin = {file:?}\ngroups.{group}.topics = [{:?}]",
-            self.name
+            "groups.{group}.plugin = {file:?}\ngroups.{group}.topics = {topics:?}"
         ));
     }
 
@@ -117,7 +149,15 @@ impl World {
     }
 
     pub fn send(&self, messages: impl IntoIterator<Item = Message>) {
-        self.kafka.send(&self.name, messages);
+        let Some(redis) = &self.streams else { return self.kafka.send(&self.name, messages) };
+        let entry = |it: Message| (self.stream(it.partition.unwrap_or(0)), "*".into(), it);
+        redis.add(messages.into_iter().map(entry));
+    }
+
+    /// Sends to another topic, or to the stream of that name.
+    pub fn send_to(&self, topic: &str, messages: Vec<Message>) {
+        let Some(redis) = &self.streams else { return self.kafka.send(topic, messages) };
+        redis.add(messages.into_iter().map(|message| (topic.into(), "*".into(), message)));
     }
 
     pub fn committed(&self, group: &str) -> Vec<i64> {
@@ -142,7 +182,10 @@ impl World {
     /// Waits until the first group has committed the offset of every record.
     #[track_caller]
     pub fn drain(&self) {
-        self.drain_group(&self.name);
+        let Some(redis) = &self.streams else { return self.drain_group(&self.name) };
+        for partition in 0..self.partitions {
+            redis.drain(&self.stream(partition));
+        }
     }
 
     #[track_caller]

@@ -52,7 +52,7 @@ impl Collector for Scrape {
 
 fn deliveries(out: &mut Families, groups: &[GroupReport]) -> Result {
     let each = || groups.iter().map(|group| (&*group.group, group));
-    let help = "Deliveries from Kafka, each counted once, after its commit.";
+    let help = "Deliveries from the source, each counted once, after its commit.";
     let count = |it: &GroupReport, at: usize| counter(it.count(Outcome::NAMES[at]));
     out.add("events", help, by(each(), "outcome", &Outcome::NAMES, count))?;
     let help = "Deliveries that were duplicates, by cause.";

@@ -86,7 +86,7 @@ impl Api {
 
     fn own_report(&self) -> Result<HostReport, HttpError> {
         let own = self.host.report.borrow().clone();
-        let starting = "It is starting, and waits for the database, its plugins or Kafka.";
+        let starting = "It is starting, and waits for the database, its plugins, Kafka or Redis.";
         if own.is_starting() {
             Err((StatusCode::SERVICE_UNAVAILABLE, starting.into()))
         } else {

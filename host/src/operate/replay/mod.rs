@@ -22,7 +22,7 @@ use crate::{
     group::StoredGroup,
     handler::Plugin,
     settings::Settings,
-    source::{self, EventFile, Selection, Source},
+    source::{EventFile, Selection, Source, Sources},
     store::{Replay, Store},
 };
 
@@ -84,7 +84,7 @@ impl<'a> Replayer<'a> {
             self.refuse_older_states(&input).await?;
         }
         let is_for_mirror = self.plugin.is_mirror() && matches!(input, Input::Range(_));
-        let (source, selection) = input.into_source(self.settings)?;
+        let (source, selection) = input.into_source(self.settings, plugin)?;
         let mut opened = block_in_place(|| source.open(group, &selection))?;
         opened.warnings.iter().for_each(|warning| notify(format!("warning: {warning}")));
 
@@ -124,9 +124,15 @@ impl<'a> Replayer<'a> {
 }
 
 impl Input {
-    pub(super) fn into_source(self, settings: &Settings) -> Result<(Arc<dyn Source>, Selection)> {
+    pub(super) fn into_source(
+        self,
+        settings: &Settings,
+        plugin: &Plugin,
+    ) -> Result<(Arc<dyn Source>, Selection)> {
         Ok(match self {
-            Self::Range(selection) => (source::from_settings(settings)?, selection),
+            Self::Range(selection) => {
+                (Sources::new(settings)?.get(plugin.settings.source), selection)
+            }
             Self::File(file) => (Arc::new(file), Selection::default()),
         })
     }

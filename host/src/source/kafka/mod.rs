@@ -45,7 +45,7 @@ use rdkafka::{
 
 pub use embedded::EmbeddedBroker;
 pub use producer::Producer;
-pub use publisher::{Publisher, Run, SendError};
+pub use publisher::Publisher;
 
 use super::{
     GroupStore, Horizon, LiveSource, Opened, PollLoop, RecordFilter, Selection, Source, Subscriber,

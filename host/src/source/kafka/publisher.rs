@@ -30,7 +30,11 @@ use rdkafka::{
 use tokio::{task::spawn_blocking, time};
 
 use super::{Cluster, Listener, producer::message, sign_in::SignedIn};
-use crate::{model::Record, settings::BadSettings};
+use crate::{
+    model::Record,
+    settings::BadSettings,
+    source::{Run, SendError},
+};
 
 /// The properties that the order rests on, which the user may not change.
 const FIXED: [(&str, &str); 5] = [
@@ -44,28 +48,6 @@ const FIXED: [(&str, &str); 5] = [
 const BARRED: [&str; 2] = ["enable.gapless.guarantee", "transactional.id"];
 const DEFAULTS: [(&str, &str); 3] =
     [("linger.ms", "1"), ("reconnect.backoff.max.ms", "2000"), ("statistics.interval.ms", "1000")];
-
-/// Records of one key and topic, in order.
-pub struct Run {
-    pub topic: String,
-    pub records: Vec<Record>,
-    /// How many of the first records Kafka has acknowledged.
-    pub acknowledged: usize,
-    /// How many of the first records may have left this process.
-    pub attempted: usize,
-    /// Why the next record was not acknowledged.
-    pub error: Option<SendError>,
-}
-
-/// Why a record was not sent, with the message for the operator.
-#[derive(Clone, Debug)]
-pub enum SendError {
-    /// Kafka will never take this record.
-    Record(String),
-    /// The topic is missing, or closed to this user.
-    Topic(String),
-    Outage(String),
-}
 
 /// The relay's producer.
 pub struct Publisher {
@@ -99,12 +81,6 @@ struct ClientState {
     enqueued: AtomicU64,
     resent: AtomicU64,
     retries: Arc<AtomicU64>,
-}
-
-impl Run {
-    pub fn new(topic: String) -> Self {
-        Self { topic, records: Vec::new(), acknowledged: 0, attempted: 0, error: None }
-    }
 }
 
 impl Publisher {

@@ -28,7 +28,7 @@ fn read(row: &Row) -> Result<GuardRow, DbError> {
         group: row.get(1)?,
         processed_at: row.get(2)?,
         position: position.filter(Position::has_partition),
-        is_live: row.get::<Option<&str>>(4)? == Some("kafka"),
+        is_live: matches!(row.get::<Option<&str>>(4)?, Some("kafka" | "redis")),
     })
 }
 

@@ -20,7 +20,7 @@ pub struct GroupOutcome {
     pub outcome: String,
     /// When it applied or was skipped, or else when it last failed.
     pub at: Timestamp,
-    /// `kafka`, `retry`, `replay`, `file`, or whatever an import wrote.
+    /// `kafka`, `redis`, `retry`, `replay`, `file`, or whatever an import wrote.
     pub source: Option<String>,
     /// The position of its record, as it is displayed.
     pub position: Option<String>,
