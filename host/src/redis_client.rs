@@ -86,7 +86,14 @@ impl RedisServer {
                 Ok(info) if info.get("role").is_some_and(|role| role == "slave") => {
                     (cause, redis) = ("it is a replica".into(), self.connection());
                 }
-                Ok(info) => return refuse_unsuitable(&address, &info).map(|()| info),
+                Ok(info) => {
+                    refuse_unsuitable(&address, &info)?;
+                    tracing::info!(
+                        "using Redis at {address}. After a failover that address must lead to the \
+                         new primary, as semel asks no Sentinel and supports no Cluster"
+                    );
+                    return Ok(info);
+                }
                 Err(failure) if failure.is_about_password() => {
                     bail!("cannot use {failure}. Check `redis_password`, and the user in `redis`")
                 }

@@ -37,6 +37,7 @@ mod position_ids;
 mod primary;
 mod projects;
 mod recipes;
+mod redis_guard;
 mod reference;
 mod registry;
 mod relay;

@@ -34,7 +34,7 @@ const BEHIND_SEAMS: [(&str, &[&str]); 5] = [
     // Those outside `source/` produce records, or run the embedded broker. None of them consumes.
     ("kafka", &["source/", "outbox/", "operate/send.rs", "host/demo.rs", "host/dev.rs"]),
     // This is both the library and the source.
-    ("redis", &["redis_client.rs", "source/", "operate/send.rs"]),
+    ("redis", &["redis_client.rs", "source/", "store/redis_guard/", "operate/send.rs"]),
     ("wasm", &["handler/"]),
     ("postgres", &["store/postgres/", "store/database/mod.rs"]),
     ("sqlite", &["store/sqlite/", "store/database/mod.rs"]),

@@ -44,7 +44,9 @@ fn print(trace: &Trace) -> Result<()> {
     }
     for absence in &trace.absent {
         let group = one_line(&absence.group);
-        if absence.pruned {
+        if let Some(note) = &absence.note {
+            say(format!("{group} has no record of it, but {}.", one_line(note)))?;
+        } else if absence.pruned {
             say(format!("{group} has no record of it, but its old guard rows have been pruned."))?;
         } else if !trace.events.is_empty() {
             say(format!("{group} has no record of it."))?;
@@ -63,7 +65,10 @@ fn print_event(Traced { event, conflict }: &Traced) -> Result<()> {
     lines.extend(
         event.without_writes.then(|| ("writes", "none: the handler recorded no write".into())),
     );
-    let has_failed = !matches!(&*event.outcome, "applied" | "skipped");
+    if event.outcome == "processed" {
+        lines.push(("outcome", "applied or skipped. The guard in Redis keeps no more".into()));
+    }
+    let has_failed = !matches!(&*event.outcome, "applied" | "skipped" | "processed");
     lines.push((if has_failed { "failed" } else { "when" }, format!("{:.3}", event.at)));
     let from = [event.source.as_deref(), event.position.as_deref()].into_iter().flatten();
     lines.push(("from", from.collect::<Vec<_>>().join(" ")));

@@ -27,7 +27,7 @@ use crate::{
     model::report::{HostReport, REPORT_EVERY},
     operate::{prune::Pruner, removal},
     outbox::Relay,
-    settings::{BadSettings, Broker, Settings},
+    settings::{BadSettings, Broker, GuardKind, Settings},
     source::Sources,
     store::Store,
 };
@@ -81,6 +81,9 @@ impl Host {
             true => load_plugins(settings.clone(), store.clone()).await?,
             false => watch::channel(Deployment::default()).1,
         };
+        if has_plugins && settings.groups.values().any(|group| group.guard == GuardKind::Redis) {
+            store.reach_redis_guard().await?;
+        }
         let (connecting, used) = (sources.clone(), used_brokers(&settings, &deployment.borrow()));
         let brokers = spawn_blocking(move || connecting.connect(used)).await??;
         let open_files = OpenFiles::new(&settings, brokers);

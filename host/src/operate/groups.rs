@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use crate::{
     handler::{self, Plugin, Runtime},
     model::text::did_you_mean,
-    settings::{BadSettings, Settings},
+    settings::{BadSettings, GuardKind, Settings},
     store::Store,
 };
 
@@ -23,6 +23,12 @@ pub async fn require_group(store: &Store, group: &str) -> Result<()> {
         store.describe()
     ))
     .into())
+}
+
+/// Whether the group's guard is in Redis, or was so lately that Redis still has some of its ids.
+pub async fn has_ids_in_redis(store: &Store, settings: &Settings, group: &str) -> Result<bool> {
+    let is_set = settings.groups.get(group).is_some_and(|it| it.guard == GuardKind::Redis);
+    Ok(is_set || store.has_reservations(group).await?)
 }
 
 /// Loads the plugins that a host with these settings would run, by group. Fails if one of `groups`

@@ -12,8 +12,8 @@ use crate::{
     group::StoredGroup,
     handler::Deployment,
     logging::OngoingError,
-    model::GuardRow,
-    settings::{Retention, Settings},
+    model::{Checkpoints, GuardRow},
+    settings::{Broker, Retention, Settings},
     source::{Horizon, Sources},
     store::Store,
 };
@@ -62,9 +62,20 @@ pub async fn prune(
     let mut groups = store.known_groups().await?;
     groups.retain(|known| only.is_none_or(|only| only == known));
     if retention.guard_rows.is_some() {
-        block_in_place(|| sources.connect(groups.iter().map(|group| settings.source_of(group))))?;
+        let mut used = Vec::new();
+        for group in &groups {
+            used.push(broker_of(settings, group, &store.checkpoints(group).await?));
+        }
+        block_in_place(|| sources.connect(used))?;
     }
     Pruner { store, sources, settings: Arc::new(settings.clone()) }.run(retention, &groups).await
+}
+
+/// Where a group's topics are. For one that has left the settings, its checkpoints tell.
+fn broker_of(settings: &Settings, group: &str, checkpoints: &Checkpoints) -> Broker {
+    let mut read = checkpoints.values().map(|checkpoint| checkpoint.next.entry_id());
+    let has_read_streams = !checkpoints.is_empty() && read.all(|id| id.is_some());
+    if has_read_streams { Broker::Redis } else { settings.source_of(group) }
 }
 
 /// What pruning works with. The source says which records may still be delivered.
@@ -120,13 +131,17 @@ impl Pruner {
             for group in groups {
                 let checkpoints = store.checkpoints(group).await?;
                 let stored = StoredGroup::new(group, store, settings);
-                let source = sources.get(settings.source_of(group));
+                let source = sources.get(broker_of(settings, group, &checkpoints));
                 match block_in_place(|| source.horizon(&stored, checkpoints, age)) {
                     Ok(horizon) => _ = horizons.insert(group.clone(), horizon),
                     Err(error) => _ = pruned.failed.insert(group.clone(), format!("{error:#}")),
                 }
             }
             prune_guard(store, horizons, &mut pruned).await?;
+            // A group that has left the guard in Redis no longer deletes these rows itself.
+            for group in groups {
+                while store.delete_old_batches(group).await? > 0 {}
+            }
         }
         if let Some(age) = retention.outbox_rows {
             let before = Timestamp::now().checked_sub(age)?;

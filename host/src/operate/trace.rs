@@ -11,6 +11,7 @@ use crate::{
 /// The most matches that a trace lists for a group. An id can be the first part of many composite
 /// ids, such as an order id in the ids of its versions.
 pub const MOST_PER_GROUP: usize = 20;
+const FORGETS: &str = "its guard is in Redis, which forgets an id after `guard_ttl`, and finds one only by its whole stored form";
 
 /// Everything that the database holds about one event id.
 #[derive(Serialize)]
@@ -41,6 +42,9 @@ pub struct Absence {
     pub group: String,
     /// Whether some of the group's guard rows have been pruned, so that it may have had one.
     pub pruned: bool,
+    /// What cannot be known, if the group has ids in Redis.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 impl Trace {
@@ -53,8 +57,15 @@ impl Trace {
         let pruned = store.pruned_groups().await?;
         for group in store.groups_to_trace(&search.ranges).await? {
             let mut found = store.trace_claims(&group, &search.ranges, MOST_PER_GROUP + 1).await?;
+            let mut note = None;
+            if store.has_reservations(&group).await? {
+                note = Some(match add_reserved(store, &group, &search, &mut found).await {
+                    Ok(()) => FORGETS.into(),
+                    Err(error) => format!("it cannot be asked, as {error}"),
+                });
+            }
             if found.is_empty() {
-                absent.push(Absence { pruned: pruned.contains(&group), group });
+                absent.push(Absence { pruned: pruned.contains(&group), note, group });
             }
             if found.len() > MOST_PER_GROUP {
                 // Keep the plain id ahead of composite ones: no narrower search would find it.
@@ -71,6 +82,33 @@ impl Trace {
         };
         Ok(Self { id: search.id, events, more, absent, outbox, outbox_error })
     }
+}
+
+/// Adds the searched ids that only Redis knows. It does not know whether they applied or were skipped.
+async fn add_reserved(
+    store: &Store,
+    group: &str,
+    search: &IdSearch,
+    found: &mut Vec<GroupOutcome>,
+) -> Result<(), DbError> {
+    let whole =
+        search.ranges.iter().filter(|(first, last)| first == last).map(|(id, _)| id.clone());
+    let ids = Vec::from_iter(whole.filter(|id| found.iter().all(|event| event.event_id != *id)));
+    for (batch, event_id) in store.reserved(group, &ids).await?.into_iter().zip(ids) {
+        found.extend(batch.map(|batch| GroupOutcome {
+            group: group.into(),
+            event_id,
+            outcome: "processed".into(),
+            at: batch.began_at,
+            source: None,
+            position: None,
+            plugin_version: batch.plugin_version,
+            without_writes: false,
+            replay: None,
+            failure: None,
+        }));
+    }
+    Ok(())
 }
 
 impl Traced {

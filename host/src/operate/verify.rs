@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use tokio::task::block_in_place;
 
-use super::Progress;
+use super::{Progress, groups::has_ids_in_redis};
 use crate::{
     decode::{claim_without_id, schema::Schemas},
     group::StoredGroup,
@@ -21,7 +21,8 @@ const RECORDS_AT_ONCE: usize = 5_000;
 #[derive(Default, Serialize)]
 pub struct Findings {
     pub records: usize,
-    /// How many records have each outcome. `pruned` counts those that can no longer be checked.
+    /// How many records have each outcome. `pruned` counts those that can no longer be checked,
+    /// and `processed` those that the guard in Redis knows, which are applied or skipped.
     pub outcomes: BTreeMap<String, usize>,
     pub without_outcome: usize,
     /// The first of the records without an outcome.
@@ -52,7 +53,14 @@ pub async fn verify(
 ) -> Result<Findings> {
     let source = Sources::new(settings)?.get(settings.source_of(group));
     let Opened { mut reader, ranges, warnings } = block_in_place(|| source.open(group, selection))?;
-    warnings.into_iter().for_each(warn);
+    warnings.into_iter().for_each(&warn);
+    let asks_redis = has_ids_in_redis(store, settings, group).await?;
+    if asks_redis {
+        warn(format!(
+            "`{group}` has ids in Redis, which cannot tell applied from skipped, and forgets. A record \
+             that the group has passed counts as `processed` if Redis has its id, and else as `pruned`"
+        ));
+    }
     let stored = StoredGroup::new(group, store, settings);
     let is_unguarded = block_in_place(|| source.unguarded(&stored, &ranges))?;
     let (total, mut findings) = (reader.remaining(), Findings::default());
@@ -66,7 +74,13 @@ pub async fn verify(
             .map(|(id, record)| id.clone().unwrap_or_else(|| claim_without_id(record)));
         // Read the checkpoints first: a record that they have passed has its outcome by the lookup.
         let checkpoints = store.checkpoints(group).await?;
-        let outcomes = store.outcomes_of(group, &claims.collect::<Vec<_>>()).await?;
+        let claims = Vec::from_iter(claims);
+        let mut outcomes = store.outcomes_of(group, &claims).await?;
+        if asks_redis {
+            for (outcome, batch) in outcomes.iter_mut().zip(store.reserved(group, &claims).await?) {
+                *outcome = outcome.take().or(batch.map(|_| "processed".into()));
+            }
+        }
         for ((record, event_id), outcome) in records.iter().zip(ids).zip(outcomes) {
             let Position { ref topic, partition, cursor } = record.position;
             let checkpoint = checkpoints.get(&Partition::of(&record.position));

@@ -37,6 +37,11 @@ pub struct GroupSettings {
     /// Whether a dead letter makes later events with its record key wait.
     pub hold_key: bool,
     #[serde(deserialize_with = "super::choice")]
+    pub guard: GuardKind,
+    /// How long the guard in Redis keeps an id.
+    #[serde(deserialize_with = "super::duration")]
+    pub guard_ttl: Duration,
+    #[serde(deserialize_with = "super::choice")]
     pub id_conflict: IdConflict,
     /// How long an event waits before it is dead.
     #[serde(deserialize_with = "super::duration")]
@@ -70,6 +75,14 @@ pub struct GroupSettings {
 pub enum Broker {
     Kafka,
     /// Redis Streams. A topic is the key of a stream.
+    Redis,
+}
+
+/// Where the ids of a group's processed events are kept.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum GuardKind {
+    Database,
     Redis,
 }
 
@@ -113,6 +126,8 @@ impl Default for GroupSettings {
             batch_size: 8_000,
             lanes: 2,
             hold_key: false,
+            guard: GuardKind::Database,
+            guard_ttl: Duration::from_hours(24),
             id_conflict: IdConflict::Duplicate,
             wait_limit: Duration::from_hours(24),
             pause_window: 100,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
-use super::{GroupSettings, Settings, TopicSettings, within};
+use super::{GroupSettings, GuardKind, Settings, TopicSettings, within};
 use crate::model::{
     excerpt,
     text::{same_name, snake_case},
@@ -90,6 +90,11 @@ pub(super) fn complete(name: &str, group: &mut GroupSettings, has_hold_key: bool
     };
     group.hold_key |= !has_hold_key;
     ensure!(group.plugin.is_none(), "{section} has both `mirror` and `plugin`. Remove one of them");
+    ensure!(
+        group.guard == GuardKind::Database,
+        "{section} has `mirror`, whose replays need the position of each id, and the guard in Redis \
+         keeps none. Remove `guard`"
+    );
     ensure!(
         group.topics.as_ref().is_some_and(|topics| !topics.is_empty()),
         "{section} has `mirror`, but no topic. List what it is to copy in `topics`"

@@ -23,7 +23,7 @@ use serde::{
     de::{DeserializeOwned, Error},
 };
 
-pub use group::{Broker, GroupSettings, IdConflict, Isolation, Start};
+pub use group::{Broker, GroupSettings, GuardKind, IdConflict, Isolation, Start};
 pub use listen::Listen;
 pub use load::{Override, load};
 pub use mirror::{KeyFrom, PLACEHOLDERS};
@@ -162,7 +162,7 @@ impl Settings {
             (brokers, BTreeMap::new(), OauthSettings::default(), MskSettings::default());
         self.outbox.target = Broker::Kafka;
         for group in self.groups.values_mut() {
-            group.source = Broker::Kafka;
+            (group.source, group.guard) = (Broker::Kafka, GuardKind::Database);
         }
     }
 
@@ -219,6 +219,7 @@ impl Settings {
             within(&key("pause_window"), group.pause_window, 0, 1_000_000)?;
             within(&key("time_limit"), group.time_limit, Duration::from_millis(10), hour)?;
             within(&key("wait_limit"), group.wait_limit, Duration::ZERO, 3_650 * 24 * hour)?;
+            within(&key("guard_ttl"), group.guard_ttl, second, 3_650 * 24 * hour)?;
             within(&key("memory_limit_mib"), group.memory_limit_mib, 1, 4_096)?;
             within(&key("write_limit"), group.write_limit, 1, 1_000_000)?;
         }

@@ -33,6 +33,10 @@ impl Store {
     forward! {
         |store| store, ();
 
+        // Batches
+        has_reservations(group: &str) -> bool;
+        delete_old_batches(group: &str) -> usize;
+
         // Checkpointing
         checkpoints(group: &str) -> Checkpoints;
         start_checkpoints(group: &str, new: &Checkpoints) -> ();

@@ -9,6 +9,7 @@
 //! | `sql/` | The queries and rows with which those operations are written |
 //! | `postgres/`, `sqlite/` | Each database's connection, errors and own operations |
 //! | `schema_change/` | Works out the tables and columns that a mirror lacks |
+//! | `redis_guard/` | Keeps a group's ids in Redis, in the place of claims |
 //! | `removal.rs` | Removes the rows that writes have marked as deleted, once they are due |
 //! | `outbox/` | The relay's storage, which no consumed event passes through |
 //! | `facade.rs` | The operations that other folders call directly on a [`Store`] |
@@ -20,6 +21,7 @@ mod facade;
 mod item;
 mod outbox;
 mod postgres;
+mod redis_guard;
 mod removal;
 mod rows;
 mod schema_change;
@@ -36,8 +38,8 @@ use anyhow::{Result, anyhow};
 use tokio::time::Instant;
 
 pub use database::{
-    DbError, DeadLetter, Due, FailedEvent, FailedNow, Filter, GroupOutcome, GroupTotals, Incident,
-    MarkedTable, Queue, Replay, Stored, Tally,
+    CommittedBatch, DbError, DeadLetter, Due, FailedEvent, FailedNow, Filter, GroupOutcome,
+    GroupTotals, Incident, MarkedTable, Queue, Replay, Stored, Tally,
 };
 pub use explain::explain;
 pub use item::{Item, Origin};
@@ -54,6 +56,7 @@ pub use writes::RowChange;
 use crate::{
     backoff::backoff,
     logging::OngoingError,
+    redis_client::RedisServer,
     settings::{BadSettings, Settings},
 };
 use catalogue::{Catalogue, Rules};
@@ -64,6 +67,8 @@ use database::{DbErrorKind, Pool, PooledSession};
 pub struct Store {
     pool: Arc<Pool>,
     tables: Arc<Rules>,
+    /// Where a group's ids may be. None in a scratch store, whose events must leave no trace.
+    redis: Option<Arc<RedisServer>>,
 }
 
 impl Store {
@@ -107,8 +112,12 @@ impl Store {
 
     /// Returns a store that connects to nothing until it is used.
     pub fn unopened(settings: &Settings) -> Result<Self> {
-        let pool = Pool::new(settings).map_err(BadSettings)?;
-        Ok(Self { pool: Arc::new(pool), tables: Arc::new(Rules::of(settings)) })
+        Self::on(Pool::new(settings).map_err(BadSettings)?, settings)
+    }
+
+    fn on(pool: Pool, settings: &Settings) -> Result<Self> {
+        let redis = Some(Arc::new(RedisServer::new(settings)?));
+        Ok(Self { pool: Arc::new(pool), tables: Arc::new(Rules::of(settings)), redis })
     }
 
     /// Opens a database that a host has used, for a command that reads or mends what is stored. On
@@ -130,7 +139,7 @@ impl Store {
         let mut pool = Pool::new(settings).map_err(BadSettings)?;
         pool.session().await?.begin_dry_run().await?;
         pool.forbid_new_connections();
-        Ok(Self { pool: Arc::new(pool), tables: Arc::new(Rules::of(settings)) })
+        Self::on(pool, settings)
     }
 
     /// Borrows a session from the pool. Do not call the store while holding it: the pool may have

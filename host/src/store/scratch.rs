@@ -1,13 +1,11 @@
 //! A store that leaves nothing behind, for trying out a handler.
 
-use std::sync::Arc;
-
 use anyhow::{Result, anyhow, ensure};
 use tempfile::TempDir;
 
 use super::{
     Store,
-    catalogue::{Catalogue, Rules},
+    catalogue::Catalogue,
     database::{DbErrorKind, Pool, Session},
     rows::Rows,
     writes::Plan,
@@ -34,7 +32,7 @@ impl Scratch {
             let folder = tempfile::tempdir()?;
             let file = folder.path().join("scratch.db");
             settings.database = Secret::new(format!("sqlite:{}", file.display()));
-            let store = Store::open(&settings).await?;
+            let store = Store { redis: None, ..Store::open(&settings).await? };
             store.session().await?.begin_scratch().await?;
             return Ok(Self { store, catalogue: None, _folder: Some(folder) });
         };
@@ -42,7 +40,7 @@ impl Scratch {
         let name = pool.database.describe();
         begun.map_err(|error| anyhow!("cannot make a schema in {name}: {error}"))?;
         pool.forbid_new_connections();
-        let store = Store { pool: Arc::new(pool), tables: Arc::new(Rules::of(&settings)) };
+        let store = Store { redis: None, ..Store::on(pool, &settings)? };
         Ok(Self { store, catalogue: None, _folder: None })
     }
 

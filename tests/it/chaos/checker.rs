@@ -28,16 +28,17 @@ struct Expected {
 struct Findings(BTreeMap<String, (usize, String)>);
 
 /// Gives a line for each kind of thing that is wrong. `published` has the events of each account as
-/// they first reached the outbox's topic.
+/// they first reached the outbox's topic. `in_redis` has the keys of the guard in Redis, if it is there.
 pub fn check(
     db: &Database,
     traffic: &Traffic,
     published: &BTreeMap<String, Vec<u64>>,
+    in_redis: Vec<String>,
 ) -> Vec<String> {
     let expected = expect(traffic);
     let mut findings = Findings::default();
     findings.check_history(db, &expected);
-    findings.check_outcomes(db, &expected);
+    findings.check_outcomes(db, &expected, &in_redis);
     findings.check_rows(db, &expected);
     findings.check_steps(db, traffic);
     let prices = db.rows("SELECT price FROM price_history ORDER BY place");
@@ -131,7 +132,7 @@ impl Findings {
         self.compare_lists("accounts have the wrong history", &history, &expected.history);
     }
 
-    fn check_outcomes(&mut self, db: &Database, expected: &Expected) {
+    fn check_outcomes(&mut self, db: &Database, expected: &Expected, in_redis: &[String]) {
         let mut remaining = expected.outcomes.clone();
         let outcomes = "SELECT event_id, outcome FROM semel.processed_event WHERE event_id NOT LIKE '[%'
                         UNION ALL SELECT event_id, outcome FROM pruned
@@ -144,6 +145,11 @@ impl Findings {
                 Some(_) => {}
             }
         });
+        for event in
+            in_redis.iter().filter_map(|key| key.rsplit_once(":id:")?.1.parse::<usize>().ok())
+        {
+            remaining[event].take_if(|outcome| matches!(*outcome, "applied" | "skipped"));
+        }
         for (event, _) in remaining.iter().enumerate().filter(|(_, outcome)| outcome.is_some()) {
             self.note("outcomes are missing", event);
         }

@@ -40,6 +40,8 @@ pub enum Fault {
     Migrate(Migration),
     /// The consumer group of one stream.
     DeleteGroup,
+    /// The Redis that holds the guard.
+    CrashGuard,
 }
 
 impl Fault {
@@ -62,12 +64,18 @@ impl Fault {
     ];
 }
 
+/// The servers that are the test's own, and so may be crashed.
+pub struct Servers<'a> {
+    pub postgres: Option<&'a Server>,
+    /// Kafka, or Redis in its place.
+    pub broker: Option<&'a Server>,
+    pub guard: Option<&'a Server>,
+}
+
 /// The processes that faults happen to.
 pub struct Processes<'a> {
     world: &'a World,
-    postgres: Option<&'a Server>,
-    /// Kafka, or Redis in its place.
-    broker: Option<&'a Server>,
+    servers: Servers<'a>,
     failpoints: &'a str,
     hosts: Vec<Host>,
     registry: StandIn,
@@ -78,18 +86,12 @@ pub struct Processes<'a> {
 }
 
 impl<'a> Processes<'a> {
-    pub fn new(
-        world: &'a World,
-        postgres: Option<&'a Server>,
-        broker: Option<&'a Server>,
-        failpoints: &'a str,
-    ) -> Self {
+    pub fn new(world: &'a World, servers: Servers<'a>, failpoints: &'a str) -> Self {
         let (hosts, earlier_ends, updates) = Default::default();
         let registry = StandIn::start(None);
         registry.answer_all(200, SCHEMA);
         world.configure(&format!("registry.url = '{}'", registry.url));
-        let mut cast =
-            Self { world, postgres, broker, failpoints, hosts, registry, earlier_ends, updates };
+        let mut cast = Self { world, servers, failpoints, hosts, registry, earlier_ends, updates };
         cast.refill();
         cast
     }
@@ -150,15 +152,16 @@ impl<'a> Processes<'a> {
             Fault::CutConnections => world.db.end_host_sessions(),
             Fault::CrashDatabase => {
                 self.count_updates();
-                control(self.postgres, &["crash", "start"]);
+                control(self.servers.postgres, &["crash", "start"]);
             }
-            Fault::CrashBroker => control(self.broker, &["crash", "start"]),
+            Fault::CrashBroker => control(self.servers.broker, &["crash", "start"]),
+            Fault::CrashGuard => control(self.servers.guard, &["crash", "start"]),
             Fault::RegistryOutage => self.registry.answer_all(200, SCHEMA),
             Fault::RestoreDatabase => {
-                control(self.postgres, &["backup"]);
+                control(self.servers.postgres, &["backup"]);
                 self.set_to_work(later);
                 self.count_updates();
-                control(self.postgres, &["crash", "restore", "start"]);
+                control(self.servers.postgres, &["crash", "restore", "start"]);
             }
             Fault::Prune => {
                 // A host that has just thawed may still hold the records of the last fault.

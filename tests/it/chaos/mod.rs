@@ -26,7 +26,7 @@ use crate::{
         unique_name,
     },
 };
-use faults::{Fault, Processes};
+use faults::{Fault, Processes, Servers};
 use traffic::{ACCOUNTS, ECHO, PARTITIONS, Traffic};
 
 struct Dice(ChaCha8Rng);
@@ -46,6 +46,7 @@ struct Run {
     failpoints: &'static str,
     /// Whether Redis takes the place of Kafka, for the group and for the relay.
     has_streams: bool,
+    has_redis_guard: bool,
 }
 
 impl Run {
@@ -56,7 +57,13 @@ impl Run {
         let (world, outbox_topic) = self.world(postgres, kafka);
         let mut dice = Dice(ChaCha8Rng::seed_from_u64(self.seed));
         let broker = world.streams.as_ref().map(|redis| &redis.server).or(kafka);
-        let mut processes = Processes::new(&world, postgres, broker, self.failpoints);
+        let own_redis = (self.has_redis_guard && !self.has_streams).then(Redis::new);
+        own_redis
+            .iter()
+            .for_each(|redis| _ = world.configure(&format!("redis = {:?}", redis.url())));
+        let guard = own_redis.as_ref().or(world.streams.as_ref()).filter(|_| self.has_redis_guard);
+        let servers = Servers { postgres, broker, guard: guard.map(|redis| &redis.server) };
+        let mut processes = Processes::new(&world, servers, self.failpoints);
         // A host without its guard stores an event twice, which no retry can take.
         let mut traffic = Traffic::new(self.failpoints.is_empty());
         // So that even the first fault finds guard rows to prune, and dead letters to retry.
@@ -86,7 +93,9 @@ impl Run {
             Some(redis) => entries(redis, &outbox_topic),
             None => records(&world, &outbox_topic),
         };
-        let mut findings = checker::check(&world.db, &traffic, &first_arrivals(&published));
+        let in_redis = guard.map(|redis| redis.ask("KEYS semel:*:id:*")).unwrap_or_default();
+        let mut findings =
+            checker::check(&world.db, &traffic, &first_arrivals(&published), in_redis);
         // The two tables get about as many events.
         if 2 * folded >= audited {
             findings.push("the updates of `counters` were hardly folded".into());
@@ -107,7 +116,7 @@ impl Run {
         println!("{} findings after {} s", findings.len(), started.elapsed().as_secs());
         if self.faults >= self.deck.len().max(Fault::ALL.len()) {
             assert!(
-                pruned > 0 && steps > 0 && incidents > 0,
+                (pruned > 0 || self.has_redis_guard) && steps > 0 && incidents > 0,
                 "a fault had no effect; {findings:?}"
             );
         }
@@ -151,6 +160,9 @@ impl Run {
         world.configure(&format!("topics.{prices} = {{ encoding = 'registry', id = 'position' }}"));
         // After one wrong step a counter rejects all the others, and a pause would keep that from the checker.
         world.set("batch_size = 300").set("pause_window = 0");
+        if self.has_redis_guard {
+            world.set("guard = 'redis'");
+        }
         (world, topic)
     }
 }
@@ -227,6 +239,7 @@ fn every_event_has_one_outcome_and_one_effect_through_every_fault() {
         deck: &Fault::ALL,
         failpoints: "",
         has_streams: false,
+        has_redis_guard: false,
     };
     // After a crash it reads no more than its latest log again, however long the run has been.
     let mut kafka = Server::new("kafka");
@@ -243,6 +256,7 @@ fn sabotaged(failpoints: &'static str) -> String {
         deck: &[Fault::KillAllWhileStalled],
         failpoints,
         has_streams: false,
+        has_redis_guard: false,
     }
     .play(None, None)
     .join("\n")

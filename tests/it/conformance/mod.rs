@@ -1,6 +1,7 @@
 //! The conformance suite: what every database behind the store's seam must do. Each case is written
 //! once and runs on each of [`DATABASES`]. It needs neither Kafka nor a handler.
 
+mod batches;
 mod checkpoints;
 mod control;
 mod failed;

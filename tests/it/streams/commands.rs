@@ -7,9 +7,10 @@ use serde_json::json;
 use super::{add_at, expect_applied, expect_incidents, numbered, world};
 use crate::{
     monitoring::scrape::Watched,
-    relay::rig::{assert_in_order, entries, fill, wait_until_published},
+    relay::rig::{add, assert_in_order, entries, fill, relay_report, wait_until_published},
     support::{
         Database, Host, Kafka, Message, Redis, World, events::ITEMS, eventually, eventually_eq,
+        services::free_port,
     },
 };
 
@@ -112,7 +113,14 @@ fn pruning_keeps_the_rows_of_unread_entries_and_a_replaced_stream_then_waits() {
         "UPDATE semel.claim SET processed_at = now() - interval '9 days' WHERE event_id < '3'",
     );
     let prune = || world.run(&["prune", "--set", "retention.guard_rows=3d", "--json"]).json();
-    assert_eq!(prune()["groups"][name]["guard_rows"], 2);
+    // A group that has left the settings is still pruned by what Redis holds.
+    fs::write(world.path("empty.toml"), "").unwrap();
+    let (redis, database) = (format!("redis={}", world.redis().url()), &world.db.url);
+    let flags = ["--config", "empty.toml", "--set", &redis, "--database", database, "--json"];
+    let nowhere = ["--brokers", &format!("127.0.0.1:{}", free_port())];
+    let pruned =
+        world.run(&[&["prune", "--older-than", "3d"], &flags[..], &nowhere].concat()).json();
+    assert_eq!(pruned["groups"][name]["guard_rows"], 2);
     world.run(&["replay", "--group", name]).fails(1, &["were pruned", "--force"]);
     let outcomes = world.run(&["verify", "--group", name, "--json"]).json()["outcomes"].clone();
     assert_eq!(outcomes, json!({ "applied": 1, "pruned": 2 }));
@@ -145,7 +153,7 @@ fn relay_publishes_to_streams_in_order_through_a_crash_and_past_a_taken_key() {
          CREATE TRIGGER route BEFORE INSERT ON outbox_event FOR EACH ROW EXECUTE FUNCTION route()"
     ));
     redis.run("SET taken text");
-    crate::relay::rig::add(&world, "taken", "a", 1, 0);
+    add(&world, "taken", "a", 1, 0);
     fill(&world, 1, 100, 7);
     let host = world.start();
     host.wait_for_log("waiting for the stream `taken`");
@@ -160,4 +168,12 @@ fn relay_publishes_to_streams_in_order_through_a_crash_and_past_a_taken_key() {
     assert_eq!(redis.entries("taken").len(), 1);
     eventually("the rows", || world.db.count("items") == 200);
     assert_eq!(world.db.count("audit"), 200);
+
+    // Redis refuses this entry only inside its transaction.
+    redis.run("SET taken text");
+    add(&world, "taken", "a", 2, 0);
+    eventually("the relay to wait", || relay_report(&world, &host)["state"] == "waiting");
+    redis.run("DEL taken");
+    wait_until_published(&world);
+    assert_eq!(redis.entries("taken").len(), 1);
 }

@@ -17,7 +17,7 @@ use tokio::task::block_in_place;
 
 pub use effects::Effects;
 
-use super::Progress;
+use super::{Progress, groups::has_ids_in_redis};
 use crate::{
     group::StoredGroup,
     handler::Plugin,
@@ -87,6 +87,13 @@ impl<'a> Replayer<'a> {
         let (source, selection) = input.into_source(self.settings, plugin)?;
         let mut opened = block_in_place(|| source.open(group, &selection))?;
         opened.warnings.iter().for_each(|warning| notify(format!("warning: {warning}")));
+
+        if has_ids_in_redis(store, self.settings, group).await? {
+            notify(format!(
+                "warning: `{group}` has ids in Redis, which forgets. Every record that the group has \
+                 passed therefore counts as pruned, and only --force runs it again"
+            ));
+        }
 
         let interrupted = store.unfinished_replay(group, request).await?;
         let is_new = interrupted.is_none() || dry_run || restart;

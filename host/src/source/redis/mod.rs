@@ -69,13 +69,7 @@ impl Source for Streams {
 
 impl LiveSource for Streams {
     fn connect(&self) -> Result<usize> {
-        block_on(self.server.reach())?;
-        tracing::info!(
-            "using the streams of Redis at {}. After a failover that address must lead to the new \
-             primary, as semel asks no Sentinel and supports no Cluster",
-            self.address()
-        );
-        Ok(1)
+        block_on(self.server.reach()).map(|_| 1)
     }
 
     fn subscribe(

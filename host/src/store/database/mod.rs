@@ -8,6 +8,7 @@
 //! To add a database, implement [`Database`], [`Sql`](super::sql::Sql) and the areas in a new folder
 //! (`sqlite/` is the smallest example), and name it in [`open`] and in `tests/it/conformance`.
 
+mod batches;
 mod checkpoints;
 mod control;
 mod error;
@@ -29,6 +30,7 @@ mod transactions;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 
+pub use batches::{Batches, CommittedBatch, NewBatch};
 pub use checkpoints::Checkpointing;
 pub use control::{Control, Incident};
 pub use error::{DbError, DbErrorKind};
@@ -98,6 +100,7 @@ pub trait Database: Send + Sync {
 pub trait Session:
     Transactions // begin, open a batch, commit, roll back
     + Guard // claim event ids
+    + Batches // which batches have committed, for the guard in Redis
     + Tables // describe, write and read the user's tables
     + Marks // which of their rows are marked as deleted, and since when
     + Checkpointing // how far a group has committed in each partition

@@ -16,7 +16,7 @@ pub struct GroupOutcome {
     pub group: String,
     /// The id as the guard stores it.
     pub event_id: String,
-    /// `applied`, `skipped`, `waiting`, `dead` or `discarded`.
+    /// `applied`, `skipped`, `waiting`, `dead` or `discarded`, or `processed` if only Redis has it.
     pub outcome: String,
     /// When it applied or was skipped, or else when it last failed.
     pub at: Timestamp,

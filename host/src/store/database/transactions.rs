@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Claim, DbError, Tables, checkpoints, guard, retries, tables::read_fingerprint};
+use super::{
+    Claim, DbError, Tables, batches, checkpoints, guard, retries, tables::read_fingerprint,
+};
 use crate::store::{
     GroupContext, Item,
     catalogue::{Catalogue, Fingerprint},
@@ -38,6 +40,8 @@ pub struct OpenedBatch {
     pub fingerprint: Fingerprint,
     /// The group has waiting events.
     pub has_waiting_events: bool,
+    /// Redis may hold ids of the group that the guard's table does not.
+    pub has_reservations: bool,
     /// For each of the claims, whether its id was free and is now claimed.
     pub granted: Vec<bool>,
 }
@@ -84,7 +88,7 @@ pub trait Transactions: Tables {
     async fn begin_batch(&mut self, locks: &BatchLocks<'_>) -> Result<(), BeginError>;
 
     /// Does what every batch does first: moves the checkpoints past the live items, reads the
-    /// tables' fingerprint, asks whether events wait, and tries these claims. PostgreSQL does it
+    /// tables' fingerprint, asks whether events wait or ids are in Redis, and tries these claims. PostgreSQL does it
     /// in one round trip, since each one adds to the latency of every event.
     async fn open_batch(
         &mut self,
@@ -99,12 +103,14 @@ pub trait Transactions: Tables {
             self.fingerprint_query(&catalogue.names, &catalogue.dependencies),
             retries::any_waiting(context.group),
             guard::insert(context, None, items, claims),
+            batches::any_needed(context.group),
         ];
         let answers = self.run_together(queries).await?;
         Ok(OpenedBatch {
             is_rewound: answers[0].len() < partitions,
             fingerprint: read_fingerprint(&answers[1])?,
             has_waiting_events: !answers[2].is_empty(),
+            has_reservations: !answers[4].is_empty(),
             granted: guard::granted(claims, &answers[3])?,
         })
     }

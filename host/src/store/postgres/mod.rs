@@ -23,8 +23,8 @@ use async_trait::async_trait;
 use session::PgSession;
 
 use super::database::{
-    Checkpointing, Control, Database, DbError, FailedEvents, Marks, Pruning, Replays, Reports,
-    Session,
+    Batches, Checkpointing, Control, Database, DbError, FailedEvents, Marks, Pruning, Replays,
+    Reports, Session,
 };
 use crate::settings::{OutboxSettings, Settings};
 use address::Host;
@@ -72,6 +72,7 @@ impl Session for PgSession {}
 
 // The standard SQL of these areas serves as it is.
 impl Checkpointing for PgSession {}
+impl Batches for PgSession {}
 impl Marks for PgSession {}
 impl Pruning for PgSession {}
 impl FailedEvents for PgSession {}

@@ -23,9 +23,9 @@ use session::SqliteSession;
 
 use super::{
     database::{
-        BatchLocks, BeginError, Checkpointing, Control, Database, DbError, FailedEvents, Guard,
-        Marks, Migrations, Pruning, Replays, Reports, Retries, Session, SessionState, Stored,
-        Traces, Transactions, failed, migrations,
+        BatchLocks, Batches, BeginError, Checkpointing, Control, Database, DbError, FailedEvents,
+        Guard, Marks, Migrations, Pruning, Replays, Reports, Retries, Session, SessionState,
+        Stored, Traces, Transactions, failed, migrations,
     },
     sql::{Query, Sql},
 };
@@ -93,6 +93,7 @@ impl Session for SqliteSession {}
 
 // The standard SQL of these areas serves as it is.
 impl Checkpointing for SqliteSession {}
+impl Batches for SqliteSession {}
 impl Marks for SqliteSession {}
 impl Pruning for SqliteSession {}
 impl Guard for SqliteSession {}

@@ -23,18 +23,19 @@ mod unconfirmed;
 
 use std::sync::Arc;
 
-pub use transaction::Committed;
+pub use transaction::{Abort, Committed};
 
 use super::{
     Item, Replay, Store,
     catalogue::{Catalogue, CatalogueError},
     database::{DbError, DbErrorKind, Session},
+    redis_guard::{RedisGuard, Reservations},
 };
-use crate::settings::GroupSettings;
+use crate::settings::{GroupSettings, GuardKind};
 use locks::TableLocks;
 use recent::RecentIds;
 use recovery::Recovery;
-use transaction::{Abort, Opening, Transaction};
+use transaction::{Opening, Transaction};
 use unconfirmed::UnconfirmedCommits;
 
 /// After this many events, the database is told to plan its statements anew.
@@ -96,6 +97,9 @@ pub struct Writer {
     recent: Arc<RecentIds>,
     unconfirmed: UnconfirmedCommits,
     events_since_replan: usize,
+    redis_guard: Option<RedisGuard>,
+    /// Whether the last transaction found that the group has ids in Redis, whichever guard it has now.
+    has_reservations: bool,
     /// The replay that the items belong to, and how far it has come.
     pub replay: Option<Replay>,
     /// Whether to collect what the writes do to rows, as a dry run always does.
@@ -111,6 +115,8 @@ impl Writer {
             recent: Arc::default(),
             unconfirmed: UnconfirmedCommits::default(),
             events_since_replan: 0,
+            redis_guard: store.redis.as_deref().map(RedisGuard::new),
+            has_reservations: false,
             replay: None,
             previews: false,
             store,
@@ -161,6 +167,10 @@ impl Writer {
                 }
                 Err(abort) => abort,
             };
+            if let (Abort::RedisLostIds { newest }, Some(guard)) = (&abort, &self.redis_guard) {
+                let reported = guard.report_loss(&self.store, context.group, *newest).await;
+                reported.map_err(CommitError::Unavailable)?;
+            }
             let is_changed = matches!(abort, Abort::TableChanged);
             let next = self.recovery.after_abort(
                 abort,
@@ -201,6 +211,10 @@ impl Writer {
         self.locks.observe(result.as_ref().err());
         if result.is_err() {
             session.rollback().await;
+        } else if let Some(guard) = &mut self.redis_guard
+            && (self.has_reservations || context.settings.guard == GuardKind::Redis)
+        {
+            guard.tidy(&mut *session, context.group).await;
         }
         result
     }
@@ -215,7 +229,13 @@ impl Writer {
     ) -> Result<Committed, Abort> {
         let written = catalogue.written_by(items.iter().flat_map(|it| it.writes.iter().flatten()));
         self.locks.begin(session, catalogue, &written).await?;
-        let opening = &Opening::run(session, context, catalogue, items).await?;
+        let is_in_redis = context.settings.guard == GuardKind::Redis;
+        let asks_redis = self.redis_guard.is_some() && (is_in_redis || self.has_reservations);
+        let opening = &Opening::run(session, context, catalogue, items, asks_redis).await?;
+        self.has_reservations = opening.has_reservations;
+        if self.has_reservations && !asks_redis && self.redis_guard.is_some() {
+            return Err(Abort::NeedsRedis);
+        }
         catalogue.read_checks(session, &written).await?;
         self.events_since_replan += items.len();
         if self.events_since_replan >= REPLAN_AFTER_EVENTS {
@@ -227,6 +247,9 @@ impl Writer {
             (self.replay.as_ref(), self.recovery.order(items.len()), self.recovery.refusal());
         // A replay is likely to bring old ids, so it guesses at none.
         let recent = (replay.is_none() && self.store.tables.shortcuts).then_some(&*self.recent);
+        // Only a live record is kept from applying again by its checkpoint, so any other gets a claim.
+        let replace_claims = is_in_redis && items.iter().all(Item::is_live);
+        let guard = self.redis_guard.as_ref().filter(|_| is_in_redis || self.has_reservations);
         let transaction = Transaction {
             context,
             catalogue,
@@ -237,6 +260,7 @@ impl Writer {
             previews: self.previews || replay.is_some_and(|replay| replay.dry),
             refusal,
             recent,
+            reservations: guard.map(|guard| Reservations { guard, replace_claims }),
             opening,
         };
         let mut committed = transaction.run(session).await?;

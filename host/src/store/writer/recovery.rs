@@ -71,7 +71,7 @@ impl Recovery {
             // What the old definition refused, the new one may accept.
             Abort::TableChanged => self.refusal = None,
             Abort::NeedsSerialOrder => self.needs_serial_order = true,
-            Abort::MissedDuplicate => {}
+            Abort::MissedDuplicate | Abort::NeedsRedis | Abort::RedisLostIds { .. } => {}
             Abort::Refused { error, .. }
                 if count > 1
                     && error.kind == DbErrorKind::Data

@@ -82,7 +82,7 @@ export interface Trace {
   id: string;
   events: Traced[];
   more: boolean;
-  absent: { group: string; pruned: boolean }[];
+  absent: { group: string; pruned: boolean; note?: string }[];
   outbox: OutboxEntry[] | null;
   outbox_error: string | null;
 }

@@ -15,12 +15,13 @@ export function showSearch(id, ...content) {
 /** @param {Trace} trace */
 export function showTrace({ id, events, more, absent, outbox, outbox_error }) {
   const named = (/** @type {boolean} */ isPruned) =>
-    absent.filter(({ pruned }) => pruned === isPruned).map(({ group }) => group).join(", ");
+    absent.filter(({ pruned, note }) => !note && pruned === isPruned).map(({ group }) => group).join(", ");
   const notes = [
     more && "A group has more matches than are shown. Give an id with all its parts.",
     !events.length && "No group has an outcome for this id. It may be on its way: see the lag below.",
     events.length > 0 && named(false) && `No record in ${named(false)}.`,
     named(true) && `No record in ${named(true)}, where old guard rows have been pruned.`,
+    ...absent.map(({ group, note }) => note && `No record in ${group}, but ${note}.`),
     outbox?.length === 0 && "The outbox has no row for it.",
     outbox_error && `The outbox cannot be read: ${outbox_error}`,
   ].filter(Boolean);
@@ -34,7 +35,7 @@ export function showTrace({ id, events, more, absent, outbox, outbox_error }) {
  */
 function groupOutcome(event, asked) {
   const { failure, replay } = event;
-  const hasFailed = !["applied", "skipped"].includes(event.outcome);
+  const hasFailed = !["applied", "skipped", "processed"].includes(event.outcome);
   const started = replay?.started_at ? `, started ${utc(replay.started_at)}` : "";
   const isWaiting = event.outcome === "waiting";
   const dead = (/** @type {string} */ verb) =>
@@ -43,6 +44,7 @@ function groupOutcome(event, asked) {
     "li",
     el("p.heading", el("span.name", event.group), state(event.outcome)),
     event.conflict && el("p.note", "This record reuses the id with another payload."),
+    event.outcome === "processed" && el("p.note", "It was applied or skipped. The guard in Redis keeps no more."),
     failure && el(`p.remark.${event.outcome}`, message(failure.reason)),
     facts([
       ["Stored as", event.event_id !== asked && el("code", event.event_id)],

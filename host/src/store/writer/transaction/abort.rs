@@ -1,6 +1,9 @@
 //! The reasons for which a batch's transaction is rolled back.
 
-use crate::store::database::{DbError, DbErrorKind};
+use crate::{
+    model::Micros,
+    store::database::{DbError, DbErrorKind},
+};
 
 /// Why the transaction must be rolled back. `likely` holds the indexes of the items that are
 /// probably the cause, and may be empty.
@@ -22,6 +25,10 @@ pub enum Abort {
     NeedsSerialOrder,
     /// An id that was guessed to be new is claimed already.
     MissedDuplicate,
+    /// Some of the group's ids are in Redis, and the batch has made its claims without asking there.
+    NeedsRedis,
+    /// Redis does not know the newest committed batch, which began at this time.
+    RedisLostIds { newest: Micros },
     /// A checkpoint is not where the items begin.
     Rewound,
     /// The database takes no events for now.

@@ -6,6 +6,7 @@ use crate::{
     store::{
         GroupContext, Item, Origin,
         database::{Claim, Holder, Session},
+        redis_guard::Reservations,
         writer::recent::RecentIds,
     },
 };
@@ -22,6 +23,8 @@ pub struct Claimant<'a> {
     pub recent: Option<&'a RecentIds>,
     /// Set if the batch's opening has tried these claims: whether each of the firsts was granted.
     pub granted: Option<&'a [bool]>,
+    /// Set if Redis must be asked about the ids that have no claim.
+    pub reservations: Option<Reservations<'a>>,
 }
 
 /// Returns the earliest claim of each id, in the order of the ids, and then the others. Hosts that
@@ -45,16 +48,35 @@ pub fn firsts_and_late<'a>(
 /// Returns the claims that were granted, and the index of each item that is a duplicate.
 pub async fn claim<'a>(
     session: &mut dyn Session,
-    Claimant { context, run_id, recent, granted }: Claimant<'_>,
+    Claimant { context, run_id, recent, granted, reservations }: Claimant<'_>,
     items: &[Item],
     claims: Vec<Claim<'a>>,
 ) -> Result<(Vec<Claim<'a>>, Vec<(usize, Duplicate)>), Abort> {
     let (mut firsts, mut late) = firsts_and_late(claims);
     fail::fail_point!("guard_off", |_| Ok((std::mem::take(&mut firsts), Vec::new())));
     let sources = firsts.iter().map(|claim| (&*claim.id, &items[claim.index].record.position));
-    let recent = recent.map(|recent| (recent, recent.remember(sources)));
+    let recent =
+        recent.filter(|_| reservations.is_none()).map(|recent| (recent, recent.remember(sources)));
     let (found, holders);
-    if let Some((recent, maybe_seen)) = recent
+    // The hash of the first payload of each id that only Redis knows.
+    let mut in_redis = foldhash::HashMap::default();
+    if let Some(reservations) = reservations {
+        found = session
+            .find_claims(context.group, firsts.iter().map(|claim| &*claim.id).collect())
+            .await?;
+        holders = found.by_id()?;
+        late.extend(firsts.extract_if(.., |claim| holders.contains_key(&*claim.id)));
+        let hashes = reservations.reserve(session, context, items, &firsts).await?;
+        for claim in firsts.extract_if(.., |claim| hashes.contains_key(&claim.index)) {
+            in_redis.insert(claim.id.clone(), hashes[&claim.index]);
+            late.push(claim);
+        }
+        if !reservations.replace_claims
+            && !session.insert_new_claims(context, run_id, items, &firsts).await?
+        {
+            return Err(Abort::MissedDuplicate);
+        }
+    } else if let Some((recent, maybe_seen)) = recent
         && firsts.len() >= MIN_CLAIMS_TO_GUESS
         && !recent.raced.is_active()
     {
@@ -91,6 +113,11 @@ pub async fn claim<'a>(
         let item = &items[*index];
         let first = match holders.get(&**id) {
             Some(holder) => FirstDelivery::stored(holder, item),
+            // Redis keeps no position, but only a replay brings a record from behind its checkpoint.
+            None if let Some(&hash) = in_redis.get(id) => {
+                let is_same = (!matches!(item.origin, Origin::Replay)).then_some(false);
+                FirstDelivery { hash: Some(hash), source: None, is_same }
+            }
             None => match firsts.binary_search_by(|first| first.id.cmp(id)) {
                 Ok(first) => FirstDelivery::in_batch(&items[firsts[first].index], item),
                 // The claim has been pruned or freed since.

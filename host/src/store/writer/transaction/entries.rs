@@ -39,6 +39,8 @@ pub struct ClaimedEvent<'a> {
 pub enum Grant {
     /// The claim is new, and says `applied`.
     New,
+    /// The id is reserved in Redis, and has no claim in the database.
+    Reserved,
     /// A waiting or dead event has kept its claim, which says `failed`.
     Renewed,
     /// A forced replay has borrowed the claim of an event that is processed.
@@ -90,11 +92,20 @@ impl<'a> Transaction<'a> {
             return Err(Abort::Rewound);
         }
         session.release_claims(group, &freed).await?;
+        if let Some(reservations) = self.reservations {
+            reservations.release(session, group, &freed).await?;
+        }
         let renewed = session.renew_claims(self.context, items, &mut kept).await?;
         wanted.append(&mut kept);
 
         let granted = self.opening.granted.as_deref();
-        let claimant = Claimant { context: self.context, run_id, recent: self.recent, granted };
+        let claimant = Claimant {
+            context: self.context,
+            run_id,
+            recent: self.recent,
+            granted,
+            reservations: self.reservations,
+        };
         let (granted, mut late) = claims::claim(session, claimant, items, wanted).await?;
         late.sort_unstable_by_key(|(index, _)| *index);
         let (mut duplicates, mut conflicts) = (Vec::new(), Vec::new());
@@ -102,7 +113,7 @@ impl<'a> Transaction<'a> {
             outcomes[index] = Outcome::Duplicate(duplicate);
             if duplicate.conflicts { &mut conflicts } else { &mut duplicates }.push(index);
         }
-        let claimant = Claimant { granted: None, ..claimant };
+        let claimant = Claimant { granted: None, reservations: None, ..claimant };
         let conflicts = self.claim_conflicts(session, claimant, conflicts).await?;
         if let Some(replay) = self.replay.filter(|replay| replay.force) {
             // A producer's copy of an old state may lie behind a newer one.
@@ -111,8 +122,13 @@ impl<'a> Transaction<'a> {
                 _ => false,
             };
             duplicates.retain(|&index| !replay.is_of_mirror() || !is_resent(index));
-            let duplicates = duplicates.into_iter().map(|index| Claim::of(items, index));
-            again.extend(session.claim_again(group, &replay.id, duplicates.collect()).await?);
+            let duplicates = || duplicates.iter().map(|index| Claim::of(items, *index));
+            if self.reservations.is_some() {
+                // An id that only Redis knows needs a claim, to record that this run has had it.
+                let (distinct, _) = claims::firsts_and_late(duplicates());
+                session.insert_claims(self.context, None, items, &distinct).await?;
+            }
+            again.extend(session.claim_again(group, &replay.id, duplicates().collect()).await?);
         }
 
         let entry = |Claim { index, id }, grant| {
@@ -127,10 +143,12 @@ impl<'a> Transaction<'a> {
             failure: Some(Failure::new(FailureCause::Conflict, CONFLICT)),
             ..entry(claim, Grant::New)
         };
+        let is_reserved = self.reservations.is_some_and(|it| it.replace_claims);
+        let grant = if is_reserved { Grant::Reserved } else { Grant::New };
         let new = |claim: Claim<'a>| {
             let is_behind =
                 self.replay.is_some_and(|it| it.is_behind_mirror(&items[claim.index].record));
-            entry(claim, if is_behind { Grant::Overtaken } else { Grant::New })
+            entry(claim, if is_behind { Grant::Overtaken } else { grant })
         };
         let mut entries: Vec<_> = granted.into_iter().map(new).collect();
         entries.extend(conflicts.into_iter().map(conflict));

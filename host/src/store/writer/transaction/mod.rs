@@ -23,7 +23,8 @@ use crate::{
     store::{
         GroupContext, Item, Origin, Queue, Replay,
         catalogue::Catalogue,
-        database::{DbError, Failed, Session},
+        database::{Claim, DbError, Failed, Session},
+        redis_guard::Reservations,
         writer::recent::RecentIds,
         writes::{ApplyError, Order, Plan, RowChange},
     },
@@ -49,6 +50,8 @@ pub struct Transaction<'a> {
     pub refusal: Option<&'a DbError>,
     /// None if no id may be guessed to be new.
     pub recent: Option<&'a RecentIds>,
+    /// None unless some of the group's ids are in Redis.
+    pub reservations: Option<Reservations<'a>>,
     pub opening: &'a Opening,
 }
 
@@ -125,7 +128,7 @@ impl<'a> Transaction<'a> {
         locked: &HashMap<i64, String>,
     ) -> Result<(), DbError> {
         let (mut changed, mut rewritten, mut failed) = (Vec::new(), Vec::new(), Vec::new());
-        let mut released = Vec::new();
+        let (mut released, mut unclaimed) = (Vec::new(), Vec::new());
         for ClaimedEvent { index, item, claim_id, grant, has_written, .. } in entries {
             let (outcome, claim_id) = (&outcomes[*index], &**claim_id);
             match (grant, outcome.failure()) {
@@ -138,12 +141,25 @@ impl<'a> Transaction<'a> {
                     released.push(claim_id);
                 }
                 (_, Some(failure)) => {
-                    changed.extend((*grant == Grant::New).then_some((claim_id, "failed")));
+                    if *grant == Grant::Reserved {
+                        unclaimed.push(Claim { index: *index, id: claim_id.into() });
+                    }
+                    changed.extend((*grant != Grant::Renewed).then_some((claim_id, "failed")));
                     failed.push(Failed { item, claim_id, outcome, failure });
                 }
+                (Grant::Reserved, None) => {}
                 (Grant::New | Grant::Overtaken, None) if *outcome == Outcome::Applied => {}
                 (_, None) => changed.push((claim_id, outcome.name())),
             }
+        }
+        // A waiting or dead event must keep its id for longer than Redis would.
+        if !unclaimed.is_empty()
+            && session
+                .insert_claims(self.context, None, self.items, &unclaimed)
+                .await?
+                .contains(&false)
+        {
+            return Err(DbError::outage("another host has just claimed an id of this batch"));
         }
         session.set_outcomes(self.context.group, &changed).await?;
         session.release_claims(self.context.group, &released).await?;
