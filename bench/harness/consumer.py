@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,7 +90,9 @@ def running(command: list[str], folder: str | None = None) -> Iterator[psutil.Po
 
 
 @contextmanager
-def spring(options: Options, profile: str) -> Iterator[Consumer]:
+def spring(
+    options: Options, profile: str, more: Mapping[str, str] | None = None
+) -> Iterator[Consumer]:
     classpath = spring_classpath()
     with new_database(f"spring_{profile}") as database, new_topics(1) as topics:
         url = urlsplit(database.url)
@@ -103,6 +105,7 @@ def spring(options: Options, profile: str) -> Iterator[Consumer]:
             "bench.topic": topics[0].name,
             "bench.version": NO_PLUGIN,
             "bench.sql": SQL,
+            **(more or {}),
         }
         flags = [f"-D{name}={value}" for name, value in properties.items()]
         if profile == "batch":

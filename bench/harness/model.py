@@ -97,49 +97,61 @@ def utc(column: str) -> str:
     return f"""to_char({column} AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')"""
 
 
+def compare(database: Database, what: str, query: str, rows: Iterable[str]) -> None:
+    found, expected = database.lines(query), set(rows)
+    if len(found) != len(expected) or set(found) != expected:
+        sys.exit(
+            f"{database.contender} left the wrong {what}: {len(found)} rows, "
+            f"where the model has {len(expected)}.\n"
+            f"Missing: {sorted(expected.difference(found))[:3]}\n"
+            f"Unexpected: {sorted(set(found) - expected)[:3]}"
+        )
+
+
 def check(database: Database, *deliveries: Delivery) -> None:
     """Ends the benchmark unless the tables hold these deliveries and nothing else."""
-
-    def compare(what: str, query: str, rows: Iterable[str]) -> None:
-        found, expected = database.lines(query), set(rows)
-        if len(found) != len(expected) or set(found) != expected:
-            sys.exit(
-                f"{database.contender} left the wrong {what}: {len(found)} rows, "
-                f"where the model has {len(expected)}.\n"
-                f"Missing: {sorted(expected.difference(found))[:3]}\n"
-                f"Unexpected: {sorted(set(found) - expected)[:3]}"
-            )
-
-    position = "concat_ws('/', topic, record_partition, record_offset)"
     compare(
+        database,
         "guard rows",
         f"""SELECT consumer_group, event_id, outcome, payload_hash, aggregate_id, source_type,
                    source_position, plugin_version
             FROM semel.processed_event WHERE processed_at >= '{database.cleared_at}'""",
         (row for each in deliveries for row in each.guard_rows()),
     )
+    check_tables(database, *deliveries)
+
+
+def check_tables(database: Database, *deliveries: Delivery) -> None:
+    """The same for all tables but the guard."""
+
+    position = "concat_ws('/', topic, record_partition, record_offset)"
     compare(
+        database,
         "orders",
         f"""SELECT id, customer, total, currency, status, version, {utc("placed_at")},
                    {utc("updated_at")} FROM orders""",
         (row for each in deliveries for row in each.backlog.orders),
     )
     compare(
+        database,
         "order lines",
         "SELECT order_id, line, sku FROM order_lines",
         (row for each in deliveries for row in each.backlog.order_lines),
     )
     compare(
+        database,
         "payments",
         f"SELECT id, order_id, amount, {utc('paid_at')} FROM payments",
         (row for each in deliveries for row in each.backlog.payments),
     )
     compare(
+        database,
         "views",
         f"SELECT order_id, {utc('first_seen')}, {utc('last_seen')}, prefs FROM order_views",
         (row for each in deliveries for row in each.backlog.views),
     )
     compare(
+        database,
         "dead letters",
         f"""SELECT {position} FROM dead_letter UNION ALL
             SELECT {position} FROM semel.failed_event WHERE status = 'dead'""",

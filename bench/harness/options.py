@@ -18,6 +18,7 @@ PARTS = [
     "groups",
     "waiting",
     "scale",
+    "redis",
 ]
 CONTENDERS = [
     "pgbench_per_event",

@@ -68,6 +68,13 @@ TARGETS = [
             Target("waiting", "idle_cpu_percent", load, None, at_most=5),
         ]
     ),
+    Target("redis", RATE, "semel_streams", "spring_streams", at_least=10),
+    Target("redis", RATE, "semel_streams", "semel_event", at_least=0.5),
+    # Reported only, for a user who chooses between the guards.
+    *(
+        Target("redis", figure, "semel_redis_guard", "semel_event")
+        for figure in [RATE, "postgres_cpu_us", "wal_bytes"]
+    ),
     Target("scale", RATE, "ten_times_backlog", "usual", at_least=0.75),
     Target("scale", RATE, "ten_times_guard", "usual", at_least=0.75),
     Target("scale", "peak_mib", "ten_times_backlog", "usual", at_most=1.25),

@@ -1,4 +1,4 @@
-<!-- The two Spring consumers that semel is measured against. -->
+<!-- The Spring consumers that semel is measured against. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <parent>
@@ -29,6 +29,10 @@
     <dependency>
       <groupId>org.postgresql</groupId>
       <artifactId>postgresql</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>redis.clients</groupId>
+      <artifactId>jedis</artifactId>
     </dependency>
     <dependency>
       <groupId>com.dynatrace.hash4j</groupId>
