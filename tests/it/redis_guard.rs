@@ -135,7 +135,7 @@ fn copy_applies_again_once_redis_has_forgotten_but_no_record_and_no_dead_letter_
     eventually_eq("the keys that are left", || redis.ask::<u32>("DBSIZE"), 1);
     world.reset_offset(0);
     world.send(numbered(2..=3).chain(bad()));
-    let _host = world.start();
+    let host = world.start();
     expect_applied(&world, [1, 2, 2, 3]);
     world.drain();
     assert_eq!(world.db.count("semel.failed_event"), 1);
@@ -150,7 +150,10 @@ fn copy_applies_again_once_redis_has_forgotten_but_no_record_and_no_dead_letter_
     expect_applied(&world, [1, 2, 2, 3, 4, 4]);
     expect_incidents(&world, &["Redis has lost the guard's ids"]);
     redis.run("FLUSHALL");
+    redis.run("CONFIG SET maxmemory 1");
     world.send(numbered(5..=5));
+    host.wait_until_group_waits_for("maxmemory");
+    redis.run("CONFIG SET maxmemory 0");
     expect_applied(&world, [1, 2, 2, 3, 4, 4, 5]);
     expect_incidents(&world, &["Redis has lost the guard's ids"]);
 }

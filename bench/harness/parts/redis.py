@@ -138,6 +138,7 @@ def measure(options: Options) -> Table:
         properties = {
             "spring.profiles.active": "record,streams",
             "spring.kafka.listener.auto-startup": "false",
+            "logging.level.redis.clients": "error",
             "bench.redis": f"{server}/3",
             "bench.streams": ",".join(STREAMS),
         }

@@ -119,7 +119,7 @@ fn failover_repeats_no_effect_and_loses_no_entry_of_the_new_primary() {
 }
 
 #[test]
-fn slow_answer_is_no_outage_and_a_restart_only_delays() {
+fn slow_answer_is_no_outage_and_a_restart_or_a_demotion_only_delays() {
     let world = world(1);
     let redis = world.redis();
     let host = Host::spawn(&mut world.command(&["run", "--set", "redis_timeout=1m"]));
@@ -133,6 +133,9 @@ fn slow_answer_is_no_outage_and_a_restart_only_delays() {
     redis.server.control("crash");
     eventually_eq("the state", || world.report(&host)["state"].clone(), "waiting");
     redis.server.control("start");
+    redis.run(&format!("REPLICAOF 127.0.0.1 {}", redis.server.ports[1]));
+    host.wait_until_group_waits_for("read only replica");
+    redis.run("REPLICAOF NO ONE");
     world.send(numbered(4..=6));
     expect_applied(&world, 1..=6);
     eventually("the group to run", || world.report(&host)["state"] == "running");

@@ -4,7 +4,11 @@
 -- has lost data, and the script only returns nil.
 local committed, began, millis, token, hashes = unpack(ARGV, 1, 5)
 local newest = tonumber(redis.call('GET', KEYS[1]) or 0)
-if newest < tonumber(committed) then return false end
+if newest < tonumber(committed) then
+  -- A replica or a full server refuses this write, and so counts as an outage and not as a loss.
+  redis.call('SET', KEYS[1], newest)
+  return false
+end
 if newest < tonumber(began) then redis.call('SET', KEYS[1], began) end
 
 local aborted, held = {}, {}
