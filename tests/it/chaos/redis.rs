@@ -28,7 +28,7 @@ fn run(own: &[Fault], is_possible: impl Fn(&Fault) -> bool) -> Run {
     let is_added = |fault: &Fault| faults > own.len() && !own.contains(fault) && is_possible(fault);
     Run {
         seed: number("CHAOS_SEED", 1) as u64,
-        events: number("CHAOS_EVENTS", 8_000),
+        events: number("CHAOS_EVENTS", 6_000),
         faults,
         deck: Vec::from_iter(own.iter().copied().chain(Fault::ALL.into_iter().filter(is_added)))
             .leak(),

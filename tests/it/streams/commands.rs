@@ -177,3 +177,22 @@ fn relay_publishes_to_streams_in_order_through_a_crash_and_past_a_taken_key() {
     wait_until_published(&world);
     assert_eq!(redis.entries("taken").len(), 1);
 }
+
+#[test]
+fn mirror_copies_plain_entries_into_a_table_and_replays_them() {
+    let world = world(1);
+    world.db.execute("CREATE TABLE stock (sku text PRIMARY KEY, count bigint)");
+    world.configure(
+        "groups.copy = { source = 'redis', topics = ['shop:stock'], mirror = 'stock', key_from = 'fields' }",
+    );
+    for fields in ["sku a count 1", "sku b count 2", "sku a count 3"] {
+        world.redis().run(&format!("XADD shop:stock * {fields}"));
+    }
+    let _host = world.start();
+    let rows = || world.db.rows("TABLE stock ORDER BY 1");
+    eventually_eq("the rows", rows, ["a|3", "b|2"]);
+    world.db.execute("TRUNCATE stock");
+    world.run(&["replay", "--group", "copy"]).ok();
+    assert_eq!(rows(), ["a|3", "b|2"]);
+    world.run(&["status", "--set", "groups.copy.guard=redis"]).fails(2, &["Remove `guard`"]);
+}
