@@ -68,7 +68,8 @@ pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<
         return checked.map(drop);
     }
     say(format!("plugin   {file}\nversion  {version}\ngroup    {group}"))?;
-    say(format!("topics   {}\ntables   {}", topics.join(", "), tables.join(", ")))?;
+    let shown = plugin.settings.mirror.clone().unwrap_or_else(|| tables.join(", "));
+    say(format!("topics   {}\ntables   {shown}", topics.join(", ")))?;
     let each = match plugin.settings.isolation {
         Isolation::Event => "event",
         Isolation::Batch => "batch",

@@ -1,18 +1,17 @@
 //! `semel ddl`.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
 use super::{
-    files::read_events_of,
+    input::InputArgs,
     output::{progress, say, say_json},
-    range::RangeArgs,
 };
 use crate::{
     handler::Plugin,
     model::text::did_you_mean,
-    operate::{ddl::needs, replay::Input},
+    operate::ddl::needs,
     settings::{BadSettings, Settings},
 };
 
@@ -21,13 +20,7 @@ pub struct Args {
     #[arg(long)]
     group: String,
     #[command(flatten)]
-    selection: RangeArgs,
-    /// Take the records from this JSON Lines file, and not from Kafka
-    #[arg(long, value_name = "EVENTS", conflicts_with_all = ["from", "to", "partition"])]
-    file: Option<PathBuf>,
-    /// Take each record's key from this field of the file's events
-    #[arg(long, value_name = "FIELD", requires = "file")]
-    key: Option<String>,
+    input: InputArgs,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -42,10 +35,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
         return Err(BadSettings(problem).into());
     }
     let plugin = Arc::new(Plugin::mirror(group, &settings.groups[group]).map_err(BadSettings)?);
-    let input = match &args.file {
-        Some(path) => Input::File(read_events_of(&plugin, path, &args.selection.topic, &args.key)?),
-        None => Input::Range(args.selection.parse(&plugin)?),
-    };
+    let input = args.input.read(&plugin)?;
     let needs = needs(settings, &plugin, input, progress()).await?;
     if args.json {
         return say_json(&needs);

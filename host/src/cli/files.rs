@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::{
     handler::{Plugin, Runtime},
-    model::topic::{any_matches, is_pattern},
+    model::topic::any_matches,
     operate::tables::Schema,
     settings::{BadSettings, Settings},
     source::EventFile,
@@ -37,26 +37,6 @@ impl EventFileArgs {
         let topic = self.topic.as_deref().or(default_topic);
         EventFile::parse(&self.path, &read_text(&self.path)?, topic, self.key.as_deref())
     }
-}
-
-/// Reads a file whose events are all for the plugin's topics, as if they had just been sent.
-pub fn read_events_of(
-    plugin: &Plugin,
-    path: &Path,
-    topic: &Option<String>,
-    key: &Option<String>,
-) -> Result<EventFile> {
-    let topics = &plugin.subscription.topics;
-    let only_topic =
-        topics.first().filter(|it| topics.len() == 1 && !is_pattern(it)).map(String::as_str);
-    let args = EventFileArgs { path: path.into(), topic: topic.clone(), key: key.clone() };
-    let mut file = args.read(only_topic)?;
-    if let Some((topic, at)) = foreign_topic(&file, topics) {
-        bail!("{at} is for `{topic}`, but the group reads: {}", topics.join(", "));
-    }
-    // An event that states no time then happened now.
-    file.set_timestamp(jiff::Timestamp::now().as_microsecond());
-    Ok(file)
 }
 
 /// Returns the topic and the location of the first record that is for none of these names

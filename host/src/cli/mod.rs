@@ -11,6 +11,7 @@ mod dead;
 mod demo;
 mod dev;
 mod files;
+mod input;
 mod new;
 mod outbox;
 mod output;

@@ -7,11 +7,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Result, ensure};
 
-use super::{
-    files::{load_plugin, read_events_of},
-    output::progress,
-    range::RangeArgs,
-};
+use super::{files::load_plugin, input::InputArgs, output::progress};
 use crate::{
     operate::{
         groups::plugin_of,
@@ -29,13 +25,7 @@ pub struct Args {
     #[arg(long)]
     group: String,
     #[command(flatten)]
-    selection: RangeArgs,
-    /// Take the events from this JSON Lines file, and not from Kafka
-    #[arg(long, value_name = "EVENTS", conflicts_with_all = ["from", "to", "partition"])]
-    file: Option<PathBuf>,
-    /// Take each record's key from this field of the file's events
-    #[arg(long, value_name = "FIELD", requires = "file")]
-    key: Option<String>,
+    input: InputArgs,
     /// The most events a second
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     rate: Option<u32>,
@@ -70,15 +60,11 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     }
 
     // This text is stored, and is how the same command finds its interrupted run.
-    let mut request = args.selection.describe() + if force { " --force" } else { "" };
-    let input = match &args.file {
-        Some(path) => {
-            let file = read_events_of(&plugin, path, &args.selection.topic, &args.key)?;
-            request += &format!(" --file {:016x}", file.fingerprint());
-            Input::File(file)
-        }
-        None => Input::Range(args.selection.parse(&plugin)?),
-    };
+    let mut request = args.input.selection.describe() + if force { " --force" } else { "" };
+    let input = args.input.read(&plugin)?;
+    if let Input::File(file) = &input {
+        request += &format!(" --file {:016x}", file.fingerprint());
+    }
     let notify = |line| eprintln!("{line}");
     let (replay, effects) = replayer.run(input, &request, notify, progress()).await?;
     summary::print(&replay, &effects, args.json)?;

@@ -54,6 +54,9 @@ impl<'a> Cell<'a> {
             {
                 Some(Self::Instant(micros))
             }
+            (Value::Text(text), Kind::Timestamp { precision: 6.., zoned: true }) => {
+                time::usual_instant(text).map(Self::Instant)
+            }
             (Value::Text(text), Kind::Uuid) => Uuid::try_parse(text).ok().map(Self::Uuid),
             _ => None,
         }

@@ -8,7 +8,7 @@ use jiff::{
 };
 
 use super::{Converted, Input, Rounding};
-use crate::model::{Message, Micros, iso8601, message};
+use crate::model::{Message, Micros, YEARS_1_TO_9999, iso8601, message};
 
 const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 
@@ -68,6 +68,21 @@ pub(super) fn timestamp(
 pub(super) fn instant(canonical: &str) -> Option<Micros> {
     let moment: DateTime = canonical.strip_suffix('Z')?.parse().ok()?;
     moment.duration_since(EPOCH).as_micros().try_into().ok()
+}
+
+/// Reads the spelling that most records have, such as `2026-01-31T09:30:00.123Z`, in one step. It
+/// leaves any other to [`timestamp`], and so it does a leap second or a digit that would be cut.
+pub(super) fn usual_instant(text: &str) -> Option<Micros> {
+    let is_usual_end = |rest: &[u8]| match rest {
+        [b'.', digits @ .., b'Z'] => digits.len() <= 6 && digits.iter().all(u8::is_ascii_digit),
+        _ => rest == b"Z",
+    };
+    let is_usual = matches!(
+        text.as_bytes(),
+        [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', b'0'..=b'5', _, rest @ ..]
+            if is_usual_end(rest)
+    );
+    is_usual.then(|| instant(text))?.filter(|micros| YEARS_1_TO_9999.contains(micros))
 }
 
 /// Returns the date and time, and whether the input had an offset, in which case they are in UTC.
@@ -150,4 +165,22 @@ pub(super) fn inexact_key(time: Message, digits: u8) -> Message {
          exact. Round it in the handler.",
         time
     )
+}
+
+#[test]
+fn usual_instant_agrees_with_the_plain_path() {
+    let plain = |text| instant(&timestamp(Input::Text(text), 6, true, Rounding::Refused).ok()?);
+    for text in ["2026-01-31T09:30:00Z", "0001-01-01T00:00:00.1Z", "9999-12-31T23:59:59.999999Z"] {
+        assert_eq!(usual_instant(text), Some(plain(text).unwrap()), "{text}");
+    }
+    for text in [
+        "2016-12-31T23:59:60Z",
+        "2026-01-31T09:30:00.1234567Z",
+        "0000-12-31T00:00:00Z",
+        "2026-02-30T09:30:00Z",
+        "2026-01-31T09:30:00.1+09Z",
+        "2026-01-31T09:30:00",
+    ] {
+        assert_eq!((usual_instant(text), plain(text)), (None, None), "{text}");
+    }
 }
