@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Result, anyhow, bail, ensure};
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue, IntoConnectionInfo, Pipeline,
-    RedisError, aio::MultiplexedConnection,
+    ProtocolVersion, RedisError, aio::MultiplexedConnection,
 };
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -47,12 +47,13 @@ pub type ServerInfo = BTreeMap<String, String>;
 impl RedisServer {
     pub fn new(settings: &Settings) -> Result<Self, BadSettings> {
         let open = || {
-            let mut info = settings.redis.expose().trim().into_connection_info()?;
+            let info = settings.redis.expose().trim().into_connection_info()?;
+            // The answers are read as RESP2 gives them, whatever the URL asks for.
+            let mut session = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP2);
             if let Some(password) = &settings.redis_password {
-                let signed_in = info.redis_settings().clone().set_password(password.expose());
-                info = info.set_redis_settings(signed_in);
+                session = session.set_password(password.expose());
             }
-            Client::open(info)
+            Client::open(info.set_redis_settings(session))
         };
         // The library's own message may repeat a part of the URL, and so of a password.
         let client = open().map_err(|_| {

@@ -73,8 +73,14 @@ fn parse_bound(
 ) -> Result<Option<Bound>, BadSettings> {
     let is_stream = source == Broker::Redis;
     let what = if is_stream { "entry id, such as 1767225600000-0," } else { "offset" };
+    // As an entry's id, `2026-12` would lie before all others.
+    let is_month = |text: &str| text.len() == 7 && text.find('-') == Some(4);
     let parse = |text: &str| match text.parse::<Cursor>() {
-        Ok(cursor) if cursor >= Cursor::MIN && text.contains('-') == is_stream => {
+        Ok(cursor)
+            if cursor >= Cursor::MIN
+                && cursor.entry_id().is_some() == is_stream
+                && !is_month(text) =>
+        {
             Ok(Bound::Cursor(cursor))
         }
         _ => parse_time(text)

@@ -31,9 +31,9 @@ pub(super) fn prefix(typed: &str) -> Option<String> {
     let whole = typed.strip_prefix('[').and_then(|rest| rest.split_once(','));
     let position = whole.map_or(typed, |(position, _)| position);
     let (name, cursor) = position.rsplit_once('/')?;
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-/:{}".contains(&byte);
-    (name.bytes().all(is_plain) && cursor.parse::<Cursor>().is_ok())
-        .then(|| format!("[{position},"))
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-/".contains(&byte);
+    let is_in_stream = cursor.parse::<Cursor>().ok()?.entry_id().is_some();
+    (is_in_stream || name.bytes().all(is_plain)).then(|| format!("[{position},"))
 }
 
 #[cfg(test)]

@@ -51,6 +51,10 @@ impl GroupStore for StoredGroup {
         Ok(self.store.checkpoints(&self.name).await?)
     }
 
+    async fn checkpoint(&self, partition: &Partition) -> Result<Option<Checkpoint>> {
+        Ok(self.store.checkpoint(&self.name, partition).await?)
+    }
+
     async fn start_checkpoints(&self, new: &Checkpoints) -> Result<()> {
         Ok(self.store.start_checkpoints(&self.name, new).await?)
     }

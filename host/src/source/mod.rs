@@ -212,6 +212,8 @@ pub trait GroupStore: Send + Sync {
 
     async fn checkpoints(&self) -> Result<Checkpoints>;
 
+    async fn checkpoint(&self, partition: &Partition) -> Result<Option<Checkpoint>>;
+
     /// Adds the checkpoints of unread partitions, except where another host has been first.
     async fn start_checkpoints(&self, new: &Checkpoints) -> Result<()>;
 

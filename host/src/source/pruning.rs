@@ -49,11 +49,15 @@ pub async fn resume_partition(
     from: Cursor,
     force: bool,
 ) -> Result<()> {
-    let (group, stopped) = (store.group(), store.checkpoints().await?.remove(partition));
+    let (group, stopped) = (store.group(), store.checkpoint(partition).await?);
     let Some(stopped) = stopped.filter(|checkpoint| checkpoint.stop_reason.is_some()) else {
         bail!("{partition} of `{group}` does not wait for an operator. See `semel status`");
     };
     let waits_at = stopped.next;
+    ensure!(
+        from.entry_id().is_some() == waits_at.entry_id().is_some(),
+        "{partition} waits at {waits_at}. Write --from in that form"
+    );
     ensure!(
         from >= waits_at,
         "{partition} waits at offset {waits_at}, so --from cannot be lower. `semel replay` reads earlier records"

@@ -39,6 +39,7 @@ impl Store {
 
         // Checkpointing
         checkpoints(group: &str) -> Checkpoints;
+        checkpoint(group: &str, partition: &Partition) -> Option<Checkpoint>;
         start_checkpoints(group: &str, new: &Checkpoints) -> ();
         advance_checkpoint(group: &str, range: &Range, log_id: Option<&str>) -> bool;
         replace_checkpoint(group: &str, partition: &Partition, previous: Option<&Checkpoint>, new: &Checkpoint) -> bool;

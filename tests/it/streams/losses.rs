@@ -36,7 +36,7 @@ fn entries_that_are_removed_before_they_apply_are_counted_in_an_incident() {
         add_at(&world, 11, 11..=13);
         redis.run(&format!("XDEL {stream} 0-12"));
     });
-    expect_incidents(&world, &["1 entries after 0-10 were trimmed or deleted"]);
+    expect_incidents(&world, &["1 entry after 0-10 was trimmed or deleted"]);
 
     // Redis would deliver these pending entries again with no fields.
     world.drain();
@@ -161,4 +161,42 @@ fn stream_that_cannot_be_read_waits_and_holds_up_no_other() {
     host.wait_for_log(&format!("the stream `{second}` waits"));
     redis.run(&format!("DEL {second}"));
     host.wait_for_log("reads all its streams again");
+}
+
+/// Redis starts without its volume, and then with it.
+#[test]
+fn pruned_entries_that_come_back_after_a_flush_make_the_stream_wait() {
+    let world = world(1);
+    let redis = world.redis();
+    add_at(&world, 1, 1..=3);
+    world.consume();
+    world.db.execute("UPDATE semel.claim SET processed_at = now() - interval '9 days'");
+    let pruned = world.run(&["prune", "--older-than", "3d", "--json"]).json();
+    assert_eq!(pruned["groups"][&world.name]["guard_rows"], 3);
+    redis.run("SWAPDB 0 1");
+    let host = world.start();
+    expect_incidents(&world, &["was deleted"]);
+    host.stop();
+    redis.run("SWAPDB 0 1");
+    let host = world.start();
+    host.wait_for_log("so the stream waits");
+    expect_applied(&world, 1..=3);
+}
+
+#[test]
+fn deleted_group_goes_on_at_its_checkpoint_although_the_last_entry_was_deleted_too() {
+    let world = world(1);
+    let (redis, name, stream) = (world.redis(), &world.name, world.stream(0));
+    world.set("start = 'latest'");
+    add_at(&world, 1, 1..=1);
+    let host = world.start();
+    world.wait_for_partitions(&host);
+    add_at(&world, 2, 2..=3);
+    expect_applied(&world, 2..=3);
+    unnoticed(&world, &host, || {
+        redis.run(&format!("XDEL {stream} 0-3"));
+        redis.run(&format!("XGROUP DESTROY {stream} {name}"));
+        add_at(&world, 4, 4..=4);
+    });
+    expect_applied(&world, 2..=4);
 }

@@ -136,7 +136,8 @@ impl Layout {
             position: Position { topic: stream.clone(), partition: 0, cursor },
             timestamp: id.0 as i64 * 1_000,
             key,
-            value: Some(value),
+            // A field cannot be null, so an empty one stands for a tombstone.
+            value: Some(value).filter(|value| !value.is_empty()),
             headers,
             ..Record::default()
         })

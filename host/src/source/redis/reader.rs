@@ -1,6 +1,9 @@
 //! Reads ranges of streams, without touching any consumer group.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -10,7 +13,7 @@ use super::{
     stream::Stream,
 };
 use crate::{
-    model::{Cursor, Range, Record},
+    model::{Cursor, Partition, Range, Record},
     redis_client::RedisConnection,
     settings::BadSettings,
     source::{Bound, Opened, READ_BYTES, Reader, Selection, block_on},
@@ -25,6 +28,8 @@ struct RangeReader {
     /// The entries of the streams, less those that were read. Redis cannot count a range.
     remaining: u64,
     page: PageSize,
+    /// The streams that are read from whatever entry they have first when their turn comes.
+    open_ended: BTreeSet<Partition>,
 }
 
 /// Turns a selection into ranges, and makes ready to read them.
@@ -55,8 +60,17 @@ pub async fn open(source: &Streams, group: &str, selection: &Selection) -> Resul
         remaining += state.length;
     }
     let (source, group, page) = (source.clone(), group.into(), PageSize::new());
-    let reader =
-        RangeReader { source, group, redis, ranges: ranges.clone().into(), remaining, page };
+    let whole = ranges.iter().filter(|_| selection.start.is_none());
+    let open_ended = whole.map(|range| range.partition.clone()).collect();
+    let reader = RangeReader {
+        source,
+        group,
+        redis,
+        ranges: ranges.clone().into(),
+        remaining,
+        page,
+        open_ended,
+    };
     Ok(Opened { reader: Box::new(reader), ranges, warnings })
 }
 
@@ -75,7 +89,7 @@ impl RangeReader {
         commands.add_command(stream.range(&(EntryId::start()..start.successor()), 1));
         let (page, earlier): (Vec<Entry>, Vec<Entry>) = self.redis.query_all(&commands).await?;
         ensure!(
-            !earlier.is_empty(),
+            self.open_ended.remove(&partition) || !earlier.is_empty(),
             "`{}` was trimmed up to {start} or further before that was read. Begin later with --from",
             stream.key
         );

@@ -48,9 +48,12 @@ impl Evidence<'_> {
     }
 
     fn with_checkpoint(&self, checkpoint: &Checkpoint) -> StartPosition {
-        let StreamState { added, end, ref progress, .. } = *self.stream;
+        let StreamState { added, end, deleted_to, ref progress, .. } = *self.stream;
         let own = progress.as_ref().filter(|it| Some(&it.log) == checkpoint.log.id.as_ref());
-        let pair = self.preceding.zip(checkpoint.log.last);
+        // If the last entry that was read has been deleted, the one before it proves nothing.
+        let was_deleted =
+            |(now, then): &(Digest, Digest)| now.cursor < then.cursor && then.cursor < deleted_to;
+        let pair = self.preceding.zip(checkpoint.log.last).filter(|pair| !was_deleted(pair));
         let is_same = pair.map(|(now, then)| (now.cursor, now.hash) == (then.cursor, then.hash));
         let next = end.min(match (is_same, own) {
             // A stream only grows at its end, so the entries before this one are those that were read.
@@ -97,9 +100,10 @@ fn restored(next: Cursor, progress: &Progress) -> Option<String> {
 
 /// The incident for entries that left the stream before they had an outcome.
 pub fn removed_unread(count: u64, next: Cursor) -> String {
+    let (entries, were) = if count == 1 { ("entry", "was") } else { ("entries", "were") };
     format!(
-        "{count} entries after {} were trimmed or deleted before the group applied them. Send their \
-         events again, and trim the stream less",
+        "{count} {entries} after {} {were} trimmed or deleted before the group had applied so far. \
+         Send those events again, and trim the stream less",
         EntryId::before(next)
     )
 }
@@ -131,6 +135,7 @@ mod tests {
             first: None,
             end,
             delivered: end,
+            deleted_to: at(1),
             pending: 0,
             progress,
         };

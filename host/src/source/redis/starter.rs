@@ -37,7 +37,7 @@ impl Starter<'_> {
             return Ok(None);
         }
         let Some(state) = stream.inspect(self.redis).await? else { return Ok(None) };
-        let previous = store.checkpoints().await?.remove(&stream.partition());
+        let previous = store.checkpoint(&stream.partition()).await?;
         // The group may have read a Kafka topic of this name before.
         let own = previous.as_ref().filter(|it| it.next.entry_id().is_some());
         if let Some(reason) = own.and_then(|it| it.stop_reason.clone()) {
@@ -59,6 +59,11 @@ impl Starter<'_> {
             start_time: None,
             ..previous.clone().unwrap_or_default()
         };
+        // The group has read these entries before the checkpoint went to another stream or source.
+        let own_log = own.and_then(|it| it.log.id.as_ref());
+        let earlier = state.progress.as_ref().filter(|it| Some(&it.log) != own_log);
+        let read_before = earlier.filter(|_| checkpoint.pruned_to.is_some());
+        checkpoint.unproven_to = checkpoint.unproven_to.max(read_before.map(|it| it.acknowledged));
         self.stop_if_unguarded(&mut checkpoint, state.end).await?;
         for incident in incidents.iter().chain(&checkpoint.stop_reason) {
             report(store, stream, incident).await?;

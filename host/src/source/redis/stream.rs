@@ -51,6 +51,8 @@ pub struct StreamState {
     pub end: Cursor,
     /// The group has delivered the entries before this cursor.
     pub delivered: Cursor,
+    /// No entry from this cursor on was deleted with `XDEL`.
+    pub deleted_to: Cursor,
     pub pending: u64,
     /// None unless semel was the last to set the group's position.
     pub progress: Option<Progress>,
@@ -108,20 +110,23 @@ impl Stream {
     /// None if there is no such stream.
     pub async fn inspect(&self, redis: &mut RedisConnection) -> Result<Option<StreamState>> {
         type Noted = Option<(String, EntryId, EntryId)>;
-        type Answer = (u64, u64, Option<EntryId>, EntryId, EntryId, u64, Noted);
+        type Answer = (u64, u64, Option<EntryId>, EntryId, EntryId, EntryId, u64, Noted);
         let answer: Option<Answer> = redis.query(&self.script(script!("inspect"))).await?;
-        Ok(answer.map(|(added, length, first, last, delivered, pending, noted)| StreamState {
-            added,
-            length,
-            first,
-            end: last.next(),
-            delivered: delivered.next(),
-            pending,
-            progress: noted.map(|(log, began, acknowledged)| Progress {
-                log,
-                began: began.next(),
-                acknowledged: acknowledged.next(),
-            }),
+        Ok(answer.map(|(added, length, first, last, delivered, deleted, pending, noted)| {
+            StreamState {
+                added,
+                length,
+                first,
+                end: last.next(),
+                delivered: delivered.next(),
+                deleted_to: deleted.next(),
+                pending,
+                progress: noted.map(|(log, began, acknowledged)| Progress {
+                    log,
+                    began: began.next(),
+                    acknowledged: acknowledged.next(),
+                }),
+            }
         }))
     }
 

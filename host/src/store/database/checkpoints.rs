@@ -92,6 +92,19 @@ pub trait Checkpointing: Sql {
         self.run(query.bind(group)).await?.map(read)
     }
 
+    async fn checkpoint(
+        &mut self,
+        group: &str,
+        partition: &Partition,
+    ) -> Result<Option<Checkpoint>, DbError> {
+        let query = Query::host(format!(
+            "SELECT {COLUMNS} FROM semel.position WHERE consumer_group = $1 AND topic = $2 AND record_partition = $3"
+        ));
+        let rows =
+            self.run(query.bind(group).bind(&*partition.topic).bind(partition.number)).await?;
+        Ok(rows.iter().next().map(read).transpose()?.map(|(_, checkpoint)| checkpoint))
+    }
+
     /// Returns how far the group or one of its replays has come in each partition of a topic, and
     /// keeps the group there until the transaction ends.
     async fn lock_checkpoints(&mut self, group: &str, topic: &str) -> Result<Vec<Cursor>, DbError> {

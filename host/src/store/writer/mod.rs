@@ -213,6 +213,8 @@ impl Writer {
             session.rollback().await;
         } else if let Some(guard) = &mut self.redis_guard
             && (self.has_reservations || context.settings.guard == GuardKind::Redis)
+            // A dry run would keep its locks on the old rows.
+            && !session.state().is_dry_run
         {
             guard.tidy(&mut *session, context.group).await;
         }

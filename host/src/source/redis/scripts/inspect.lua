@@ -10,5 +10,5 @@ end
 return {
   info['entries-added'], info.length, info['first-entry'] and info['first-entry'][1],
   info['last-generated-id'], found and found['last-delivered-id'] or '0-0',
-  found and found.pending or 0, stored and stored[1] and stored,
+  info['max-deleted-entry-id'], found and found.pending or 0, stored and stored[1] and stored,
 }
