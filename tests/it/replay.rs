@@ -209,7 +209,7 @@ fn dry_run_says_what_would_change_and_writes_nothing() {
     assert_eq!(counts(&summary), [4, 3, 0, 0, 1]);
     assert_eq!(
         summary["tables"],
-        json!({ "items": { "inserts": 1, "updates": 2, "columns": { "n": 2 } } })
+        json!({ "items": { "inserts": 1, "updates": 2, "removals": 0, "columns": { "n": 2 } } })
     );
     assert!(summary["failures"][0]["reason"].as_str().unwrap().contains("items_n_check"));
     let text = world.run(&arguments(&world, "replay", &["--dry-run"])).ok();
