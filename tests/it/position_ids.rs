@@ -51,6 +51,8 @@ fn record_keeps_its_id_in_a_redelivery_a_retry_and_a_replay() {
         assert_eq!(trace["events"][0]["event_id"], first[2]);
     }
 
+    // Pruning keeps the rows of records whose offsets Kafka does not have yet.
+    world.drain();
     world.db.execute("UPDATE semel.claim SET processed_at = now() - '5 days'::interval");
     let pruned = world.run(&["prune", "--older-than", "3d", "--json"]).json();
     assert_eq!(pruned["groups"][&world.name]["guard_rows"], 4);
