@@ -71,6 +71,12 @@ impl RedisServer {
         self.client.get_connection_info().addr().to_string()
     }
 
+    /// Whether the two are the same database of the same server.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let number = |it: &Self| it.client.get_connection_info().redis_settings().db();
+        (self.address(), number(self)) == (other.address(), number(other))
+    }
+
     pub fn connection(&self) -> RedisConnection {
         RedisConnection { server: self.clone(), open: None }
     }

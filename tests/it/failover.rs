@@ -68,7 +68,10 @@ fn each_broker_crashes_in_turn_and_every_event_applies_once() {
 
         let total = send_batch();
         let writes = || world.db.rows("SELECT count(*), count(DISTINCT new) FROM audit");
-        eventually_eq("the writes", writes, [format!("{total}|{total}")]);
+        // With the checkpoints, a failure shows whether records were passed over or never read.
+        let seen = || (writes(), world.db.rows("SELECT sum(next_offset) FROM semel.position"));
+        let expected = (vec![format!("{total}|{total}")], vec![total.to_string()]);
+        eventually_eq("the writes and the checkpoints", seen, expected);
         world.drain();
         eventually_eq("the group's state", || world.report(&host)["state"].clone(), "running");
         broker.control("start");

@@ -1,4 +1,4 @@
-//! Tests the limit on the memory that fetched records take.
+//! Tests fetching: the limit on the memory that it takes, and a client that falls silent.
 
 use std::{fs, ops::Range};
 
@@ -50,4 +50,16 @@ fn backlog_of_compressible_records_is_not_held_at_once_by_a_host_or_a_command() 
     let peaks = [command.unwrap(), peak(&host).unwrap()];
     println!("peaks of the command and the host: {peaks:?} MiB");
     assert!(peaks.iter().all(|peak| *peak < 500), "{peaks:?} MiB");
+}
+
+#[test]
+fn partition_that_the_client_silently_stops_fetching_is_read_again() {
+    let world = World::new(ITEMS, 1).with_puppet("items");
+    world.send([Message::put(1, 1, 1)]);
+    let _host =
+        Host::spawn(world.command(&["run"]).env("FAILPOINTS", "client_falls_silent=1*return"));
+    world.drain();
+    world.send([Message::put(2, 2, 2)]);
+    world.drain();
+    assert_eq!(world.db.count("items"), 2);
 }

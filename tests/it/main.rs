@@ -30,6 +30,7 @@ mod mirror;
 mod monitoring;
 mod offsets;
 mod once;
+mod operations;
 mod other_files;
 mod outages;
 mod patterns;

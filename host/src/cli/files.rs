@@ -84,14 +84,29 @@ pub fn load_plugin(path: &Path, group: Option<&str>, settings: &Settings) -> Res
     if let Some(name) = path.to_str().filter(|name| settings.is_mirror(name)) {
         return Plugin::mirror(name, &settings.groups[name]);
     }
+    with_component(path, settings, |runtime, name, bytes| {
+        runtime.load(name, bytes, group, &settings.groups)
+    })
+}
+
+/// Like [`load_plugin`], but as every group that the component would run as.
+pub fn load_as_each_group(path: &Path, settings: &Settings) -> Result<Vec<Result<Plugin>>> {
+    if path.to_str().is_some_and(|name| settings.is_mirror(name)) {
+        return Ok(vec![load_plugin(path, None, settings)]);
+    }
+    with_component(path, settings, |runtime, name, bytes| {
+        runtime.load_all(name, bytes, &settings.groups)
+    })
+}
+
+fn with_component<T>(
+    path: &Path,
+    settings: &Settings,
+    load: impl FnOnce(Runtime, &str, &[u8]) -> Result<T>,
+) -> Result<T> {
     let (bytes, name) = (read(path)?, path.file_name().unwrap_or_default().to_string_lossy());
     tokio::task::block_in_place(|| {
-        Runtime::new(settings.cache.as_deref(), settings.shortcuts)?.load(
-            &name,
-            &bytes,
-            group,
-            &settings.groups,
-        )
+        load(Runtime::new(settings.cache.as_deref(), settings.shortcuts)?, &name, &bytes)
     })
 }
 

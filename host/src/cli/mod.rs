@@ -6,20 +6,26 @@
 mod build;
 mod check;
 mod completions;
+mod consent;
 mod ddl;
 mod dead;
 mod demo;
 mod dev;
+mod erase;
 mod files;
 mod input;
 mod new;
 mod outbox;
 mod output;
+mod pause;
 mod prune;
 mod range;
 mod relay;
+mod repair;
 mod replay;
+mod reset;
 mod resume;
+mod retire;
 mod run;
 mod send;
 mod skip;
@@ -36,8 +42,9 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::{
     handler::THREAD_STACK,
+    host::SettingsSource,
     logging,
-    settings::{self, BadSettings, Override, Settings},
+    settings::{BadSettings, Loader, Override},
     store::Store,
 };
 
@@ -106,7 +113,9 @@ enum Command {
     /// List, show, retry or discard dead letters
     #[command(subcommand)]
     Dead(dead::Command),
-    /// Restart a group that was paused because most of its events failed
+    /// Stop a group on all hosts, and return once none is writing for it
+    Pause(pause::Args),
+    /// Let a paused group go on
     Resume(resume::Args),
     /// Make a dead letter of the event at which a partition is blocked
     Skip(skip::Args),
@@ -114,6 +123,14 @@ enum Command {
     Replay(replay::Args),
     /// List the events of a range that have no outcome in the database
     Verify(verify::Args),
+    /// Mend what a group's applied events wrote, with today's handler
+    Repair(repair::Args),
+    /// Make a group forget what it has processed, and read its topics from the start
+    Reset(reset::Args),
+    /// Remove a stopped group's rows and offsets
+    Retire(retire::Args),
+    /// Remove a record key and its records from semel's own tables
+    Erase(erase::Args),
     /// Delete old guard rows and published outbox rows
     Prune(prune::Args),
     /// Create or upgrade the host's own tables, as `run` does when it starts
@@ -139,11 +156,23 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
         return completions::run(args);
     }
     let _failpoints = fail::FailScenario::setup();
-    let mut settings = global.settings().map_err(BadSettings)?;
+    let loader = global.loader().map_err(BadSettings)?;
+    let given = loader.read().map_err(BadSettings)?;
+    let mut settings = given.settings().map_err(BadSettings)?;
+    let source = SettingsSource { loader, given, adjust: Box::new(|_| ()), hangups: None };
     let use_database = global.database.is_some();
     let uses_dev = match command {
         Command::Dev(_) if global.brokers.is_some() => {
             let problem = anyhow!("`semel dev` has its own broker. For --brokers, use `semel run`");
+            return Err(BadSettings(problem).into());
+        }
+        Command::Reset(_) | Command::Retire(_) | Command::Repair(_)
+            if !global.names("database") && dev::has_database() =>
+        {
+            let problem = anyhow!(
+                "`semel dev` runs here, and this command does not work on its database. To use the \
+                 one in your settings, add --config or --database"
+            );
             return Err(BadSettings(problem).into());
         }
         Command::Send(_) => !global.names("brokers") && dev::use_broker(&mut settings),
@@ -152,6 +181,8 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
         | Command::Outbox(_)
         | Command::Dead(_)
         | Command::Skip(_)
+        | Command::Pause(_)
+        | Command::Erase(_)
         | Command::Resume(_) => !global.names("database") && dev::use_database(&mut settings),
         _ => false,
     };
@@ -167,12 +198,12 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::run(args).await,
-            Command::Run => run::run(settings).await,
-            Command::Relay(args) => relay::run(args, settings).await,
+            Command::Run => run::run(settings, source).await,
+            Command::Relay(args) => relay::run(args, settings, source).await,
             Command::Outbox(command) => outbox::run(command, &settings).await,
             Command::New(args) => new::run(args, &settings),
             Command::Build(args) => build::run(args, &settings),
-            Command::Dev(args) => dev::run(args, settings, use_database).await,
+            Command::Dev(args) => dev::run(args, settings, source, use_database).await,
             Command::Send(args) => send::run(args, settings, uses_dev).await,
             Command::Check(args) => check::run(args, &settings, use_database).await,
             Command::Test(args) => test::run(args, &settings, use_database).await,
@@ -180,10 +211,15 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             Command::Status(args) => status::run(args, &settings).await,
             Command::Trace(args) => trace::run(args, &settings).await,
             Command::Dead(command) => dead::run(command, &settings).await,
+            Command::Pause(args) => pause::run(args, &settings).await,
             Command::Resume(args) => resume::run(args, &settings).await,
             Command::Skip(args) => skip::run(args, &settings).await,
             Command::Replay(args) => replay::run(args, &settings).await,
             Command::Verify(args) => verify::run(args, &settings).await,
+            Command::Repair(args) => repair::run(args, &settings).await,
+            Command::Reset(args) => reset::run(args, &settings).await,
+            Command::Retire(args) => retire::run(args, &settings).await,
+            Command::Erase(args) => erase::run(args, &settings).await,
             Command::Prune(args) => prune::run(args, &settings).await,
             // Opening the store migrates it.
             Command::Migrate => Store::open(&settings).await.map(drop),
@@ -207,7 +243,7 @@ impl Global {
             })
     }
 
-    fn settings(&self) -> Result<Settings> {
+    fn loader(&self) -> Result<Loader> {
         let mut flags =
             self.set.iter().map(|text| text.parse()).collect::<Result<Vec<Override>>>()?;
         for (key, value) in [
@@ -220,6 +256,6 @@ impl Global {
         }
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        settings::load(self.config.as_deref(), variables, &flags)
+        Ok(Loader { file: self.config.clone(), variables: variables.collect(), flags })
     }
 }

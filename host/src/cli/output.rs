@@ -2,7 +2,9 @@
 
 use std::{
     fmt::Display,
-    io::{Write, stdout},
+    io::{IsTerminal, Write, stderr, stdout},
+    sync::Mutex,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -13,10 +15,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    model::{Outcome, text::one_line},
+    model::{Outcome, excerpt, text::one_line},
     operate::Progress,
-    store::Rows,
+    store::{RowChange, Rows},
 };
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
 /// Prints a line. Unlike `println!`, it does not panic when a reader such as `head` has gone.
 pub fn say(text: impl Display) -> Result<()> {
@@ -27,14 +31,23 @@ pub fn say_json(value: &impl Serialize) -> Result<()> {
     say(serde_json::to_string_pretty(value)?)
 }
 
-/// Draws a progress bar on standard error, if that is a terminal, until the result is dropped.
+/// Draws a progress bar on standard error until the result is dropped. Where that is no terminal,
+/// it prints a line now and then.
 pub fn progress() -> impl Progress {
-    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
-    let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
-    let bar = bar.with_finish(ProgressFinish::AndClear);
+    let [of_total, without_total] =
+        ["{wide_bar} {human_pos}/{human_len}, {eta} left", "{spinner} {human_pos} so far"]
+            .map(|template| ProgressStyle::with_template(template).expect("the template is valid"));
+    let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
+    let printed_at = Mutex::new(Instant::now());
     move |done, total| {
+        bar.set_style(if total > 0 { &of_total } else { &without_total }.clone());
         bar.set_length(total);
         bar.set_position(done);
+        let mut printed_at = printed_at.lock().unwrap();
+        if !stderr().is_terminal() && printed_at.elapsed() >= PROGRESS_EVERY {
+            *printed_at = Instant::now();
+            eprintln!("{done} {}", if total > 0 { format!("of {total}") } else { "so far".into() });
+        }
     }
 }
 
@@ -90,5 +103,19 @@ pub fn removal(after_seconds: u64) -> String {
     match after_seconds {
         0 => "removed".into(),
         _ => format!("marked, to be removed after {}", delay(after_seconds as f64)),
+    }
+}
+
+/// Says what happens to a row, with the old and the new value of each column.
+pub fn row_change(change: &RowChange) -> String {
+    let shown = |value: &Option<String>| value.as_deref().map_or_else(|| "null".into(), excerpt);
+    let columns = change
+        .columns
+        .iter()
+        .map(|it| format!("{}: {} to {}", it.column, shown(&it.before), shown(&it.after)));
+    match change.removed_after_seconds {
+        Some(seconds) => removal(seconds),
+        None if change.inserted => "new".into(),
+        None => columns.collect::<Vec<_>>().join(", "),
     }
 }

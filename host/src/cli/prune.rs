@@ -27,9 +27,10 @@ pub async fn run(Args { older_than, group, json }: Args, settings: &Settings) ->
     let retention = Retention {
         guard_rows: older_than.or(settings.retention.guard_rows),
         outbox_rows: older_than.or(settings.retention.outbox_rows).filter(|_| group.is_none()),
+        dead_letters: settings.retention.dead_letters,
         every: None,
     };
-    if retention.guard_rows.or(retention.outbox_rows).is_none() {
+    if retention.guard_rows.or(retention.outbox_rows).or(retention.dead_letters).is_none() {
         let problem = anyhow!(
             "nothing says how old a row must be. Add --older-than 30d, or set `guard_rows` in [retention]"
         );
@@ -48,6 +49,9 @@ pub async fn run(Args { older_than, group, json }: Args, settings: &Settings) ->
     }
     if retention.outbox_rows.is_some() {
         say(format!("Deleted {} published outbox rows.", pruned.outbox_rows))?;
+    }
+    if retention.dead_letters.is_some() {
+        say(format!("Discarded {} old dead letters.", pruned.dead_letters))?;
     }
     pruned.check()
 }

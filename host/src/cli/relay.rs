@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::run::serve;
+use super::run::{reload_on_signal, serve};
 use crate::{
-    host::Host,
+    host::{Host, SettingsSource},
     settings::{BadSettings, Settings},
 };
 
@@ -15,8 +15,12 @@ pub struct Args {
     topic: Option<String>,
 }
 
-pub async fn run(args: Args, mut settings: Settings) -> Result<()> {
-    settings.outbox.topic = args.topic.unwrap_or(settings.outbox.topic);
+pub async fn run(args: Args, mut settings: Settings, mut source: SettingsSource) -> Result<()> {
+    source.adjust = Box::new(move |Settings { outbox, .. }| {
+        outbox.relay = true;
+        args.topic.iter().for_each(|topic| outbox.topic.clone_from(topic));
+    });
+    (source.adjust)(&mut settings);
     settings.outbox.validate().map_err(BadSettings)?;
-    serve("the relay", Host::relay_alone(settings)).await
+    serve("the relay", Host::without_plugins(settings, reload_on_signal(source)?)).await
 }

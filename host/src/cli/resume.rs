@@ -1,8 +1,11 @@
 //! `semel resume`.
 
-use anyhow::{Context, Result};
+use std::collections::BTreeMap;
 
-use super::output::say;
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::output::{say, say_json};
 use crate::{
     model::{Cursor, Partition},
     operate::resume,
@@ -22,20 +25,41 @@ pub struct Args {
     /// Apply its records even if they may have been applied before
     #[arg(long, requires = "partition")]
     force: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
 }
 
-pub async fn run(Args { group, partition, from, force }: Args, settings: &Settings) -> Result<()> {
+pub async fn run(
+    Args { group, partition, from, force, json }: Args,
+    settings: &Settings,
+) -> Result<()> {
     let store = Store::open_used(settings).await?;
     if let Some((partition, from)) = partition.zip(from) {
         resume::partition(&store, settings, &group, &partition, from, force).await?;
+        if json {
+            let partition = partition.to_string();
+            return say_json(
+                &json!({ "group": group, "partition": partition, "from": from, "forced": force }),
+            );
+        }
         let how = if force { ", by force" } else { "" };
         return say(format!("{partition} goes on at offset {from}{how}."));
     }
     let resumed = resume::group(&store, &group).await?;
-    if resumed.was_paused {
+    if json {
+        let stopped = resumed.stopped.iter().map(|(partition, why)| (partition.to_string(), why));
+        let (was_paused, stopped) = (resumed.was_paused, BTreeMap::from_iter(stopped));
+        return say_json(
+            &json!({ "group": group, "was_paused": was_paused, "stopped_partitions": stopped }),
+        );
+    }
+    if resumed.had_failed {
         say(format!(
             "{group} goes on. Its dead letters stay until `semel dead retry --group {group} --all`."
         ))?;
+    } else if resumed.was_paused {
+        say(format!("{group} goes on."))?;
     } else {
         say(format!("{group} was not paused."))?;
     }

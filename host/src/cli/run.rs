@@ -1,13 +1,22 @@
-//! `semel run`, and stopping a host on a signal.
+//! `semel run`, and the signals that stop a host or reload its settings.
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::{host::Host, settings::Settings};
+use crate::{
+    host::{Host, SettingsSource},
+    settings::Settings,
+};
 
-pub async fn run(settings: Settings) -> Result<()> {
-    serve(concat!("semel ", env!("CARGO_PKG_VERSION")), Host::start(settings)).await
+pub async fn run(settings: Settings, source: SettingsSource) -> Result<()> {
+    let start = Host::start(settings, Some(reload_on_signal(source)?));
+    serve(concat!("semel ", env!("CARGO_PKG_VERSION")), start).await
+}
+
+/// Makes SIGHUP read the settings again, instead of ending the process.
+pub fn reload_on_signal(source: SettingsSource) -> Result<SettingsSource> {
+    Ok(SettingsSource { hangups: Some(signal(SignalKind::hangup())?), ..source })
 }
 
 /// Starts a host and runs it, until a signal.

@@ -6,12 +6,12 @@ use super::output::{delay, fields, say, say_json, table};
 use crate::{
     model::{
         Outcome,
-        report::{BlockedEvent, GroupReport, HostReport},
+        report::{BlockedEvent, GroupReport, HostReport, SettingsReport},
         text::one_line,
     },
     operate::status::{GroupStatus, SILENT_AFTER, Status},
     settings::Settings,
-    store::{FailedNow, Incident, MarkedTable, OutboxStatus, Store},
+    store::{FailedNow, Incident, MarkedTable, OperatorAction, OutboxStatus, Store},
 };
 
 const UNKNOWN: &str = "-";
@@ -39,6 +39,10 @@ fn print(status: &Status, store: &Store) -> Result<()> {
     }
     status.marked_rows.iter().try_for_each(print_marked)?;
     status.outbox.iter().try_for_each(print_outbox)?;
+    if let Some(failed) = &status.outbox_failure {
+        let reason = one_line(failed.reason.as_deref().unwrap_or("no reason is stored"));
+        say(format!("Row {} is FAILED: {reason}\nSee `semel outbox failed`.\n", failed.id))?;
+    }
     if let Some(error) = &status.outbox_error {
         say(format!("The outbox cannot be read: {}\n", one_line(error)))?;
     }
@@ -53,7 +57,19 @@ fn print(status: &Status, store: &Store) -> Result<()> {
         let incidents = table(&["noticed", "group", "incident"], status.incidents.iter().map(row));
         say(format!("\n{incidents}"))?;
     }
+    if !status.actions.is_empty() {
+        let header = ["started", "by", "command", "result"];
+        say(format!("\n{}", table(&header, status.actions.iter().map(action_row))))?;
+    }
     Ok(())
+}
+
+fn action_row(action: &OperatorAction) -> Vec<String> {
+    let OperatorAction { command, group, actor, detail, started_at, result, .. } = action;
+    let mut words = Vec::from_iter([command].into_iter().chain(group).cloned());
+    words.extend(detail.iter().map(|detail| format!("({detail})")));
+    let result = result.as_deref().unwrap_or("it is running, or was interrupted");
+    vec![format!("{started_at:.0}"), actor.clone(), words.join(" "), result.into()]
 }
 
 fn row(group: &GroupStatus) -> Vec<String> {
@@ -91,6 +107,14 @@ fn print_remarks(group: &GroupStatus) -> Result<()> {
         ("no writes", unwritten.unwrap_or_default()),
         ("last error", error.unwrap_or_default()),
     ];
+    if let Some(pause) = group.pause.as_ref().filter(|_| group.hosts == 0) {
+        remarks.push(("paused", pause.describe_pause()));
+    }
+    for differing in &group.differing_settings {
+        let hosts = Vec::from_iter(differing.hosts.iter().map(|hosts| hosts.join(", ")));
+        remarks
+            .push(("differs", format!("`{}`, between {}", differing.setting, hosts.join(" and "))));
+    }
     for BlockedEvent { event_id, position, reason, since } in &group.blocked {
         let id = event_id.as_deref().unwrap_or("a record");
         remarks.push(("blocked", format!("{id} at {position}, since {since:.0}: {reason}")));
@@ -139,6 +163,11 @@ fn print_host(host: &HostReport) -> Result<()> {
         lines.extend(relay.reason.iter().map(|why| format!("relay: {why}")));
     }
     lines.extend(host.refused.iter().map(|(file, reason)| format!("{file} is refused: {reason}")));
+    let SettingsReport { refused, need_restart } = &host.settings;
+    lines.extend(refused.iter().map(|why| format!("Its new settings are refused: {why}")));
+    lines.extend(
+        need_restart.iter().map(|name| format!("`{name}` has changed, which takes a restart")),
+    );
     say(format!("Host {}, process {}", one_line(&host.host), host.pid))?;
     lines.iter().try_for_each(|line| say(format!("  {}", one_line(line))))
 }

@@ -80,6 +80,13 @@ fn print_event(Traced { event, conflict }: &Traced) -> Result<()> {
         });
     }
     lines.extend(event.plugin_version.clone().map(|version| ("version", version)));
+    if let Some(repair) = &event.repair {
+        lines.push((
+            "repaired",
+            format!("{:.3}, with version {}", repair.at, repair.plugin_version),
+        ));
+    }
+    lines.extend(event.erased.then(|| ("erased", "`semel erase` has removed its key".into())));
     if let Some(failure) = &event.failure {
         let since = format!("{} since {:.0}", failure.attempts, failure.first_failed_at);
         lines.push(("attempts", since));

@@ -138,6 +138,10 @@ impl Committer {
             Err(CommitError::Blocked { error, among }) => {
                 return Ok(CommitStep::Blocked { error, among });
             }
+            Err(CommitError::Paused) => {
+                self.shared.note_pause().await;
+                return Ok(CommitStep::Paused);
+            }
             Err(CommitError::Unavailable(error)) => return Err(error.into()),
         }
         Ok(CommitStep::Done)

@@ -96,7 +96,8 @@ impl Group {
             move || ended.send(span.in_scope(poll))
         })?;
 
-        let first = Pipeline::new(self.store.clone(), &self.settings);
+        let mut first = Pipeline::new(self.store.clone(), &self.settings);
+        first.writer.obeys_pause = true;
         let mut stages = JoinSet::new();
         // The channel never holds more than one event of each partition, and one round of retries.
         let (blocked, arrivals) = mpsc::unbounded_channel();

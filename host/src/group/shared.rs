@@ -84,7 +84,12 @@ impl SharedState {
             _ => {}
         }
         pause.kinds.warn();
-        let paused = store.pause_reason(name, &plugin.version).await?;
+        let by_operator = store.pauses(Some(name)).await?.pop();
+        let paused = match &by_operator {
+            Some(action) => Some(Message::own(action.describe_pause())),
+            None => store.pause_reason(name, &plugin.version).await?,
+        };
+        status.is_paused_by_operator.store(by_operator.is_some(), Relaxed);
         if paused.is_some()
             || pause.running.as_ref().is_none_or(|(version, _)| *version != plugin.version)
         {
@@ -93,6 +98,9 @@ impl SharedState {
         pause.running =
             paused.is_none().then(|| (plugin.version.clone(), Instant::now() + CHECK_INTERVAL));
         match (std::mem::replace(&mut *status.paused.lock().unwrap(), paused.clone()), &paused) {
+            (None, Some(reason)) if by_operator.is_some() => {
+                tracing::info!("the group is paused: {}", one_line(reason.full()));
+            }
             (None, Some(reason)) if plugin.is_mirror() => tracing::error!(
                 "the group is paused: {}. After failed events, see `semel dead list`, mend their cause and run `semel resume {name}`",
                 one_line(reason.full())
@@ -105,6 +113,13 @@ impl SharedState {
             _ => {}
         }
         Ok(paused.is_none().then_some(plugin))
+    }
+
+    /// Has the next [`Self::runnable_plugin`] ask the database, as a transaction has met a pause.
+    pub async fn note_pause(&self) {
+        if let Some((_, until)) = &mut self.pause.lock().await.running {
+            *until = Instant::now();
+        }
     }
 
     /// Reports that a lane waits for the database.

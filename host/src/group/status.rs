@@ -5,7 +5,7 @@ use std::{
         Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use crate::{
     logging::{OngoingError, about},
     model::{
         Duplicate, DuplicateCause, FailureCause, Message, Outcome, message,
-        report::{BlockedEvent, GroupReport, GroupState, LastError, StallCause},
+        report::{BlockedEvent, GroupReport, GroupState, LastError, StallCause, Unassigned},
         timings::Timings,
     },
     source::SourceStatus,
@@ -23,6 +23,9 @@ use crate::{
 };
 
 const CONFLICT: &str = "the id was used before with another payload, so this event is dropped";
+
+/// An ordinary start takes about this long, and is not worth a word.
+const UNASSIGNED_AFTER: Duration = Duration::from_secs(4);
 
 /// How a group is doing, for the log, the metrics and `semel status`.
 #[derive(Default)]
@@ -32,6 +35,10 @@ pub struct Status {
     pub(super) waits_for_registry: AtomicBool,
     pub(super) source: SourceStatus,
     pub(super) paused: Mutex<Option<Message>>,
+    /// Whether `paused` is an operator's doing.
+    pub(super) is_paused_by_operator: AtomicBool,
+    /// When a report first found the group without a partition.
+    unassigned_since: Mutex<Option<Instant>>,
     pub(super) blocked: Mutex<Vec<BlockedEvent>>,
     /// All counters are under one lock, so that the numbers of any report add up.
     counts: Mutex<Counts>,
@@ -77,7 +84,18 @@ impl Status {
         self.counts.lock().unwrap().reloads += 1;
     }
 
+    fn unassigned(&self, partitions: usize) -> Option<Unassigned> {
+        let mut since = self.unassigned_since.lock().unwrap();
+        *since = (partitions == 0).then(|| since.unwrap_or_else(Instant::now));
+        let is_joining = self.source.is_joining.load(Relaxed);
+        since
+            .filter(|since| since.elapsed() >= UNASSIGNED_AFTER)
+            .map(|_| if is_joining { Unassigned::Joining } else { Unassigned::Spare })
+    }
+
     pub fn report(&self, plugin: &Plugin) -> GroupReport {
+        let partitions = self.source.partitions.load(Relaxed);
+        let is_paused_by_operator = self.is_paused_by_operator.load(Relaxed);
         let awaited = match self.waits_for_registry.load(Relaxed) {
             true => StallCause::Registry,
             false => StallCause::Database,
@@ -106,7 +124,7 @@ impl Status {
             },
             reason,
             public_reason,
-            partitions: self.source.partitions.load(Relaxed),
+            partitions,
             lag: *self.source.lag.lock().unwrap(),
             outcomes: named(&Outcome::NAMES, &counts.outcomes),
             duplicates: named(&DuplicateCause::NAMES, &counts.duplicates),
@@ -114,7 +132,10 @@ impl Status {
             without_writes: counts.without_writes,
             last_error: errors.into_iter().flatten().max_by_key(|error| error.at),
             blocked: self.blocked.lock().unwrap().clone(),
-            stall_cause,
+            unassigned: self.unassigned(partitions),
+            settings: None,
+            is_paused_by_operator,
+            stall_cause: stall_cause.filter(|_| !is_paused_by_operator),
             retries: counts.retries,
             reloads: counts.reloads,
             timings: counts.timings,

@@ -1,8 +1,12 @@
 //! Decides which version of which file runs as each group.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 
 use super::{
     Plugin, Runtime,
@@ -18,6 +22,8 @@ pub struct Deployment {
     pub plugins: BTreeMap<String, Arc<Plugin>>,
     /// Why each refused file's present content does not run. An older version of it may still run.
     pub refused: BTreeMap<String, String>,
+    /// How often the settings have changed, so that a host can pair these plugins with the rest.
+    pub revision: u64,
 }
 
 /// Loads the plugins folder once, for a command that does not follow it.
@@ -27,13 +33,18 @@ pub fn scan(runtime: &Runtime, folder: &Path, groups: &Groups) -> anyhow::Result
     Ok(Deployment::default().updated(&folder, &|_| Ok(())))
 }
 
+/// The name under which a mirror is refused, as it has no file.
+pub fn section_of(group: &str) -> String {
+    format!("[groups.{group}]")
+}
+
 /// A further test that a plugin must pass before it runs, such as that its tables exist.
 pub type PluginCheck = dyn Fn(&Plugin) -> anyhow::Result<()> + Send;
 
 impl Deployment {
     /// The deployment that follows this one, given what the folder holds now.
     pub(super) fn updated(&self, folder: &Folder, check: &PluginCheck) -> Self {
-        let mut next = Self { plugins: self.plugins.clone(), refused: BTreeMap::new() };
+        let mut next = Self { refused: BTreeMap::new(), ..self.clone() };
         next.plugins
             .retain(|_, plugin| plugin.is_mirror() || folder.files.contains_key(&plugin.file));
 
@@ -51,7 +62,7 @@ impl Deployment {
             }
         }
 
-        for (group, settings) in &folder.groups {
+        for (group, settings) in &*folder.groups {
             if settings.mirror.is_some() && !next.plugins.contains_key(group) {
                 next.admit_mirror(group, settings, check);
             }
@@ -69,6 +80,39 @@ impl Deployment {
         next
     }
 
+    /// The deployment under the folder's new settings. Fails if they would stop a running group by
+    /// refusing its plugin, as opposed to leaving it out.
+    pub(super) fn reconfigured(
+        &self,
+        folder: &Folder,
+        check: &PluginCheck,
+    ) -> anyhow::Result<Self> {
+        let mut kept = Self { revision: self.revision + 1, ..Self::default() };
+        let mut failed = BTreeSet::new();
+        // A running version is not always the one in the folder, which may be refused.
+        for (group, old) in &self.plugins {
+            match old.with_settings(&folder.groups) {
+                Ok(None) => {}
+                Ok(Some(new)) if check(&new).is_ok() => {
+                    drop(kept.plugins.insert(group.clone(), Arc::new(new)))
+                }
+                _ => drop(failed.insert(group)),
+            }
+        }
+        let next = kept.updated(folder, check);
+        for (group, old) in self.plugins.iter().filter(|(it, _)| !next.plugins.contains_key(*it)) {
+            let named = folder.groups.get(group).and_then(|settings| settings.plugin.as_ref());
+            let refusal =
+                [named, failed.contains(group).then_some(&old.file), Some(&section_of(group))]
+                    .into_iter()
+                    .find_map(|name| next.refused.get(name?));
+            if let Some(refusal) = refusal {
+                bail!("they would stop the group `{group}`: {refusal}");
+            }
+        }
+        Ok(next)
+    }
+
     /// Adds the mirror as this group, or records why it is refused, under its section's name.
     fn admit_mirror(&mut self, group: &str, settings: &GroupSettings, check: &PluginCheck) {
         let checked = Plugin::mirror(group, settings).and_then(|plugin| {
@@ -83,7 +127,7 @@ impl Deployment {
         });
         match checked {
             Ok(plugin) => drop(self.plugins.insert(group.into(), Arc::new(plugin))),
-            Err(error) => drop(self.refused.insert(format!("[groups.{group}]"), error.to_string())),
+            Err(error) => drop(self.refused.insert(section_of(group), error.to_string())),
         }
     }
 

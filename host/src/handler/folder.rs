@@ -19,7 +19,7 @@ use anyhow::{Context, ensure};
 use super::{
     HandleError, Plugin, Runtime, THREAD_STACK,
     subscription::{Groups, subscribe_all},
-    wasm::{Priority, compile, version_of},
+    wasm::{Code, Priority, compile, version_of},
 };
 
 const FILE_MIB: u64 = 256;
@@ -30,7 +30,7 @@ const STABLE_AFTER_SECONDS: u64 = 2;
 pub struct Folder {
     runtime: Runtime,
     pub path: PathBuf,
-    pub groups: Groups,
+    pub groups: Arc<Groups>,
     pub files: BTreeMap<String, LoadedFile>,
     /// If this is set, files are compiled in the background, and it is told when one is done.
     pub on_compiled: Option<SyncSender<()>>,
@@ -39,7 +39,7 @@ pub struct Folder {
 }
 
 /// The result of loading one file: a plugin for each group that it can run as, and any errors.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LoadedFile {
     pub plugins: Vec<Arc<Plugin>>,
     pub errors: Vec<String>,
@@ -47,10 +47,12 @@ pub struct LoadedFile {
     version: Option<String>,
     /// None if the next scan must hash the file again.
     stamp: Option<FileStamp>,
+    /// The file's code, and the settings under which it has subscribed.
+    compiled: Option<(Code, Arc<Groups>)>,
 }
 
 /// The metadata that changes whenever a file's content may have. It saves reading the file.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct FileStamp {
     inode: (u64, u64),
     length: u64,
@@ -60,7 +62,13 @@ struct FileStamp {
 impl Folder {
     pub fn new(runtime: Runtime, path: PathBuf, groups: Groups) -> Self {
         let (files, compiling) = (BTreeMap::new(), BTreeMap::new());
-        Self { runtime, path, groups, files, on_compiled: None, compiling }
+        Self { runtime, path, groups: Arc::new(groups), files, on_compiled: None, compiling }
+    }
+
+    /// Has each file subscribe anew, under these settings.
+    pub fn use_settings(&mut self, groups: Groups) {
+        self.groups = Arc::new(groups);
+        self.files.iter_mut().for_each(|(file, loaded)| loaded.follow(file, &self.groups));
     }
 
     /// Whether the folder does not exist, and the host has mirrors to run without it.
@@ -103,13 +111,14 @@ impl Folder {
     fn take_compiled(&mut self, paths: &BTreeMap<String, PathBuf>) -> Vec<String> {
         let mut names = Vec::new();
         self.compiling.retain(|_, (file, result)| {
-            let loaded = match result.try_recv() {
+            let mut loaded = match result.try_recv() {
                 Ok(loaded) => loaded,
                 Err(TryRecvError::Empty) => return true,
                 Err(error) => LoadedFile::failed(file, &error.into()),
             };
             // A file that was deleted meanwhile must never run.
             if paths.contains_key(file) {
+                loaded.follow(file, &self.groups);
                 self.files.insert(file.clone(), loaded);
                 names.push(file.clone());
             }
@@ -139,11 +148,11 @@ impl Folder {
         }
         let (runtime, groups, name) = (self.runtime.clone(), self.groups.clone(), file.to_owned());
         let load = move |priority| {
-            let results = match compile(&runtime, &name, &bytes, priority) {
-                Ok(code) => subscribe_all(&code, &name, &groups),
-                Err(error) => vec![Err(error)],
-            };
-            LoadedFile { version, stamp, ..LoadedFile::default() }.with(results)
+            let loaded = LoadedFile { version, stamp, ..LoadedFile::default() };
+            match compile(&runtime, &name, &bytes, priority) {
+                Ok(code) => loaded.subscribed(code, &name, groups),
+                Err(error) => loaded.with(vec![Err(error)]),
+            }
         };
         let Some(on_compiled) = self.on_compiled.clone() else {
             self.files.insert(file.to_owned(), load(Priority::Foreground));
@@ -165,6 +174,19 @@ impl Folder {
 impl LoadedFile {
     fn failed(file: &str, error: &anyhow::Error) -> Self {
         Self { errors: vec![format!("cannot read {file}: {error:#}")], ..Self::default() }
+    }
+
+    fn subscribed(self, code: Code, file: &str, groups: Arc<Groups>) -> Self {
+        let results = subscribe_all(&code, file, &groups);
+        Self { plugins: Vec::new(), errors: Vec::new(), compiled: Some((code, groups)), ..self }
+            .with(results)
+    }
+
+    /// Subscribes again, unless it has done so under these settings.
+    fn follow(&mut self, file: &str, groups: &Arc<Groups>) {
+        if let Some((code, _)) = self.compiled.take_if(|(_, used)| !Arc::ptr_eq(used, groups)) {
+            *self = std::mem::take(self).subscribed(code, file, groups.clone());
+        }
     }
 
     fn with(mut self, results: Vec<anyhow::Result<Plugin>>) -> Self {

@@ -16,10 +16,10 @@ mod wasm;
 mod watch;
 mod write_builder;
 
-pub use deployment::{Deployment, scan};
+pub use deployment::{Deployment, PluginCheck, scan, section_of};
 pub use subscription::FAILS_TO_SUBSCRIBE;
 pub use wasm::{Runtime, THREAD_STACK};
-pub use watch::watch;
+pub use watch::{Watcher, watch};
 
 use crate::{
     model::{Event, Message, Subscription, Writes},

@@ -25,6 +25,21 @@ const NAME_BYTES: usize = 249;
 const MAX_NAMES: usize = topic::MAX_TOPICS;
 
 impl Runtime {
+    /// Loads one file as every group that it would run as, beginning with the one that it asks for.
+    pub fn load_all(
+        &self,
+        file: &str,
+        bytes: &[u8],
+        groups: &Groups,
+    ) -> Result<Vec<Result<Plugin>>> {
+        let code = compile(self, file, bytes, Priority::Foreground)?;
+        let (own, mut plugins) = (default_group(&code, file)?, subscribe_all(&code, file, groups));
+        plugins.sort_by_key(|it| {
+            !it.as_ref().is_ok_and(|it| Some(&it.subscription.group) == own.as_ref())
+        });
+        Ok(plugins)
+    }
+
     /// Loads one file as one group. `group`, if given, replaces the one that the file asks for.
     pub fn load(
         &self,
@@ -41,6 +56,20 @@ impl Runtime {
 }
 
 impl Plugin {
+    /// The same code as the same group, under other settings. None if they do not give it the group.
+    pub(super) fn with_settings(&self, groups: &Groups) -> Result<Option<Self>> {
+        let (group, file) = (&self.subscription.group, &self.file);
+        let settings = groups.get(group).cloned().unwrap_or_default();
+        let Some(code) = self.handler.as_ref().map(WasmHandler::code) else {
+            return settings.mirror.is_some().then(|| Self::mirror(group, &settings)).transpose();
+        };
+        let is_given = match &settings.plugin {
+            Some(named) => named == file,
+            None => default_group(code, file)?.as_ref() == Some(group),
+        };
+        is_given.then(|| subscribe(code, file, group, groups)).transpose()
+    }
+
     /// The mirror, as a group whose settings have `mirror`.
     pub fn mirror(group: &str, settings: &GroupSettings) -> Result<Self> {
         let file = "mirror";

@@ -24,6 +24,30 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 /// How often the folder is scanned anyway, as notifications miss network mounts and symlinks.
 const RESCAN: Duration = Duration::from_secs(3);
 
+/// A way to give the thread that follows the folder other settings.
+#[derive(Clone)]
+pub struct Watcher {
+    requests: mpsc::Sender<NewSettings>,
+    wake: SyncSender<()>,
+}
+
+struct NewSettings {
+    groups: Groups,
+    check: Box<PluginCheck>,
+    answer: mpsc::Sender<anyhow::Result<()>>,
+}
+
+impl Watcher {
+    /// Deploys the plugins under these settings, as the next revision. On an error nothing changes.
+    pub fn use_settings(&self, groups: Groups, check: Box<PluginCheck>) -> anyhow::Result<()> {
+        let (answer, answered) = mpsc::channel();
+        // If the thread has ended, there is no answer. If its channel is full, it is awake.
+        let _ = self.requests.send(NewSettings { groups, check, answer });
+        let _ = self.wake.try_send(());
+        answered.recv().context("the host is stopping")?
+    }
+}
+
 /// Scans the folder, then follows it on a thread of its own until the receivers are dropped.
 ///
 /// An unchanged plugin keeps its `Arc`. One that fails `check` is refused, and checked again at
@@ -32,8 +56,8 @@ pub fn watch(
     runtime: Runtime,
     folder: PathBuf,
     groups: Groups,
-    check: Box<PluginCheck>,
-) -> anyhow::Result<Receiver<Deployment>> {
+    mut check: Box<PluginCheck>,
+) -> anyhow::Result<(Receiver<Deployment>, Watcher)> {
     let (wake, woken) = mpsc::sync_channel(1);
     // Watching starts before the first scan, so that no change is missed in between.
     let notifier = notify_changes(&folder, wake.clone());
@@ -48,6 +72,8 @@ pub fn watch(
     log_changes(&Deployment::default(), &current);
     let (sender, receiver) = channel(current.clone());
 
+    let (requests, requested) = mpsc::channel();
+    let watcher = Watcher { requests, wake: wake.clone() };
     // This also keeps the wait below from ending at once where there is no notifier.
     folder.on_compiled = Some(wake);
     let follow = move || {
@@ -63,7 +89,16 @@ pub fn watch(
                 tracing::warn!("running plugins are kept: {error:#}");
             }
             was_readable = refreshed.is_ok();
-            let next = current.updated(&folder, &check);
+            let mut next = current.updated(&folder, &check);
+            if let Ok(new) = requested.try_recv() {
+                let before = (folder.groups.clone(), folder.files.clone());
+                folder.use_settings(new.groups);
+                let result = next.reconfigured(&folder, &new.check);
+                if result.is_err() {
+                    (folder.groups, folder.files) = before;
+                }
+                let _ = new.answer.send(result.map(|it| (next, check) = (it, new.check)));
+            }
             if log_changes(&current, &next) {
                 sender.send_replace(next.clone());
             }
@@ -72,7 +107,7 @@ pub fn watch(
     };
     let thread = thread::Builder::new().name("plugin-watch".into()).stack_size(THREAD_STACK);
     thread.spawn(follow).context("cannot start the thread that follows the plugins folder")?;
-    Ok(receiver)
+    Ok((receiver, watcher))
 }
 
 fn notify_changes(
@@ -92,11 +127,12 @@ fn notify_changes(
 
 /// Logs the differences between two deployments, and returns whether there are any.
 fn log_changes(old: &Deployment, new: &Deployment) -> bool {
-    let mut changed = old.refused != new.refused;
+    let mut changed = old.refused != new.refused || old.revision != new.revision;
     for (group, plugin) in &new.plugins {
         let (file, version) = (&plugin.file, &plugin.version);
         match old.plugins.get(group) {
             Some(old) if Arc::ptr_eq(old, plugin) => continue,
+            Some(old) if (&old.file, &old.version) == (file, version) => {}
             Some(old) => tracing::info!(group, file, version, was = old.version, "plugin reloaded"),
             None => tracing::info!(group, file, version, "plugin loaded"),
         }

@@ -88,7 +88,7 @@ fn insert(events: &[Value]) -> String {
 
 async fn run_host(settings: Settings, store: &Store, events: &[Value]) -> Result<HostReport> {
     let producer = Producer::new(&Cluster::new(&settings)?)?;
-    let host = Host::start(settings).await?;
+    let host = Host::start(settings, None).await?;
     let (mut reports, stop) = (host.reports(), CancellationToken::new());
     let running = tokio::spawn(host.run(stop.clone()));
     let published = |report: &HostReport| {

@@ -18,12 +18,15 @@ const PROPERTIES: [(&str, &str); 3] = [
     ("heartbeat.interval.ms", "300"),
 ];
 
-/// Starts a broker that runs until it is dropped, and points `settings` at it.
-pub fn start_broker(settings: &mut Settings) -> Result<EmbeddedBroker> {
-    let broker = EmbeddedBroker::start()?;
-    settings.use_plain_brokers(broker.address());
+/// Starts a broker that runs until it is dropped.
+pub fn start_broker() -> Result<EmbeddedBroker> {
+    EmbeddedBroker::start()
+}
+
+/// Points the settings at the embedded broker with this address.
+pub fn use_broker(settings: &mut Settings, address: &str) {
+    settings.use_plain_brokers(address.into());
     settings.kafka = PROPERTIES.map(|(name, value)| (name.into(), Secret::new(value))).into();
-    Ok(broker)
 }
 
 /// Creates the topics of each plugin as it is deployed. A group that waits for its topics would

@@ -1,38 +1,46 @@
 //! A running semel process. Settings come in. The host runs a group for each plugin in the folder,
 //! the relay, scheduled pruning and removal, and the HTTP server. A report on them goes out.
 //!
-//! Start with [`Host::run`]. `groups.rs` starts and stops the groups. `demo.rs` and `dev.rs` put a
-//! host on the embedded broker.
+//! Start with [`Host::run`]. `groups.rs` starts and stops the groups, `reload.rs` follows the
+//! settings, and `reporting.rs` stores the report. `demo.rs` and `dev.rs` put a host on the embedded
+//! broker.
 
 pub mod demo;
 pub mod dev;
+mod environment;
 mod groups;
 mod open_files;
+mod reload;
+mod reporting;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use tokio::{
     runtime::Handle,
-    sync::watch,
-    task::spawn_blocking,
-    time::{Instant, timeout},
+    sync::{mpsc, watch},
+    task::{JoinSet, spawn_blocking},
+    time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+pub use reload::SettingsSource;
+
 use crate::{
-    handler::{self, Deployment, Plugin, Runtime},
+    handler::{self, Deployment, Plugin, PluginCheck, Runtime, Watcher},
     http::{HostState, Server},
-    model::report::{HostReport, REPORT_EVERY},
-    operate::{prune::Pruner, removal},
-    outbox::Relay,
+    model::report::HostReport,
+    operate::{dead, prune::Pruner, removal},
+    outbox::{Relay, RelayStatus},
     settings::{BadSettings, Broker, GuardKind, Settings},
     source::Sources,
     store::Store,
 };
+use environment::Environment;
 use groups::RunningGroups;
 use open_files::OpenFiles;
+use reload::{Reloaded, Reloader};
 
 /// How soon a change of state reaches the report.
 const TICK: Duration = Duration::from_millis(250);
@@ -40,8 +48,13 @@ const TICK: Duration = Duration::from_millis(250);
 /// A host that has reached its database and its source, and is ready to run.
 pub struct Host {
     state: Arc<HostState>,
-    sources: Sources,
+    environment: Arc<Environment>,
+    settings: watch::Sender<Arc<Settings>>,
+    /// None if the settings never change.
+    settings_source: Option<SettingsSource>,
     deployment: watch::Receiver<Deployment>,
+    /// None if the host runs only the relay.
+    watcher: Option<Watcher>,
     open_files: OpenFiles,
     relay: Option<Relay>,
     report: watch::Sender<HostReport>,
@@ -50,23 +63,27 @@ pub struct Host {
 
 impl Host {
     /// Connects to the database and the broker, and loads the plugins.
-    pub async fn start(settings: Settings) -> Result<Self> {
-        Self::start_with(settings, true).await
+    pub async fn start(settings: Settings, source: Option<SettingsSource>) -> Result<Self> {
+        Self::start_with(settings, source, true).await
     }
 
-    /// Like [`Self::start`], for a host that runs the outbox relay and no plugin.
-    pub async fn relay_alone(mut settings: Settings) -> Result<Self> {
-        settings.outbox.relay = true;
-        Self::start_with(settings, false).await
+    /// Like [`Self::start`], for a host that runs no plugin.
+    pub async fn without_plugins(settings: Settings, source: SettingsSource) -> Result<Self> {
+        Self::start_with(settings, Some(source), false).await
     }
 
-    async fn start_with(settings: Settings, has_plugins: bool) -> Result<Self> {
+    async fn start_with(
+        settings: Settings,
+        settings_source: Option<SettingsSource>,
+        has_plugins: bool,
+    ) -> Result<Self> {
         open_files::raise_limit();
         let settings = Arc::new(settings);
         let (sources, store) = (Sources::new(&settings)?, Store::unopened(&settings)?);
         let report = watch::Sender::new(HostReport { has_plugins, ..HostReport::default() });
+        let in_force = watch::Sender::new(settings.clone());
         let state = Arc::new(HostState {
-            settings: settings.clone(),
+            settings: in_force.subscribe(),
             store: store.clone(),
             report: report.subscribe(),
             readiness: Default::default(),
@@ -77,9 +94,11 @@ impl Host {
             true => Some(Relay::new(&store, &settings).await?),
             false => None,
         };
-        let deployment = match has_plugins {
-            true => load_plugins(settings.clone(), store.clone()).await?,
-            false => watch::channel(Deployment::default()).1,
+        let (deployment, watcher) = match has_plugins {
+            true => {
+                load_plugins(settings.clone(), store.clone()).await.map(|it| (it.0, Some(it.1)))?
+            }
+            false => (watch::channel(Deployment::default()).1, None),
         };
         if has_plugins && settings.groups.values().any(|group| group.guard == GuardKind::Redis) {
             store.reach_redis_guard().await?;
@@ -88,7 +107,20 @@ impl Host {
         let brokers = spawn_blocking(move || connecting.connect(used)).await??;
         let open_files = OpenFiles::new(&settings, brokers);
         open_files.check(&deployment.borrow()).map_err(BadSettings)?;
-        Ok(Self { state, sources, deployment, open_files, relay, report, server })
+        let given = settings_source.as_ref().map(|it| it.given.clone()).unwrap_or_default();
+        let environment = Arc::new(Environment { revision: 0, given, settings, store, sources });
+        Ok(Self {
+            state,
+            environment,
+            settings: in_force,
+            settings_source,
+            deployment,
+            watcher,
+            open_files,
+            relay,
+            report,
+            server,
+        })
     }
 
     /// Returns where the host serves HTTP, unless `listen` is off.
@@ -111,47 +143,94 @@ impl Host {
 
     /// Runs until `stop`, and then until each group has committed and given up its partitions.
     pub async fn run(mut self, stop: CancellationToken) {
-        let id = uuid::Uuid::new_v4().to_string();
-        let heartbeat = tokio::spawn(publish(self.state.clone(), id.clone()));
-        let (store, settings) = (self.state.store.clone(), self.state.settings.clone());
-        let pruner = Pruner { store, sources: self.sources.clone(), settings: settings.clone() };
-        let pruner = tokio::spawn(pruner.schedule(self.deployment()));
-        // A relay that runs alone may have no right to the tables.
-        let has_plugins = self.report.borrow().has_plugins;
-        let remover = has_plugins.then(|| tokio::spawn(removal::schedule(self.store().clone())));
-        let mut groups = RunningGroups::default();
-        let relay_status = self.relay.as_ref().map(Relay::status);
-        if let Some(relay) = self.relay.take() {
-            let span = tracing::error_span!("relay", outbox = settings.outbox.table);
-            groups.tasks.spawn(relay.run(stop.clone()).instrument(span));
-        } else if self.deployment.borrow().plugins.is_empty() {
-            let folder = settings.plugins.display();
+        let (id, has_plugins) = (uuid::Uuid::new_v4().to_string(), self.watcher.is_some());
+        let folder = std::path::absolute(&self.environment.settings.plugins).unwrap_or_default();
+        let mut lasting = JoinSet::new();
+        lasting.spawn(reporting::publish(self.state.clone()));
+        let ((reloads, mut reloaded), (report, settings_report)) =
+            (mpsc::unbounded_channel(), watch::channel(Default::default()));
+        if let Some(source) = self.settings_source.take() {
+            let (current, watcher) = (self.environment.clone(), self.watcher.clone());
+            let (deployment, signed_in) = (self.deployment(), current.given.clone());
+            lasting.spawn(
+                Reloader { source, current, signed_in, deployment, watcher, reloads, report }.run(),
+            );
+        }
+        let mut upkeep = self.start_upkeep();
+        let mut groups = RunningGroups::new(self.open_files, stop.clone());
+        let mut relay = self.relay.take().map(|it| self.start_relay(it, &mut groups.tasks, &stop));
+        if relay.is_none() && self.deployment.borrow().plugins.is_empty() {
+            let folder = self.environment.settings.plugins.display();
             tracing::warn!("no plugin is running. Drop a component into {folder}");
         }
         while !stop.is_cancelled() {
             let mut deployment = self.deployment.borrow_and_update().clone();
-            groups.update(&self, &mut deployment, &stop);
-            let mut report = HostReport::new(groups.reports(), deployment.refused);
-            report.relay = relay_status.as_ref().map(|status| status.report());
-            report.id = id.clone();
-            report.has_plugins = has_plugins;
-            self.report.send_replace(report);
+            // New settings and the plugins under them arrive apart, and apply together.
+            if deployment.revision == self.environment.revision {
+                groups.update(&self.environment, &mut deployment);
+            }
+            self.report.send_replace(HostReport {
+                id: id.clone(),
+                relay: relay.as_ref().map(|(status, _)| status.report()),
+                plugins: has_plugins.then(|| folder.display().to_string()),
+                settings: settings_report.borrow().clone(),
+                has_plugins,
+                ..HostReport::new(groups.reports(), deployment.refused)
+            });
             tokio::select! {
                 () = stop.cancelled() => {}
                 Ok(()) = self.deployment.changed() => {}
+                Some(Reloaded { environment, relay: new_relay }) = reloaded.recv() => {
+                    self.settings.send_replace(environment.settings.clone());
+                    self.environment = environment;
+                    upkeep = self.start_upkeep();
+                    if let Some(new) = new_relay {
+                        relay.inspect(|(_, stop)| stop.cancel());
+                        relay = new.map(|it| self.start_relay(it, &mut groups.tasks, &stop));
+                    }
+                }
                 Some(_) = groups.tasks.join_next() => {}
                 () = tokio::time::sleep(TICK) => {}
             }
         }
         self.state.readiness.note_stop();
         while groups.tasks.join_next().await.is_some() {}
-        pruner.abort();
-        remover.iter().for_each(|task| task.abort());
-        heartbeat.abort();
-        timeout(TICK * 4, self.store().withdraw_report(&id)).await.ok();
+        drop((upkeep, lasting));
+        let last = self.report.borrow().clone();
+        timeout(TICK * 4, reporting::withdraw(self.store(), &last)).await.ok();
         for group in groups.reports() {
             tracing::info!(group = group.group, "stopped: {}", group.tally());
         }
+    }
+
+    /// Starts the tasks that delete what is old or marked. They end when the result is dropped.
+    fn start_upkeep(&self) -> JoinSet<()> {
+        let Environment { settings, store, sources, .. } = &*self.environment;
+        let pruner =
+            Pruner { store: store.clone(), sources: sources.clone(), settings: settings.clone() };
+        let mut tasks = JoinSet::new();
+        tasks.spawn(pruner.schedule(self.deployment()));
+        if let Some(age) = settings.retention.dead_letters {
+            tasks.spawn(dead::expire_on_schedule(store.clone(), age, self.deployment()));
+        }
+        // A relay that runs alone may have no right to the tables.
+        if self.watcher.is_some() {
+            tasks.spawn(removal::schedule(store.clone()));
+        }
+        tasks
+    }
+
+    /// Returns the relay's status, and a token that stops only the relay.
+    fn start_relay(
+        &self,
+        relay: Relay,
+        tasks: &mut JoinSet<()>,
+        stop: &CancellationToken,
+    ) -> (Arc<RelayStatus>, CancellationToken) {
+        let (status, stop) = (relay.status(), stop.child_token());
+        let span = tracing::error_span!("relay", outbox = self.environment.settings.outbox.table);
+        tasks.spawn(relay.run(stop.clone()).instrument(span));
+        (status, stop)
     }
 }
 
@@ -165,39 +244,27 @@ fn used_brokers(settings: &Settings, deployment: &Deployment) -> Vec<Broker> {
     if used.is_empty() { vec![usual] } else { used }
 }
 
-/// Starts to watch the plugins folder. A plugin whose tables cannot be written is refused.
-async fn load_plugins(
-    settings: Arc<Settings>,
-    store: Store,
-) -> Result<watch::Receiver<Deployment>> {
+/// Returns the check that refuses a plugin whose tables cannot be written.
+fn plugin_check(store: Store) -> Box<PluginCheck> {
     let tokio = Handle::current();
-    let check = move |plugin: &Plugin| {
+    Box::new(move |plugin: &Plugin| {
         for reason in tokio.block_on(store.check_tables(&plugin.subscription.tables))? {
             tracing::info!(group = plugin.subscription.group, "{reason}");
         }
         Ok(())
-    };
+    })
+}
+
+/// Starts to watch the plugins folder.
+async fn load_plugins(
+    settings: Arc<Settings>,
+    store: Store,
+) -> Result<(watch::Receiver<Deployment>, Watcher)> {
+    let check = plugin_check(store);
     let load = move || {
         let runtime = Runtime::new(settings.cache.as_deref(), settings.shortcuts)?;
         let (folder, groups) = (settings.plugins.clone(), settings.groups.clone());
-        Ok(handler::watch(runtime, folder, groups, Box::new(check)).map_err(BadSettings)?)
+        Ok(handler::watch(runtime, folder, groups, check).map_err(BadSettings)?)
     };
     spawn_blocking(load).await?
-}
-
-/// Writes the report to the database for `semel status`: whenever it changes, and as a heartbeat.
-async fn publish(host: Arc<HostState>, id: String) {
-    let (mut reports, mut published) = (host.report.clone(), None);
-    while reports.changed().await.is_ok() {
-        let report = serde_json::json!(*reports.borrow()).to_string();
-        let is_due =
-            |(last, at): &(String, Instant)| *last != report || at.elapsed() >= REPORT_EVERY;
-        if published.as_ref().is_none_or(is_due) {
-            // The groups log an outage themselves.
-            let result = host.store.publish_report(&id, &report).await;
-            published = result.is_ok().then(|| (report, Instant::now()));
-            host.readiness.note_report(result.map_err(|error| error.to_string()));
-        }
-        tokio::time::sleep(2 * TICK).await;
-    }
 }

@@ -22,6 +22,7 @@ const PLUGIN_FILE: u64 = 2;
 const OTHER_CLIENTS: u64 = 4;
 
 /// The limit, and an estimate of what the host needs.
+#[derive(Clone, Copy)]
 pub struct OpenFiles {
     limit: u64,
     /// What a host without groups needs.

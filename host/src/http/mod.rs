@@ -17,9 +17,16 @@ use crate::{model::report::HostReport, settings::Settings, store::Store};
 
 /// What a host shares with its HTTP server.
 pub struct HostState {
-    pub settings: Arc<Settings>,
+    /// The settings that are in force.
+    pub settings: Receiver<Arc<Settings>>,
     pub store: Store,
     /// The host's own latest report.
     pub report: Receiver<HostReport>,
     pub readiness: readiness::Readiness,
+}
+
+impl HostState {
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
 }

@@ -18,7 +18,7 @@ pub struct Server {
 impl Server {
     /// Starts to serve, or returns None if `listen` is off.
     pub async fn start(host: Arc<HostState>) -> Result<Option<Self>> {
-        let Some(listener) = bind(&host.settings.listen).await? else { return Ok(None) };
+        let Some(listener) = bind(&host.settings().listen).await? else { return Ok(None) };
         let address = listener.local_addr()?;
         let router = metrics::router(host.clone())
             .merge(page::router(host.clone()))

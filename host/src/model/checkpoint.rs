@@ -28,6 +28,8 @@ pub struct Checkpoint {
     /// Set until a group with `start = "latest"` first reads the partition. It is zero if `next` was
     /// the partition's end when the group began. If that end was not known, it is when it began.
     pub start_time: Option<Micros>,
+    /// Set from `semel reset` until the source has started the partition at its first record.
+    pub is_reset: bool,
 }
 
 /// The source's own part of a checkpoint, by which it notices that a partition was restored or

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Message, Outcome, timings::Timings};
+use super::{Message, Outcome, guess, timings::Timings};
 
 /// A running host renews its report at least this often.
 pub const REPORT_EVERY: Duration = Duration::from_secs(5);
@@ -24,9 +24,23 @@ pub struct HostReport {
     /// Each file of the plugins folder that does not run, and why.
     pub refused: BTreeMap<String, String>,
     pub relay: Option<RelayReport>,
+    /// The plugins folder. None for a relay alone, and for a host of an earlier release.
+    #[serde(default)]
+    pub plugins: Option<String>,
+    #[serde(default)]
+    pub settings: SettingsReport,
     /// Whether the host follows a plugins folder, which `semel relay` does not.
     #[serde(skip)]
     pub has_plugins: bool,
+}
+
+/// How the settings that a host runs with differ from those in its file.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
+pub struct SettingsReport {
+    /// Why the file is refused, so that the host keeps its earlier settings.
+    pub refused: Option<String>,
+    /// The changed settings that apply only after a restart.
+    pub need_restart: Vec<String>,
 }
 
 /// The state of a host's outbox relay.
@@ -94,7 +108,15 @@ pub struct GroupReport {
     /// The oldest of the events that cannot be written for now.
     #[serde(default)]
     pub blocked: Vec<BlockedEvent>,
+    /// Set once the group has held no partition in this host for a while.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unassigned: Option<Unassigned>,
+    /// A hash of each setting that concerns the group. A host of an earlier release gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<BTreeMap<String, String>>,
     // The rest is for this host's metrics only.
+    #[serde(skip)]
+    pub is_paused_by_operator: bool,
     #[serde(skip)]
     pub stall_cause: Option<StallCause>,
     /// Retries of waiting events by their outcome, in the order of [`Outcome::NAMES`].
@@ -104,6 +126,16 @@ pub struct GroupReport {
     pub reloads: u64,
     #[serde(skip)]
     pub timings: Timings,
+}
+
+/// Why a host holds none of a group's partitions.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum Unassigned {
+    /// The source has not shared them out since the host joined.
+    Joining,
+    /// The source has given it none.
+    Spare,
 }
 
 /// A group's most recent error, and when it happened.
@@ -160,6 +192,24 @@ impl HostReport {
     pub fn new(groups: Vec<GroupReport>, refused: BTreeMap<String, String>) -> Self {
         let host = whoami::hostname().unwrap_or_default();
         Self { host, pid: std::process::id(), groups, refused, ..Self::default() }
+    }
+
+    /// Replaces each last error from before an erasure by its public form, as it may quote a record.
+    pub fn hide_errors_until(&mut self, erased_at: Timestamp) {
+        let errors = self.groups.iter_mut().filter_map(|group| group.last_error.as_mut());
+        for error in errors.filter(|error| error.at <= erased_at) {
+            let guessed = || guess::without_values(&error.message);
+            error.message = error.public_message.clone().unwrap_or_else(guessed);
+        }
+    }
+
+    pub fn runs(&self, group: &str) -> bool {
+        self.groups.iter().any(|it| it.group == group)
+    }
+
+    /// Names the process for a message.
+    pub fn describe(&self) -> String {
+        format!("process {} on {}", self.pid, self.host)
     }
 
     pub fn is_starting(&self) -> bool {

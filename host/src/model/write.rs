@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Micros, ValueType};
@@ -92,7 +93,7 @@ pub enum Purpose {
 }
 
 /// How a value meets the stored one. In a new row, the stored value counts as null.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq, Hash)]
 pub enum Rule {
     Set,
     Greatest,

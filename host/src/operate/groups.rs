@@ -4,16 +4,26 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Result, anyhow};
 
+use super::status::Status;
 use crate::{
     handler::{self, Plugin, Runtime},
-    model::text::did_you_mean,
-    settings::{BadSettings, GuardKind, Settings},
+    model::{Checkpoints, Cursor, text::did_you_mean, topic::is_pattern},
+    settings::{BadSettings, Broker, GuardKind, Settings},
     store::Store,
 };
 
-/// Fails if the database does not know the group, and suggests the nearest name that it knows.
+/// Fails if the group has never been given a partition, and suggests the nearest name that has.
 pub async fn require_group(store: &Store, group: &str) -> Result<()> {
-    let known = store.known_groups().await?;
+    require_among(store, group, &store.known_groups().await?)
+}
+
+/// Like [`require_group`], but takes any group that `semel status` lists.
+pub async fn require_listed(store: &Store, group: &str) -> Result<()> {
+    let listed = Status::of_groups(store, None).await?.groups.into_iter().map(|it| it.group);
+    require_among(store, group, &Vec::from_iter(listed))
+}
+
+fn require_among(store: &Store, group: &str, known: &[String]) -> Result<()> {
     if known.iter().any(|known| known == group) {
         return Ok(());
     }
@@ -23,6 +33,22 @@ pub async fn require_group(store: &Store, group: &str) -> Result<()> {
         store.describe()
     ))
     .into())
+}
+
+/// Where a group's topics are. For one that has left the settings, its checkpoints tell.
+pub fn broker_of(settings: &Settings, group: &str, checkpoints: &Checkpoints) -> Broker {
+    let mut read = checkpoints.values().map(|checkpoint| checkpoint.next.entry_id());
+    let has_read_streams = !checkpoints.is_empty() && read.all(|id| id.is_some());
+    if has_read_streams { Broker::Redis } else { settings.source_of(group) }
+}
+
+/// The topics in which a group with these checkpoints has read anything.
+pub fn topics_read(checkpoints: &Checkpoints) -> Vec<String> {
+    let read = checkpoints.iter().filter(|(_, it)| it.next > Cursor::MIN || it.is_reset);
+    let mut topics = Vec::from_iter(read.map(|(partition, _)| partition.topic.to_string()));
+    topics.dedup();
+    topics.retain(|topic| !is_pattern(topic));
+    topics
 }
 
 /// Whether the group's guard is in Redis, or was so lately that Redis still has some of its ids.

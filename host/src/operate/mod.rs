@@ -4,14 +4,22 @@
 //! nothing. Each has a file or a folder named after its command, and `trial/` is `semel test`.
 //! Start with `status.rs` for one that reads, and `skip.rs` for one that acts on a running host.
 
+mod actions;
 pub mod ddl;
 pub mod dead;
+pub mod erase;
+mod forget;
 pub mod groups;
 pub mod outbox;
+pub mod pause;
 pub mod prune;
 pub mod removal;
+pub mod repair;
 pub mod replay;
+pub mod reset;
 pub mod resume;
+mod retained;
+pub mod retire;
 pub mod send;
 pub mod skip;
 pub mod status;
@@ -22,6 +30,7 @@ pub mod trial;
 pub mod verify;
 
 /// A function that a long operation calls with the number of events that are done, and the total.
+/// The total is 0 if it is not known.
 pub trait Progress: Fn(u64, u64) {}
 
 impl<F: Fn(u64, u64)> Progress for F {}

@@ -7,13 +7,16 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::{sync::watch, task::block_in_place};
 
-use super::groups::require_group;
+use super::{
+    dead,
+    groups::{broker_of, require_group},
+};
 use crate::{
     group::StoredGroup,
     handler::Deployment,
     logging::OngoingError,
-    model::{Checkpoints, GuardRow},
-    settings::{Broker, Retention, Settings},
+    model::GuardRow,
+    settings::{Retention, Settings},
     source::{Horizon, Sources},
     store::Store,
 };
@@ -26,6 +29,7 @@ const WENT_BACK: &str = "it went back to an earlier offset meanwhile. Prune agai
 pub struct Pruned {
     pub groups: BTreeMap<String, PrunedGroup>,
     pub outbox_rows: usize,
+    pub dead_letters: usize,
     /// Why a group was not pruned, or not to the end, by group.
     pub failed: BTreeMap<String, String>,
 }
@@ -48,7 +52,7 @@ impl Pruned {
     }
 }
 
-/// Prunes the outbox, and the guard rows of every group or of `only` one.
+/// Prunes the outbox, and the guard rows and dead letters of every group or of `only` one.
 pub async fn prune(
     settings: &Settings,
     retention: &Retention,
@@ -68,14 +72,12 @@ pub async fn prune(
         }
         block_in_place(|| sources.connect(used))?;
     }
-    Pruner { store, sources, settings: Arc::new(settings.clone()) }.run(retention, &groups).await
-}
-
-/// Where a group's topics are. For one that has left the settings, its checkpoints tell.
-fn broker_of(settings: &Settings, group: &str, checkpoints: &Checkpoints) -> Broker {
-    let mut read = checkpoints.values().map(|checkpoint| checkpoint.next.entry_id());
-    let has_read_streams = !checkpoints.is_empty() && read.all(|id| id.is_some());
-    if has_read_streams { Broker::Redis } else { settings.source_of(group) }
+    let dead_letters = match retention.dead_letters {
+        Some(age) => dead::expire(&store, only, age).await?,
+        None => 0,
+    };
+    let pruner = Pruner { store, sources, settings: Arc::new(settings.clone()) };
+    Ok(Pruned { dead_letters, ..pruner.run(retention, &groups).await? })
 }
 
 /// What pruning works with. The source says which records may still be delivered.

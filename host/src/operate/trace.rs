@@ -106,6 +106,8 @@ async fn add_reserved(
             without_writes: false,
             replay: None,
             failure: None,
+            repair: None,
+            erased: false,
         }));
     }
     Ok(())

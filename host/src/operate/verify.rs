@@ -52,7 +52,8 @@ pub async fn verify(
     progress: impl Progress,
 ) -> Result<Findings> {
     let source = Sources::new(settings)?.get(settings.source_of(group));
-    let Opened { mut reader, ranges, warnings } = block_in_place(|| source.open(group, selection))?;
+    let Opened { mut reader, ranges, warnings, .. } =
+        block_in_place(|| source.open(group, selection))?;
     warnings.into_iter().for_each(&warn);
     let asks_redis = has_ids_in_redis(store, settings, group).await?;
     if asks_redis {

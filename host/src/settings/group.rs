@@ -41,6 +41,8 @@ pub struct GroupSettings {
     /// How long the guard in Redis keeps an id.
     #[serde(deserialize_with = "super::duration")]
     pub guard_ttl: Duration,
+    /// Whether a guard row shows its record's key.
+    pub guard_keys: bool,
     #[serde(deserialize_with = "super::choice")]
     pub id_conflict: IdConflict,
     /// How long an event waits before it is dead.
@@ -128,6 +130,7 @@ impl Default for GroupSettings {
             hold_key: false,
             guard: GuardKind::Database,
             guard_ttl: Duration::from_hours(24),
+            guard_keys: true,
             id_conflict: IdConflict::Duplicate,
             wait_limit: Duration::from_hours(24),
             pause_window: 100,

@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
     io::ErrorKind,
-    path::Path,
+    path::{Path, PathBuf},
     str::FromStr,
 };
 
@@ -14,8 +14,8 @@ use config::{Config, ConfigError, Map, Source, Value, ValueKind};
 use toml::de::{DeTable, DeValue};
 
 use super::{
-    Broker, Settings, TopicSettings,
-    secret::{SecretRef, may_be_secret},
+    Broker, Given, Settings, TopicSettings,
+    secret::{SecretRef, may_be_secret, read_pipe_once},
 };
 use crate::model::text::did_you_mean;
 
@@ -36,43 +36,72 @@ pub struct Override {
     origin: String,
 }
 
-/// Reads, merges and checks the settings. With no `file`, `semel.toml` is read if it exists.
+/// Where a process's settings come from. A host keeps it, to read them again.
+#[derive(Clone)]
+pub struct Loader {
+    /// With none, `semel.toml` is read if it exists.
+    pub file: Option<PathBuf>,
+    pub variables: BTreeMap<String, String>,
+    pub flags: Vec<Override>,
+}
+
+/// Reads, merges and checks the settings once.
 pub fn load(
     file: Option<&Path>,
     variables: impl Iterator<Item = (String, String)>,
     flags: &[Override],
 ) -> Result<Settings> {
-    let mut leaves = Leaves::default();
-    let path = file.unwrap_or(Path::new(DEFAULT_FILE));
-    match fs::read_to_string(path) {
-        Ok(text) => leaves.read_file(&path.display().to_string(), &text)?,
-        Err(error) if file.is_none() && error.kind() == ErrorKind::NotFound => {}
-        Err(error) => {
-            bail!("cannot read {}: {error}. Name a UTF-8 file with --config", path.display())
+    let (file, variables) = (file.map(Into::into), variables.collect());
+    Loader { file, variables, flags: flags.into() }.read()?.settings()
+}
+
+impl Loader {
+    pub fn path(&self) -> &Path {
+        self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
+    }
+
+    /// Reads the file and the secrets, and merges them with the variables and the flags.
+    pub fn read(&self) -> Result<Given> {
+        let (mut leaves, path) = (Leaves::default(), self.path());
+        let mut has_text = false;
+        match read_pipe_once(path, || fs::read_to_string(path)) {
+            Ok(text) => {
+                has_text = !text.is_empty();
+                leaves.read_file(&path.display().to_string(), &text)?;
+            }
+            Err(error) if self.file.is_none() && error.kind() == ErrorKind::NotFound => {}
+            Err(error) => {
+                bail!("cannot read {}: {error}. Name a UTF-8 file with --config", path.display())
+            }
         }
-    }
-    let variables: BTreeMap<String, String> = variables.collect();
-    for (name, value) in &variables {
-        if let Some(setting) = Override::from_variable(name, value.clone(), &leaves)? {
-            leaves.apply(&setting);
+        for (name, value) in &self.variables {
+            if let Some(setting) = Override::from_variable(name, value.clone(), &leaves)? {
+                leaves.apply(&setting);
+            }
         }
+        self.flags.iter().for_each(|flag| leaves.apply(flag));
+        leaves.fetch_secrets(&self.variables)?;
+        Ok(Given { leaves: leaves.0, has_text })
     }
-    flags.iter().for_each(|flag| leaves.apply(flag));
-    leaves.fetch_secrets(&variables)?;
-    let given: Vec<_> = leaves.0.iter().map(|leaf| leaf.path.clone()).collect();
-    let mut settings: Settings = Config::builder()
-        .add_source(leaves.0)
-        .build()
-        .and_then(Config::try_deserialize)
-        .map_err(explain)?;
-    let has_streams = settings.reads_streams() || settings.outbox.target == Broker::Redis;
-    TopicSettings::note_patterns(&mut settings.topics, has_streams)?;
-    for (name, group) in &mut settings.groups {
-        let has_hold_key = given.iter().any(|path| *path == ["groups", name, "hold_key"]);
-        super::mirror::complete(name, group, has_hold_key)?;
+}
+
+impl Given {
+    /// Fills in the defaults, and checks the result.
+    pub fn settings(&self) -> Result<Settings> {
+        let mut settings: Settings = Config::builder()
+            .add_source(self.leaves.clone())
+            .build()
+            .and_then(Config::try_deserialize)
+            .map_err(explain)?;
+        let has_streams = settings.reads_streams() || settings.outbox.target == Broker::Redis;
+        TopicSettings::note_patterns(&mut settings.topics, has_streams)?;
+        for (name, group) in &mut settings.groups {
+            let has_hold_key = self.leaves.iter().any(|it| it.path == ["groups", name, "hold_key"]);
+            super::mirror::complete(name, group, has_hold_key)?;
+        }
+        settings.validate()?;
+        Ok(settings)
     }
-    settings.validate()?;
-    Ok(settings)
 }
 
 impl Override {
@@ -156,12 +185,13 @@ impl FromStr for Override {
 #[derive(Default)]
 struct Leaves(Vec<Leaf>);
 
+/// One value that was given.
 #[derive(Clone, Debug)]
-struct Leaf {
-    path: Vec<String>,
-    value: Value,
+pub(super) struct Leaf {
+    pub path: Vec<String>,
+    pub value: Value,
     /// Set if the value is not the secret itself, but names the file or variable that holds it.
-    secret_ref: Option<SecretRef>,
+    pub secret_ref: Option<SecretRef>,
 }
 
 impl Leaves {
@@ -176,11 +206,12 @@ impl Leaves {
     }
 
     fn apply(&mut self, Override { path, value, origin }: &Override) {
-        let list =
-            DeValue::parse(value).ok().map(|value| value.into_inner()).filter(DeValue::is_array);
-        // A password may look like a list.
-        let list = list.filter(|_| !may_be_secret(path));
-        self.add(path.clone(), &list.unwrap_or(DeValue::String(value.into())), origin);
+        // A list, a table or a quoted string is written as in the file. A password may look like one.
+        let is_toml =
+            |it: &DeValue| matches!(it, DeValue::Array(_) | DeValue::Table(_) | DeValue::String(_));
+        let parsed = DeValue::parse(value).ok().map(|value| value.into_inner());
+        let parsed = parsed.filter(|it| is_toml(it) && !may_be_secret(path));
+        self.add(path.clone(), &parsed.unwrap_or(DeValue::String(value.into())), origin);
     }
 
     /// Replaces each reference to a secret by the secret, unless a later value overrides it.

@@ -1,9 +1,10 @@
 //! Every setting, with its default. `docs/reference/settings.md` is the reference for users.
 //!
 //! A TOML file, `SEMEL_*` variables and flags come in, and checked [`Settings`] go out. Start with
-//! that type below; `load.rs` merges the three, and the other files define one section or type
-//! each.
+//! that type below; `load.rs` merges the three, `given.rs` compares two such merges, and the other
+//! files define one section or type each.
 
+mod given;
 mod group;
 mod listen;
 mod load;
@@ -23,9 +24,10 @@ use serde::{
     de::{DeserializeOwned, Error},
 };
 
+pub use given::Given;
 pub use group::{Broker, GroupSettings, GuardKind, IdConflict, Isolation, Start};
 pub use listen::Listen;
-pub use load::{Override, load};
+pub use load::{Loader, Override, load};
 pub use mirror::{KeyFrom, PLACEHOLDERS};
 pub use outbox::{OutboxColumns, OutboxSettings};
 pub use registry::{Encoding, RegistrySettings};
@@ -112,6 +114,9 @@ pub struct Retention {
     pub guard_rows: Option<Duration>,
     #[serde(deserialize_with = "some_duration")]
     pub outbox_rows: Option<Duration>,
+    /// Hosts discard older dead letters by themselves, whether or not `every` is set.
+    #[serde(deserialize_with = "some_duration")]
+    pub dead_letters: Option<Duration>,
     /// How often a running host prunes.
     #[serde(deserialize_with = "some_duration")]
     pub every: Option<Duration>,
@@ -191,14 +196,19 @@ impl Settings {
         within("database_timeout", self.database_timeout, second, hour)?;
         within("startup_timeout", self.startup_timeout, second, 24 * hour)?;
         sign_in::validate(&self.oauth, &self.msk)?;
-        let Retention { guard_rows, outbox_rows, every } = self.retention;
-        let ages = [("guard_rows", guard_rows), ("outbox_rows", outbox_rows), ("every", every)];
+        let Retention { guard_rows, outbox_rows, dead_letters, every } = self.retention;
+        let ages = [
+            ("guard_rows", guard_rows),
+            ("outbox_rows", outbox_rows),
+            ("dead_letters", dead_letters),
+            ("every", every),
+        ];
         for (key, age) in ages {
             let Some(age) = age else { continue };
             within(&format!("retention.{key}"), age, second, 36_500 * 24 * hour)?;
         }
         ensure!(
-            every.is_none() || guard_rows.or(outbox_rows).is_some(),
+            every.is_none() || guard_rows.or(outbox_rows).or(dead_letters).is_some(),
             "`retention.every` is set, but nothing is to be pruned. Set `guard_rows` or `outbox_rows` too"
         );
         registry::validate(self)?;

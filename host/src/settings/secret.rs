@@ -1,6 +1,13 @@
 //! Settings that may hold a password, and the files and variables that they can be kept in.
 
-use std::{collections::BTreeMap, fmt, fs::File, io::Read};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -77,7 +84,8 @@ impl SecretRef {
     /// Reads the secret, without the line ends that editors and `echo` add. Spaces are kept.
     pub fn read(self, name: &str, variables: &BTreeMap<String, String>) -> Result<String> {
         let text = match self {
-            Self::File => read_file(name).with_context(|| format!("cannot read {name}"))?,
+            Self::File => read_pipe_once(Path::new(name), || read_file(name))
+                .with_context(|| format!("cannot read {name}"))?,
             Self::Variable => {
                 variables.get(name).with_context(|| format!("set the variable {name}"))?.clone()
             }
@@ -86,6 +94,22 @@ impl SecretRef {
         ensure!(!secret.is_empty(), "{name} is empty. Put the secret there");
         Ok(secret.replace("\r\n", "\n"))
     }
+}
+
+/// Calls `read`, unless the path is a pipe or a device that has been read, and so has no more to give.
+pub(super) fn read_pipe_once<E>(
+    path: &Path,
+    read: impl FnOnce() -> Result<String, E>,
+) -> Result<String, E> {
+    static READ: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
+    if let Some(text) = READ.lock().unwrap().get(path) {
+        return Ok(text.clone());
+    }
+    let text = read()?;
+    if !path.is_file() && path.exists() {
+        READ.lock().unwrap().insert(path.into(), text.clone());
+    }
+    Ok(text)
 }
 
 fn read_file(path: &str) -> Result<String> {

@@ -92,7 +92,12 @@ impl EventFile {
 
 impl Source for EventFile {
     fn open(&self, _group: &str, _: &Selection) -> Result<Opened> {
-        Ok(Opened { reader: self.reader(), ranges: Vec::new(), warnings: Vec::new() })
+        Ok(Opened {
+            reader: self.reader(),
+            ranges: Vec::new(),
+            warnings: Vec::new(),
+            trimmed: Vec::new(),
+        })
     }
 
     /// A file's events may be of any age, so any pruning at all is a reason to refuse.

@@ -20,7 +20,10 @@ pub mod redis;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, atomic::AtomicUsize},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicUsize},
+    },
     time::Duration,
 };
 
@@ -101,6 +104,10 @@ pub trait LiveSource: Source {
 
     /// Returns a test of whether a record of these ranges may have lost its guard row to pruning.
     fn unguarded(&self, store: &dyn GroupStore, ranges: &[Range]) -> Result<RecordFilter>;
+
+    /// Deletes the source's own note of how far the group has read these topics. Fails while the
+    /// source counts a host as reading them.
+    fn forget(&self, group: &str, topics: &[String]) -> Result<()>;
 }
 
 /// A loop that needs a thread of its own. It runs until its subscriber is closed, or until an error
@@ -142,6 +149,8 @@ pub struct Opened {
     pub ranges: Vec<Range>,
     /// A sentence for each part of the selection that the source does not have.
     pub warnings: Vec<String>,
+    /// The partitions that have lost their first records.
+    pub trimmed: Vec<Partition>,
 }
 
 /// Reads selected records once, from first to last.
@@ -197,6 +206,8 @@ pub trait Subscriber: Send + Sync {
 pub struct SourceStatus {
     /// Why some of the group's records cannot be read.
     pub error: OngoingError,
+    /// Whether the source has yet to say which partitions are this host's.
+    pub is_joining: AtomicBool,
     /// How many partitions are being read.
     pub partitions: AtomicUsize,
     /// Roughly how many of their records have no outcome yet. None while that is not known.

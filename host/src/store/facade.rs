@@ -7,8 +7,8 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::{
-    DbError, DeadLetter, Due, FailedEvent, FailedNow, Filter, GroupOutcome, GroupTotals, Incident,
-    MarkedTable, Queue, Replay, Store, Tally,
+    DbError, DeadLetter, Due, FailedEvent, FailedNow, Filter, GroupOutcome, GroupRun, GroupTotals,
+    IdRange, Incident, MarkedTable, OperatorAction, Queue, Replay, Store, StoredClaim, Tally,
 };
 use crate::model::{
     Checkpoint, Checkpoints, GuardRow, Message, Partition, PruneBoundary, Range, Record,
@@ -86,9 +86,32 @@ impl Store {
         record_incident(group: &str, message: &str) -> ();
         incidents(limit: i64) -> Vec<Incident>;
         publish_report(host: &str, report: &str) -> ();
+        amend_report(host: &str, old: &str, new: &str) -> ();
+        note_runs(groups: &[(&str, &str)], stopped: bool) -> ();
+        group_runs() -> Vec<GroupRun>;
         withdraw_report(host: &str) -> ();
         reports(age: Duration) -> Vec<(String, String, Timestamp)>;
 
+        // Actions
+        record_action(action: &OperatorAction) -> ();
+        finish_action(id: &str, result: &str) -> ();
+        actions(limit: i64) -> Vec<OperatorAction>;
+        last_erasure(with_flags: Option<&str>) -> Option<Timestamp>;
+        hold_pause(action: &OperatorAction) -> ();
+        end_pause(group: &str, command: &str) -> bool;
+        pauses(group: Option<&str>) -> Vec<OperatorAction>;
+        wait_for_batches(group: &str) -> ();
+        // GuardScans
+        next_id_range(previous: &IdRange) -> Option<IdRange>;
+        applied_claims(group: &str, range: &IdRange) -> Vec<StoredClaim>;
+        count_claims(group: &str, range: &IdRange) -> usize;
+        claims_of_key(range: &IdRange, aggregate_id: &str, texts: [&str; 2]) -> Vec<StoredClaim>;
+        // Forgetting
+        erase_claims(group: &str, ids: Vec<&str>, erased_key: i64) -> usize;
+        drop_claims(group: &str, ids: Vec<&str>) -> usize;
+        count_postponed(key: &[u8]) -> usize;
+        count_marked_rows(json: &str) -> usize;
+        erase_elsewhere(key: &[u8], text: &str) -> ();
         // Reports
         known_groups() -> Vec<String>;
         failed_now() -> Vec<(String, FailedNow)>;

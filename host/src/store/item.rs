@@ -86,17 +86,20 @@ impl Item {
         self.record.key.as_deref().map(Self::hash)
     }
 
-    /// The record's key as text, for people to search by.
     pub(super) fn aggregate_id(&self) -> Option<Cow<'_, str>> {
-        let key = self.record.key.as_deref()?;
-        Some(match str::from_utf8(key) {
+        self.record.key.as_deref().map(Self::aggregate_id_of)
+    }
+
+    /// A record's key as text, for people to search by.
+    pub fn aggregate_id_of(key: &[u8]) -> Cow<'_, str> {
+        match str::from_utf8(key) {
             Ok(text) if !text.contains('\0') => {
                 text[..text.floor_char_boundary(AGGREGATE_ID_BYTES)].into()
             }
             _ => {
                 format!("\\x{}", hex::encode(&key[..key.len().min(AGGREGATE_ID_BYTES / 2)])).into()
             }
-        })
+        }
     }
 
     /// The origin as the guard's column `source_type` spells it.

@@ -11,6 +11,7 @@
 //! | `schema_change/` | Works out the tables and columns that a mirror lacks |
 //! | `redis_guard/` | Keeps a group's ids in Redis, in the place of claims |
 //! | `removal.rs` | Removes the rows that writes have marked as deleted, once they are due |
+//! | `repair/` | Works out what rows should hold, given their events' writes, and mends them |
 //! | `outbox/` | The relay's storage, which no consumed event passes through |
 //! | `facade.rs` | The operations that other folders call directly on a [`Store`] |
 
@@ -23,6 +24,7 @@ mod outbox;
 mod postgres;
 mod redis_guard;
 mod removal;
+pub mod repair;
 mod rows;
 mod schema_change;
 mod scratch;
@@ -39,7 +41,8 @@ use tokio::time::Instant;
 
 pub use database::{
     CommittedBatch, DbError, DeadLetter, Due, FailedEvent, FailedNow, Filter, GroupOutcome,
-    GroupTotals, Incident, MarkedTable, Queue, Replay, Stored, Tally,
+    GroupRun, GroupTotals, IdRange, Incident, MarkedTable, OperatorAction, Queue, Replay, Stored,
+    StoredClaim, Tally,
 };
 pub use explain::explain;
 pub use item::{Item, Origin};
@@ -118,6 +121,21 @@ impl Store {
     fn on(pool: Pool, settings: &Settings) -> Result<Self> {
         let redis = Some(Arc::new(RedisServer::new(settings)?));
         Ok(Self { pool: Arc::new(pool), tables: Arc::new(Rules::of(settings)), redis })
+    }
+
+    /// Returns a store on the same connections, with these settings for tables and Redis.
+    pub fn with_settings(&self, settings: &Settings) -> Result<Self> {
+        let redis = Some(Arc::new(RedisServer::new(settings)?));
+        Ok(Self { pool: self.pool.clone(), tables: Arc::new(Rules::of(settings)), redis })
+    }
+
+    /// Signs in with the credentials of these settings from now on, if the database takes them.
+    pub async fn rotate_credentials(&self, settings: &Settings) -> Result<()> {
+        let other = Pool::new(settings)?;
+        let tried = other.session().await.map(drop);
+        tried.map_err(|error| anyhow!("cannot use {}: {error}", self.describe()))?;
+        self.pool.connect_like(&other);
+        Ok(())
     }
 
     /// Opens a database that a host has used, for a command that reads or mends what is stored. On

@@ -173,7 +173,7 @@ async fn transact(
 ) -> Result<(), Failure> {
     // The exclusive lock keeps it to one host at a time.
     let lock_timeout = Some(LOCK_WAIT);
-    let locks = BatchLocks { catalogue, written: &[0], lock_timeout, exclusive: true };
+    let locks = BatchLocks { group: None, catalogue, written: &[0], lock_timeout, exclusive: true };
     let begun = session.begin_batch(&locks).await;
     begun.map_err(|(BeginError::TableLocked(error) | BeginError::Other(error))| {
         Failure::Other(error)

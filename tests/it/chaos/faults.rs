@@ -36,6 +36,8 @@ pub enum Fault {
     RestoreDatabase,
     Prune,
     RetryDeadLetters,
+    /// `semel pause`, and then a change of settings that starts the group again in each host.
+    PauseAndRetune,
     /// It commits while a batch waits behind it.
     Migrate(Migration),
     /// The consumer group of one stream.
@@ -45,7 +47,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Kill,
         Self::KillAllWhileStalled,
         Self::Terminate,
@@ -58,6 +60,7 @@ impl Fault {
         Self::RestoreDatabase,
         Self::Prune,
         Self::RetryDeadLetters,
+        Self::PauseAndRetune,
         Self::Migrate(Migration::ChangeType),
         Self::Migrate(Migration::AddTrigger),
         Self::Migrate(Migration::AddColumn),
@@ -179,6 +182,7 @@ impl<'a> Processes<'a> {
                 world.redis().run(&format!("XGROUP DESTROY {stream} {}", world.name));
             }
             Fault::RetryDeadLetters => operator::retry_dead_letters(world),
+            Fault::PauseAndRetune => operator::pause_and_retune(world, &self.hosts[victim]),
             Fault::Migrate(migration) => {
                 lock.rows("COMMIT");
                 self.set_to_work(later);

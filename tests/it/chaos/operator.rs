@@ -1,5 +1,7 @@
 //! What an operator does to the database while the hosts are at work.
 
+use std::fs;
+
 use super::traffic::MENDABLE;
 use crate::support::{Host, World, eventually};
 
@@ -56,4 +58,16 @@ pub fn retry_dead_letters(world: &World) {
     for mut operator in [(); 2].map(|()| Host::spawn(&mut world.command(&retry))) {
         assert!(operator.wait().success(), "`dead retry` failed");
     }
+}
+
+/// Pauses the group, adds a setting for Kafka or takes it out again, and resumes the group.
+pub fn pause_and_retune(world: &World, host: &Host) {
+    let restarts = || host.log().matches("for its new settings").count();
+    let (path, before) = (world.path("semel.toml"), restarts());
+    world.run(&["pause", &world.name]).ok();
+    let (text, line) = (fs::read_to_string(&path).unwrap(), "kafka.client.id = 'retuned'\n");
+    fs::write(path, if text.contains(line) { text.replace(line, "") } else { text + line })
+        .unwrap();
+    eventually("a host to start the group again", || restarts() > before);
+    world.run(&["resume", &world.name]).ok();
 }

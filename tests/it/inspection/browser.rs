@@ -1,4 +1,4 @@
-//! Drives a real Chromium, through `tests/fixtures/browser.cjs`.
+//! Drives a real browser, through `tests/fixtures/browser.cjs`.
 
 use std::{
     io::{BufRead, BufReader, Write},

@@ -3,6 +3,7 @@
 mod advice;
 pub mod browser;
 mod page;
+mod page_changes;
 mod scale;
 mod status;
 mod trace;

@@ -48,7 +48,7 @@ fn page_shows_groups_plots_reasons_and_traces_without_payloads_or_markup() {
     world.run(&["outbox", "create"]).ok();
     let (_host, address) = serve(&world, &[]);
     let mut browser = Browser::open(&format!("http://{address}/"));
-    browser.expect("h1", &["1 group is running"]);
+    browser.expect("h1", &["1 plugin cannot run"]);
     browser.expect_part("#dead", "No event is dead");
 
     world.send((0..30).chain(0..7).map(|n| Message::put(n, n, n).key("hidden-key")));
@@ -61,8 +61,9 @@ fn page_shows_groups_plots_reasons_and_traces_without_payloads_or_markup() {
         |n| format!("order {n} of \"hidden name\" <hidden@example.com> is void\nhidden line");
     world.send((0..3).map(|n| failing(&format!("void-{n}"), &reason(n))));
 
-    // Lag, applied, duplicate, skipped, waiting and dead.
-    browser.expect("#groups td.number:not([data-name=Rate])", &["0", "30", "7", "1", "1", "5"]);
+    // Lag, applied, duplicate, skipped, waiting, dead, conflicts, and what is stored now.
+    let cells = ["0", "30", "7", "1", "1", "5", "0", "1 waiting\n5 dead"];
+    browser.expect("#groups td.number:not([data-name=Rate])", &cells);
     browser.expect("#groups .name", &[&world.name]);
     browser.expect("#dead .count", &["3", "1", "1"]);
     browser.expect("#dead .reason", &[
@@ -141,10 +142,12 @@ fn page_says_when_the_database_or_the_host_does_not_answer() {
     browser.expect("#alarm strong", &["The database does not answer"]);
     browser.expect("h1", &[&format!("{} is waiting", world.name)]);
     browser.expect_part("#dead", "Unknown");
+    browser.expect_part("#outbox", "Unknown");
     browser.search("a");
     browser.expect_part("#trace", "The database does not answer");
 
     proxy.toggle_silence();
+    browser.expect("#trace .state", &["applied"]);
     browser.expect("#groups [data-name=Applied]", &["1"]);
     browser.expect("#alarm strong", &[]);
 

@@ -40,7 +40,7 @@ impl WatchedFolder {
             anyhow::ensure!(passes.load(SeqCst), "the table is missing");
             Ok(())
         });
-        let deployments = watch(RUNTIME.clone(), folder, BTreeMap::new(), check).unwrap();
+        let (deployments, _) = watch(RUNTIME.clone(), folder, BTreeMap::new(), check).unwrap();
         Self { root, deployments, check_passes }
     }
 

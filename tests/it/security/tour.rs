@@ -35,6 +35,7 @@ pub fn take(world: &World) {
     consume_and_relay(world);
     mend(world);
     look_back(world);
+    wind_up(world);
 }
 
 fn consume_and_relay(world: &World) {
@@ -114,4 +115,17 @@ fn look_back(world: &World) {
     let pruned = world.run(&["prune", "--older-than", "3d", "--json"]).json();
     assert!(pruned["groups"][&world.name]["guard_rows"].as_i64() >= Some(EVENTS), "{pruned}");
     assert_eq!(pruned["outbox_rows"], 1);
+}
+
+fn wind_up(world: &World) {
+    let run = |arguments: &[&str]| world.run(&[arguments, &["--json"]].concat()).json();
+    run(&["pause", &world.name]);
+    assert_eq!(
+        run(&["repair", "--group", &world.name, "--from", "5", "--to", "6", "--yes"])["rows_checked"],
+        2
+    );
+    run(&["erase", "--key", "1", "--yes"]);
+    assert_eq!(run(&["reset", &world.name, "--yes"])["stays_paused"], true);
+    run(&["retire", &world.name, "--yes"]);
+    assert_eq!(world.db.count("semel.position"), 0);
 }

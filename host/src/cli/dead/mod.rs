@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
+    erase::{Key, parse_key},
     output::{outcome_counts, progress, say, say_json},
     time::parse_time,
 };
@@ -52,6 +53,9 @@ pub struct Selection {
     id: Option<String>,
     #[arg(long)]
     group: Option<String>,
+    /// Only those whose record has this key, as text, or as \x and hex digits
+    #[arg(long, value_parser = parse_key, allow_hyphen_values = true)]
+    key: Option<Key>,
     /// Only those whose reason holds this text, in any letter case
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -108,12 +112,22 @@ pub async fn run(command: Command, settings: &Settings) -> Result<()> {
 
 impl Selection {
     fn filter(self) -> Filter {
-        let Self { id, group, reason, since, until, waiting } = self;
+        let Self { id, group, key, reason, since, until, waiting } = self;
         let number = id.as_deref().and_then(|id| id.strip_prefix('#')?.parse().ok());
         let event_id = id.filter(|_| number.is_none());
         let event_id =
             event_id.map(|id| uuid::Uuid::try_parse(&id).map_or(id, |uuid| uuid.to_string()));
         let status = Some(if waiting { "waiting" } else { "dead" });
-        Filter { status, group, id: number, event_id, reason, since, until, up_to: None }
+        Filter {
+            status,
+            group,
+            id: number,
+            event_id,
+            reason,
+            since,
+            until,
+            up_to: None,
+            key: key.map(|key| key.0),
+        }
     }
 }

@@ -42,6 +42,11 @@ pub fn use_broker(settings: &mut Settings) -> bool {
     true
 }
 
+/// Whether a `semel dev` runs here with a database of its own.
+pub fn has_database() -> bool {
+    Addresses::find().is_some_and(|dev| dev.database.is_some())
+}
+
 /// Points the settings at the database of a running `semel dev`, and returns whether there is one.
 pub fn use_database(settings: &mut Settings) -> bool {
     let Some(url) = Addresses::find().and_then(|dev| dev.database) else { return false };

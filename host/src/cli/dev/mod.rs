@@ -10,11 +10,11 @@ use anyhow::{Context, Result};
 
 use super::{files::read_schema, output::say, run::stop_on_signal};
 use crate::{
-    host::{Host, dev},
+    host::{Host, SettingsSource, dev},
     settings::{Secret, Settings},
 };
 use lock::{Addresses, DevLock};
-pub use lock::{use_broker, use_database};
+pub use lock::{has_database, use_broker, use_database};
 
 const DEFAULT_SCHEMA: &str = "schema.sql";
 
@@ -27,18 +27,26 @@ pub struct Args {
 }
 
 /// `use_database` says that --database was given. A database in the settings is not for trials.
-pub async fn run(mut args: Args, mut settings: Settings, use_database: bool) -> Result<()> {
+pub async fn run(
+    mut args: Args,
+    mut settings: Settings,
+    mut source: SettingsSource,
+    use_database: bool,
+) -> Result<()> {
     if args.schema.is_empty() && !use_database && fs::exists(DEFAULT_SCHEMA)? {
         args.schema.push(DEFAULT_SCHEMA.into());
     }
     let schema = read_schema(&args.schema)?;
     let stop = stop_on_signal()?;
     let lock = DevLock::acquire()?;
-    let broker = dev::start_broker(&mut settings)?;
+    let broker = dev::start_broker()?;
     let own_database = if use_database { None } else { Some(lock.new_database()?) };
-    if let Some(url) = &own_database {
-        settings.database = Secret::new(url);
-    }
+    let (address, url) = (broker.address(), own_database.clone());
+    source.adjust = Box::new(move |settings| {
+        dev::use_broker(settings, &address);
+        url.iter().for_each(|url| settings.database = Secret::new(url));
+    });
+    (source.adjust)(&mut settings);
     fs::create_dir_all(&settings.plugins)
         .with_context(|| format!("cannot create {}", settings.plugins.display()))?;
 
@@ -51,7 +59,9 @@ pub async fn run(mut args: Args, mut settings: Settings, use_database: bool) -> 
         settings.plugins.display()
     ))?;
 
-    let Some(host) = stop.run_until_cancelled(Host::start(settings)).await else { return Ok(()) };
+    let Some(host) = stop.run_until_cancelled(Host::start(settings, Some(source))).await else {
+        return Ok(());
+    };
     let host = host?;
     if let Some(address) = host.address() {
         say(format!("The page is at http://{address}/"))?;

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::{files::load_plugin, input::InputArgs, output::progress};
 use crate::{
+    model::Outcome,
     operate::{
         groups::plugin_of,
         replay::{Input, Options, Replayer},
@@ -19,6 +20,9 @@ use crate::{
 
 const FORCE_WARNING: &str = "warning: --force applies events that have been applied before. An old event overwrites \
     what newer ones wrote, unless its write has a condition on a version, and your triggers and cascades run again.";
+
+const SKIPPED_ADVICE: &str = "Skipped events wrote nothing, as their rows already have their versions. To mend \
+    what they wrote, or to fill a new column, use `semel repair`.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,6 +72,9 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let notify = |line| eprintln!("{line}");
     let (replay, effects) = replayer.run(input, &request, notify, progress()).await?;
     summary::print(&replay, &effects, args.json)?;
+    if args.force && !plugin.is_mirror() && replay.tally.outcomes[Outcome::Skipped.index()] > 0 {
+        eprintln!("{SKIPPED_ADVICE}");
+    }
     let failed = replay.tally.failed_again;
     ensure!(
         args.dry_run || failed == 0 || !plugin.is_mirror(),

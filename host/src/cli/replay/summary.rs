@@ -6,10 +6,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    cli::output::{outcome_counts, removal, say, say_json, table},
-    model::{Outcome, excerpt},
+    cli::output::{outcome_counts, row_change, say, say_json, table},
+    model::Outcome,
     operate::replay::{DRY_RUN_WINDOW, Effects},
-    store::{Replay, RowChange},
+    store::Replay,
 };
 
 pub fn print(replay: &Replay, effects: &Effects, json: bool) -> Result<()> {
@@ -58,7 +58,7 @@ fn print_changes(effects: &Effects, records: i64) -> Result<()> {
     let header = ["table", "inserts", "updates", "removals", "changed columns"];
     say(format!("\n{}", table(&header, rows)))?;
     let rows =
-        effects.changes.iter().map(|it| vec![it.table.clone(), it.key.clone(), describe(it)]);
+        effects.changes.iter().map(|it| vec![it.table.clone(), it.key.clone(), row_change(it)]);
     say(format!("\n{}", table(&["first changes", "row", ""], rows)))?;
     if records > DRY_RUN_WINDOW as i64 {
         say(format!(
@@ -66,17 +66,4 @@ fn print_changes(effects: &Effects, records: i64) -> Result<()> {
         ))?;
     }
     Ok(())
-}
-
-fn describe(change: &RowChange) -> String {
-    let shown = |value: &Option<String>| value.as_deref().map_or_else(|| "null".into(), excerpt);
-    let columns = change
-        .columns
-        .iter()
-        .map(|it| format!("{}: {} to {}", it.column, shown(&it.before), shown(&it.after)));
-    match change.removed_after_seconds {
-        Some(seconds) => removal(seconds),
-        None if change.inserted => "new".into(),
-        None => columns.collect::<Vec<_>>().join(", "),
-    }
 }

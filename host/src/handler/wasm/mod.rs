@@ -35,6 +35,10 @@ pub struct WasmHandler {
 }
 
 impl WasmHandler {
+    pub fn code(&self) -> &Code {
+        &self.code
+    }
+
     pub fn new(code: &Code, group: &str, tables: &[String], settings: &GroupSettings) -> Self {
         let config =
             GuestConfig { group: group.into(), tables: tables.into(), settings: settings.clone() };

@@ -48,7 +48,7 @@ impl TotalsCache {
                 let (started, own) = (Instant::now(), host.report.borrow().clone());
                 let groups = or_log(totals::groups(&host.store, &own).await, &of_groups);
                 let marked_rows = or_log(totals::marked_rows(&host.store, &own).await, &of_marks);
-                let outbox = totals::outbox(&host.store, &own, &host.settings.outbox).await;
+                let outbox = totals::outbox(&host.store, &own, &host.settings().outbox).await;
                 let outbox = or_log(outbox, &of_outbox);
                 found.send_replace(Arc::new(Totals { groups, marked_rows, outbox }));
                 sleep((started.elapsed() * PAUSE_FACTOR).min(LONGEST_PAUSE)).await;

@@ -41,6 +41,8 @@ impl Collector for Scrape {
             let refused = gauge(report.refused.len() as u64);
             out.one("plugins_refused", "Files whose present content does not run.", refused)?;
         }
+        let help = "1 while the settings file is refused.";
+        out.one("settings_refused", help, gauge(report.settings.refused.is_some().into()))?;
         deliveries(out, &report.groups)?;
         states(out, &report.groups)?;
         totals(out, &self.totals.groups)?;
@@ -82,6 +84,9 @@ fn states(out: &mut Families, groups: &[GroupReport]) -> Result {
     let is_cause = |it: &GroupReport, at| it.stall_cause.is_some_and(|cause| cause as usize == at);
     let value = |it, at| gauge(is_cause(it, at).into());
     out.add("group_paused", help, by(each(), "reason", &StallCause::NAMES, value))?;
+    let help = "1 while an operator's command has the group paused.";
+    let paused = per(each(), |it| gauge(it.is_paused_by_operator.into()));
+    out.add("group_paused_by_operator", help, paused)?;
     let help = "The plugin version that runs.";
     let labels = each().map(|(name, it)| vec![("group", name), ("version", &it.version)]);
     out.add("plugin_info", help, labels.map(|labels| (labels, gauge(1))))?;

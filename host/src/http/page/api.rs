@@ -32,7 +32,7 @@ use crate::{
 
 /// How long an overview waits for the database.
 const OVERVIEW_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a trace waits. It is longer, as the page does not repeat a trace.
+/// How long a trace waits. It is longer, as all browsers' traces take turns.
 const TRACE_TIMEOUT: Duration = Duration::from_secs(12);
 /// How long one read serves all who ask.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -106,7 +106,7 @@ impl Api {
         cache.under_way.take_if(|read| read.is_finished());
         let host = self.host.clone();
         let read = async move {
-            let overview = status::overview(&host.store, &host.settings.outbox, own).await;
+            let overview = status::overview(&host.store, &host.settings().outbox, own).await;
             overview.map_err(|message| message.public().to_owned())
         };
         let snapshot = cache.under_way.get_or_insert_with(|| tokio::spawn(read)).await;
@@ -145,7 +145,9 @@ pub async fn trace(
         let lock = api.trace_lock.clone().lock_owned().await;
         let read = tokio::spawn(async move {
             let _lock = lock;
-            let trace = Trace::read(&api.host.store, &api.host.settings.outbox, search).await;
+            let settings = api.host.settings();
+            let store = api.host.store.with_settings(&settings).map_err(|it| it.to_string())?;
+            let trace = Trace::read(&store, &settings.outbox, search).await;
             trace.map_err(|error| error.message.public().to_owned())
         });
         read.await.unwrap_or_else(|panic| Err(panic.to_string()))

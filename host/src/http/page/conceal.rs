@@ -31,6 +31,8 @@ pub fn status(status: &mut Status) {
     for host in &mut status.hosts {
         // The page shows only the groups' sums over all hosts.
         host.groups.clear();
+        host.plugins = None;
+        host.settings.refused.iter_mut().for_each(|why| *why = without_quotes(&reload_error(why)));
         host.refused.values_mut().for_each(|reason| *reason = reload_error(reason));
         if let Some(relay) = &mut host.relay
             && let Some(reason) = &mut relay.reason
@@ -40,6 +42,9 @@ pub fn status(status: &mut Status) {
     }
     for refusal in status.marked_rows.iter_mut().filter_map(|table| table.refusal.as_mut()) {
         (refusal.key, refusal.reason) = (None, take(&mut refusal.public_reason));
+    }
+    if let Some(failed) = &mut status.outbox_failure {
+        failed.reason = failed.reason.as_deref().map(without_quotes);
     }
     status.outbox_error = status.public_outbox_error.take();
 }

@@ -26,7 +26,7 @@ macro_rules! asset {
 }
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 10] = [
+const FILES: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
     asset!("page.css", "text/css; charset=utf-8"),
     asset!("icon.svg", "image/svg+xml"),
@@ -36,6 +36,7 @@ const FILES: [(&str, &str, &str); 10] = [
     asset!("groups.js", SCRIPT),
     asset!("panels.js", SCRIPT),
     asset!("plots.js", SCRIPT),
+    asset!("summary.js", SCRIPT),
     asset!("trace.js", SCRIPT),
 ];
 
@@ -66,7 +67,7 @@ async fn protect(State(state): State<Arc<HostState>>, request: Request, next: Ne
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
     let host = host.and_then(|host| host.parse::<Authority>().ok());
     let name = host.as_ref().map_or("", Authority::host);
-    let mut response = if is_ours(name, &state.settings.page_hosts) {
+    let mut response = if is_ours(name, &state.settings().page_hosts) {
         next.run(request).await
     } else {
         let advice = format!(

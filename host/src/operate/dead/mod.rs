@@ -1,10 +1,11 @@
 //! Dead letters and waiting events. A [`Filter`] comes in, and the events or their counts go out.
 //!
-//! Start here for finding them. `bulk.rs` retries or discards them, `reasons.rs` groups them, and
-//! `decoded.rs` makes their records readable.
+//! Start here for finding them. `bulk.rs` retries or discards them, `expiry.rs` discards old ones,
+//! `reasons.rs` groups them, and `decoded.rs` makes their records readable.
 
 mod bulk;
 mod decoded;
+mod expiry;
 mod reasons;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -13,6 +14,7 @@ use anyhow::{Result, ensure};
 
 pub use bulk::{discard, retry};
 pub use decoded::{Decoded, decoded};
+pub use expiry::{expire, expire_on_schedule};
 pub use reasons::{Reason, by_reason};
 
 use super::{

@@ -15,6 +15,7 @@ mod consumer;
 mod continuity;
 mod embedded;
 mod fetch_limit;
+mod forget;
 mod horizon;
 mod matching;
 mod member;
@@ -160,6 +161,11 @@ impl LiveSource for Cluster {
     fn unguarded(&self, store: &dyn GroupStore, ranges: &[Range]) -> Result<RecordFilter> {
         let unguarded = Unguarded::find(self, store, ranges)?;
         Ok(Box::new(move |record| unguarded.includes(record)))
+    }
+
+    fn forget(&self, group: &str, _: &[String]) -> Result<()> {
+        self.reach()?;
+        forget::delete_group(self, group)
     }
 }
 

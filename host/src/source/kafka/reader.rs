@@ -68,12 +68,13 @@ impl RangeReader {
         let Selection { topics, partition: only, start, end } = selection;
         let Matching { topics, mut warnings } = Matching::find(self.inner.client(), topics)?;
         ensure!(!topics.is_empty(), "{}. Check `brokers`", warnings.join(", and "));
-        let mut ranges = Vec::new();
+        let (mut ranges, mut trimmed) = (Vec::new(), Vec::new());
         for topic in &topics {
             let missing = || anyhow!("Kafka has no topic `{topic}`. Check `brokers`");
             let mut retained = self.retained(topic)?.ok_or_else(missing)?;
             retained.retain(|range| only.is_none_or(|only| only == range.partition.number));
             for mut range in retained {
+                trimmed.extend((range.start > Cursor::MIN).then(|| range.partition.clone()));
                 if let Some(Bound::Cursor(first)) = *start
                     && first < range.start
                 {
@@ -91,7 +92,7 @@ impl RangeReader {
             return Err(BadSettings(problem).into());
         }
         self.read(&ranges);
-        Ok(Opened { reader: Box::new(self), ranges, warnings })
+        Ok(Opened { reader: Box::new(self), ranges, warnings, trimmed })
     }
 
     /// The topic's id. None if there is no such topic, or the broker gives topics no ids.

@@ -22,7 +22,7 @@ mod stream;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::runtime::Handle;
 
 pub use appender::Appender;
@@ -37,6 +37,7 @@ use crate::{
     settings::{BadSettings, Settings, TopicSettings},
 };
 use member::Member;
+use stream::Stream;
 
 /// The streams of one Redis server.
 #[derive(Clone)]
@@ -95,5 +96,18 @@ impl LiveSource for Streams {
 
     fn unguarded(&self, store: &dyn GroupStore, _: &[Range]) -> Result<RecordFilter> {
         Ok(pruning::unguarded(block_on(store.checkpoints())?))
+    }
+
+    fn forget(&self, group: &str, topics: &[String]) -> Result<()> {
+        block_on(self.server.reach())?;
+        let mut redis = self.server.connection();
+        for key in topics {
+            ensure!(
+                block_on(Stream::new(self, group, "", key).forget(&mut redis))?,
+                "a host still holds the stream `{key}`. Stop it. One that was killed keeps it for \
+                 `redis_timeout`"
+            );
+        }
+        Ok(())
     }
 }

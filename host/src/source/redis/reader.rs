@@ -40,6 +40,7 @@ pub async fn open(source: &Streams, group: &str, selection: &Selection) -> Resul
     }
     let mut redis = source.server.connection();
     let (mut ranges, mut warnings, mut remaining) = (Vec::new(), Vec::new(), 0);
+    let mut trimmed = Vec::new();
     for key in &selection.topics {
         let stream = Stream::new(source, group, "", key);
         let state = stream.inspect(&mut redis).await?;
@@ -57,6 +58,7 @@ pub async fn open(source: &Streams, group: &str, selection: &Selection) -> Resul
         let (start, end) =
             (selection.start.map_or(first, cursor), selection.end.map_or(state.end, cursor));
         ranges.push(Range { partition: stream.partition(), start, end });
+        trimmed.extend((state.added > state.length).then(|| stream.partition()));
         remaining += state.length;
     }
     let (source, group, page) = (source.clone(), group.into(), PageSize::new());
@@ -71,7 +73,7 @@ pub async fn open(source: &Streams, group: &str, selection: &Selection) -> Resul
         page,
         open_ended,
     };
-    Ok(Opened { reader: Box::new(reader), ranges, warnings })
+    Ok(Opened { reader: Box::new(reader), ranges, warnings, trimmed })
 }
 
 impl RangeReader {

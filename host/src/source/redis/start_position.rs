@@ -29,6 +29,13 @@ pub struct StartPosition {
     pub incident: Option<String>,
 }
 
+impl StartPosition {
+    /// The position of a group that begins here, and knows nothing of the stream.
+    pub fn at(next: Cursor) -> Self {
+        Self { next, began: next, log: None, counted: None, incident: None }
+    }
+}
+
 impl Evidence<'_> {
     /// Fails if the stream must wait for an operator.
     pub fn decide(&self) -> Result<StartPosition> {
@@ -44,7 +51,7 @@ impl Evidence<'_> {
         );
         let next = progress.as_ref().map_or(delivered, |it| it.began).min(end);
         let incident = progress.as_ref().and_then(|it| restored(next, it));
-        Ok(StartPosition { next, began: next, log: None, counted: None, incident })
+        Ok(StartPosition { incident, ..StartPosition::at(next) })
     }
 
     fn with_checkpoint(&self, checkpoint: &Checkpoint) -> StartPosition {

@@ -47,8 +47,10 @@ impl Starter<'_> {
             Some(checkpoint) => stream.last_before(self.redis, checkpoint.next).await?,
             None => None,
         };
-        let StartPosition { next, began, log, counted, incident } =
-            Evidence { stream: &state, checkpoint: own, preceding }.decide()?;
+        let StartPosition { next, began, log, counted, incident } = match &previous {
+            Some(previous) if previous.is_reset => StartPosition::at(EntryId::start()),
+            _ => Evidence { stream: &state, checkpoint: own, preceding }.decide()?,
+        };
         let mut incidents = Vec::from_iter(incident);
         let (last, counted) = self.describe_start(&state, next, counted, &mut incidents).await?;
 
@@ -57,6 +59,7 @@ impl Starter<'_> {
             next,
             log: LogIdentity { id: Some(log.clone()), last: Some(last) },
             start_time: None,
+            is_reset: false,
             ..previous.clone().unwrap_or_default()
         };
         // The group has read these entries before the checkpoint went to another stream or source.

@@ -107,6 +107,11 @@ impl Stream {
         self.script(script!("release"))
     }
 
+    /// Deletes the consumer group. Returns false if a consumer has the lease.
+    pub async fn forget(&self, redis: &mut RedisConnection) -> Result<bool> {
+        Ok(redis.query(&self.script(script!("forget"))).await?)
+    }
+
     /// None if there is no such stream.
     pub async fn inspect(&self, redis: &mut RedisConnection) -> Result<Option<StreamState>> {
         type Noted = Option<(String, EntryId, EntryId)>;

@@ -17,8 +17,9 @@ use crate::{
 
 const COLUMNS: &str = "topic, record_partition, next_offset, topic_id, last_offset, last_epoch, last_hash, \
     pruned_to, pruned_time, unproven_to, stop_reason, start_time";
+const IS_RESET: &str = "is_reset IS NOT NULL";
 
-/// Reads a row of [`COLUMNS`].
+/// Reads a row of [`COLUMNS`] and [`IS_RESET`].
 fn read(row: &Row) -> Result<(Partition, Checkpoint), DbError> {
     let cursor = |column| row.get::<Option<i64>>(column).map(|raw| raw.map(Cursor::from_raw));
     let source_tag = row.get::<Option<i64>>(5)?.map(|tag| tag as i32);
@@ -32,6 +33,7 @@ fn read(row: &Row) -> Result<(Partition, Checkpoint), DbError> {
         unproven_to: cursor(9)?,
         stop_reason: row.get(10)?,
         start_time: row.get(11)?,
+        is_reset: row.get(12)?,
     };
     let (topic, number) = (row.get::<&str>(0)?.into(), row.get::<i64>(1)? as i32);
     Ok((Partition { topic, number }, checkpoint))
@@ -46,8 +48,8 @@ struct Span<'a> {
 }
 
 /// The query that moves checkpoints past the live items, and the number of rows that it must return.
-/// A row is missing if a checkpoint lies before its items, as after a restore of the database, or if
-/// their guard rows may have been pruned.
+/// A row is missing if a checkpoint lies before its items, as after a restore of the database, if it
+/// was reset, or if their guard rows may have been pruned.
 pub(super) fn advance<'a>(group: &'a str, items: &'a [Item]) -> (Query<'a>, usize) {
     let mut spans = BTreeMap::<(i32, &str), Span>::new();
     for Item { origin, record, .. } in items {
@@ -68,7 +70,8 @@ pub(super) fn advance<'a>(group: &'a str, items: &'a [Item]) -> (Query<'a>, usiz
              last_hash = CASE WHEN v.final < p.next_offset THEN p.last_hash ELSE v.hash END,
              newest_time = CASE WHEN v.newest < p.newest_time THEN p.newest_time ELSE v.newest END
          FROM v WHERE p.consumer_group = $1 AND p.topic = v.name AND p.record_partition = v.part
-         AND p.next_offset >= v.follows AND coalesce(p.pruned_to, 0) <= v.head RETURNING topic",
+         AND p.next_offset >= v.follows AND coalesce(p.pruned_to, 0) <= v.head AND p.is_reset IS NULL
+         RETURNING topic",
     )
     .bind(group)
     .column("name", spans.keys().map(|(_, topic)| *topic))
@@ -87,8 +90,9 @@ pub(super) fn advance<'a>(group: &'a str, items: &'a [Item]) -> (Query<'a>, usiz
 #[async_trait]
 pub trait Checkpointing: Sql {
     async fn checkpoints(&mut self, group: &str) -> Result<Checkpoints, DbError> {
-        let query =
-            Query::host(format!("SELECT {COLUMNS} FROM semel.position WHERE consumer_group = $1"));
+        let query = Query::host(format!(
+            "SELECT {COLUMNS}, {IS_RESET} FROM semel.position WHERE consumer_group = $1"
+        ));
         self.run(query.bind(group)).await?.map(read)
     }
 
@@ -98,7 +102,7 @@ pub trait Checkpointing: Sql {
         partition: &Partition,
     ) -> Result<Option<Checkpoint>, DbError> {
         let query = Query::host(format!(
-            "SELECT {COLUMNS} FROM semel.position WHERE consumer_group = $1 AND topic = $2 AND record_partition = $3"
+            "SELECT {COLUMNS}, {IS_RESET} FROM semel.position WHERE consumer_group = $1 AND topic = $2 AND record_partition = $3"
         ));
         let rows =
             self.run(query.bind(group).bind(&*partition.topic).bind(partition.number)).await?;
@@ -123,8 +127,8 @@ pub trait Checkpointing: Sql {
         self.run(select.bind(group).bind(topic)).await?.map(|row| row.get(0).map(Cursor::from_raw))
     }
 
-    /// Sets a checkpoint. Returns false, and sets nothing, if it has moved or been pruned since it
-    /// was read as `previous`.
+    /// Sets a checkpoint. Returns false, and sets nothing, if it has moved or been pruned or reset
+    /// since it was read as `previous`.
     async fn replace_checkpoint(
         &mut self,
         group: &str,
@@ -137,9 +141,10 @@ pub trait Checkpointing: Sql {
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
              ON CONFLICT (consumer_group, topic, record_partition) DO UPDATE
              SET next_offset = $4, topic_id = $5, last_offset = $6, last_epoch = $7, last_hash = $8,
-                 pruned_to = $9, pruned_time = $10, unproven_to = $11, stop_reason = $12, start_time = $13
+                 pruned_to = $9, pruned_time = $10, unproven_to = $11, stop_reason = $12, start_time = $13,
+                 is_reset = NULL
              WHERE p.next_offset = $14 AND p.pruned_to IS NOT DISTINCT FROM $15
-             AND p.pruned_time IS NOT DISTINCT FROM $16 RETURNING 1"
+             AND p.pruned_time IS NOT DISTINCT FROM $16 AND (p.is_reset IS NULL OR $17 = 1) RETURNING 1"
         ))
         .bind(group)
         .bind(&*partition.topic)
@@ -156,7 +161,8 @@ pub trait Checkpointing: Sql {
         .bind(new.start_time)
         .bind(previous.map(|previous| previous.next.to_raw()))
         .bind(previous.and_then(|previous| previous.pruned_to).map(Cursor::to_raw))
-        .bind(previous.and_then(|previous| previous.pruned_time));
+        .bind(previous.and_then(|previous| previous.pruned_time))
+        .bind(i64::from(previous.is_some_and(|previous| previous.is_reset)));
         Ok(!self.run(upsert).await?.is_empty())
     }
 

@@ -21,6 +21,15 @@ pub struct Incident {
     pub noticed_at: Timestamp,
 }
 
+/// What is known of a group beyond the hosts' reports.
+pub struct GroupRun {
+    pub group: String,
+    /// The file that last ran as the group.
+    pub plugin: String,
+    /// When a host last stopped it on purpose. A host that went silent earlier is not to blame.
+    pub stopped_at: Option<Timestamp>,
+}
+
 /// The operations on pauses, skip requests, incidents and reports.
 #[async_trait]
 pub trait Control: Sql {
@@ -102,6 +111,32 @@ pub trait Control: Sql {
              ON CONFLICT (id) DO UPDATE SET report = excluded.report, seen_at = excluded.seen_at",
         );
         self.run(upsert.bind(host).bind(report).bind(Timestamp::now())).await.map(drop)
+    }
+
+    /// Replaces a host's report, unless the host has renewed it since it was read as `old`.
+    async fn amend_report(&mut self, host: &str, old: &str, new: &str) -> Result<(), DbError> {
+        let update = Query::host("UPDATE semel.host SET report = $3 WHERE id = $1 AND report = $2");
+        self.run(update.bind(host).bind(old).bind(new)).await.map(drop)
+    }
+
+    /// Notes that a host has started these groups, or has `stopped` them. Each comes with its file.
+    async fn note_runs(&mut self, groups: &[(&str, &str)], stopped: bool) -> Result<(), DbError> {
+        let upsert = Query::host(
+            "INSERT INTO semel.group_run AS r (consumer_group, plugin, stopped_at) SELECT name, file, $1 FROM v WHERE true
+             ON CONFLICT (consumer_group) DO UPDATE
+             SET plugin = excluded.plugin, stopped_at = coalesce(excluded.stopped_at, r.stopped_at)",
+        )
+        .bind(stopped.then(Timestamp::now))
+        .column("name", groups.iter().map(|(name, _)| *name))
+        .column("file", groups.iter().map(|(_, file)| *file));
+        self.run(upsert).await.map(drop)
+    }
+
+    async fn group_runs(&mut self) -> Result<Vec<GroupRun>, DbError> {
+        let select = Query::host("SELECT consumer_group, plugin, stopped_at FROM semel.group_run");
+        self.read_report(select).await?.map(|row| {
+            Ok(GroupRun { group: row.get(0)?, plugin: row.get(1)?, stopped_at: row.get(2)? })
+        })
     }
 
     /// Removes this host's report, and those of hosts that were killed over a day ago.

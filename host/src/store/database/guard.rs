@@ -194,7 +194,7 @@ pub(super) fn insert<'a>(
     .bind(context.version)
     .column("id", claims.iter().map(|claim| &*claim.id))
     .column("hash", items().map(|item| item.payload_hash))
-    .column("aggregate", items().map(Item::aggregate_id))
+    .column("aggregate", items().map(|item| context.guarded_key(item)))
     .column("source", items().map(Item::source_type))
     .column("place", items().map(|item| item.record.position.to_string()))
     .column("blank", items().map(blank))

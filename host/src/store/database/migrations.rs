@@ -26,7 +26,7 @@ macro_rules! scripts {
     ($folder:literal) => {
         $crate::store::database::migrations::scripts!($folder:
             "0001_guard" "0002_outbox" "0003_retries" "0004_positions" "0005_public_reasons" "0006_skips"
-            "0007_marks" "0008_record_logs" "0009_batches")
+            "0007_marks" "0008_record_logs" "0009_batches" "0010_operators")
     };
     ($folder:literal: $($name:literal)*) => {
         [$(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/migrations/", $folder, "/", $name, ".sql"))),*]

@@ -8,12 +8,15 @@
 //! To add a database, implement [`Database`], [`Sql`](super::sql::Sql) and the areas in a new folder
 //! (`sqlite/` is the smallest example), and name it in [`open`] and in `tests/it/conformance`.
 
+mod actions;
 mod batches;
 mod checkpoints;
 mod control;
 mod error;
 pub(super) mod failed;
+mod forgetting;
 pub(super) mod guard;
+mod guard_scans;
 mod marks;
 pub(super) mod migrations;
 mod pool;
@@ -30,12 +33,15 @@ mod transactions;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 
+pub use actions::{Actions, OperatorAction};
 pub use batches::{Batches, CommittedBatch, NewBatch};
 pub use checkpoints::Checkpointing;
-pub use control::{Control, Incident};
+pub use control::{Control, GroupRun, Incident};
 pub use error::{DbError, DbErrorKind};
 pub use failed::{Failed, FailedEvent, FailedEvents, Filter, Stored};
+pub use forgetting::Forgetting;
 pub use guard::{Claim, Guard, Holder};
+pub use guard_scans::{GuardScans, IdRange, StoredClaim};
 pub use marks::{MarkedRow, MarkedTable, Marks, Refusal};
 pub use migrations::Migrations;
 pub use pool::{Pool, PooledSession, SessionState};
@@ -100,6 +106,7 @@ pub trait Database: Send + Sync {
 pub trait Session:
     Transactions // begin, open a batch, commit, roll back
     + Guard // claim event ids
+    + GuardScans // go through all claims
     + Batches // which batches have committed, for the guard in Redis
     + Tables // describe, write and read the user's tables
     + Marks // which of their rows are marked as deleted, and since when
@@ -109,6 +116,8 @@ pub trait Session:
     + Retries // wake waiting events, and find those that are due
     + Replays // a replay's counts, checkpoint and postponed events
     + Control // pauses, skip requests, incidents and hosts' reports
+    + Actions // what operators have done, and their pauses
+    + Forgetting // remove what is stored of a group or a record key
     + Reports // counts for `semel status`, the page and the metrics
     + Traces // what became of one event
     + OutboxStorage // the relay's lease and rows

@@ -5,7 +5,7 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -19,7 +19,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// Lends out the sessions of one database, at most [`Database::max_connections`] at once.
 pub struct Pool {
-    pub database: Box<dyn Database>,
+    pub database: Arc<dyn Database>,
     /// The longest that one statement may take.
     pub timeout: Duration,
     /// Limits the groups whose last attempt failed to half of the connections, because each of
@@ -27,20 +27,26 @@ pub struct Pool {
     pub retry_permits: Semaphore,
     /// One for each connection. The semaphore is fair, so no group starves.
     permits: Semaphore,
-    idle: Mutex<Vec<Box<dyn Session>>>,
+    idle: Mutex<Idle>,
     may_connect: bool,
+}
+
+/// The sessions that nobody has borrowed, and the database with the credentials that opened them.
+struct Idle {
+    sessions: Vec<Box<dyn Session>>,
+    opened_by: Arc<dyn Database>,
 }
 
 impl Pool {
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
-        let database = super::open(settings)?;
+        let database: Arc<dyn Database> = super::open(settings)?.into();
         let connections = database.max_connections();
         Ok(Self {
+            idle: Mutex::new(Idle { sessions: Vec::new(), opened_by: database.clone() }),
             database,
             timeout: settings.database_timeout,
             retry_permits: Semaphore::new(connections.div_ceil(2)),
             permits: Semaphore::new(connections),
-            idle: Mutex::default(),
             may_connect: true,
         })
     }
@@ -51,15 +57,24 @@ impl Pool {
         self.may_connect = false;
     }
 
+    /// Opens all further sessions as `other` does, which is a pool of the same database.
+    pub fn connect_like(&self, other: &Self) {
+        *self.idle.lock().unwrap() =
+            Idle { sessions: Vec::new(), opened_by: other.database.clone() };
+    }
+
     pub async fn session(&self) -> Result<PooledSession<'_>, DbError> {
         let permit = self.permits.acquire().await.expect("the semaphore is never closed");
-        let idle = self.idle.lock().unwrap().pop();
+        let (idle, opened_by) = {
+            let mut idle = self.idle.lock().unwrap();
+            (idle.sessions.pop(), idle.opened_by.clone())
+        };
         let session = match idle {
             Some(session) => session,
-            None if self.may_connect => self.database.connect().await?,
+            None if self.may_connect => opened_by.connect().await?,
             None => return Err(DbError::outage("the connection was lost")),
         };
-        Ok(PooledSession { pool: self, session: Some(session), _permit: permit })
+        Ok(PooledSession { pool: self, session: Some(session), opened_by, _permit: permit })
     }
 }
 
@@ -68,6 +83,7 @@ impl Pool {
 pub struct PooledSession<'a> {
     pool: &'a Pool,
     session: Option<Box<dyn Session>>,
+    opened_by: Arc<dyn Database>,
     _permit: SemaphorePermit<'a>,
 }
 
@@ -90,9 +106,10 @@ impl Drop for PooledSession<'_> {
         let &mut SessionState { last_call, in_transaction, .. } = self.state();
         let mut idle = self.pool.idle.lock().unwrap();
         match last_call {
-            LastCall::Answered if !in_transaction => idle.extend(self.session.take()),
+            _ if !Arc::ptr_eq(&idle.opened_by, &self.opened_by) => {}
+            LastCall::Answered if !in_transaction => idle.sessions.extend(self.session.take()),
             // After a restart or a failover the idle connections are as stale as this one.
-            LastCall::Outage => idle.clear(),
+            LastCall::Outage => idle.sessions.clear(),
             _ => {}
         }
     }

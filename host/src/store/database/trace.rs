@@ -31,6 +31,16 @@ pub struct GroupOutcome {
     pub without_writes: bool,
     pub replay: Option<ReplayRun>,
     pub failure: Option<StoredFailure>,
+    pub repair: Option<Repair>,
+    /// Whether `semel erase` has removed its record's key.
+    pub erased: bool,
+}
+
+/// The last repair that mended a value which an event wrote.
+#[derive(Debug, Serialize)]
+pub struct Repair {
+    pub at: Timestamp,
+    pub plugin_version: String,
 }
 
 /// The replay that gave an event its outcome.
@@ -135,7 +145,8 @@ pub fn bind_ranges(sql: String, ranges: &[(String, String)]) -> Query<'_> {
 /// What [`read_outcome`] reads, of the claim `c`, its replay `r` and its failed event `f`.
 pub const COLUMNS: &str = "c.event_id, coalesce(f.status, c.outcome), c.processed_at, c.source_type, c.source_position,
     c.plugin_version, c.run_id, r.started_at, f.id, f.cause, f.reason, f.attempts, f.failed_at, f.retry_at,
-    c.outcome = 'applied' AND c.without_writes IS NOT NULL, f.public_reason";
+    c.outcome = 'applied' AND c.without_writes IS NOT NULL, f.public_reason, c.repaired_at, c.repair_version,
+    c.erased_key IS NOT NULL";
 
 pub fn read_outcome(group: &str, row: &Row) -> Result<GroupOutcome, DbError> {
     let (at, started_at): (Timestamp, Option<Timestamp>) = (row.get(2)?, row.get(7)?);
@@ -151,6 +162,7 @@ pub fn read_outcome(group: &str, row: &Row) -> Result<GroupOutcome, DbError> {
             retry_at: row.get(13)?,
         })
     };
+    let repair = row.get::<Option<Timestamp>>(16)?.zip(row.get(17)?);
     Ok(GroupOutcome {
         group: group.to_owned(),
         event_id: row.get(0)?,
@@ -163,5 +175,7 @@ pub fn read_outcome(group: &str, row: &Row) -> Result<GroupOutcome, DbError> {
         without_writes: row.get(14)?,
         replay: row.get::<Option<String>>(6)?.map(|id| ReplayRun { id, started_at, forced }),
         failure: row.get::<Option<i64>>(8)?.map(failure).transpose()?,
+        repair: repair.map(|(at, plugin_version)| Repair { at, plugin_version }),
+        erased: row.get(18)?,
     })
 }

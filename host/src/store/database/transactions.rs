@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    Claim, DbError, Tables, batches, checkpoints, guard, retries, tables::read_fingerprint,
+    Claim, DbError, Tables, actions, batches, checkpoints, guard, retries, tables::read_fingerprint,
 };
 use crate::store::{
     GroupContext, Item,
@@ -14,6 +14,8 @@ use crate::store::{
 
 /// The locks that a batch's transaction takes as it begins.
 pub struct BatchLocks<'a> {
+    /// The group whose batch it is, so that [`Transactions::begin_alone`] can wait for it.
+    pub group: Option<&'a str>,
     pub catalogue: &'a Catalogue,
     /// The indexes of the tables that the batch writes, in the order in which to lock them. The
     /// locks keep their definitions as they are until the commit.
@@ -38,6 +40,8 @@ pub struct OpenedBatch {
     pub is_rewound: bool,
     /// It equals the catalogue's as long as no table's definition has changed.
     pub fingerprint: Fingerprint,
+    /// The operators' commands that have the group paused.
+    pub paused_by: Vec<String>,
     /// The group has waiting events.
     pub has_waiting_events: bool,
     /// Redis may hold ids of the group that the guard's table does not.
@@ -84,12 +88,16 @@ pub trait Transactions: Tables {
         Ok(())
     }
 
+    /// Begins a transaction once the group has no open batch. None begins until it has ended.
+    async fn begin_alone(&mut self, group: &str) -> Result<(), DbError>;
+
     /// Begins a batch's transaction with its locks.
     async fn begin_batch(&mut self, locks: &BatchLocks<'_>) -> Result<(), BeginError>;
 
     /// Does what every batch does first: moves the checkpoints past the live items, reads the
-    /// tables' fingerprint, asks whether events wait or ids are in Redis, and tries these claims. PostgreSQL does it
-    /// in one round trip, since each one adds to the latency of every event.
+    /// tables' fingerprint, asks whether the group is paused, events wait or ids are in Redis, and
+    /// tries these claims. PostgreSQL does it in one round trip, since each one adds to the latency
+    /// of every event.
     async fn open_batch(
         &mut self,
         context: &GroupContext<'_>,
@@ -104,11 +112,13 @@ pub trait Transactions: Tables {
             retries::any_waiting(context.group),
             guard::insert(context, None, items, claims),
             batches::any_needed(context.group),
+            actions::pausing_commands(context.group),
         ];
         let answers = self.run_together(queries).await?;
         Ok(OpenedBatch {
             is_rewound: answers[0].len() < partitions,
             fingerprint: read_fingerprint(&answers[1])?,
+            paused_by: answers[5].map(|row| row.get(0))?,
             has_waiting_events: !answers[2].is_empty(),
             has_reservations: !answers[4].is_empty(),
             granted: guard::granted(claims, &answers[3])?,

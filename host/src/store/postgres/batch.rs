@@ -24,6 +24,10 @@ impl Transactions for PgSession {
         Ok(())
     }
 
+    async fn begin_alone(&mut self, group: &str) -> Result<(), DbError> {
+        self.begin_with(&lock_group("pg_advisory_xact_lock", group)).await
+    }
+
     async fn begin_batch(&mut self, locks: &BatchLocks<'_>) -> Result<(), BeginError> {
         let tables = &locks.catalogue.tables;
         let timeout =
@@ -31,17 +35,21 @@ impl Transactions for PgSession {
         let written = locks.written.iter().map(|&table| lock_sql(&tables[table]).to_owned());
         let lock_tables = timeout.into_iter().chain(written).collect::<Vec<_>>().join("; ");
         // A dry run commits nothing, and would keep other hosts out for thousands of events.
-        let locked = if locks.exclusive && !self.state().is_dry_run {
+        let is_real = !self.state().is_dry_run;
+        let group = locks.group.filter(|_| is_real);
+        let group =
+            group.map(|it| lock_group("pg_advisory_xact_lock_shared", it)).unwrap_or_default();
+        let locked = if locks.exclusive && is_real {
             let mut keys: Vec<_> = tables.iter().map(|it| Item::hash(it.sql.as_bytes())).collect();
             keys.sort_unstable();
             let advisory: String = keys
                 .iter()
                 .map(|key| format!("SELECT pg_advisory_xact_lock('{key}'::int8);"))
                 .collect();
-            self.begin_with(&advisory).await.map_err(BeginError::Other)?;
+            self.begin_with(&(group + &advisory)).await.map_err(BeginError::Other)?;
             self.script(&lock_tables).await
         } else {
-            self.begin_with(&lock_tables).await
+            self.begin_with(&(group + &lock_tables)).await
         };
         locked.map_err(|error| match error.kind {
             DbErrorKind::Lock => BeginError::TableLocked(error),
@@ -52,6 +60,12 @@ impl Transactions for PgSession {
     async fn discard_plans(&mut self) -> Result<(), DbError> {
         self.script("DISCARD PLANS").await
     }
+}
+
+/// The statement that calls this function on the group's advisory lock. Every release must use the
+/// same key.
+fn lock_group(function: &str, group: &str) -> String {
+    format!("SELECT {function}('{}'::int8);", Item::hash(format!("group {group}").as_bytes()))
 }
 
 #[async_trait]
@@ -75,7 +89,7 @@ impl Guard for PgSession {
                 Some(context.version.as_bytes()),
                 Some(id.as_bytes()),
                 Some(&item.payload_hash.to_be_bytes()),
-                item.aggregate_id().as_deref().map(str::as_bytes),
+                context.guarded_key(item).as_deref().map(str::as_bytes),
                 Some(item.source_type().as_bytes()),
                 Some(position.as_bytes()),
                 item.is_without_writes().then_some(&[1][..]),

@@ -23,8 +23,8 @@ use async_trait::async_trait;
 use session::PgSession;
 
 use super::database::{
-    Batches, Checkpointing, Control, Database, DbError, FailedEvents, Marks, Pruning, Replays,
-    Reports, Session,
+    Actions, Batches, Checkpointing, Control, Database, DbError, FailedEvents, Forgetting,
+    GuardScans, Marks, Pruning, Replays, Reports, Session,
 };
 use crate::settings::{OutboxSettings, Settings};
 use address::Host;
@@ -78,4 +78,7 @@ impl Pruning for PgSession {}
 impl FailedEvents for PgSession {}
 impl Replays for PgSession {}
 impl Control for PgSession {}
+impl Actions for PgSession {}
+impl Forgetting for PgSession {}
+impl GuardScans for PgSession {}
 impl Reports for PgSession {}

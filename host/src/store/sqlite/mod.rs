@@ -23,9 +23,9 @@ use session::SqliteSession;
 
 use super::{
     database::{
-        BatchLocks, Batches, BeginError, Checkpointing, Control, Database, DbError, FailedEvents,
-        Guard, Marks, Migrations, Pruning, Replays, Reports, Retries, Session, SessionState,
-        Stored, Traces, Transactions, failed, migrations,
+        Actions, BatchLocks, Batches, BeginError, Checkpointing, Control, Database, DbError,
+        FailedEvents, Forgetting, Guard, GuardScans, Marks, Migrations, Pruning, Replays, Reports,
+        Retries, Session, SessionState, Stored, Traces, Transactions, failed, migrations,
     },
     sql::{Query, Sql},
 };
@@ -100,6 +100,9 @@ impl Guard for SqliteSession {}
 impl Retries for SqliteSession {}
 impl Replays for SqliteSession {}
 impl Control for SqliteSession {}
+impl Actions for SqliteSession {}
+impl Forgetting for SqliteSession {}
+impl GuardScans for SqliteSession {}
 impl Reports for SqliteSession {}
 impl Traces for SqliteSession {}
 
@@ -116,6 +119,10 @@ impl Transactions for SqliteSession {
         self.script(sql).await?;
         self.state().in_transaction = false;
         Ok(())
+    }
+
+    async fn begin_alone(&mut self, _: &str) -> Result<(), DbError> {
+        self.begin().await
     }
 
     async fn begin_batch(&mut self, _: &BatchLocks<'_>) -> Result<(), BeginError> {

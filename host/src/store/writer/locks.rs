@@ -80,12 +80,13 @@ impl TableLocks {
     pub async fn begin(
         &mut self,
         session: &mut dyn Session,
+        group: &str,
         catalogue: &Catalogue,
         written: &[usize],
     ) -> Result<(), Abort> {
         let lock_timeout = self.choose_wait();
         let exclusive = catalogue.runs_code() || self.shared.deadlocked.is_active();
-        let locks = BatchLocks { catalogue, written, lock_timeout, exclusive };
+        let locks = BatchLocks { group: Some(group), catalogue, written, lock_timeout, exclusive };
         session.begin_batch(&locks).await.map_err(|error| match error {
             BeginError::TableLocked(error) => Abort::Blocked { error, likely: Vec::new() },
             BeginError::Other(error) => Abort::Unavailable(error),

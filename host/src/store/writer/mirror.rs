@@ -1,13 +1,13 @@
 //! What a writer does before a mirror's transaction. Only the records say which tables that needs,
 //! and with `evolve` they may have to be created or given columns first.
 
-use super::{GroupContext, Writer};
+use super::{CommitError, GroupContext, Writer};
 use crate::{
     model::text::one_line,
     store::{
         Item, SchemaChange,
         catalogue::{Catalogue, CatalogueError},
-        database::{DbError, Session},
+        database::Session,
     },
 };
 
@@ -29,7 +29,7 @@ impl Writer {
         &mut self,
         context: &GroupContext<'_>,
         items: &[Item],
-    ) -> Result<Catalogue, DbError> {
+    ) -> Result<Catalogue, CommitError> {
         let (rules, mut names) = (&*self.store.tables, Item::tables_of(items));
         if names.is_empty() {
             names.extend(context.tables.iter().map(String::as_str));
@@ -66,8 +66,16 @@ impl Writer {
         context: &GroupContext<'_>,
         names: &[&str],
         items: &[Item],
-    ) -> Result<(), DbError> {
-        session.begin().await?;
+    ) -> Result<(), CommitError> {
+        // A dry run would keep the group's lock for thousands of events.
+        match session.state().is_dry_run {
+            true => session.begin().await?,
+            false => session.begin_alone(context.group).await?,
+        }
+        let pauses = session.pauses(Some(context.group)).await?;
+        if pauses.iter().any(|pause| self.obeys_pause || !pause.is_plain_pause()) {
+            return Err(CommitError::Paused);
+        }
         session.lock_definitions().await?;
         let (rules, mut change) = (&*self.store.tables, SchemaChange::new(context.settings));
         change.add(items, &Catalogue::read_for_mirror(session, names, rules, None).await?, rules);
@@ -89,7 +97,7 @@ impl Writer {
                         one_line(error.message.full())
                     );
                 }
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             }
         }
         session.commit().await?;

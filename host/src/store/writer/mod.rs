@@ -21,7 +21,7 @@ mod recovery;
 mod transaction;
 mod unconfirmed;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 pub use transaction::{Abort, Committed};
 
@@ -54,12 +54,19 @@ pub struct GroupContext<'a> {
     pub settings: &'a GroupSettings,
 }
 
+impl GroupContext<'_> {
+    /// What the item's claim shows of its record's key.
+    pub(super) fn guarded_key<'i>(&self, item: &'i Item) -> Option<Cow<'i, str>> {
+        self.settings.guard_keys.then(|| item.aggregate_id()).flatten()
+    }
+}
+
 /// Why no event is known to be committed. In each case it is safe to pass the same items again.
 #[derive(Debug, thiserror::Error)]
 pub enum CommitError {
     /// The database takes no events for now.
     #[error(transparent)]
-    Unavailable(DbError),
+    Unavailable(#[from] DbError),
     /// One of the first `among` items cannot be written for a cause other than its data, such as a
     /// locked row. Each further call tries fewer, until that item is alone.
     #[error("{error}")]
@@ -69,6 +76,9 @@ pub enum CommitError {
         "the database is not where this process left it: it was restored, or another one does the same work"
     )]
     Rewound,
+    /// An operator's command has the group paused. Only `reset` and `retire` also stop commands.
+    #[error("the group is being reset or retired. See `semel status`")]
+    Paused,
 }
 
 impl CommitError {
@@ -82,7 +92,7 @@ impl CommitError {
         match self {
             Self::Unavailable(_) => true,
             Self::Blocked { error, .. } => error.kind != DbErrorKind::Lock,
-            Self::Rewound => false,
+            Self::Rewound | Self::Paused => false,
         }
     }
 }
@@ -104,6 +114,8 @@ pub struct Writer {
     pub replay: Option<Replay>,
     /// Whether to collect what the writes do to rows, as a dry run always does.
     pub previews: bool,
+    /// Whether `semel pause` stops this writer, as it does those of a host and not of a command.
+    pub obeys_pause: bool,
 }
 
 impl Writer {
@@ -119,6 +131,7 @@ impl Writer {
             has_reservations: false,
             replay: None,
             previews: false,
+            obeys_pause: false,
             store,
         }
     }
@@ -128,6 +141,7 @@ impl Writer {
         Self {
             locks: self.locks.sibling(),
             recent: self.recent.clone(),
+            obeys_pause: self.obeys_pause,
             ..Self::new(self.store.clone())
         }
     }
@@ -147,13 +161,12 @@ impl Writer {
         loop {
             let most = self.store.pool.database.max_events_per_transaction();
             let mut items = &items[..most.min(self.recovery.max_events()).min(items.len())];
-            let catalogue = if context.settings.mirror.is_some() {
+            let mut catalogue = if context.settings.mirror.is_some() {
                 items = mirror::sharing_a_transaction(items);
-                self.take_mirror_catalogue(context, items).await
+                self.take_mirror_catalogue(context, items).await?
             } else {
-                self.take_catalogue(context).await
+                self.take_catalogue(context).await?
             };
-            let mut catalogue = catalogue.map_err(CommitError::Unavailable)?;
             self.recovery.can_find_suspects = !catalogue.runs_code();
             if catalogue.runs_code() {
                 items = &items[..MAX_SERIAL_EVENTS.min(items.len())];
@@ -230,10 +243,12 @@ impl Writer {
         items: &[Item],
     ) -> Result<Committed, Abort> {
         let written = catalogue.written_by(items.iter().flat_map(|it| it.writes.iter().flatten()));
-        self.locks.begin(session, catalogue, &written).await?;
+        self.locks.begin(session, context.group, catalogue, &written).await?;
         let is_in_redis = context.settings.guard == GuardKind::Redis;
         let asks_redis = self.redis_guard.is_some() && (is_in_redis || self.has_reservations);
-        let opening = &Opening::run(session, context, catalogue, items, asks_redis).await?;
+        let opening =
+            Opening::run(session, context, catalogue, items, asks_redis, self.obeys_pause);
+        let opening = &opening.await?;
         self.has_reservations = opening.has_reservations;
         if self.has_reservations && !asks_redis && self.redis_guard.is_some() {
             return Err(Abort::NeedsRedis);

@@ -106,6 +106,7 @@ impl Recovery {
                 return Err(CommitError::Unavailable(error));
             }
             Abort::Rewound => return Err(CommitError::Rewound),
+            Abort::Paused => return Err(CommitError::Paused),
         }
         Ok(())
     }

@@ -7,6 +7,7 @@
 //! `chains.rs` writes one wave: it merges the wave's chains, and `apply.rs` then decides each event.
 //! `joins.rs` makes one of an event's writes to the same row, and `marks.rs` follows up on deletes.
 //! `suspects.rs` finds the events that are likely to be refused, and writes each of them alone.
+//! `row_write.rs` describes the changes for a repair.
 
 mod apply;
 mod chains;
@@ -16,6 +17,7 @@ mod layout;
 mod marks;
 mod preview;
 mod resolve;
+pub mod row_write;
 mod steps;
 mod suspects;
 mod waves;
@@ -104,6 +106,12 @@ impl Shape {
         Self { table, locks, slots }
     }
 
+    /// Returns the shape that also sets these columns.
+    pub fn setting(mut self, columns: impl Iterator<Item = usize>) -> Self {
+        self.slots.extend(columns.map(|column| Slot { column, role: Role::Value(Rule::Set) }));
+        self
+    }
+
     /// Returns each slot as its column and its role.
     pub fn columns<'t>(&'t self, table: &'t Table) -> impl Iterator<Item = (&'t Column, Role)> {
         self.slots.iter().map(|slot| (&table.columns[slot.column], slot.role))
@@ -144,6 +152,11 @@ impl<'a> Change<'a> {
 
     /// Returns a change that belongs to no plan, for a [`Shape::of_key`].
     pub fn of_key(cells: Vec<Cell<'a>>) -> Self {
+        Self::of_cells(cells.into_iter().map(Some).collect())
+    }
+
+    /// Returns an update without conditions that belongs to no plan.
+    pub fn of_cells(cells: Box<[Option<Cell<'a>>]>) -> Self {
         static FORM: Form = Form {
             contract: Contract::V0_2,
             table: String::new(),
@@ -151,7 +164,7 @@ impl<'a> Change<'a> {
             parts: Vec::new(),
             mirrored: None,
         };
-        Self::new(&FORM, 0, cells.into_iter().map(Some).collect(), 0)
+        Self::new(&FORM, 0, cells, 0)
     }
 }
 

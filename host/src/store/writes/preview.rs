@@ -20,7 +20,7 @@ pub struct RowChange {
 }
 
 /// The text of a column's value before and after an update.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct ColumnChange {
     pub column: String,
     pub before: Option<String>,

@@ -175,7 +175,7 @@ impl Change<'_> {
         format!("The row of `{}` has {}.", table.name, self.describe_key(table))
     }
 
-    pub(super) fn describe_key(&self, table: &Table) -> String {
+    pub fn describe_key(&self, table: &Table) -> String {
         let parts = table.key_columns().zip(&self.cells).map(|(column, cell)| {
             format!(
                 "{} = {}",

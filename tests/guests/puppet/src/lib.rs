@@ -11,7 +11,8 @@
 //! A value is a JSON scalar, `{"json": "…"}`, `{"time": micros}` or `{"bytes": [1, 2]}`.
 //! Among `values`, one may have a rule, as in `{"rule": "greatest", "value": 1}`.
 //! With `"fail": "text"` the event fails, unless the setting `mended` is present; with the setting
-//! `broken` every event fails. The settings `topics` and `tables` are lists with commas.
+//! `broken` every event fails. The setting `zeroes` names a column that gets 0 in place of its
+//! value, as from a bad deploy. The settings `topics` and `tables` are lists with commas.
 
 use semel::handler::{
     db::{self, Assignment, Comparison, Condition, Fallback, Field, OnConflict, Rule, Value},
@@ -77,6 +78,7 @@ fn fields(object: &Json) -> Vec<Field> {
 }
 
 fn assignments(object: &Json) -> Vec<Assignment> {
+    let zeroes = host::setting("zeroes");
     let assignment = |(column, json): (&String, &Json)| {
         let rule = match json["rule"].as_str() {
             None => Rule::Set,
@@ -87,7 +89,10 @@ fn assignments(object: &Json) -> Vec<Assignment> {
             Some("union") => Rule::Union,
             Some(other) => panic!("no rule {other}"),
         };
-        Assignment { column: column.clone(), value: value(json.get("value").unwrap_or(json)), rule }
+        let is_zeroed = zeroes.as_ref() == Some(column);
+        let given = json.get("value").unwrap_or(json);
+        let value = if is_zeroed { Value::Integer(0) } else { value(given) };
+        Assignment { column: column.clone(), value, rule }
     };
     object.as_object().into_iter().flatten().map(assignment).collect()
 }

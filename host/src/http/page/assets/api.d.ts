@@ -13,9 +13,20 @@ export interface Status {
   groups: GroupStatus[];
   hosts: HostReport[];
   incidents: { group: string; message: string; noticed_at: string }[];
+  actions: OperatorAction[];
   marked_rows: MarkedTable[];
   outbox: OutboxStatus | null;
+  outbox_failure: { id: number; reason: string | null } | null;
   outbox_error: string | null;
+}
+
+export interface OperatorAction {
+  command: string;
+  group: string | null;
+  actor: string;
+  detail: string | null;
+  started_at: string;
+  result: string | null;
 }
 
 export interface MarkedTable {
@@ -40,12 +51,17 @@ export interface GroupStatus {
   duplicates: Record<string, number>;
   last_error: { message: string; at: string } | null;
   failed: { waiting: number; dead: number; capped: boolean } | null;
+  conflicts: number;
+  pause: OperatorAction | null;
+  is_refused: boolean;
+  differing_settings: { setting: string; hosts: string[][] }[];
 }
 
 export interface HostReport {
   host: string;
   pid: number;
   refused: Record<string, string>;
+  settings: { refused: string | null; need_restart: string[] };
   relay: { state: string; reason: string | null } | null;
 }
 
@@ -98,6 +114,8 @@ export interface Traced {
   plugin_version: string | null;
   replay: { id: string; started_at: string | null; forced: boolean } | null;
   failure: { number: number; reason: string; attempts: number; retry_at: string | null } | null;
+  repair: { at: string; plugin_version: string } | null;
+  erased: boolean;
 }
 
 export interface OutboxEntry {

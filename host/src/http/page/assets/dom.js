@@ -39,7 +39,11 @@ export function byId(id) {
  * @param {(Child | Child[])[]} children
  */
 export function show(id, ...children) {
-  patch(byId(id), el("div", ...children));
+  const [shown, focused] = [byId(id), document.activeElement];
+  const key = focused && shown.contains(focused) ? keyOf(focused) : null;
+  patch(shown, el("div", ...children));
+  // A link may have moved, or its element may now stand for another.
+  if (key !== null) [...shown.querySelectorAll("a")].find((link) => keyOf(link) === key)?.focus({ preventScroll: true });
 }
 
 /**
@@ -48,6 +52,14 @@ export function show(id, ...children) {
  */
 export function facts(pairs) {
   return el("dl", pairs.map(([name, value]) => value && el("div", el("dt", name), el("dd", value))));
+}
+
+/**
+ * What a link stands for. One whose address changes from one refresh to the next says so in `data-key`.
+ * @param {Element} link
+ */
+function keyOf(link) {
+  return link.getAttribute("data-key") ?? link.getAttribute("href");
 }
 
 /** @param {(Child | Child[])[]} children */
@@ -66,7 +78,9 @@ function patch(shown, wanted) {
     const old = shown.childNodes[index];
     if (!old) {
       shown.append(child);
-    } else if (old instanceof Element && child instanceof Element && old.cloneNode().isEqualNode(child.cloneNode())) {
+    } else if (old instanceof Element && child instanceof Element && old.tagName === child.tagName) {
+      for (const name of old.getAttributeNames()) if (!child.hasAttribute(name)) old.removeAttribute(name);
+      for (const { name, value } of child.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
       patch(old, child);
     } else if (!old.isEqualNode(child)) {
       old.replaceWith(child);

@@ -69,7 +69,8 @@ export function command(...words) {
 const TONES = {
   running: "good", applied: "good", PUBLISHED: "good", publishing: "good",
   waiting: "warn", PROCESSING: "warn",
-  paused: "bad", down: "bad", dead: "bad", FAILED: "bad",
+  "no relay": "warn",
+  failing: "bad", paused: "bad", down: "bad", dead: "bad", FAILED: "bad",
 };
 
 /** @param {string} name */

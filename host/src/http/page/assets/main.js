@@ -2,9 +2,10 @@
 /** @import { Overview, Sample } from "./api.d.ts" */
 import { attr, byId, el, show } from "./dom.js";
 import { message, utc } from "./format.js";
-import { showGroups, showSummary } from "./groups.js";
+import { showGroups } from "./groups.js";
 import { showPanels } from "./panels.js";
 import { LONGEST_MS, showPlots } from "./plots.js";
+import { showSummary } from "./summary.js";
 import { showSearch, showTrace } from "./trace.js";
 
 const POLL_MS = 2000;
@@ -83,19 +84,21 @@ async function refresh() {
   }
 }
 
-async function poll() {
+/**
+ * Runs a step now, and then again and again. It returns when the first run has ended.
+ * @param {() => Promise<void>} step
+ */
+async function poll(step) {
   try {
     // A tab that nobody looks at costs the database nothing.
-    if (!document.hidden) await refresh();
+    if (!document.hidden) await step();
   } finally {
-    setTimeout(poll, POLL_MS);
+    setTimeout(poll, POLL_MS, step);
   }
 }
 
 /** @param {string} id */
 async function search(id) {
-  /** @type {HTMLInputElement} */ (byId("event-id")).value = id;
-  showSearch(id, el("p.empty", "Looking…"));
   try {
     showTrace(await ask("trace", { id }));
   } catch (error) {
@@ -103,6 +106,15 @@ async function search(id) {
   }
 }
 
+/** Scrolls to where the browser would have, had the page not been empty when it loaded. */
+function restoreScroll() {
+  const [navigation] = /** @type {PerformanceNavigationTiming[]} */ (performance.getEntriesByType("navigation"));
+  const left = navigation?.type === "navigate" ? null : sessionStorage.getItem(location.href);
+  if (left !== null) scrollTo(0, Number(left));
+  else if (scrollY === 0) document.getElementById(location.hash.slice(1))?.scrollIntoView();
+}
+
+addEventListener("pagehide", () => sessionStorage.setItem(location.href, String(scrollY)));
 scope.addEventListener("change", drawPlots);
 for (const type of /** @type {const} */ (["pointermove", "pointerleave"])) {
   byId("plots").addEventListener(type, ({ target, clientX }) => {
@@ -113,5 +125,8 @@ for (const type of /** @type {const} */ (["pointermove", "pointerleave"])) {
 }
 // The form puts the id in the address, so a trace can be linked to.
 const id = new URLSearchParams(location.search).get("id");
-if (id) search(id);
-poll();
+if (id) {
+  /** @type {HTMLInputElement} */ (byId("event-id")).value = id;
+  showSearch(id, el("p.empty", "Looking…"));
+}
+Promise.all([id && poll(() => search(id)), poll(refresh)]).then(restoreScroll);

@@ -1,8 +1,10 @@
-// Draws the panels: dead letters, reload errors, the outbox, marked rows, incidents and hosts.
+// Draws the panels: dead letters, reload errors, the outbox, marked rows, incidents, actions and hosts.
 /** @import { Overview, Reason } from "./api.d.ts" */
 import { attr, el, facts, show } from "./dom.js";
 import { ago, command, counted, duration, message, number, state } from "./format.js";
 import { sum } from "./plots.js";
+
+const UNKNOWN = "Unknown while the database does not answer.";
 
 /** @param {Overview} overview */
 export function showPanels(overview) {
@@ -11,6 +13,7 @@ export function showPanels(overview) {
   showOutbox(overview);
   showMarkedRows(overview);
   showIncidents(overview);
+  showActions(overview);
   const hosts = overview.status.hosts.map(({ host, pid }) => `${host} (process ${pid})`);
   show("hosts", `Read-only. Served by ${overview.host}. Reporting: ${hosts.join(", ")}.`);
 }
@@ -40,11 +43,14 @@ function showDeadLetters({ dead_letters: reasons, status, now, database_error })
           `${group} · ${cause} · `,
           ago(newest.failed_at, now),
           ` · #${newest.number} · `,
-          attr(el("a", "trace the newest"), { href: `?${new URLSearchParams({ id: newest.claim_id })}` }),
+          attr(el("a", "trace the newest"), {
+            href: `?${new URLSearchParams({ id: newest.claim_id })}`,
+            "data-key": JSON.stringify([group, cause, reason]),
+          }),
         ),
       ),
     );
-  const none = database_error ? "Unknown while the database does not answer." : "No event is dead.";
+  const none = database_error ? UNKNOWN : "No event is dead.";
   show(
     "dead",
     title("Dead letters by reason", reasons.length > 0 && "Values are hidden"),
@@ -67,28 +73,35 @@ function nextSteps(reasons) {
 
 /** @param {Overview} overview */
 function showRefused({ status }) {
-  const all = status.hosts.flatMap(({ host, refused }) => Object.entries(refused).map(([file, reason]) => ({ host, file, reason })));
+  const all = status.hosts.flatMap(({ host, refused, settings }) => [
+    ...Object.entries(refused).map(([file, reason]) => ({ host, file, reason })),
+    ...(settings.refused ? [{ host, file: "Settings", reason: `The old ones stay: ${settings.refused}` }] : []),
+    ...settings.need_restart.map((name) => ({ host, file: "Settings", reason: `\`${name}\` has changed, which takes a restart.` })),
+  ]);
   const alike = Map.groupBy(all, ({ file, reason }) => JSON.stringify([file, reason]));
   const items = [...alike.values()].map((refusals) => {
     const [{ host, file, reason }] = refusals;
     const where = refusals.length > 1 ? counted(refusals.length, "host") : host;
     return el("li", el("p", el("b.bad", file), el("span.note", ` on ${where}`)), el("p.reason", message(reason)));
   });
-  show("refused", title("Reload errors"), items.length ? el("ul", items) : el("p.empty", "No plugin file is refused."));
+  show("refused", title("Reload errors"), items.length ? el("ul", items) : el("p.empty", "No plugin file or setting is refused."));
 }
 
 /** @param {Overview} overview */
-function showOutbox({ status: { outbox, outbox_error, hosts } }) {
+function showOutbox({ status: { outbox, outbox_error, outbox_failure: failure, hosts }, database_error }) {
   if (!outbox) {
-    show("outbox", outbox_error && [title("Outbox"), el("p.empty", `It cannot be read: ${outbox_error}`)]);
+    const problem = database_error ? UNKNOWN : outbox_error && `It cannot be read: ${outbox_error}`;
+    show("outbox", problem && [title("Outbox"), el("p.empty", problem)]);
     return;
   }
   const waiting = hosts.map(({ relay }) => relay).find((relay) => relay?.state === "waiting");
   const age = outbox.backlog_age_seconds;
+  const relay = waiting ? "waiting" : !outbox.leased ? "no relay" : outbox.failed_now ? "failing" : "publishing";
   show(
     "outbox",
-    title("Outbox", state(waiting ? "waiting" : outbox.leased ? "publishing" : "no relay")),
+    title("Outbox", state(relay)),
     waiting && el("p.remark.waiting", waiting.reason),
+    failure && el("p.remark.dead", `Row ${failure.id} has failed: `, message(failure.reason ?? "no reason is stored")),
     facts([
       ["Backlog", counted(outbox.backlog, "row")],
       ["Oldest", age === null ? "–" : duration(age)],
@@ -96,6 +109,12 @@ function showOutbox({ status: { outbox, outbox_error, hosts } }) {
       ["Published", number(outbox.counts.published)],
       ["Republished", number(outbox.counts.republished)],
     ]),
+    relay === "no relay" && outbox.backlog > 0 && el("p.empty.next", "To publish it, run ", command("relay"), "."),
+    failure && el(
+      "p.empty.next",
+      ["See ", command("outbox", "failed"), ". Mend the row and run ", command("outbox", "retry", String(failure.id))],
+      [", or drop it with ", command("outbox", "discard", String(failure.id)), "."],
+    ),
   );
 }
 
@@ -119,4 +138,16 @@ function showIncidents({ status: { incidents }, now }) {
     el("li", el("p.reason", message(text)), el("p.note", `${group} · `, ago(noticed_at, now))),
   );
   show("incidents", items.length > 0 && [title("Incidents"), el("ul", items)]);
+}
+
+/** @param {Overview} overview */
+function showActions({ status: { actions }, now }) {
+  const items = actions.map(({ command: name, group, detail, actor, started_at, result }) =>
+    el(
+      "li",
+      el("p", el("b", [name, group].filter(Boolean).join(" ")), detail && ` (${detail})`),
+      el("p.note", `${actor} · `, ago(started_at, now), ` · ${result ?? "it is running, or was interrupted"}`),
+    ),
+  );
+  show("actions", items.length > 0 && [title("Operators’ actions"), el("ul", items)]);
 }

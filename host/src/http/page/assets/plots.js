@@ -8,8 +8,8 @@ import { duration, number, short, utc } from "./format.js";
 
 export const LONGEST_MS = 10 * 60_000;
 const SHORTEST_MS = 60_000;
-/** Hosts report at their own pace, so a rate is the mean of this many samples. */
-const SMOOTHING = 2;
+/** Samples are two seconds apart, so more than this between two is a gap. */
+const GAP_MS = 6000;
 const [WIDTH, HEIGHT] = [1000, 100];
 
 /** @type {Measure[]} */
@@ -20,6 +20,7 @@ const MEASURES = [
 ];
 
 /**
+ * Hosts report at their own pace, so a rate is the mean of two samples.
  * @param {Sample[]} samples
  * @param {keyof Activity} name
  * @param {string} group Empty for all groups together.
@@ -31,9 +32,13 @@ export function series(samples, name, group) {
     const values = chosen.map(([, activity]) => activity[name]).filter((value) => value !== null);
     return values.length ? sum(values) : null;
   });
+  // Nothing is known of the time in which the host took no sample, as when it was frozen or restarted.
+  const followsGap = (/** @type {number} */ index) =>
+    samples[index].seconds * 1000 > GAP_MS || samples[index].at - samples[index - 1]?.at > GAP_MS;
   return samples.map(({ at }, index) => {
+    if (followsGap(index)) return { at, value: null };
     if (name === "lag" || totals[index] === null) return { at, value: totals[index] };
-    const span = [Math.max(0, index + 1 - SMOOTHING), index + 1];
+    const span = [index > 0 && !followsGap(index - 1) ? index - 1 : index, index + 1];
     const count = sum(totals.slice(...span).map((total) => total ?? 0));
     return { at, value: count / sum(samples.slice(...span).map((sample) => sample.seconds)) };
   });

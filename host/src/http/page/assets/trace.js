@@ -45,6 +45,7 @@ function groupOutcome(event, asked) {
     el("p.heading", el("span.name", event.group), state(event.outcome)),
     event.conflict && el("p.note", "This record reuses the id with another payload."),
     event.outcome === "processed" && el("p.note", "It was applied or skipped. The guard in Redis keeps no more."),
+    event.erased && el("p.note", "Its record’s key has been erased."),
     failure && el(`p.remark.${event.outcome}`, message(failure.reason)),
     facts([
       ["Stored as", event.event_id !== asked && el("code", event.event_id)],
@@ -52,6 +53,7 @@ function groupOutcome(event, asked) {
       ["From", [event.source, event.position].filter(Boolean).join(" ")],
       [replay?.forced ? "Run again by the forced replay" : "Replay", replay && `${replay.id}${started}`],
       ["Plugin version", event.plugin_version && el("code", event.plugin_version)],
+      ["Repaired", event.repair && el("span", `${utc(event.repair.at)}, with version `, el("code", event.repair.plugin_version))],
       ["Attempts", failure && String(failure.attempts)],
       ["Next try", failure?.retry_at && utc(failure.retry_at)],
       ["In full", dead("show")],

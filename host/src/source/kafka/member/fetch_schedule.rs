@@ -69,6 +69,11 @@ impl FetchSchedule {
         self.was_full = true;
     }
 
+    /// Whether records have lately come faster than the group took them.
+    pub fn is_crowded(&self) -> bool {
+        self.was_full
+    }
+
     /// Decides which partitions are paused. Call it at each tick.
     pub fn advance(&mut self, partitions: &mut [(&mut Share, ReadProgress)], now: Instant) {
         let any = |holds: &dyn Fn(&Share, ReadProgress) -> bool| {

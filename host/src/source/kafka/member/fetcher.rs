@@ -11,6 +11,7 @@ use anyhow::Result;
 use super::{
     KafkaAssignment,
     fetch_schedule::{ReadProgress, Share},
+    silence::{Remedy, Silence},
     start_position::StartPosition,
 };
 use crate::{
@@ -67,7 +68,10 @@ pub struct Fetcher {
     changes: u64,
     pub stop: Option<StopCause>,
     /// The offset after the partition's last, as of when a broker was last asked for it.
-    pub asked_end: Option<Cursor>,
+    asked_end: Option<Cursor>,
+    pub silence: Silence,
+    /// Whether only a new client can read the partition.
+    pub needs_new_client: bool,
     pub share: Share,
 }
 
@@ -89,6 +93,8 @@ impl Fetcher {
             changes: 0,
             stop: None,
             asked_end: None,
+            silence: Silence::default(),
+            needs_new_client: false,
             share: Share::default(),
         }
     }
@@ -96,6 +102,7 @@ impl Fetcher {
     /// Checks a polled record. If it is the next to be applied, returns the offset after the record
     /// before it. Otherwise it is to be dropped, and the fetcher may have stopped.
     pub fn accept(&mut self, record: &Arc<Record>, consumer: &Consumer) -> Option<Cursor> {
+        self.silence.end();
         if !self.trusts_client(consumer) {
             return None;
         }
@@ -143,6 +150,7 @@ impl Fetcher {
                 self.stop = Some(StopCause::Deleted);
             } else {
                 self.next = reached;
+                self.silence.end();
             }
         }
     }
@@ -187,6 +195,23 @@ impl Fetcher {
         self.asked_end.max(consumer.known_high_watermark(&self.assignment.partition))
     }
 
+    /// Takes the leader's answer for the partition's end.
+    pub fn note_end(&mut self, end: Cursor, consumer: &Consumer) {
+        self.asked_end = Some(end);
+        if end <= self.next || !self.is_fetching() {
+            return self.silence.end();
+        }
+        let has_record = self.last.is_some_and(|last| !self.is_deleted(last.cursor, consumer));
+        match self.silence.note_behind(has_record) {
+            Some(Remedy::Seek) => {
+                tracing::debug!("{} is silent, and is sought again", self.assignment.partition);
+                self.state = FetchState::Paused;
+            }
+            Some(Remedy::NewClient) => self.needs_new_client = true,
+            None => {}
+        }
+    }
+
     pub fn progress(&self, consumer: &Consumer) -> ReadProgress {
         ReadProgress { read: self.next.to_raw(), end: self.end(consumer).map_or(0, Cursor::to_raw) }
     }
@@ -209,6 +234,8 @@ impl Fetcher {
     pub fn set_fetching(&mut self, consumer: &Consumer, fetches: bool) -> Result<()> {
         self.last = self.newest.take().map(|record| record.digest()).or(self.last);
         let (partition, changes) = (&self.assignment.partition, consumer.changes().count());
+        fail::fail_point!("client_falls_silent", self.last.is_some(), |_| consumer
+            .pause(partition));
         if !fetches {
             if self.is_fetching() {
                 consumer.pause(partition)?;

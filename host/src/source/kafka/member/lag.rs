@@ -12,17 +12,20 @@ use super::{Member, fetcher::Fetcher};
 use crate::model::{Cursor, Partition};
 
 const ASK_EVERY: Duration = Duration::from_secs(1);
+/// A partition that the client has stopped fetching looks as if it kept up.
+const ASK_ALL_EVERY: Duration = Duration::from_secs(10);
 
 /// The offset after each partition's last, sorted by partition.
 type Ends = Vec<(Partition, Cursor)>;
 
-/// The state of the measurement. A partition that keeps up learns its end from each fetch, so an idle
-/// group sends no request. For the others a thread asks the brokers. It is not the thread of the
+/// The state of the measurement. A partition that keeps up learns its end from each fetch, so it is
+/// seldom asked about. For the others a thread asks the brokers. It is not the thread of the
 /// background checks, which a database outage holds up.
 #[derive(Default)]
 pub struct Lag {
     asking: Option<JoinHandle<Result<Ends>>>,
     asked_at: Option<Instant>,
+    asked_all_at: Option<Instant>,
 }
 
 impl Lag {
@@ -37,15 +40,19 @@ impl Lag {
         let ends = answer.and_then(|thread| thread.join().ok()?.ok()).unwrap_or_default();
         let may_ask =
             self.asking.is_none() && self.asked_at.is_none_or(|at| at.elapsed() >= ASK_EVERY);
+        let asks_all = may_ask && self.asked_all_at.is_none_or(|at| at.elapsed() >= ASK_ALL_EVERY);
+        if asks_all {
+            self.asked_all_at = Some(Instant::now());
+        }
         let (mut total, mut unsure) = (Some(0), Vec::new());
         for fetcher in fetchers {
             let partition = &fetcher.assignment.partition;
             if let Ok(index) = ends.binary_search_by(|(of, _)| of.cmp(partition)) {
-                fetcher.asked_end = Some(ends[index].1);
+                fetcher.note_end(ends[index].1, &member.consumer);
             }
             let end = fetcher.end(&member.consumer);
             let lag = end.map(|end| end.offsets_since(fetcher.finished_offset()).max(0) as u64);
-            if may_ask && (lag != Some(0) || !fetcher.is_fetching()) {
+            if asks_all || may_ask && (lag != Some(0) || !fetcher.is_fetching()) {
                 unsure.push(fetcher.assignment.partition.clone());
             }
             total = total.zip(lag).map(|(total, lag)| total + lag);

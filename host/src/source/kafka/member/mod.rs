@@ -8,6 +8,7 @@
 //!    to read from. That blocks, so `background.rs` runs it on another thread.
 //! 2. `fetcher.rs` checks that each record continues the log that was read before.
 //! 3. `fetch_schedule.rs` shares the fetching among the partitions, and `lag.rs` measures the backlog.
+//!    `silence.rs` notices a backlog that the client does not fetch.
 //!
 //! Beside that, `topics.rs` follows the topics that the group's names and patterns stand for.
 
@@ -16,6 +17,7 @@ mod fetch_schedule;
 mod fetcher;
 mod lag;
 mod poller;
+mod silence;
 mod start_position;
 mod starter;
 mod topics;

@@ -64,6 +64,7 @@ impl Poller {
         subscriber: Arc<dyn Subscriber>,
     ) -> Result<Self> {
         let (consumer, runtime) = (Consumer::new(&cluster, store.group())?, Handle::current());
+        subscriber.status().is_joining.store(true, Relaxed);
         let member = Arc::new(Member { cluster, consumer, store, subscriber, runtime });
         Ok(Self {
             background: Background::new(member.clone()),
@@ -138,6 +139,7 @@ impl Poller {
 
     fn assign(&mut self, partitions: Vec<Partition>) {
         tracing::info!(gained = partitions.len(), "the group has rebalanced");
+        self.member.subscriber.status().is_joining.store(false, Relaxed);
         for partition in partitions {
             let request = StartRequest { partition: partition.clone(), reached: None, stop: None };
             self.fetchers.remove(&partition);
@@ -207,6 +209,10 @@ impl Poller {
 
     fn measure_lag(&mut self) {
         let is_known = self.starting.is_empty() && !self.fetchers.is_empty();
+        // While the group is behind, a partition may have to wait long for its turn.
+        if self.schedule.is_crowded() || self.fetchers.values().any(|it| it.share.is_paused) {
+            self.fetchers.values_mut().for_each(|fetcher| fetcher.silence.end());
+        }
         let lag = self.lag.measure(&self.member, self.fetchers.values_mut());
         *self.member.subscriber.status().lag.lock().unwrap() = lag.filter(|_| is_known);
     }
@@ -221,6 +227,9 @@ impl Poller {
         }
         if let Some(partition) = self.member.consumer.changes().stuck_partition() {
             bail!("the leader epoch of {partition} has gone back, which only a new client follows");
+        }
+        if let Some((partition, _)) = self.fetchers.iter().find(|(_, it)| it.needs_new_client) {
+            bail!("Kafka has records in {partition}, and the client does not fetch them");
         }
         let subscribed = |it: &Partition| self.topics.includes(&it.topic);
         let requests = self.starting.values().filter(|it| subscribed(&it.partition));

@@ -227,8 +227,12 @@ impl<'a> Starter<'a> {
     ) -> Result<CheckResult> {
         let retained = self.retained(partition, topic)?;
         let previous = checkpoints.get(partition);
+        // After `semel reset`, the partition starts like one that the group has never read.
+        let is_forgotten = previous.is_some_and(|previous| previous.is_reset);
+        let committed = committed.filter(|_| !is_forgotten);
         let is_reset = committed.is_some_and(|committed| committed.began.is_none());
-        let (mut checkpoint, mut log) = (previous.cloned(), LogState::Same);
+        let (mut checkpoint, mut log) =
+            (previous.filter(|_| !is_forgotten).cloned(), LogState::Same);
         if let Some(checkpoint) = &mut checkpoint {
             if checkpoint.is_of_another_topic(topic.id.as_deref()) {
                 log = LogState::Recreated;
@@ -268,6 +272,11 @@ impl<'a> Starter<'a> {
         };
         let mut start = evidence.decide();
         start.incidents.iter().try_for_each(|incident| self.report(partition, incident))?;
+        if is_forgotten {
+            // Kafka's old offset must be gone before the flag is, or it could pass for an operator's.
+            let committed = CommittedOffset { offset: start.offset, began: Some(start.began) };
+            self.member.consumer.commit_offsets(&[(partition.clone(), committed)])?;
+        }
         // The database is told first, as an offset that semel commits must never be ahead of it.
         if start.is_new {
             self.store(partition, previous, &start.checkpoint)?;

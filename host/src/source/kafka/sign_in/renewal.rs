@@ -19,7 +19,9 @@ use std::{
 
 use jiff::Timestamp;
 use rdkafka::{
-    ClientContext, bindings,
+    ClientContext,
+    admin::AdminClient,
+    bindings,
     consumer::{BaseConsumer, Consumer, ConsumerContext},
     producer::{FutureProducer, Producer},
     types::RDKafka,
@@ -56,7 +58,7 @@ pub struct SignedIn<T> {
     supply: Option<(Arc<Tokens>, Handle)>,
 }
 
-/// A consumer or a producer.
+/// A consumer, a producer or an admin client.
 pub trait KafkaClient {
     fn native(&self) -> *mut RDKafka;
 }
@@ -73,6 +75,12 @@ unsafe impl Sync for Handle {}
 impl<C: ConsumerContext> KafkaClient for BaseConsumer<C> {
     fn native(&self) -> *mut RDKafka {
         self.client().native_ptr()
+    }
+}
+
+impl<C: ClientContext> KafkaClient for AdminClient<C> {
+    fn native(&self) -> *mut RDKafka {
+        self.inner().native_ptr()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::store::sql::Query;
+use crate::store::{Item, sql::Query};
 
 /// Picks the failed events that match every field that is set.
 #[derive(Clone, Debug, Default)]
@@ -17,10 +17,12 @@ pub struct Filter {
     pub until: Option<Timestamp>,
     /// The highest id to pick.
     pub up_to: Option<i64>,
+    /// The record's whole key.
+    pub key: Option<Vec<u8>>,
 }
 
 impl Filter {
-    /// The condition in SQL, with the parameters `$1` to `$8`. It leaves out the fields that are
+    /// The condition in SQL, with the parameters `$1` to `$10`. It leaves out the fields that are
     /// not set, so that any plan can use an index.
     pub(super) fn condition(&self) -> String {
         let parts = [
@@ -32,6 +34,7 @@ impl Filter {
             (self.since.is_some(), "failed_at >= $6"),
             (self.until.is_some(), "failed_at < $7"),
             (self.up_to.is_some(), "id <= $8"),
+            (self.key.is_some(), "key_hash = $9 AND record_key = $10"),
         ];
         parts
             .iter()
@@ -50,5 +53,7 @@ impl Filter {
             .bind(self.since)
             .bind(self.until)
             .bind(self.up_to)
+            .bind(self.key.as_deref().map(Item::hash))
+            .bind(self.key.as_deref())
     }
 }

@@ -118,7 +118,7 @@ pub trait FailedEvents: Transactions + Guard + Retries {
         after: i64,
         limit: usize,
     ) -> Result<Vec<FailedEvent>, DbError> {
-        let sql = page(&format!("{} AND id > $9 ORDER BY id LIMIT {limit}", filter.condition()));
+        let sql = page(&format!("{} AND id > $11 ORDER BY id LIMIT {limit}", filter.condition()));
         self.run(filter.query(sql).bind(after)).await?.map(read_event)
     }
 

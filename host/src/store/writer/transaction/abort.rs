@@ -31,6 +31,8 @@ pub enum Abort {
     RedisLostIds { newest: Micros },
     /// A checkpoint is not where the items begin.
     Rewound,
+    /// An operator's command has the group paused.
+    Paused,
     /// The database takes no events for now.
     Unavailable(DbError),
 }

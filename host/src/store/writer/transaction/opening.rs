@@ -7,7 +7,7 @@ use super::{
 use crate::store::{
     GroupContext, Item,
     catalogue::Catalogue,
-    database::{Claim, Session},
+    database::{Claim, OperatorAction, Session},
 };
 
 /// What the first round trip found.
@@ -21,21 +21,25 @@ pub struct Opening {
 }
 
 impl Opening {
-    /// Moves the checkpoints past the live items, and checks that the database was not restored and
-    /// that no table has changed. A small batch of live items also makes its claims here, unless it
-    /// `asks_redis` first.
+    /// Moves the checkpoints past the live items, and checks that the group is not paused, that the
+    /// database was not restored and that no table has changed. A small batch of live items also
+    /// makes its claims here, unless it `asks_redis` first.
     pub async fn run(
         session: &mut dyn Session,
         context: &GroupContext<'_>,
         catalogue: &Catalogue,
         items: &[Item],
         asks_redis: bool,
+        obeys_pause: bool,
     ) -> Result<Self, Abort> {
         let claims_now =
             !asks_redis && items.len() < MIN_CLAIMS_TO_GUESS && items.iter().all(Item::is_live);
         let indexes = if claims_now { 0..items.len() } else { 0..0 };
         let (firsts, _) = claims::firsts_and_late(indexes.map(|index| Claim::of(items, index)));
         let opened = session.open_batch(context, catalogue, items, &firsts).await?;
+        if opened.paused_by.iter().any(|command| obeys_pause || command != OperatorAction::PAUSE) {
+            return Err(Abort::Paused);
+        }
         if opened.is_rewound {
             return Err(Abort::Rewound);
         }
