@@ -76,7 +76,7 @@ fn every_outcome_is_traced(rig: &Rig) {
     let applied = json!([{
         "group": name, "event_id": UUID, "outcome": "applied", "at": at, "source": "kafka",
         "position": format!("{name}/0/0"), "plugin_version": first, "replay": null, "failure": null,
-        "conflict": false,
+        "repair": null, "erased": false, "conflict": false,
     }]);
     assert_eq!(trace["events"], applied);
     let outcome_of =
