@@ -7,5 +7,13 @@ module.exports = [
   { ignores: ["**/.semel", "**/target"] },
   js.configs.recommended,
   { files: ["sdk/javascript/*.js"], languageOptions: { globals: readonly("semelSourceLines", "TextDecoder", "TextEncoder") } },
-  { files: ["host/src/http/page/assets/*.js"], languageOptions: { globals: readonly("AbortSignal", "Element", "URLSearchParams", "document", "fetch", "location", "setTimeout") } },
+  {
+    files: ["host/src/http/page/assets/*.js"],
+    languageOptions: {
+      globals: readonly(
+        "AbortSignal", "Element", "URLSearchParams", "addEventListener", "document", "fetch", "location",
+        "performance", "scrollTo", "scrollY", "sessionStorage", "setTimeout",
+      ),
+    },
+  },
 ];

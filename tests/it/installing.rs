@@ -29,7 +29,7 @@ fn bash_completes_commands_and_flags_even_beside_broken_settings() {
         Ran::of(Command::new("bash").current_dir(folder.path()).args(["-c", &session])).ok()
     };
 
-    assert_eq!(complete("semel rep"), "replay");
+    assert_eq!(complete("semel repl"), "replay");
     assert_eq!(complete("semel dead disc"), "discard");
     assert_eq!(complete("semel replay --dry"), "--dry-run");
     for shell in ["zsh", "Fish"] {

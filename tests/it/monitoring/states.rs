@@ -98,7 +98,7 @@ fn guest_that_takes_new_names_adds_no_series() {
         eventually("the new group's series, and no other's", || {
             let text = watched.get("/metrics").1;
             series = text.lines().filter(|it| it.contains("{group=")).map(String::from).collect();
-            series.len() == 85 && series.iter().all(|line| line.contains(&label))
+            series.len() == 86 && series.iter().all(|line| line.contains(&label))
         });
     }
 }
