@@ -72,7 +72,9 @@ fn page_follows_an_operators_work_and_keeps_the_scroll_position_and_the_focus() 
     let scrolled = browser.tell(json!(["evaluate", "scrollY"]));
     browser.tell(json!(["follow", "#dead li:first-child a"]));
     browser.tell(json!(["back"]));
-    eventually_eq("the scroll position", || browser.tell(json!(["evaluate", "scrollY"])), scrolled);
+    // Firefox scrolls by fractions of a pixel.
+    let is_back = format!("Math.abs(scrollY - {scrolled}) < 1");
+    eventually("the scroll position", || browser.tell(json!(["evaluate", is_back])) == true);
 
     world.configure("lanes = 0");
     expect_headline(&mut browser, "new settings are refused");
