@@ -10,8 +10,8 @@ use crate::{
 };
 
 /// The top-level names of the settings by which a host reaches Kafka and Redis.
-pub const BROKER_SETTINGS: [&str; 6] =
-    ["kafka", "oauth", "msk", "redis", "redis_password", "redis_timeout"];
+pub const BROKER_SETTINGS: [&str; 7] =
+    ["brokers", "kafka", "oauth", "msk", "redis", "redis_password", "redis_timeout"];
 /// The settings of a group on which its threads and tasks are built. A plugin carries the others.
 const GROUP_STRUCTURE: [&str; 4] = ["source", "lanes", "batch_size", "mirror"];
 

@@ -33,7 +33,7 @@ use crate::{
     model::report::HostReport,
     operate::{dead, prune::Pruner, removal},
     outbox::{Relay, RelayStatus},
-    settings::{BadSettings, Broker, GuardKind, Settings},
+    settings::{BadSettings, Broker, Settings},
     source::Sources,
     store::Store,
 };
@@ -100,7 +100,7 @@ impl Host {
             }
             false => (watch::channel(Deployment::default()).1, None),
         };
-        if has_plugins && settings.groups.values().any(|group| group.guard == GuardKind::Redis) {
+        if has_plugins && settings.guards_in_redis() {
             store.reach_redis_guard().await?;
         }
         let (connecting, used) = (sources.clone(), used_brokers(&settings, &deployment.borrow()));

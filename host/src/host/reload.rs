@@ -22,7 +22,7 @@ use crate::{
     model::{report::SettingsReport, text::one_line},
     outbox::Relay,
     redis_client::RedisServer,
-    settings::{Broker, Given, GuardKind, Loader, Settings},
+    settings::{Broker, Given, Loader, Settings},
     source::Sources,
     store::Store,
 };
@@ -32,9 +32,9 @@ const READ_EVERY: Duration = Duration::from_millis(500);
 const RETRY_EVERY: Duration = Duration::from_secs(5);
 /// The settings that keep their value until the host is restarted.
 #[rustfmt::skip]
-const NEED_RESTART: [&str; 9] = [
-    "brokers", "cache", "database_connections", "database_timeout", "listen", "log", "log_format",
-    "plugins", "shortcuts",
+const NEED_RESTART: [&str; 8] = [
+    "cache", "database_connections", "database_timeout", "listen", "log", "log_format", "plugins",
+    "shortcuts",
 ];
 const DATABASE: [&str; 2] = ["database", "database_password"];
 const REDIS: [&str; 2] = ["redis", "redis_password"];
@@ -163,14 +163,21 @@ impl Reloader {
         Ok(())
     }
 
-    /// Returns the names of those settings. A server's credentials can change, but not its address.
+    /// Returns the names of those settings. A server's credentials can change, but its address only
+    /// while nothing uses it. Otherwise its first group would start on the default address.
     fn revert_what_needs_a_restart(&self, given: &mut Given) -> Result<Vec<String>> {
         let (old, new) = (&self.current, self.settings_of(given)?);
         let mut fixed = Vec::from(NEED_RESTART);
         if Store::unopened(&new)?.describe() != old.store.describe() {
             fixed.extend(DATABASE);
         }
-        if !RedisServer::new(&new)?.is_same(&RedisServer::new(&old.settings)?) {
+        let used = used_brokers(&old.settings, &self.deployment.borrow());
+        if used.contains(&Broker::Kafka) {
+            fixed.push("brokers");
+        }
+        if (used.contains(&Broker::Redis) || old.settings.guards_in_redis())
+            && !RedisServer::new(&new)?.is_same(&RedisServer::new(&old.settings)?)
+        {
             fixed.extend(REDIS);
         }
         let differences = old.given.differences(given);
@@ -183,10 +190,9 @@ impl Reloader {
     async fn prepare(&self, old: &Environment, new: &Environment) -> Result<Option<Option<Relay>>> {
         let Environment { settings, store, .. } = new;
         let has_new_brokers = old.differs_in(&BROKER_SETTINGS, new);
-        let in_redis = |it: &Settings| it.groups.values().any(|it| it.guard == GuardKind::Redis);
         if self.watcher.is_some()
-            && in_redis(settings)
-            && (has_new_brokers || !in_redis(&old.settings))
+            && settings.guards_in_redis()
+            && (has_new_brokers || !old.settings.guards_in_redis())
         {
             store.reach_redis_guard().await?;
         }

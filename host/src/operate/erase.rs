@@ -159,7 +159,7 @@ impl Erasure {
             }
         }
         let result = format!(
-            "erased a key from {erased} guard rows, discarded {discarded} events and dropped {dropped} ids"
+            "guard rows erased: {erased}, events discarded: {discarded}, ids dropped: {dropped}"
         );
         Ok(store.finish_action(&action.id, &result).await?)
     }

@@ -181,6 +181,11 @@ impl Settings {
         self.groups.values().any(|group| group.source == Broker::Redis)
     }
 
+    /// Whether any group keeps its guard in Redis.
+    pub fn guards_in_redis(&self) -> bool {
+        self.groups.values().any(|group| group.guard == GuardKind::Redis)
+    }
+
     fn validate(&self) -> Result<()> {
         let (second, hour) = (Duration::from_secs(1), Duration::from_hours(1));
         ensure!(

@@ -3,7 +3,10 @@
 use rustix::process::Signal;
 
 use super::*;
-use crate::support::{Kafka, eventually_eq, services::Server};
+use crate::support::{
+    Database, Kafka, Redis, eventually_eq,
+    services::{Server, free_port},
+};
 
 fn of_hosts(world: &World, field: &str) -> Vec<Value> {
     // The command cannot read a bad `semel.toml` either.
@@ -75,6 +78,36 @@ fn settings_apply_without_a_restart_and_a_bad_file_changes_nothing() {
         hosts[0].log().contains("have not changed")
     });
     assert!(!hosts[0].has_exited());
+}
+
+#[test]
+fn first_group_of_a_source_brings_its_address_along() {
+    let order = |id: i64| Message::body(json!({ "id": id, "total": 7 })).key(id.to_string());
+    let totals = |world: &World| world.db.rows("SELECT total FROM orders");
+
+    let (on_kafka, redis) = (world(), Redis::new());
+    let host = on_kafka.start();
+    redis.add([("orders".into(), "*".into(), order(1))]);
+    on_kafka.configure(&format!(
+        "redis = {:?}\ngroups.copy = {{ source = 'redis', topics = ['orders'], mirror = 'orders' }}",
+        redis.url()
+    ));
+    eventually_eq("the stream's order", || totals(&on_kafka), ["7"]);
+    edit_settings(&on_kafka, |text| text.replace(&redis.url(), &format!("{}/1", redis.url())));
+    host.wait_for_log("`redis` has changed, which takes a restart");
+
+    let on_redis = World::on(Database::new(), Kafka::new(), ORDERS, 1).with_streams(redis);
+    let on_redis = on_redis.with_puppet("orders");
+    let (name, good) = (&on_redis.name, fs::read_to_string(on_redis.path("semel.toml")).unwrap());
+    let (brokers, closed) = (&on_redis.kafka.brokers, format!("127.0.0.1:{}", free_port()));
+    assert!(good.contains(brokers));
+    edit_settings(&on_redis, |text| text.replace(brokers, &closed));
+    let _host = on_redis.start();
+    on_redis.kafka.send(name, [order(1)]);
+    edit_settings(&on_redis, |_| {
+        format!("{good}groups.{name}-copy = {{ topics = ['{name}'], mirror = 'orders' }}\n")
+    });
+    eventually_eq("the topic's order", || totals(&on_redis), ["7"]);
 }
 
 #[test]
