@@ -15,7 +15,7 @@ const ORDER: [&str; 19] = [
 ];
 
 /// Names of libraries and of their parts, with the only folders that may use them.
-const OWNERS: [(&[&str], &[&str]); 11] = [
+const OWNERS: [(&[&str], &[&str]); 12] = [
     (&["rdkafka"], &["source/kafka/"]),
     (&["wasmtime", "wasmtime_wasi", "wasm_encoder"], &["handler/wasm/"]),
     (&["wasmparser"], &["handler/wasm/", "project/toolchain/"]),
@@ -24,6 +24,7 @@ const OWNERS: [(&[&str], &[&str]); 11] = [
     (&["sqlx"], &["store/"]),
     (&["Postgres", "PgConnection", "PgRow", "PgArguments"], &["store/postgres/"]),
     (&["Sqlite", "SqliteConnection", "SqliteRow", "SqliteArguments"], &["store/sqlite/"]),
+    (&["rmp"], &["source/redis/"]),
     (&["axum", "prometheus_client"], &["http/"]),
     (&["wit_component", "wit_bindgen_core", "wit_bindgen_c", "wit_bindgen_go"], &["project/"]),
     (&["clap", "clap_complete", "comfy_table", "indicatif"], &["cli/"]),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use redis::{Cmd, FromRedisValue, ParsingError, Value};
+use rmp::decode::{read_array_len, read_str_len};
 use serde_json::Map;
 
 use crate::{
@@ -15,12 +16,18 @@ use crate::{
 
 /// The most entries that one command reads. Redis serves nobody else meanwhile.
 const MOST_AT_ONCE: usize = 1_000;
+/// The most entries that one round trip reads from several streams. Small pages make small
+/// transactions, which cost the database twice as much for each event.
+const MOST_IN_PAGE: usize = 8_000;
 
 /// An entry as Redis sends it.
 pub struct Entry {
     pub id: EntryId,
     fields: Vec<(Vec<u8>, Vec<u8>)>,
 }
+
+/// A list of entries that a script has packed as MessagePack.
+pub struct PackedEntries(pub Vec<Entry>);
 
 /// An entry's id: milliseconds, and a sequence number. Not every one fits a [`Cursor`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +45,11 @@ pub struct Layout {
 pub struct PageSize(usize);
 
 impl EntryId {
+    fn parse(text: &str) -> Option<Self> {
+        let (millis, sequence) = text.split_once('-')?;
+        Some(Self(millis.parse().ok()?, sequence.parse().ok()?))
+    }
+
     /// The id that every entry from this cursor on comes after.
     pub fn before(next: Cursor) -> Self {
         let (millis, sequence) = Cursor::from_raw(next.to_raw() - 1).entry_id().unwrap_or_default();
@@ -76,11 +88,8 @@ impl std::fmt::Display for EntryId {
 
 impl FromRedisValue for EntryId {
     fn from_redis_value(value: Value) -> Result<Self, ParsingError> {
-        let text = String::from_redis_value(value)?;
-        let parse = |(millis, sequence): (&str, &str)| {
-            Some(Self(millis.parse().ok()?, sequence.parse().ok()?))
-        };
-        text.split_once('-').and_then(parse).ok_or_else(|| "expected an entry's id".into())
+        Self::parse(&String::from_redis_value(value)?)
+            .ok_or_else(|| "expected an entry's id".into())
     }
 }
 
@@ -101,6 +110,30 @@ impl FromRedisValue for Entry {
         }
         Ok(Self { id: EntryId::from_redis_value(id)?, fields })
     }
+}
+
+impl FromRedisValue for PackedEntries {
+    fn from_redis_value(value: Value) -> Result<Self, ParsingError> {
+        let Value::BulkString(packed) = value else { return Err("expected a string".into()) };
+        unpack(&packed).map(Self).ok_or_else(|| "expected packed entries".into())
+    }
+}
+
+/// Reads `[[id, [name, value, ...]], ...]`, whose strings may hold any bytes.
+fn unpack(mut packed: &[u8]) -> Option<Vec<Entry>> {
+    fn string<'a>(packed: &mut &'a [u8]) -> Option<&'a [u8]> {
+        let length = read_str_len(packed).ok()?;
+        packed.split_off(..length as usize)
+    }
+    let rest = &mut packed;
+    let entries = (0..read_array_len(rest).ok()?).map(|_| {
+        read_array_len(rest).ok().filter(|parts| *parts == 2)?;
+        let id = EntryId::parse(str::from_utf8(string(rest)?).ok()?)?;
+        let fields = (0..read_array_len(rest).ok()? / 2)
+            .map(|_| Some((string(rest)?.to_vec(), string(rest)?.to_vec())));
+        Some(Entry { id, fields: fields.collect::<Option<_>>()? })
+    });
+    entries.collect()
 }
 
 impl Layout {
@@ -172,8 +205,9 @@ impl PageSize {
         Self(4)
     }
 
-    pub fn get(&self) -> usize {
-        self.0
+    /// How many entries to ask each of these streams for.
+    pub fn share(&self, streams: usize) -> usize {
+        self.0.div_ceil(streams).min(MOST_AT_ONCE)
     }
 
     /// Takes note of a page. After a full one the size doubles, if the entries are small enough.
@@ -181,7 +215,7 @@ impl PageSize {
         let size = |entry: &Entry| entry.fields.iter().map(|it| it.0.len() + it.1.len()).sum();
         let bytes: usize = page.iter().map::<usize, _>(size).sum();
         let fitting = (READ_BYTES * page.len()).checked_div(bytes).unwrap_or(usize::MAX);
-        self.0 = (self.0 << usize::from(is_full)).min(fitting).clamp(1, MOST_AT_ONCE);
+        self.0 = (self.0 << usize::from(is_full)).min(fitting).clamp(1, MOST_IN_PAGE);
     }
 }
 
@@ -236,10 +270,11 @@ mod tests {
         let mut after = |pages, bytes| {
             for _ in 0..pages {
                 let one = |_| entry(EntryId(1, 1), &[("", &vec![0; bytes])]);
-                size.note(&Vec::from_iter((0..size.get()).map(one)), true);
+                size.note(&Vec::from_iter((0..size.share(1)).map(one)), true);
             }
-            size.get()
+            size.share(1)
         };
         assert_eq!([after(3, 1 << 20), after(1, 100), after(9, 100)], [8, 16, MOST_AT_ONCE]);
+        assert_eq!(size.share(100), MOST_IN_PAGE / 100);
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 use redis::Cmd;
 
 use super::{
-    entry::{Entry, EntryId, PageSize},
+    entry::{Entry, EntryId, PackedEntries, PageSize},
     start_position::removed_unread,
     starter::Started,
     stream::Stream,
@@ -17,7 +17,7 @@ use crate::{
 
 /// What `step.lua` returns: how many entries were ever added, how many are left, the first of those,
 /// and the entries that it has read.
-pub type StepAnswer = (u64, u64, Option<EntryId>, Vec<Entry>);
+pub type StepAnswer = (u64, u64, Option<EntryId>, PackedEntries);
 
 /// One stream, for as long as its assignment lasts.
 pub struct Fetcher {
@@ -86,7 +86,7 @@ impl Fetcher {
     /// once, and this is one, it also reads its share of a page.
     pub fn step(&self, readers: usize) -> (Step, Cmd) {
         let is_reader = readers > 0 && self.has_more && self.may_read();
-        let reads = if is_reader { self.page.get().div_ceil(readers) } else { 0 };
+        let reads = if is_reader { self.page.share(readers) } else { 0 };
         let (acknowledges, mut command) = (self.committed(), self.stream.step());
         command.arg(self.delivered.to_string()).arg(self.pending.len() + self.refused).arg(reads);
         for entry in self.pending.iter().take(acknowledges) {
@@ -98,7 +98,7 @@ impl Fetcher {
     /// Counts the entries that have left the stream unread, and returns the incident if any have.
     /// The count is exact whenever the number of entries still to be read is known.
     pub fn find_removed(&mut self, step: Step, answer: &StepAnswer) -> Option<String> {
-        let (added, length, first, entries) = answer;
+        let (added, length, first, PackedEntries(entries)) = answer;
         self.added = *added;
         let unread = if first.is_none_or(|first| first > self.delivered) {
             *length

@@ -243,7 +243,7 @@ impl Member {
                 fetcher.assignment.end();
                 continue;
             }
-            fetcher.accept(step, answer.3, &*self.subscriber);
+            fetcher.accept(step, answer.3.0, &*self.subscriber);
             match &fetcher.refusal {
                 Some(reason) if self.share.contains(&key) => self.waits.insert(key, reason.clone()),
                 _ => self.waits.remove(&key),

@@ -85,7 +85,7 @@ impl RangeReader {
             return Ok(Vec::new());
         };
         let stream = Stream::new(&self.source, &self.group, "", &partition.topic);
-        let (most, mut commands) = (most.min(self.page.get()), redis::pipe());
+        let (most, mut commands) = (most.min(self.page.share(1)), redis::pipe());
         // An entry at or before the range's start shows that no trimming has reached the range.
         commands.add_command(stream.range(&(start..end), most));
         commands.add_command(stream.range(&(EntryId::start()..start.successor()), 1));

@@ -13,7 +13,8 @@ if #ARGV >= 8 then redis.call('HSET', progress, 'acknowledged', ARGV[#ARGV]) end
 local info = named(redis.call('XINFO', 'STREAM', stream))
 local read = count > 0
   and redis.call('XREADGROUP', 'GROUP', group, consumer, 'COUNT', count, 'STREAMS', stream, '>')
+-- One string costs Redis, and its client, far less than a nested answer.
 return {
   info['entries-added'], info.length, info['first-entry'] and info['first-entry'][1],
-  read and read[1] and read[1][2] or {},
+  cmsgpack.pack(read and read[1] and read[1][2] or {}),
 }
