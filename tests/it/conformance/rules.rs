@@ -69,10 +69,15 @@ fn merge_gives_the_results_of_rfc_7396_and_keeps_every_digit() {
         r#"{"a":{"x":12345678901234567890.123456789012345678900,"y":9007199254740993}}"#,
     ];
     let twice = [r#"{"a":{"x":1}}"#, r#"{"a":null,"a":{"y":2}}"#, r#"{"a":{"x":1,"y":2}}"#];
+    let odd_names = [
+        r#"{"":1,"NULL":1,"a,\"{\\":1,"é":1,"kept":null,"x":1}"#,
+        r#" { "" : null ,"NULL":null,"a,\"{\\":null,"\u00e9":null,"x":"null","y":[null]}"#,
+        r#"{"kept":null,"x":"null","y":[null]}"#,
+    ];
     on_each_database(async |db| {
         for declared in ["jsonb", "json"] {
             db.retype(declared).await;
-            for [original, patch, result] in MERGES.into_iter().chain([digits, twice]) {
+            for [original, patch, result] in MERGES.into_iter().chain([digits, twice, odd_names]) {
                 let merged = db.after([(Set, json(original)), (Merge, json(patch))]).await;
                 assert_eq!(merged, result.parse::<Json>()?, "{original} and {patch} in {declared}");
             }

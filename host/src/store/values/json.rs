@@ -1,11 +1,11 @@
 //! Converts a handler's JSON, either to a document or to the scalar or array that it holds.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::{Converted, Input, Kind, Rounding, canonical, push_element};
+use super::{Converted, Input, Kind, Rounding, array_literal, canonical, push_element};
 use crate::model::{Message, message};
 
 /// The deepest nesting of JSON. PostgreSQL parses it by recursion, and SQLite has this limit.
@@ -45,6 +45,14 @@ fn outside_strings(valid: &str) -> impl Iterator<Item = (usize, u8)> {
 /// Returns how deep the objects in valid JSON are nested.
 pub fn object_depth(valid: &str) -> usize {
     depth(valid, b"{", b"}")
+}
+
+/// Returns the array of the names that a merge patch removes at its top level, if it is an object.
+pub fn removed_names(patch: &str) -> Option<String> {
+    let members: BTreeMap<String, &RawValue> = serde_json::from_str(patch).ok()?;
+    // No text can hold a NUL, and `jsonb` refuses the patch that has one.
+    let removed = members.iter().filter(|(name, it)| it.get() == "null" && !name.contains('\0'));
+    Some(array_literal(removed.map(|(name, _)| Some(name.as_str()))))
 }
 
 fn depth(valid: &str, opening: &[u8], closing: &[u8]) -> usize {

@@ -23,7 +23,7 @@ use std::borrow::Cow;
 use uuid::Uuid;
 
 pub use cell::Cell;
-pub use json::object_depth;
+pub use json::{object_depth, removed_names};
 pub use other::{Interval, Operators, OtherType, Syntax};
 pub use rules::{refusal_of_kind, refusal_of_value, union};
 

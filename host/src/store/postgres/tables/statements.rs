@@ -1,16 +1,21 @@
 //! How PostgreSQL spells values and locks rows.
 //! [`crate::store::sql::changes`] explains `t`, `v` and `n`.
 
-use crate::store::{
-    catalogue::Column,
-    postgres::PgSession,
-    sql::{
-        Instant, Query,
-        changes::{Statements, collate, join, slots, stored},
-        quote,
+use std::borrow::Cow;
+
+use crate::{
+    model::Rule,
+    store::{
+        catalogue::Column,
+        postgres::PgSession,
+        sql::{
+            Instant, Query,
+            changes::{Statements, collate, join, slots, stored},
+            quote,
+        },
+        values::{Cell, Kind, Operators, removed_names},
+        writes::{ChangeSet, Role},
     },
-    values::{Cell, Kind, Operators},
-    writes::{ChangeSet, Role},
 };
 
 /// How a column's type is written in SQL. It is the `details` of each [`Column`].
@@ -45,7 +50,16 @@ impl Statements for PgSession {
     }
 
     fn merged(column: &Column, target: &str, cell: &str, depth: usize) -> String {
-        let merged = merge_patch(&format!("{target}::jsonb"), &format!("{cell}::jsonb"), depth);
+        let (target, patch) = (format!("{target}::jsonb"), format!("{cell}::jsonb"));
+        let merged = match depth {
+            // Flat patches need no subquery, as `bind` has listed the names that each removes.
+            1 => format!(
+                "(CASE WHEN {cell}_removed IS NULL THEN {patch}
+                       ELSE (CASE WHEN jsonb_typeof({target}) = 'object' THEN {target} ELSE '{{}}' END
+                             || {patch}) - {cell}_removed::text[] END)"
+            ),
+            _ => merge_patch(&target, &patch, depth),
+        };
         format!("{merged}::{}", type_of(column).base)
     }
 
@@ -128,6 +142,11 @@ impl Statements for PgSession {
             (Kind::Uuid, false) => query.column(name, cells.map(|it| it.map(uuid))),
             (Kind::Timestamp { zoned: true, .. }, false) => {
                 query.column(name, cells.map(|it| it.map(number).map(Instant)))
+            }
+            _ if role == Role::Value(Rule::Merge) => {
+                let patches = Vec::from_iter(cells.map(|it| it.map(Cell::text)));
+                let removed = patches.iter().map(|it| removed_names(it.as_ref()?).map(Cow::Owned));
+                query.column(format!("{name}_removed"), removed).column(name, patches)
             }
             _ => query.column(name, cells.map(|it| it.map(Cell::text))),
         }
