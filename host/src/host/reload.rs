@@ -163,8 +163,8 @@ impl Reloader {
         Ok(())
     }
 
-    /// Returns the names of those settings. A server's credentials can change, but its address only
-    /// while nothing uses it. Otherwise its first group would start on the default address.
+    /// Puts back the old value of each setting that needs a restart, and returns their names. The
+    /// address of Kafka or Redis can change while nothing uses it, so that a first group can bring it.
     fn revert_what_needs_a_restart(&self, given: &mut Given) -> Result<Vec<String>> {
         let (old, new) = (&self.current, self.settings_of(given)?);
         let mut fixed = Vec::from(NEED_RESTART);

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The least time between two reports.
-const PAUSE: Duration = Duration::from_millis(500);
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The plugin file of each group, by the group's name.
 type Files = BTreeMap<String, String>;
@@ -31,7 +31,7 @@ pub async fn publish(host: Arc<HostState>) {
             published = result.is_ok().then(|| (text, Instant::now()));
             host.readiness.note_report(result.map_err(|error| error.to_string()));
         }
-        sleep(PAUSE).await;
+        sleep(MIN_INTERVAL).await;
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Progress, actions, status::amend_reports};
+use super::{Progress, actions, dead::discard_page, status::amend_reports};
 use crate::store::{Filter, IdRange, Item, OperatorAction, Store, StoredClaim};
 
 /// The flags with which an erasure that drops ids is recorded.
@@ -134,9 +134,7 @@ impl Erasure {
             let filter = Filter { status, ..of_key(&self.key) };
             // An event that a host has just retried is not discarded, and so comes again.
             while let page @ [_, ..] = &store.failed_events(&filter, 0, PAGE).await?[..] {
-                for events in page.chunk_by(|one, other| one.group == other.group) {
-                    discarded += store.discard(&events[0].group, events).await?;
-                }
+                discarded += discard_page(store, page).await?;
             }
         }
         fail::fail_point!("while_erasing", |_| std::process::abort());

@@ -2,7 +2,7 @@
 //!
 //! An operation takes a store, settings and plain arguments, and returns plain data. It prints
 //! nothing. Each has a file or a folder named after its command, and `trial/` is `semel test`.
-//! Start with `status.rs` for one that reads, and `skip.rs` for one that acts on a running host.
+//! Start with `status/` for one that reads, and `skip.rs` for one that acts on a running host.
 
 mod actions;
 pub mod ddl;

@@ -54,7 +54,16 @@ pub async fn retry(
 pub async fn discard(store: &Store, filter: &Filter, progress: impl Progress) -> Result<usize> {
     let (mut pages, mut discarded) = (Pages::new(store, filter).await?, 0);
     while let Some(page) = pages.next(&progress).await? {
-        discarded += store.discard(&page[0].group, &page).await?;
+        discarded += discard_page(store, &page).await?;
+    }
+    Ok(discarded)
+}
+
+/// Drops these events, which may be of several groups, and returns how many were still stored.
+pub async fn discard_page(store: &Store, page: &[FailedEvent]) -> Result<usize> {
+    let mut discarded = 0;
+    for events in page.chunk_by(|one, other| one.group == other.group) {
+        discarded += store.discard(&events[0].group, events).await?;
     }
     Ok(discarded)
 }

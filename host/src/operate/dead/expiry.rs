@@ -6,6 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
+use super::discard_page;
 use crate::{
     handler::Deployment,
     logging::OngoingError,
@@ -23,14 +24,12 @@ pub async fn expire(store: &Store, group: Option<&str>, age: Duration) -> Result
     let (mut discarded, mut after) = (0, 0);
     while let page @ [.., last] = &store.failed_events(&filter, after, PAGE).await?[..] {
         after = last.stored.id;
-        for events in page.chunk_by(|one, other| one.group == other.group) {
-            discarded += store.discard(&events[0].group, events).await?;
-        }
+        discarded += discard_page(store, page).await?;
     }
     Ok(discarded)
 }
 
-/// Does that for a host's own groups, until it is aborted.
+/// Discards the old dead letters of a host's own groups, until it is aborted.
 pub async fn expire_on_schedule(
     store: Store,
     age: Duration,

@@ -12,7 +12,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Result, ensure};
 
-pub use bulk::{discard, retry};
+pub use bulk::{discard, discard_page, retry};
 pub use decoded::{Decoded, decoded};
 pub use expiry::{expire, expire_on_schedule};
 pub use reasons::{Reason, by_reason};

@@ -37,6 +37,11 @@ impl OperatorAction {
         self.command == Self::PAUSE
     }
 
+    /// Whether this command's pause stops a writer. That of `semel pause` stops only those that obey it.
+    pub fn stops_writer(command: &str, obeys_pause: bool) -> bool {
+        obeys_pause || command != Self::PAUSE
+    }
+
     /// Says why the group is paused, for an action that holds a pause.
     pub fn describe_pause(&self) -> String {
         let Self { command, actor, started_at, .. } = self;

@@ -229,7 +229,6 @@ impl MendTransaction<'_> {
             results[row].change = None;
             results[row].doubts.push((None, Doubt::Refused(refusal)));
         }
-        events.retain(|row, _| results[*row].change.is_some());
         let events = Vec::from_iter(HashSet::from_iter(events.into_values().flatten()));
         self.session.record_repair(&self.mender.context, events).await?;
         Ok(results)

@@ -7,7 +7,7 @@ use crate::{
     store::{
         Item, SchemaChange,
         catalogue::{Catalogue, CatalogueError},
-        database::Session,
+        database::{OperatorAction, Session},
     },
 };
 
@@ -73,7 +73,8 @@ impl Writer {
             false => session.begin_alone(context.group).await?,
         }
         let pauses = session.pauses(Some(context.group)).await?;
-        if pauses.iter().any(|pause| self.obeys_pause || !pause.is_plain_pause()) {
+        if pauses.iter().any(|pause| OperatorAction::stops_writer(&pause.command, self.obeys_pause))
+        {
             return Err(CommitError::Paused);
         }
         session.lock_definitions().await?;

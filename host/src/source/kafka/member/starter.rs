@@ -228,17 +228,16 @@ impl<'a> Starter<'a> {
         let retained = self.retained(partition, topic)?;
         let previous = checkpoints.get(partition);
         // After `semel reset`, the partition starts like one that the group has never read.
-        let is_forgotten = previous.is_some_and(|previous| previous.is_reset);
-        let committed = committed.filter(|_| !is_forgotten);
-        let is_reset = committed.is_some_and(|committed| committed.began.is_none());
-        let (mut checkpoint, mut log) =
-            (previous.filter(|_| !is_forgotten).cloned(), LogState::Same);
+        let is_reset = previous.is_some_and(|previous| previous.is_reset);
+        let committed = committed.filter(|_| !is_reset);
+        let is_set_by_others = committed.is_some_and(|committed| committed.began.is_none());
+        let (mut checkpoint, mut log) = (previous.filter(|_| !is_reset).cloned(), LogState::Same);
         if let Some(checkpoint) = &mut checkpoint {
             if checkpoint.is_of_another_topic(topic.id.as_deref()) {
                 log = LogState::Recreated;
             } else if let Some(time @ 1..) = checkpoint.start_time {
                 checkpoint.next = self.first_after(time, &retained)?;
-            } else if is_reset || checkpoint.next < retained.start {
+            } else if is_set_by_others || checkpoint.next < retained.start {
                 log = self.compare(request, &retained, checkpoint, Cursor::MAX)?;
             } else if let Some(reason) = &checkpoint.stop_reason {
                 return Ok(CheckResult::Stopped(reason.clone()));
@@ -272,7 +271,7 @@ impl<'a> Starter<'a> {
         };
         let mut start = evidence.decide();
         start.incidents.iter().try_for_each(|incident| self.report(partition, incident))?;
-        if is_forgotten {
+        if is_reset {
             // Kafka's old offset must be gone before the flag is, or it could pass for an operator's.
             let committed = CommittedOffset { offset: start.offset, began: Some(start.began) };
             self.member.consumer.commit_offsets(&[(partition.clone(), committed)])?;

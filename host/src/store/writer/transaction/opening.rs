@@ -37,7 +37,8 @@ impl Opening {
         let indexes = if claims_now { 0..items.len() } else { 0..0 };
         let (firsts, _) = claims::firsts_and_late(indexes.map(|index| Claim::of(items, index)));
         let opened = session.open_batch(context, catalogue, items, &firsts).await?;
-        if opened.paused_by.iter().any(|command| obeys_pause || command != OperatorAction::PAUSE) {
+        if opened.paused_by.iter().any(|command| OperatorAction::stops_writer(command, obeys_pause))
+        {
             return Err(Abort::Paused);
         }
         if opened.is_rewound {
