@@ -249,6 +249,14 @@ pub trait GroupStore: Send + Sync {
     async fn record_incident(&self, message: &str) -> Result<()>;
 }
 
+/// Stores and logs an incident of a partition.
+async fn report_incident(store: &dyn GroupStore, partition: &Partition, text: &str) -> Result<()> {
+    let message = format!("{partition}: {text}");
+    store.record_incident(&message).await?;
+    tracing::warn!("{message}");
+    Ok(())
+}
+
 /// Waits for a [`GroupStore`] call, on a thread that may block.
 fn block_on<T>(call: impl Future<Output = T>) -> T {
     tokio::runtime::Handle::current().block_on(call)

@@ -255,7 +255,7 @@ impl Consumer {
 
     /// Asks the brokers about a topic. Returns None if there is no such topic.
     pub fn describe(&self, topic: &str) -> Result<Option<Topic>> {
-        native::describe(self.inner.client(), topic, REQUEST_TIMEOUT)
+        native::describe(self.inner.client(), topic)
     }
 
     /// The signs that a log may have been replaced, as of the last poll.

@@ -21,6 +21,7 @@ use rdkafka::{
 };
 use smallvec::SmallVec;
 
+use super::consumer::REQUEST_TIMEOUT;
 use crate::model::{Cursor, Headers, Partition, Position, Record};
 
 const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -167,11 +168,7 @@ pub fn set_fetch_max_bytes(client: &Client<impl ClientContext>, bytes: usize) {
 }
 
 /// Asks the brokers about a topic. Returns None if there is no such topic.
-pub fn describe(
-    client: &Client<impl ClientContext>,
-    topic: &str,
-    timeout: Duration,
-) -> Result<Option<Topic>> {
+pub fn describe(client: &Client<impl ClientContext>, topic: &str) -> Result<Option<Topic>> {
     let name = CString::new(topic)?;
     // SAFETY: the request copies the names, and each object made here is destroyed once, after its
     // last use. A reply that comes after the queue is gone is dropped by librdkafka.
@@ -180,7 +177,7 @@ pub fn describe(
         let topics = c::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
         c::rd_kafka_DescribeTopics(client.native_ptr(), topics, ptr::null(), queue);
         c::rd_kafka_TopicCollection_destroy(topics);
-        let event = c::rd_kafka_queue_poll(queue, timeout.as_millis() as i32);
+        let event = c::rd_kafka_queue_poll(queue, REQUEST_TIMEOUT.as_millis() as i32);
         let found = described(event, topic);
         c::rd_kafka_event_destroy(event);
         c::rd_kafka_queue_destroy(queue);

@@ -97,7 +97,7 @@ impl RangeReader {
 
     /// The topic's id. None if there is no such topic, or the broker gives topics no ids.
     pub fn topic_id(&self, topic: &str) -> Result<Option<String>> {
-        Ok(native::describe(self.inner.client(), topic, REQUEST_TIMEOUT)?.and_then(|it| it.id))
+        Ok(native::describe(self.inner.client(), topic)?.and_then(|it| it.id))
     }
 
     /// All that each partition retains now. None if there is no such topic.

@@ -34,7 +34,6 @@ pub struct PackedEntries(pub Vec<Entry>);
 pub struct EntryId(u64, u64);
 
 /// Which fields of a stream's entries are the body and the key.
-#[derive(Clone)]
 pub struct Layout {
     payload: String,
     key: String,
@@ -95,20 +94,9 @@ impl FromRedisValue for EntryId {
 
 impl FromRedisValue for Entry {
     fn from_redis_value(value: Value) -> Result<Self, ParsingError> {
-        let Value::Array(parts) = value else { return Err("expected an entry".into()) };
-        let Ok([id, Value::Array(values)]) = <[Value; 2]>::try_from(parts) else {
-            return Err("expected an entry's id and fields".into());
-        };
-        let mut fields = Vec::with_capacity(values.len() / 2);
-        let mut values = values.into_iter();
-        while let Some(name) = values.next() {
-            let (Value::BulkString(name), Some(Value::BulkString(value))) = (name, values.next())
-            else {
-                return Err("expected a field's name and value".into());
-            };
-            fields.push((name, value));
-        }
-        Ok(Self { id: EntryId::from_redis_value(id)?, fields })
+        // The library reads a flat list of names and values as pairs, without copying them.
+        let (id, fields) = FromRedisValue::from_redis_value(value)?;
+        Ok(Self { id, fields })
     }
 }
 

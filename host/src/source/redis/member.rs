@@ -17,13 +17,13 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{
     Streams,
     fetcher::{Fetcher, StepAnswer},
-    starter::{Starter, report},
+    starter::Starter,
     stream::{CONSUMER_PREFIX, Stream},
 };
 use crate::{
     backoff::backoff,
     redis_client::{RedisConnection, own_key},
-    source::{GroupStore, Subscriber},
+    source::{GroupStore, Subscriber, report_incident},
 };
 
 /// The longest time between two renewals of a lease, and between two looks at the other hosts.
@@ -238,7 +238,9 @@ impl Member {
             };
             // If the incident cannot be stored, the next start finds the same entries missing.
             if let Some(incident) = fetcher.find_removed(step, &answer)
-                && report(&*self.store, &fetcher.stream, &incident).await.is_err()
+                && report_incident(&*self.store, &fetcher.assignment.partition, &incident)
+                    .await
+                    .is_err()
             {
                 fetcher.assignment.end();
                 continue;

@@ -61,17 +61,15 @@ pub async fn open(source: &Streams, group: &str, selection: &Selection) -> Resul
         trimmed.extend((state.added > state.length).then(|| stream.partition()));
         remaining += state.length;
     }
-    let (source, group, page) = (source.clone(), group.into(), PageSize::new());
     let whole = ranges.iter().filter(|_| selection.start.is_none());
-    let open_ended = whole.map(|range| range.partition.clone()).collect();
     let reader = RangeReader {
-        source,
-        group,
+        source: source.clone(),
+        group: group.into(),
         redis,
         ranges: ranges.clone().into(),
         remaining,
-        page,
-        open_ended,
+        page: PageSize::new(),
+        open_ended: whole.map(|range| range.partition.clone()).collect(),
     };
     Ok(Opened { reader: Box::new(reader), ranges, warnings, trimmed })
 }

@@ -11,7 +11,7 @@ use crate::{
     model::{Checkpoint, Cursor, Digest, LogIdentity, text::shell_word},
     redis_client::RedisConnection,
     settings::Start,
-    source::GroupStore,
+    source::{GroupStore, report_incident},
 };
 
 /// A stream whose group is about to deliver the entries from `next` on.
@@ -37,7 +37,8 @@ impl Starter<'_> {
             return Ok(None);
         }
         let Some(state) = stream.inspect(self.redis).await? else { return Ok(None) };
-        let previous = store.checkpoint(&stream.partition()).await?;
+        let partition = stream.partition();
+        let previous = store.checkpoint(&partition).await?;
         // The group may have read a Kafka topic of this name before.
         let own = previous.as_ref().filter(|it| it.next.entry_id().is_some());
         if let Some(reason) = own.and_then(|it| it.stop_reason.clone()) {
@@ -69,13 +70,11 @@ impl Starter<'_> {
         checkpoint.unproven_to = checkpoint.unproven_to.max(read_before.map(|it| it.acknowledged));
         self.stop_if_unguarded(&mut checkpoint, state.end).await?;
         for incident in incidents.iter().chain(&checkpoint.stop_reason) {
-            report(store, stream, incident).await?;
+            report_incident(store, &partition, incident).await?;
         }
         // The database is told first, as Redis's progress must never be ahead of it.
         let is_stored = previous.as_ref() == Some(&checkpoint)
-            || store
-                .replace_checkpoint(&stream.partition(), previous.as_ref(), &checkpoint)
-                .await?;
+            || store.replace_checkpoint(&partition, previous.as_ref(), &checkpoint).await?;
         let progress = Progress { log, began, acknowledged: next };
         if !is_stored || !stream.begin(self.redis, &progress, counted).await? {
             return Ok(None);
@@ -136,12 +135,4 @@ impl Starter<'_> {
         });
         Ok(())
     }
-}
-
-/// Stores and logs an incident of the stream.
-pub async fn report(store: &dyn GroupStore, stream: &Stream, incident: &str) -> Result<()> {
-    let message = format!("{}: {incident}", stream.partition());
-    store.record_incident(&message).await?;
-    tracing::warn!("{message}");
-    Ok(())
 }

@@ -60,7 +60,6 @@ pub struct StreamState {
 
 /// What semel notes in Redis of a group's way through a stream. When Redis goes back to an earlier
 /// state, this goes back with the stream, and so says which of its entries were committed by then.
-#[derive(Clone)]
 pub struct Progress {
     /// The [`LogIdentity::id`](crate::model::LogIdentity::id) of the checkpoint. Redis gives a
     /// stream no id, so semel draws a new one whenever the stream may have become another.

@@ -25,6 +25,7 @@ use crate::{
             native::Topic,
             unguarded::TopicPruning,
         },
+        report_incident,
     },
 };
 
@@ -271,16 +272,15 @@ impl<'a> Starter<'a> {
         };
         let mut start = evidence.decide();
         start.incidents.iter().try_for_each(|incident| self.report(partition, incident))?;
+        let new_offset = CommittedOffset { offset: start.offset, began: Some(start.began) };
         if is_reset {
             // Kafka's old offset must be gone before the flag is, or it could pass for an operator's.
-            let committed = CommittedOffset { offset: start.offset, began: Some(start.began) };
-            self.member.consumer.commit_offsets(&[(partition.clone(), committed)])?;
+            self.member.consumer.commit_offsets(&[(partition.clone(), new_offset)])?;
         }
         // The database is told first, as an offset that semel commits must never be ahead of it.
         if start.is_new {
             self.store(partition, previous, &start.checkpoint)?;
-            let committed = CommittedOffset { offset: start.offset, began: Some(start.began) };
-            self.moved.push((partition.clone(), committed));
+            self.moved.push((partition.clone(), new_offset));
         }
         // The fetcher checks the log against the topic's present id, and a record that it still has.
         let last = start.checkpoint.log.last.filter(|last| last.cursor >= retained.start);
@@ -367,10 +367,7 @@ impl<'a> Starter<'a> {
     }
 
     fn report(&self, partition: &Partition, incident: &str) -> Result<()> {
-        let message = format!("{partition}: {incident}");
-        block_on(self.member.store.record_incident(&message))?;
-        tracing::warn!("{message}");
-        Ok(())
+        block_on(report_incident(&*self.member.store, partition, incident))
     }
 
     fn store(
