@@ -9,7 +9,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::batch::Aggregate;
-use crate::source::kafka::Publisher;
+use crate::source::{Publisher, kafka};
 
 const RECHECK: Duration = Duration::from_secs(2);
 /// The most rows that are deferred. Each read carries their list, so past this the aggregate's
@@ -36,7 +36,7 @@ impl Deferred {
             return Ok(());
         }
         for (topic, known) in &self.topics {
-            publisher.forget_topic(topic);
+            publisher.forget_leaders(topic);
             publisher.check_topic(topic).await?;
             if publisher.has_leaders(topic) != known {
                 *self = Self::new();
@@ -57,7 +57,7 @@ impl Deferred {
         }
         let key = aggregate.run.records.first().and_then(|record| record.key.as_deref());
         let Some((known, key)) = self.topics.get(topic).zip(key) else { return false };
-        let waits = !known[Publisher::partition_of(key, known.len())];
+        let waits = !known[kafka::Publisher::partition_of(key, known.len())];
         if waits && !self.is_full() {
             self.rows.extend(aggregate.identities());
         }

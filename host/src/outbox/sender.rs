@@ -71,9 +71,7 @@ impl<'a> Sender<'a> {
         if self.held_at.elapsed() > RECHECK_TOPICS {
             self.held.clear();
         }
-        if let Some(kafka) = self.publisher.kafka() {
-            self.deferred.recheck(kafka).await?;
-        }
+        self.deferred.recheck(&mut self.publisher).await?;
         let limit = self.limit.min(self.settings.batch_size);
         self.limit = limit.div_ceil(SHRINKAGE);
         let held: Vec<&str> = self.held.keys().map(String::as_str).collect();
@@ -90,11 +88,7 @@ impl<'a> Sender<'a> {
                 if let Some(cause) = self.note_error(&aggregate, error.as_ref()) {
                     return Ok(Step::Partial(SendResults::default(), Some(cause)));
                 }
-                if self
-                    .publisher
-                    .kafka()
-                    .is_some_and(|kafka| self.deferred.defer(&aggregate, kafka))
-                {
+                if self.deferred.defer(&aggregate, &self.publisher) {
                     let overflow = self.deferred.reason().filter(|_| self.deferred.is_full());
                     self.note_error(&aggregate, overflow.map(SendError::Topic).as_ref());
                     continue;

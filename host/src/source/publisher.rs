@@ -63,7 +63,9 @@ impl Publisher {
 
     /// Drops whatever has not been sent yet.
     pub fn reset(&mut self) {
-        self.kafka().into_iter().for_each(kafka::Publisher::reset);
+        if let Self::Kafka(publisher) = self {
+            publisher.reset();
+        }
     }
 
     /// Returns why the topic cannot be written, if so. Call it before sending.
@@ -83,11 +85,19 @@ impl Publisher {
         Ok(())
     }
 
-    /// Kafka's producer, for what concerns the leaders of partitions. A stream has none.
-    pub fn kafka(&mut self) -> Option<&mut kafka::Publisher> {
+    /// Whether each partition had a leader when the topic was checked. It is empty for a topic that
+    /// was not found, and for a stream, which has no leaders.
+    pub fn has_leaders(&self, topic: &str) -> &[bool] {
         match self {
-            Self::Kafka(publisher) => Some(publisher),
-            Self::Redis(_) => None,
+            Self::Kafka(publisher) => publisher.has_leaders(topic),
+            Self::Redis(_) => &[],
+        }
+    }
+
+    /// Makes the next check of the topic ask for its leaders again.
+    pub fn forget_leaders(&mut self, topic: &str) {
+        if let Self::Kafka(publisher) = self {
+            publisher.forget_topic(topic);
         }
     }
 }
