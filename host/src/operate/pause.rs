@@ -5,11 +5,7 @@
 
 use anyhow::{Result, bail};
 
-use super::{
-    actions,
-    groups::require_listed,
-    status::{SILENT_AFTER, reports},
-};
+use super::{actions, groups::require_listed, status::running_hosts};
 use crate::{
     settings::Settings,
     store::{OperatorAction, Store, database::DbErrorKind},
@@ -40,8 +36,8 @@ pub(super) async fn hold(
     detail: Option<&str>,
     notify: impl Fn(String),
 ) -> Result<OperatorAction> {
-    let hosts = reports(store, SILENT_AFTER).await?;
-    if let Some((old, _)) = hosts.iter().find(|(it, _)| it.runs(group) && it.plugins.is_none()) {
+    let hosts = running_hosts(store).await?;
+    if let Some(old) = hosts.iter().find(|it| it.runs(group) && it.plugins.is_none()) {
         bail!(
             "{} runs `{group}` with an earlier release of semel, which cannot be paused. Upgrade \
              or stop it first",

@@ -9,7 +9,7 @@ use super::{
     forget::StoredEvents,
     groups::{broker_of, require_listed, topics_read},
     pause,
-    status::{SILENT_AFTER, amend_reports, reports},
+    status::{SILENT_AFTER, amend_reports, running_hosts},
 };
 use crate::{settings::Settings, source::Sources, store::Store};
 
@@ -71,9 +71,8 @@ impl Retirement {
 }
 
 async fn require_stopped(store: &Store, group: &str) -> Result<()> {
-    let hosts = reports(store, SILENT_AFTER).await?;
-    match hosts.iter().find(|(host, _)| host.runs(group)) {
-        Some((host, _)) => bail!(
+    match running_hosts(store).await?.iter().find(|host| host.runs(group)) {
+        Some(host) => bail!(
             "{} runs `{group}`. Remove the group's plugin or its section in the settings first. A \
              host that was killed counts as running for {SILENT_AFTER:?}",
             host.describe()

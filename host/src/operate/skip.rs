@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     groups::require_group,
-    status::{SILENT_AFTER, reports},
+    status::{SILENT_AFTER, group_reports},
 };
 use crate::{
     decode::IdSearch,
@@ -50,9 +50,8 @@ async fn blocked_event(store: &Store, group: &str, typed: &str) -> Result<String
     let search = IdSearch::new(typed)?;
     let is_meant =
         |id: &String| search.ranges.iter().any(|(first, last)| (first..=last).contains(&id));
-    let reports = reports(store, SILENT_AFTER).await?.into_iter();
-    let groups = reports.flat_map(|(host, _)| host.groups).filter(|it| it.group == group);
-    let blocked = groups.flat_map(|report| report.blocked).filter_map(|event| event.event_id);
+    let reports = group_reports(store, group).await?.into_iter();
+    let blocked = reports.flat_map(|report| report.blocked).filter_map(|event| event.event_id);
     let mut found: Vec<String> = blocked.filter(is_meant).collect();
     found.sort();
     found.dedup();

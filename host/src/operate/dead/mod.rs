@@ -17,10 +17,7 @@ pub use decoded::{Decoded, decoded};
 pub use expiry::{expire, expire_on_schedule};
 pub use reasons::{Reason, by_reason};
 
-use super::{
-    groups::require_group,
-    status::{SILENT_AFTER, reports},
-};
+use super::{groups::require_group, status::group_reports};
 use crate::{
     model::Record,
     store::{FailedEvent, Filter, Store},
@@ -67,9 +64,8 @@ pub async fn paused_groups<'a>(store: &Store, events: &'a [FailedEvent]) -> Resu
         if store.pause_reason(group, version).await?.is_none() {
             continue;
         }
-        let hosts = reports(store, SILENT_AFTER).await?;
-        let running = || hosts.iter().flat_map(|it| &it.0.groups).filter(|it| it.group == group);
-        if running().next().is_none() || running().any(|it| it.version == version) {
+        let running = group_reports(store, group).await?;
+        if running.is_empty() || running.iter().any(|it| it.version == version) {
             paused.push(group);
         }
     }

@@ -10,10 +10,7 @@ use tokio::task::block_in_place;
 use super::{Input, Replayer};
 use crate::{
     model::{Cursor, Message, Partition, Range},
-    operate::{
-        Progress,
-        status::{SILENT_AFTER, reports},
-    },
+    operate::{Progress, status::group_reports},
     pipeline::HandleStage,
     settings::BadSettings,
     source::{EventFile, Opened, Selection, Source},
@@ -88,9 +85,8 @@ impl Replayer<'_> {
              end. If that was interrupted, rows may be out of date until the same command has finished"
         ));
         // A host whose settings differ runs the mirror as another version.
-        let hosts = reports(self.store, SILENT_AFTER).await?;
-        let running = hosts.iter().flat_map(|host| &host.0.groups).filter(|it| it.group == *group);
-        for version in running.map(|it| &it.version).chain([version]) {
+        let running = group_reports(self.store, group).await?;
+        for version in running.iter().map(|it| &it.version).chain([version]) {
             self.store.pause(group, version, &own_reason).await?;
         }
         while opened.reader.remaining() > 0 {

@@ -15,7 +15,7 @@ use super::dead::{self, Reason};
 use crate::{
     model::{
         Message,
-        report::{HostReport, REPORT_EVERY},
+        report::{GroupReport, HostReport, REPORT_EVERY},
     },
     settings::OutboxSettings,
     store::{FailedNow, Incident, MarkedTable, OperatorAction, OutboxStatus, Store, explain},
@@ -109,18 +109,16 @@ impl Status {
             }
         }
         for pause in store.pauses(None).await? {
-            listed(&mut groups, pause.group.as_deref().unwrap_or_default())
-                .note_pause(pause.clone());
+            listed(&mut groups, pause.group.as_deref().unwrap_or_default()).note_pause(pause);
         }
         groups.values_mut().for_each(|group| group.failed = Some(FailedNow::default()));
         for (name, failed) in store.failed_now().await? {
             listed(&mut groups, &name).failed = Some(failed);
         }
         for run in &runs {
-            groups
-                .get_mut(&run.group)
-                .into_iter()
-                .for_each(|it| it.note_refusal(&run.plugin, &hosts));
+            if let Some(group) = groups.get_mut(&run.group) {
+                group.note_refusal(&run.plugin, &hosts);
+            }
         }
         Ok(Self { groups: groups.into_values().collect(), hosts, ..Self::default() })
     }
@@ -170,6 +168,17 @@ pub async fn reports(store: &Store, age: Duration) -> Result<Vec<(HostReport, Ti
         Ok((HostReport { id, ..report }, seen_at))
     };
     store.reports(age).await?.into_iter().map(parse).collect()
+}
+
+/// Reads the reports of the hosts that are running, the newest first.
+pub(super) async fn running_hosts(store: &Store) -> Result<Vec<HostReport>> {
+    Ok(reports(store, SILENT_AFTER).await?.into_iter().map(|(host, _)| host).collect())
+}
+
+/// Reads what each running host reports of this group.
+pub(super) async fn group_reports(store: &Store, group: &str) -> Result<Vec<GroupReport>> {
+    let reports = running_hosts(store).await?.into_iter().flat_map(|host| host.groups);
+    Ok(reports.filter(|report| report.group == group).collect())
 }
 
 /// Changes each stored report, however old. A running host soon replaces its own.
