@@ -51,13 +51,14 @@ pub async fn needs(
         ..plugin.settings.clone()
     };
     let (stage, mut change) = (HandleStage::new(settings), SchemaChange::new(&unlimited));
-    let (total, mut records, mut failures) = (opened.reader.remaining(), 0, (0, None));
+    let (total, mut records) = (opened.reader.remaining(), 0);
+    let (mut failed, mut first_reason) = (0, None);
 
     let look = async |items: Vec<Item>| {
         store.note_needs(&mut change, &items).await?;
         for failure in items.iter().filter_map(|item| item.writes.as_ref().err()) {
-            failures.0 += 1;
-            failures.1.get_or_insert_with(|| one_line(&failure.reason).into_owned());
+            failed += 1;
+            first_reason.get_or_insert_with(|| one_line(&failure.reason).into_owned());
         }
         records += items.len() as u64;
         progress(records, total);
@@ -66,9 +67,9 @@ pub async fn needs(
     stage.handle_all(plugin, &mut *opened.reader, look).await?;
 
     let mut warnings = opened.warnings;
-    if let (count, Some(reason)) = failures {
+    if let Some(reason) = first_reason {
         warnings
-            .push(format!("{count} records cannot be mirrored. The first one fails so: {reason}"));
+            .push(format!("{failed} records cannot be mirrored. The first one fails so: {reason}"));
     }
     warnings.extend(change.warnings());
     Ok(Needs { records, statements: store.statements_of(&change).await?, warnings })

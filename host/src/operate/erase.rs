@@ -16,7 +16,6 @@ const DISTINCTIVE_BYTES: usize = 8;
 const EXAMPLES: usize = 5;
 
 /// How far an erasure goes.
-#[derive(Clone, Copy)]
 pub struct Options {
     pub drops_ids: bool,
     /// Whether to take the guard rows that show only the start of a long key, which others may share.
@@ -78,9 +77,8 @@ impl Erasure {
         let mut range = IdRange::default();
         while let Some(next) = store.next_id_range(&range).await? {
             range = next;
-            for StoredClaim { id, group, aggregate_id, erased_key, .. } in
-                store.claims_of_key(&range, &shown, texts).await?
-            {
+            for claim in store.claims_of_key(&range, &shown, texts).await? {
+                let StoredClaim { id, group, aggregate_id, erased_key, .. } = claim;
                 let is_in_id = texts.iter().any(|text| has_word(&id, text, ""));
                 let shows_key = aggregate_id.as_deref() == Some(&*shown);
                 if !is_in_id && !shows_key {
@@ -143,17 +141,12 @@ impl Erasure {
         let (mut erased, mut dropped) = (0, 0);
         for (group, GroupErasure { showing, containing, .. }) in &self.groups {
             for ids in showing.chunks(PAGE) {
-                erased += store
-                    .erase_claims(
-                        group,
-                        ids.iter().map(String::as_str).collect(),
-                        short_hash(&self.key),
-                    )
-                    .await?;
+                let ids = ids.iter().map(String::as_str).collect();
+                erased += store.erase_claims(group, ids, short_hash(&self.key)).await?;
             }
             for ids in containing.chunks(PAGE).filter(|_| self.drops_ids) {
-                dropped +=
-                    store.drop_claims(group, ids.iter().map(String::as_str).collect()).await?;
+                let ids = ids.iter().map(String::as_str).collect();
+                dropped += store.drop_claims(group, ids).await?;
             }
         }
         let result = format!(

@@ -7,7 +7,7 @@ use super::Progress;
 use crate::store::{Filter, IdRange, OperatorAction, Store};
 
 /// What the database holds of a group's events.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub struct StoredEvents {
     pub guard_rows: usize,
     pub waiting: usize,

@@ -19,6 +19,7 @@ use crate::{
 const PAYLOAD_BITS: u64 = (1 << 20) - 1;
 
 /// The events that a source has, at eight bytes for each.
+#[derive(Default)]
 pub struct Retained {
     fingerprints: Vec<u64>,
     /// The group's checkpoints from before the source was opened.
@@ -33,14 +34,7 @@ pub struct Retained {
 impl Retained {
     /// Call it before the source is opened.
     pub async fn new(store: &Store, group: &str) -> Result<Self> {
-        let (fingerprints, ends, trimmed, intact) = Default::default();
-        Ok(Self {
-            fingerprints,
-            checkpoints: store.checkpoints(group).await?,
-            ends,
-            trimmed,
-            intact,
-        })
+        Ok(Self { checkpoints: store.checkpoints(group).await?, ..Self::default() })
     }
 
     pub fn note_opened(&mut self, opened: &Opened) {
@@ -49,11 +43,9 @@ impl Retained {
     }
 
     pub fn note_record(&mut self, record: &Record) {
-        let partition = Partition::of(&record.position);
+        let (partition, cursor) = (Partition::of(&record.position), record.position.cursor);
         let last = self.checkpoints.get(&partition).and_then(|checkpoint| checkpoint.log.last);
-        if last.is_some_and(|it| {
-            it.cursor == record.position.cursor && it.hash == record.digest().hash
-        }) {
+        if last.is_some_and(|it| it.cursor == cursor && it.hash == record.digest().hash) {
             self.intact.insert(partition);
         }
     }
@@ -67,9 +59,8 @@ impl Retained {
         self.checkpoints.iter().filter_map(|(partition, it)| {
             let is_pruned = it.pruned_to > Some(Cursor::MIN);
             let is_replaced = it.log.last.is_some() && !self.intact.contains(partition);
-            (is_pruned && (is_replaced || self.trimmed.contains(partition))
-                || it.unproven_to.is_some())
-            .then_some(partition)
+            let has_lost_records = is_replaced || self.trimmed.contains(partition);
+            (is_pruned && has_lost_records || it.unproven_to.is_some()).then_some(partition)
         })
     }
 

@@ -57,9 +57,8 @@ pub async fn send_to_streams(file: &EventFile, settings: &Settings) -> Result<(S
     let mut appender = Appender::new(streams.clone());
     let runs = records.chunk_by(|one, next| one.position.topic == next.position.topic);
     for part in runs.flat_map(|run| run.chunks(ENTRIES_AT_ONCE)) {
-        appender
-            .append(&part[0].position.topic, &Vec::from_iter(part.iter().map(|it| &**it)))
-            .await?;
+        let entries = Vec::from_iter(part.iter().map(|it| &**it));
+        appender.append(&part[0].position.topic, &entries).await?;
     }
     Ok((streams.address(), records.len()))
 }

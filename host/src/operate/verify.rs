@@ -69,13 +69,12 @@ pub async fn verify(
         let mut schemas = Schemas::default();
         let ids = records.iter().map(|record| stored.event_id(record, &mut schemas));
         let ids = block_in_place(|| ids.collect::<Result<Vec<_>>>())?;
-        let claims = ids
-            .iter()
-            .zip(records)
-            .map(|(id, record)| id.clone().unwrap_or_else(|| claim_without_id(record)));
+        let mut claims = Vec::new();
+        for (id, record) in ids.iter().zip(records) {
+            claims.push(id.clone().unwrap_or_else(|| claim_without_id(record)));
+        }
         // Read the checkpoints first: a record that they have passed has its outcome by the lookup.
         let checkpoints = store.checkpoints(group).await?;
-        let claims = Vec::from_iter(claims);
         let mut outcomes = store.outcomes_of(group, &claims).await?;
         if asks_redis {
             for (outcome, batch) in outcomes.iter_mut().zip(store.reserved(group, &claims).await?) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::check_names;
+use super::{PAGE, check_names};
 use crate::{
     model::Outcome,
     operate::{Progress, groups::plugins_of},
@@ -12,8 +12,6 @@ use crate::{
     settings::Settings,
     store::{Committed, FailedEvent, Filter, Item, Store},
 };
-
-const PAGE: usize = 500;
 
 /// What a retry did.
 pub struct Retried {

@@ -6,14 +6,13 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::discard_page;
+use super::{PAGE, discard_page};
 use crate::{
     handler::Deployment,
     logging::OngoingError,
     store::{Filter, Store},
 };
 
-const PAGE: usize = 500;
 /// The longest time between two looks for old dead letters.
 const EVERY: Duration = Duration::from_mins(1);
 

@@ -23,6 +23,8 @@ use crate::{
     store::{FailedEvent, Filter, Store},
 };
 
+/// How many events are retried or discarded at a time.
+const PAGE: usize = 500;
 const LIST_PAGE: usize = 1_000;
 /// The most events that [`show`] returns. One id can be dead in several groups.
 const MOST_SHOWN: usize = 100;

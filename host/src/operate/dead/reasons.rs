@@ -39,17 +39,11 @@ pub async fn by_reason(store: &Store, groups: &[GroupStatus]) -> Result<Vec<Reas
         let mut alike = BTreeMap::new();
         for letter in store.dead_letters(group, READ_PER_GROUP).await? {
             let DeadLetter { number, claim_id, cause, reason, failed_at } = letter;
-            let example = Example { number, claim_id, failed_at };
-            alike.entry((cause, reason)).or_insert((0, example)).0 += 1;
+            let newest = Example { number, claim_id, failed_at };
+            let first = Reason { group: group.clone(), cause, reason, count: 0, newest };
+            alike.entry((first.cause.clone(), first.reason.clone())).or_insert(first).count += 1;
         }
-        let reason = |((cause, reason), (count, newest))| Reason {
-            group: group.clone(),
-            cause,
-            reason,
-            count,
-            newest,
-        };
-        let mut reasons: Vec<_> = alike.into_iter().map(reason).collect();
+        let mut reasons = Vec::from_iter(alike.into_values());
         reasons.sort_by_key(|reason| Reverse(reason.count));
         all.extend(reasons.into_iter().take(SHOWN_PER_GROUP));
     }

@@ -8,7 +8,7 @@ use crate::store::{Committed, Item, RowChange};
 
 const EXAMPLES: usize = 20;
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Effects {
     /// What a dry run would do to each table.
     pub tables: BTreeMap<String, TableEffects>,
@@ -19,7 +19,6 @@ pub struct Effects {
     /// How many events a forced replay stored as waiting, and then applied itself.
     pub applied_after_waiting: usize,
     /// The first events that were postponed, which are failures only if the run gives them up.
-    #[serde(skip)]
     pub(super) postponed: Vec<FailureExample>,
 }
 

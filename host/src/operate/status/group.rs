@@ -61,15 +61,12 @@ impl GroupStatus {
                 by_group.entry(&report.group).or_default().push((host, report));
             }
         }
-        let sum = |found: &[(&HostReport, &GroupReport)]| Self {
-            differing_settings: differing_settings(found),
-            ..Self::sum(&Vec::from_iter(found.iter().map(|(_, report)| *report)))
-        };
-        by_group.into_iter().map(|(name, found)| (name.clone(), sum(&found))).collect()
+        by_group.into_iter().map(|(name, found)| (name.clone(), Self::sum(&found))).collect()
     }
 
     /// Sums up one group's reports. The host that does worst gives the state.
-    fn sum(reports: &[&GroupReport]) -> Self {
+    fn sum(by_host: &[(&HostReport, &GroupReport)]) -> Self {
+        let reports: Vec<&GroupReport> = by_host.iter().map(|(_, report)| *report).collect();
         let worst = reports.iter().max_by_key(|report| report.state);
         let worst = worst.expect("a group is known by its reports");
         let add = |counts: fn(&GroupReport) -> &BTreeMap<String, u64>| {
@@ -102,6 +99,7 @@ impl GroupStatus {
             without_writes: reports.iter().map(|report| report.without_writes).sum(),
             last_error: errors.max_by_key(|error| error.at),
             blocked: reports.iter().flat_map(|report| report.blocked.clone()).collect(),
+            differing_settings: differing_settings(by_host),
             ..Self::default()
         }
     }

@@ -16,11 +16,7 @@ pub use compare::Expectation;
 pub use run::{EventResult, RunResult};
 
 use super::tables::Schema;
-use crate::{
-    handler::Plugin,
-    settings::Settings,
-    source::{EventFile, Selection, Source},
-};
+use crate::{handler::Plugin, settings::Settings, source::EventFile};
 
 /// What every run of a trial starts from.
 pub struct Trial<'a> {
@@ -49,8 +45,7 @@ impl Trial<'_> {
         shuffle: Option<u16>,
         seed: u64,
     ) -> Result<(RunResult, Vec<Check>)> {
-        let mut opened = self.file.open(&self.plugin.subscription.group, &Selection::default())?;
-        let records = opened.reader.read_all()?;
+        let records = self.file.reader().read_all()?;
         let mut result = self.run(&records, true).await?;
         let mut checks = vec![Check {
             name: "repeat",

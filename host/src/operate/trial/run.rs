@@ -130,7 +130,7 @@ impl TrialRun<'_> {
         }
         committed.changes.retain(|change| change.removed_after_seconds.is_some());
         let result = EventResult {
-            line: self.line(item),
+            line: self.trial.file.line(&item.record),
             id: item.event_id.clone(),
             outcome: outcome.clone(),
             waited: matches!(item.origin, Origin::Stored(_)),
@@ -152,7 +152,7 @@ impl TrialRun<'_> {
     /// guard row for the event, and whose dead letters do not mix with the trial's.
     async fn repeat(&mut self, item: &Item) -> Result<()> {
         self.choose_mirrored(item).await?;
-        let (plugin, line) = (&self.trial.plugin, self.line(item));
+        let (plugin, line) = (&self.trial.plugin, self.trial.file.line(&item.record));
         let (Some(repeater), Ok(writes)) = (&mut self.repeater, &item.writes) else {
             return Ok(());
         };
@@ -174,10 +174,6 @@ impl TrialRun<'_> {
             self.result.changed_by_repeats.extend(changes);
         }
         Ok(())
-    }
-
-    fn line(&self, item: &Item) -> usize {
-        self.trial.file.line(&item.record)
     }
 }
 
