@@ -13,9 +13,8 @@ use crate::{
     store::Store,
 };
 
-/// A record's key, as it is given on the command line.
-#[derive(Clone)]
-pub struct Key(pub Vec<u8>);
+/// A record's key. Without this alias, clap would take the `Vec` for a flag that may be repeated.
+pub type Key = Vec<u8>;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,13 +36,8 @@ pub async fn run(
     settings: &Settings,
 ) -> Result<()> {
     let store = Store::open_used(settings).await?;
-    let erasure = Erasure::plan(
-        &store,
-        key.0,
-        Options { drops_ids: drop_ids, takes_prefix: by_prefix },
-        progress(),
-    )
-    .await?;
+    let options = Options { drops_ids: drop_ids, takes_prefix: by_prefix };
+    let erasure = Erasure::plan(&store, key, options, progress()).await?;
     consent.announce(&describe(&erasure))?;
     if consent.ask()? {
         erasure.run(&store).await?;
@@ -116,5 +110,5 @@ pub fn parse_key(text: &str) -> Result<Key> {
     let bytes = text.strip_prefix("\\x").and_then(|digits| hex::decode(digits).ok());
     let bytes = bytes.unwrap_or_else(|| text.into());
     ensure!(!bytes.is_empty(), "give a key that is not empty");
-    Ok(Key(bytes))
+    Ok(bytes)
 }

@@ -161,7 +161,7 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
     let mut settings = given.settings().map_err(BadSettings)?;
     let source = SettingsSource { loader, given, adjust: Box::new(|_| ()), hangups: None };
     let use_database = global.database.is_some();
-    let uses_dev = match command {
+    match command {
         Command::Dev(_) if global.brokers.is_some() => {
             let problem = anyhow!("`semel dev` has its own broker. For --brokers, use `semel run`");
             return Err(BadSettings(problem).into());
@@ -175,7 +175,6 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             );
             return Err(BadSettings(problem).into());
         }
-        Command::Send(_) => !global.names("brokers") && dev::use_broker(&mut settings),
         Command::Status(_)
         | Command::Trace(_)
         | Command::Outbox(_)
@@ -183,9 +182,16 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
         | Command::Skip(_)
         | Command::Pause(_)
         | Command::Erase(_)
-        | Command::Resume(_) => !global.names("database") && dev::use_database(&mut settings),
-        _ => false,
-    };
+        | Command::Resume(_)
+            if !global.names("database") =>
+        {
+            dev::use_database(&mut settings)
+        }
+        _ => {}
+    }
+    let sends_to_dev = matches!(command, Command::Send(_))
+        && !global.names("brokers")
+        && dev::use_broker(&mut settings);
     // A command that runs a host or tries a handler logs as it goes. The others print a result.
     let authoring = matches!(command, Command::Dev(_) | Command::Test(_));
     let logs = authoring || matches!(command, Command::Run | Command::Relay(_));
@@ -204,7 +210,7 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             Command::New(args) => new::run(args, &settings),
             Command::Build(args) => build::run(args, &settings),
             Command::Dev(args) => dev::run(args, settings, source, use_database).await,
-            Command::Send(args) => send::run(args, settings, uses_dev).await,
+            Command::Send(args) => send::run(args, settings, sends_to_dev).await,
             Command::Check(args) => check::run(args, &settings, use_database).await,
             Command::Test(args) => test::run(args, &settings, use_database).await,
             Command::Ddl(args) => ddl::run(args, &settings).await,

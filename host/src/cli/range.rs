@@ -42,16 +42,14 @@ impl RangeArgs {
 
     /// Checks the flags, and turns them into a selection of the group's records.
     pub fn parse(&self, plugin: &Plugin) -> Result<Selection> {
-        let wrong = |problem: String| anyhow::Error::from(BadSettings(anyhow!(problem)));
-        let start = parse_bound("from", self.from.as_deref(), plugin.settings.source)?;
-        let end =
-            parse_bound("to", self.to.as_deref(), plugin.settings.source)?.map(Bound::after_cursor);
+        let source = plugin.settings.source;
+        let start = parse_bound("from", self.from.as_deref(), source)?;
+        let end = parse_bound("to", self.to.as_deref(), source)?.map(Bound::after_cursor);
         let (group, topics) = (&plugin.subscription.group, &plugin.subscription.topics);
         if let Some(topic) = self.topic.as_ref().filter(|topic| !plugin.subscription.reads(topic)) {
-            return Err(wrong(format!(
-                "`{group}` does not read `{topic}`. Its topics are: {}",
-                topics.join(", ")
-            )));
+            let topics = topics.join(", ");
+            let problem = anyhow!("`{group}` does not read `{topic}`. Its topics are: {topics}");
+            return Err(BadSettings(problem).into());
         }
         let is_backwards = match (start, end) {
             (Some(Bound::Cursor(from)), Some(Bound::Cursor(end))) => from >= end,
@@ -59,7 +57,7 @@ impl RangeArgs {
             _ => false,
         };
         if is_backwards {
-            return Err(wrong("--to lies before --from. Swap them".into()));
+            return Err(BadSettings(anyhow!("--to lies before --from. Swap them")).into());
         }
         let topics = self.topic.clone().map_or_else(|| topics.clone(), |topic| vec![topic]);
         Ok(Selection { topics, partition: self.partition, start, end })
@@ -75,14 +73,9 @@ fn parse_bound(
     let what = if is_stream { "entry id, such as 1767225600000-0," } else { "offset" };
     // As an entry's id, `2026-12` would lie before all others.
     let is_month = |text: &str| text.len() == 7 && text.find('-') == Some(4);
+    let fits = |cursor: Cursor| cursor >= Cursor::MIN && cursor.entry_id().is_some() == is_stream;
     let parse = |text: &str| match text.parse::<Cursor>() {
-        Ok(cursor)
-            if cursor >= Cursor::MIN
-                && cursor.entry_id().is_some() == is_stream
-                && !is_month(text) =>
-        {
-            Ok(Bound::Cursor(cursor))
-        }
+        Ok(cursor) if fits(cursor) && !is_month(text) => Ok(Bound::Cursor(cursor)),
         _ => parse_time(text)
             .map(Bound::Time)
             .map_err(|fix| BadSettings(anyhow!("--{flag} {text} is no {what} and no time: {fix}"))),

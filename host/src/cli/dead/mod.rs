@@ -118,16 +118,6 @@ impl Selection {
         let event_id =
             event_id.map(|id| uuid::Uuid::try_parse(&id).map_or(id, |uuid| uuid.to_string()));
         let status = Some(if waiting { "waiting" } else { "dead" });
-        Filter {
-            status,
-            group,
-            id: number,
-            event_id,
-            reason,
-            since,
-            until,
-            up_to: None,
-            key: key.map(|key| key.0),
-        }
+        Filter { status, group, id: number, event_id, reason, since, until, up_to: None, key }
     }
 }

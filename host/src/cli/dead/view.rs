@@ -18,7 +18,7 @@ const FOR_ALL: &str =
 pub async fn list(store: &Store, filter: &Filter, limit: usize, json: bool) -> Result<()> {
     let events = dead::list(store, filter, limit).await?;
     if json {
-        return say_json(&events.iter().map(summary).collect::<Vec<_>>());
+        return say_json(&Value::from_iter(events.iter().map(summary)));
     }
     let total: usize = dead::count(store, filter).await?.iter().map(|(_, _, count)| count).sum();
     let (shown, header) = (events.len(), ["number", "group", "event", "first failed", "reason"]);
@@ -39,9 +39,7 @@ pub async fn show(store: &Store, settings: &Settings, filter: &Filter, json: boo
     let events = dead::show(store, filter).await?;
     let events = events.iter().zip(dead::decoded(&events, settings));
     if json {
-        return say_json(
-            &events.map(|(event, decoded)| details(event, decoded)).collect::<Vec<_>>(),
-        );
+        return say_json(&Value::from_iter(events.map(|(event, decoded)| details(event, decoded))));
     }
     for (event, decoded) in events {
         let FailedEvent { stored, record, status, plugin_version: version, .. } = event;

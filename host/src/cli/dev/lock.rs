@@ -47,12 +47,11 @@ pub fn has_database() -> bool {
     Addresses::find().is_some_and(|dev| dev.database.is_some())
 }
 
-/// Points the settings at the database of a running `semel dev`, and returns whether there is one.
-pub fn use_database(settings: &mut Settings) -> bool {
-    let Some(url) = Addresses::find().and_then(|dev| dev.database) else { return false };
+/// Points the settings at the database of a running `semel dev`, if there is one.
+pub fn use_database(settings: &mut Settings) {
+    let Some(url) = Addresses::find().and_then(|dev| dev.database) else { return };
     eprintln!("Using the database of the `semel dev` that runs here.");
     settings.database = Secret::new(url);
-    true
 }
 
 impl Addresses {

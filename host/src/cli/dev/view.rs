@@ -78,9 +78,8 @@ pub async fn follow(
 fn print_outcomes(before: &Activity, now: &Activity) -> Result<()> {
     for (group, counts) in &now.outcomes {
         let earlier = before.outcomes.get(group).copied().unwrap_or_default();
-        let new = Outcome::NAMES.iter().zip(counts).zip(earlier);
-        let new = new.filter(|((_, count), earlier)| *count > earlier);
-        let new: Vec<_> = new.map(|((name, count), earlier)| (count - earlier, *name)).collect();
+        let added = counts.iter().zip(earlier).map(|(now, earlier)| now.saturating_sub(earlier));
+        let new: Vec<_> = added.zip(Outcome::NAMES).filter(|(count, _)| *count > 0).collect();
         if new.is_empty() {
             continue;
         }
