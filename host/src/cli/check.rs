@@ -31,7 +31,7 @@ pub struct Args {
     json: bool,
 }
 
-/// `use_database` says that --database was given, as for `semel test`.
+/// Checks the plugin. `use_database` says that --database was given, as for `semel test`.
 pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<()> {
     let plugins = match &args.group {
         Some(group) => vec![load_plugin(&args.plugin, Some(group), settings)],
@@ -81,7 +81,8 @@ fn path(plugin: &Plugin) -> (&'static str, &'static str, Option<String>) {
     }
 }
 
-/// `checked` is None if the tables cannot be written, and else says what they were checked against.
+/// Describes the plugin as JSON. `checked` is None if the tables cannot be written, and else says
+/// what they were checked against.
 fn describe(plugin: &Plugin, checked: Option<&Option<String>>) -> Value {
     let Plugin { file, version, subscription: Subscription { group, topics, tables }, .. } = plugin;
     let (path, _, why) = path(plugin);

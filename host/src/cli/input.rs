@@ -13,7 +13,7 @@ use crate::{handler::Plugin, model::topic::is_pattern, operate::replay::Input};
 #[derive(clap::Args)]
 pub struct InputArgs {
     #[command(flatten)]
-    pub selection: RangeArgs,
+    pub range: RangeArgs,
     /// Take the events from this JSON Lines file, and not from Kafka
     #[arg(long, value_name = "EVENTS", conflicts_with_all = ["from", "to", "partition"])]
     file: Option<PathBuf>,
@@ -26,12 +26,12 @@ impl InputArgs {
     /// Checks the range, or reads the file, whose events must all be for the plugin's topics.
     pub fn read(&self, plugin: &Plugin) -> Result<Input> {
         let Some(path) = self.file.clone() else {
-            return self.selection.parse(plugin).map(Input::Range);
+            return self.range.parse(plugin).map(Input::Range);
         };
         let topics = &plugin.subscription.topics;
         let only_topic =
             topics.first().filter(|it| topics.len() == 1 && !is_pattern(it)).map(String::as_str);
-        let (topic, key) = (self.selection.topic.clone(), self.key.clone());
+        let (topic, key) = (self.range.topic.clone(), self.key.clone());
         let mut file = EventFileArgs { path, topic, key }.read(only_topic)?;
         if let Some((topic, at)) = foreign_topic(&file, topics) {
             bail!("{at} is for `{topic}`, but the group reads: {}", topics.join(", "));

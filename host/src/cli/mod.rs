@@ -167,7 +167,7 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
             return Err(BadSettings(problem).into());
         }
         Command::Reset(_) | Command::Retire(_) | Command::Repair(_)
-            if !global.names("database") && dev::has_database() =>
+            if !global.gives("database") && dev::has_database() =>
         {
             let problem = anyhow!(
                 "`semel dev` runs here, and this command does not work on its database. To use the \
@@ -183,14 +183,14 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
         | Command::Pause(_)
         | Command::Erase(_)
         | Command::Resume(_)
-            if !global.names("database") =>
+            if !global.gives("database") =>
         {
             dev::use_database(&mut settings)
         }
         _ => {}
     }
     let sends_to_dev = matches!(command, Command::Send(_))
-        && !global.names("brokers")
+        && !global.gives("brokers")
         && dev::use_broker(&mut settings);
     // A command that runs a host or tries a handler logs as it goes. The others print a result.
     let authoring = matches!(command, Command::Dev(_) | Command::Test(_));
@@ -239,7 +239,7 @@ fn execute(Cli { global, command }: Cli) -> Result<()> {
 
 impl Global {
     /// Whether this command line or its environment, rather than a file, gives the setting.
-    fn names(&self, setting: &str) -> bool {
+    fn gives(&self, setting: &str) -> bool {
         let flag = if setting == "brokers" { &self.brokers } else { &self.database };
         flag.is_some()
             || self.config.is_some()

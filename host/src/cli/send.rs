@@ -8,7 +8,7 @@ use super::{
     output::{say, say_json},
 };
 use crate::{
-    operate::send::{destination, send, send_to_streams},
+    operate::send::{destination, send_to_kafka, send_to_streams},
     settings::{Broker, Settings},
 };
 
@@ -24,7 +24,7 @@ pub struct Args {
     json: bool,
 }
 
-/// `embedded` says that the broker is that of `semel dev`.
+/// Sends the file. `embedded` says that the broker is that of `semel dev`.
 pub async fn run(args: Args, settings: Settings, embedded: bool) -> Result<()> {
     let file = args.events.read(None)?;
     let broker = match args.to.as_deref() {
@@ -33,7 +33,9 @@ pub async fn run(args: Args, settings: Settings, embedded: bool) -> Result<()> {
         None => destination(&file, &settings)?,
     };
     let (brokers, sent) = match broker {
-        Broker::Kafka => (settings.brokers.clone(), send(&file, settings, embedded).await?),
+        Broker::Kafka => {
+            (settings.brokers.clone(), send_to_kafka(&file, settings, embedded).await?)
+        }
         Broker::Redis => send_to_streams(&file, &settings).await?,
     };
     if args.json {

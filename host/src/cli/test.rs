@@ -43,7 +43,8 @@ pub struct Args {
     json: bool,
 }
 
-/// `use_database` says that --database was given. A database in the settings is not for tests.
+/// Runs the test. `use_database` says that --database was given, as a database in the settings is
+/// not for tests.
 pub async fn run(args: Args, settings: &Settings, use_database: bool) -> Result<()> {
     let schema = read_schema(&args.schema)?;
     let read = |path: PathBuf| Expectation::parse(path.display().to_string(), &read_text(&path)?);

@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long)]
     group: String,
     #[command(flatten)]
-    selection: RangeArgs,
+    range: RangeArgs,
     /// List at most this many of the events that have no outcome
     #[arg(long, default_value_t = 100, value_name = "N")]
     limit: usize,
@@ -31,7 +31,7 @@ pub struct Args {
 
 pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let (group, store) = (&args.group, &Store::open_used(settings).await?);
-    let selection = args.selection.parse(&*plugin_of(group, settings)?)?;
+    let selection = args.range.parse(&*plugin_of(group, settings)?)?;
     let warn = |warning| eprintln!("warning: {warning}");
     let findings = verify(store, settings, group, &selection, args.limit, warn, progress()).await?;
     if args.json { say_json(&findings) } else { print(&findings) }?;
@@ -39,7 +39,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
         findings.without_outcome == 0,
         "{} records have no outcome. `semel replay --group {group}{}` gives them one",
         findings.without_outcome,
-        args.selection.describe()
+        args.range.describe()
     );
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::store::{Filter, IdRange, Item, OperatorAction, Store, StoredClaim};
 /// The flags with which an erasure that drops ids is recorded.
 pub(super) const DROPS_IDS: &str = "--drop-ids";
 const PAGE: usize = 500;
-/// A shorter key could stand in any id by chance.
+/// The length from which a key counts as a part of an id. A shorter one could be there by chance.
 const DISTINCTIVE_BYTES: usize = 8;
 const EXAMPLES: usize = 5;
 

@@ -3,6 +3,9 @@
 //! An operation takes a store, settings and plain arguments, and returns plain data. It prints
 //! nothing. Each has a file or a folder named after its command, and `trial/` is `semel test`.
 //! Start with `status/` for one that reads, and `skip.rs` for one that acts on a running host.
+//!
+//! `actions.rs`, `forget.rs`, `groups.rs`, `retained.rs` and `tables.rs` hold the steps that several
+//! commands take. `removal.rs` and `totals.rs` serve a running host, and have no command.
 
 mod actions;
 pub mod ddl;

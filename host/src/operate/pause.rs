@@ -11,7 +11,7 @@ use crate::{
     store::{OperatorAction, Store, database::DbErrorKind},
 };
 
-/// Returns once no host is writing for the group. `notify` hears of a long wait.
+/// Pauses the group, and returns once no host is writing for it. `notify` hears of a long wait.
 pub async fn pause(
     store: &Store,
     settings: &Settings,
@@ -23,13 +23,13 @@ pub async fn pause(
     if !settings.groups.contains_key(group) {
         require_listed(store, group).await?;
     }
-    let action = hold(store, OperatorAction::PAUSE, group, reason, notify).await?;
+    let action = pause_for(store, OperatorAction::PAUSE, group, reason, notify).await?;
     store.finish_action(&action.id, "no host is writing").await?;
     Ok(action)
 }
 
 /// Records that a command begins, pauses the group for it, and waits for the open batches.
-pub(super) async fn hold(
+pub(super) async fn pause_for(
     store: &Store,
     command: &str,
     group: &str,

@@ -34,6 +34,7 @@ pub struct Pruned {
     pub failed: BTreeMap<String, String>,
 }
 
+/// What became of one group's old guard rows.
 #[derive(Serialize)]
 pub struct PrunedGroup {
     pub guard_rows: usize,

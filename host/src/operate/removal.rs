@@ -11,7 +11,8 @@ use crate::{
 /// How often a host looks for rows that are due.
 const EVERY: Duration = Duration::from_secs(1);
 
-/// Runs until it is aborted. The tables take turns, so that none waits for another's backlog.
+/// Removes the rows that are due, until it is aborted. The tables take turns, so that none waits for
+/// another's backlog.
 pub async fn schedule(store: Store) {
     let removers = store.removers().into_iter().map(|it| (it, OngoingError::default()));
     let mut removers: Vec<_> = removers.collect();

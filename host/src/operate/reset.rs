@@ -8,7 +8,7 @@ use super::{
     Progress,
     forget::StoredEvents,
     groups::{broker_of, plugin_of, require_group, topics_read},
-    pause,
+    pause::pause_for,
     retained::Retained,
 };
 use crate::{
@@ -74,7 +74,7 @@ impl Reset {
         progress: impl Progress,
     ) -> Result<Self> {
         let (group, flags) = (&*self.group, self.missing.is_none().then_some("unchecked"));
-        let action = pause::hold(store, COMMAND, group, flags, notify).await?;
+        let action = pause_for(store, COMMAND, group, flags, notify).await?;
         let forgotten =
             StoredEvents::delete(store, group, &action, self.forgotten, progress).await?;
         let mut session = store.session().await?;
@@ -88,6 +88,7 @@ impl Reset {
     }
 }
 
+/// Reads the whole source, and returns a sentence for each way in which it lacks applied events.
 async fn find_missing(
     store: &Store,
     settings: &Settings,

@@ -14,6 +14,7 @@ use crate::{
     store::{OperatorAction, Store},
 };
 
+/// The state in which [`group()`] found a group.
 pub struct Resumed {
     /// Whether it was paused because its events failed.
     pub had_failed: bool,

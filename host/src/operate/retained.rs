@@ -32,7 +32,7 @@ pub struct Retained {
 }
 
 impl Retained {
-    /// Call it before the source is opened.
+    /// Reads the group's checkpoints, which must happen before the source is opened.
     pub async fn new(store: &Store, group: &str) -> Result<Self> {
         Ok(Self { checkpoints: store.checkpoints(group).await?, ..Self::default() })
     }

@@ -8,7 +8,7 @@ use super::{
     Progress,
     forget::StoredEvents,
     groups::{broker_of, require_listed, topics_read},
-    pause,
+    pause::pause_for,
     status::{SILENT_AFTER, amend_reports, running_hosts},
 };
 use crate::{settings::Settings, source::Sources, store::Store};
@@ -27,7 +27,7 @@ pub struct Retirement {
 }
 
 impl Retirement {
-    /// Fails if a host runs the group.
+    /// Works out what retiring the group would do. Fails if a host runs it.
     pub async fn plan(
         store: &Store,
         group: &str,
@@ -41,6 +41,7 @@ impl Retirement {
         Ok(Self { group: group.into(), topics, deleted, deletes_consumer_group })
     }
 
+    /// Carries the plan out. An interrupted retirement leaves the group paused.
     pub async fn run(
         self,
         store: &Store,
@@ -58,7 +59,7 @@ impl Retirement {
             block_in_place(|| source.forget(group, &self.topics))
                 .context("nothing is deleted. To leave the source alone, add --keep-offsets")?;
         }
-        let action = pause::hold(store, COMMAND, group, None, notify).await?;
+        let action = pause_for(store, COMMAND, group, None, notify).await?;
         let deleted = StoredEvents::delete(store, group, &action, self.deleted, progress).await?;
         amend_reports(store, |report| report.groups.retain(|it| it.group != group)).await?;
         let mut session = store.session().await?;

@@ -65,7 +65,11 @@ pub async fn send_to_streams(file: &EventFile, settings: &Settings) -> Result<(S
 
 /// Sends the records to Kafka, and returns how many there are. If one is too large, it sends none.
 /// `embedded` says that the broker is that of `semel dev`.
-pub async fn send(file: &EventFile, mut settings: Settings, embedded: bool) -> Result<usize> {
+pub async fn send_to_kafka(
+    file: &EventFile,
+    mut settings: Settings,
+    embedded: bool,
+) -> Result<usize> {
     let size = |record: &Record| record.size() + RECORD_OVERHEAD;
     let limit = settings.kafka.get("message.max.bytes").and_then(|set| set.expose().parse().ok());
     let limit = limit.unwrap_or(DEFAULT_RECORD_LIMIT);

@@ -18,6 +18,7 @@ use crate::{
 
 const RECORDS_AT_ONCE: usize = 5_000;
 
+/// The outcomes of the records in a range.
 #[derive(Default, Serialize)]
 pub struct Findings {
     pub records: usize,
@@ -29,6 +30,7 @@ pub struct Findings {
     pub missing: Vec<Missing>,
 }
 
+/// A record that has no outcome.
 #[derive(Serialize)]
 pub struct Missing {
     pub event_id: Option<String>,

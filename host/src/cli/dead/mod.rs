@@ -24,7 +24,7 @@ pub enum Command {
     /// List dead letters, oldest first
     List {
         #[command(flatten)]
-        selection: Selection,
+        filter: FilterArgs,
         /// Show at most this many
         #[arg(long, default_value_t = 100, value_name = "N")]
         limit: usize,
@@ -36,7 +36,7 @@ pub enum Command {
     #[command(mut_arg("id", |id| id.required(true)))]
     Show {
         #[command(flatten)]
-        selection: Selection,
+        filter: FilterArgs,
         /// Print one JSON array
         #[arg(long)]
         json: bool,
@@ -48,7 +48,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Selection {
+pub struct FilterArgs {
     /// An event's id, or a dead letter's number as `list` prints it, such as '#12'
     id: Option<String>,
     #[arg(long)]
@@ -73,7 +73,7 @@ pub struct Selection {
 #[derive(clap::Args)]
 pub struct Bulk {
     #[command(flatten)]
-    selection: Selection,
+    filter: FilterArgs,
     /// Take all that the other flags select
     #[arg(long, required_unless_present = "id", conflicts_with = "id")]
     all: bool,
@@ -85,14 +85,14 @@ pub struct Bulk {
 pub async fn run(command: Command, settings: &Settings) -> Result<()> {
     let store = &Store::open_used(settings).await?;
     match command {
-        Command::List { selection, limit, json } => {
-            view::list(store, &selection.filter(), limit, json).await
+        Command::List { filter, limit, json } => {
+            view::list(store, &filter.into_filter(), limit, json).await
         }
-        Command::Show { selection, json } => {
-            view::show(store, settings, &selection.filter(), json).await
+        Command::Show { filter, json } => {
+            view::show(store, settings, &filter.into_filter(), json).await
         }
-        Command::Retry(Bulk { selection, json, .. }) => {
-            let retried = dead::retry(store, settings, &selection.filter(), progress()).await?;
+        Command::Retry(Bulk { filter, json, .. }) => {
+            let retried = dead::retry(store, settings, &filter.into_filter(), progress()).await?;
             let outcomes = &retried.outcomes;
             let counts = outcome_counts(Outcome::NAMES.map(|name| outcomes[name]));
             if json { say_json(outcomes) } else { say(format!("Retried: {counts}.")) }?;
@@ -100,8 +100,8 @@ pub async fn run(command: Command, settings: &Settings) -> Result<()> {
             ensure!(dead == 0, "{dead} failed again, the last with: {}", one_line(&reason));
             Ok(())
         }
-        Command::Discard(Bulk { selection, json, .. }) => {
-            let count = dead::discard(store, &selection.filter(), progress()).await?;
+        Command::Discard(Bulk { filter, json, .. }) => {
+            let count = dead::discard(store, &filter.into_filter(), progress()).await?;
             match json {
                 true => say_json(&json!({ "discarded": count })),
                 false => say(format!("Discarded {count}.")),
@@ -110,8 +110,8 @@ pub async fn run(command: Command, settings: &Settings) -> Result<()> {
     }
 }
 
-impl Selection {
-    fn filter(self) -> Filter {
+impl FilterArgs {
+    fn into_filter(self) -> Filter {
         let Self { id, group, key, reason, since, until, waiting } = self;
         let number = id.as_deref().and_then(|id| id.strip_prefix('#')?.parse().ok());
         let event_id = id.filter(|_| number.is_none());

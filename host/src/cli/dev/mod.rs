@@ -26,7 +26,8 @@ pub struct Args {
     schema: Vec<PathBuf>,
 }
 
-/// `use_database` says that --database was given. A database in the settings is not for trials.
+/// Runs the host until a signal. `use_database` says that --database was given, as a database in the
+/// settings is not for trials.
 pub async fn run(
     mut args: Args,
     mut settings: Settings,

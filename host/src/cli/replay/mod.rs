@@ -64,7 +64,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     }
 
     // This text is stored, and is how the same command finds its interrupted run.
-    let mut request = args.input.selection.describe() + if force { " --force" } else { "" };
+    let mut request = args.input.range.describe() + if force { " --force" } else { "" };
     let input = args.input.read(&plugin)?;
     if let Input::File(file) = &input {
         request += &format!(" --file {:016x}", file.fingerprint());

@@ -19,7 +19,7 @@ use crate::{
 
 /// How long a scrape waits for fresh totals before it takes the last ones.
 const TIMEOUT: Duration = Duration::from_secs(1);
-/// After a read comes a pause of this many times its duration, however often scrapes come.
+/// The pause after a read, as a multiple of the read's duration, however often scrapes come.
 const PAUSE_FACTOR: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 

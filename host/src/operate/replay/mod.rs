@@ -26,9 +26,10 @@ use crate::{
     store::{Replay, Store},
 };
 
-/// A dry run rolls back after this many events, so that it never locks the group's rows for long.
+/// After how many events a dry run rolls back, so that it never locks the group's rows for long.
 pub const DRY_RUN_WINDOW: usize = 10_000;
 
+/// How a replay runs.
 pub struct Options {
     /// Whether to run events again that have been processed.
     pub force: bool,
@@ -56,7 +57,7 @@ pub struct Replayer<'a> {
 }
 
 impl<'a> Replayer<'a> {
-    /// Fails if the plugin cannot write its tables.
+    /// Prepares a replay. Fails if the plugin cannot write its tables.
     pub async fn new(
         store: &'a Store,
         settings: &'a Settings,
