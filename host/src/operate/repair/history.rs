@@ -18,7 +18,7 @@ use crate::{
     source::{Reader, RecordFilter, Selection, Sources},
     store::{
         Item, Store,
-        repair::{MendTransaction, Mender, RecordWrite, Scope},
+        repair::{RecordWrite, RepairTransaction, Repairer, Scope},
     },
 };
 
@@ -32,7 +32,7 @@ pub struct History {
     reader: Box<dyn Reader>,
     /// How far each partition has been read.
     ends: BTreeMap<Partition, Cursor>,
-    collected: Collected,
+    pub collected: Collected,
 }
 
 /// What has been made of the records so far.
@@ -88,15 +88,11 @@ impl History {
         Ok((Self { plugin, handling, reader: whole.reader, ends, collected }, selected.warnings))
     }
 
-    pub fn collected(&mut self) -> &mut Collected {
-        &mut self.collected
-    }
-
     /// Reads all that the source had when it was opened.
-    pub async fn read(&mut self, mender: &Mender<'_>, progress: impl Progress) -> Result<()> {
+    pub async fn read(&mut self, repairer: &Repairer<'_>, progress: impl Progress) -> Result<()> {
         let (total, collected) = (self.reader.remaining(), &mut self.collected);
         let collect = async |items: Vec<Item>| {
-            let mut transaction = mender.begin_reading().await?;
+            let mut transaction = repairer.begin_reading().await?;
             collected.add(&mut transaction, &items).await?;
             progress(collected.records, total.max(collected.records));
             transaction.end(false).await
@@ -107,7 +103,7 @@ impl History {
     /// Reads on to the group's checkpoints.
     pub async fn catch_up(
         &mut self,
-        transaction: &mut MendTransaction<'_>,
+        transaction: &mut RepairTransaction<'_>,
         scope: &mut Scope,
     ) -> Result<()> {
         let mut ranges = Vec::new();
@@ -136,7 +132,7 @@ impl Collected {
     /// Returns the ids of the events that have no writes, as they fail.
     async fn add<'i>(
         &mut self,
-        transaction: &mut MendTransaction<'_>,
+        transaction: &mut RepairTransaction<'_>,
         items: &'i [Item],
     ) -> Result<Vec<&'i str>> {
         let (mut failed, mut unclaimed) = (Vec::new(), Vec::new());

@@ -1,4 +1,4 @@
-//! Mends what a group's applied events wrote, with today's handler, beside the running group. A
+//! Repairs what a group's applied events wrote, with today's handler, beside the running group. A
 //! range of the source comes in, and the changes and problems go out.
 //!
 //! Start with [`Repair::run`]. `history.rs` collects each row's writes from the whole source, and
@@ -28,7 +28,7 @@ use crate::{
     source::{Bound, Selection},
     store::{
         GroupContext, Store, StoredClaim,
-        repair::{Mender, RowHistory, Scope},
+        repair::{Repairer, RowHistory, Scope},
     },
 };
 use history::{Collected, History};
@@ -74,23 +74,21 @@ impl Repair<'_> {
         let plugin = &self.plugins[group];
         let (version, tables) = (&plugin.version, &plugin.subscription.tables);
         let context = GroupContext { group, version, tables, settings: &plugin.settings };
-        let mender = Mender::new(store, context).await?;
+        let repairer = Repairer::new(store, context).await?;
         let (mut history, warnings) =
             History::open(store, settings, plugin, &self.selection).await?;
         let mut report = Repaired { warnings, limit: self.limit, ..Repaired::default() };
-        history.read(&mender, &progress).await?;
-        report.records = history.collected().records;
-        let mut scope = self.find_lost(history.collected(), &mut report, &progress).await?;
+        history.read(&repairer, &progress).await?;
+        report.records = history.collected.records;
+        let mut scope = self.find_lost(&mut history.collected, &mut report, &progress).await?;
 
         let action = match self.dry_run {
             true => None,
             false => Some(actions::begin(store, "repair", Some(group), Some(flags)).await?),
         };
-        for share in 0..history.collected().spool.shares() {
-            let mended = self
-                .mend_share(&mender, &mut history, share, &mut scope, &mut report, &progress)
-                .await;
-            mended
+        for bucket in 0..history.collected.spool.buckets() {
+            self.repair_bucket(&repairer, &mut history, bucket, &mut scope, &mut report, &progress)
+                .await
                 .context("the repair is interrupted. What it has mended stays, so run it again")?;
         }
         if let Some(action) = action {
@@ -210,19 +208,19 @@ impl Repair<'_> {
             .any(|(group, other)| group != self.group && !names(other).is_disjoint(&own))
     }
 
-    /// Mends the rows of one share, each with all the events that the group has committed by then.
-    async fn mend_share(
+    /// Repairs the rows of one bucket, each with all the events that the group has committed by then.
+    async fn repair_bucket(
         &self,
-        mender: &Mender<'_>,
+        repairer: &Repairer<'_>,
         history: &mut History,
-        share: usize,
+        bucket: usize,
         scope: &mut Scope,
         report: &mut Repaired,
         progress: impl Progress,
     ) -> Result<()> {
         let mut rows = BTreeMap::<u128, RowHistory>::new();
         let extend = |rows: &mut BTreeMap<_, RowHistory>, history: &mut History| {
-            let writes = history.collected().spool.take(share)?;
+            let writes = history.collected.spool.take(bucket)?;
             writes.into_iter().for_each(|it| rows.entry(it.write.row).or_default().push(it));
             anyhow::Ok(())
         };
@@ -231,7 +229,7 @@ impl Repair<'_> {
         let mut in_range = Vec::from_iter(in_range);
         in_range.sort_by_key(|row| (row[0].write.table, &row[0].write.key));
         let mut pages = Vec::new();
-        let mut transaction = mender.begin_reading().await?;
+        let mut transaction = repairer.begin_reading().await?;
         while !in_range.is_empty() {
             let mut writes = 0;
             let fits = |row: &&&RowHistory| {
@@ -248,14 +246,15 @@ impl Repair<'_> {
 
         for page in pages.iter().filter(|page| !page.is_empty()) {
             // The group goes on during the first of these, which leaves little for the second.
-            let mut transaction = mender.begin_reading().await?;
+            let mut transaction = repairer.begin_reading().await?;
             history.catch_up(&mut transaction, scope).await?;
             transaction.end(false).await?;
-            let mut transaction = mender.begin().await?;
+            let mut transaction = repairer.begin().await?;
             history.catch_up(&mut transaction, scope).await?;
             extend(&mut rows, history)?;
-            let results =
-                transaction.mend(&Vec::from_iter(page.iter().map(|row| &rows[row])), scope).await?;
+            let results = transaction
+                .repair(&Vec::from_iter(page.iter().map(|row| &rows[row])), scope)
+                .await?;
             transaction.end(!self.dry_run).await?;
             fail::fail_point!("while_repairing", |_| std::process::abort());
             results.into_iter().for_each(|result| report.add_row(result));

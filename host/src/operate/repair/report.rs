@@ -47,14 +47,14 @@ impl Repaired {
 
     pub(super) fn add_row(
         &mut self,
-        RowResult { table, key, change, doubts, is_removed }: RowResult,
+        RowResult { table, key, change, problems, is_removed }: RowResult,
     ) {
         self.rows_checked += 1;
         self.rows_removed += usize::from(is_removed);
-        self.not_repaired += usize::from(!doubts.is_empty());
-        for (column, doubt) in doubts {
+        self.not_repaired += usize::from(!problems.is_empty());
+        for (column, cause) in problems {
             let (table, key) = (Some(table.clone()), Some(key.clone()));
-            self.list(Problem { table, key, column, event_id: None, reason: doubt.explain() });
+            self.list(Problem { table, key, column, event_id: None, reason: cause.explain() });
         }
         let Some(change) = change else { return };
         self.rows_changed += 1;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Applied, Doubt, RecordWrite, Scope, order::sort_keys, unversioned};
+use super::{Applied, ProblemCause, RecordWrite, Scope, order::sort_keys, unversioned};
 use crate::{
     model::{Position, Rule},
     store::{StoredClaim, catalogue::Table, values::Kind, writes::row_write::WriteKind},
@@ -29,7 +29,7 @@ pub(super) struct ExpectedRow<'a> {
 #[derive(Debug)]
 pub(super) struct Expected<'a> {
     pub text: Option<String>,
-    pub proof: Result<Proof<'a>, Doubt>,
+    pub proof: Result<Proof<'a>, ProblemCause>,
 }
 
 /// The event whose write decides a column, provided that the row's version is as expected.
@@ -44,7 +44,7 @@ struct Decision<'h, 'a> {
     deciding: &'h Applied<'a>,
     version_column: usize,
     last_version: &'a str,
-    doubt: Option<Doubt>,
+    problem: Option<ProblemCause>,
 }
 
 /// The writes that set one version column, each with its sort key, from the lowest to the highest.
@@ -108,22 +108,24 @@ pub(super) fn expect<'a>(
         let is_later =
             |write: &Applied| history[last_selected + 1..].iter().any(|it| std::ptr::eq(it, write));
         let mut expected = match by_version(table, history, column, scope) {
-            Ok(Decision { deciding, doubt: None, .. }) if is_later(deciding) => continue,
-            Ok(Decision { deciding, version_column, last_version, doubt }) => {
+            Ok(Decision { deciding, problem: None, .. }) if is_later(deciding) => continue,
+            Ok(Decision { deciding, version_column, last_version, problem }) => {
                 row.versions.insert(version_column, last_version);
-                let doubt = doubt.or((!deciding.is_selected).then_some(Doubt::Unselected));
+                let problem =
+                    problem.or((!deciding.is_selected).then_some(ProblemCause::Unselected));
                 let proof = Proof { event_id: &deciding.record.event_id, version_column };
                 let text = deciding.text(column).map(String::from);
-                Expected { text, proof: doubt.map_or(Ok(proof), Err) }
+                Expected { text, proof: problem.map_or(Ok(proof), Err) }
             }
-            Err(doubt) => match unversioned::estimate(history, column, &table.columns[column].kind)
-            {
-                Some(text) => Expected { text, proof: Err(doubt) },
-                None => continue,
-            },
+            Err(problem) => {
+                match unversioned::estimate(history, column, &table.columns[column].kind) {
+                    Some(text) => Expected { text, proof: Err(problem) },
+                    None => continue,
+                }
+            }
         };
         if table.deletion.is_some_and(|it| it.column == column) {
-            expected.proof = Err(Doubt::Mark);
+            expected.proof = Err(ProblemCause::Mark);
         }
         row.columns.insert(column, expected);
     }
@@ -136,13 +138,13 @@ fn by_version<'h, 'a>(
     history: &'h [Applied<'a>],
     column: usize,
     scope: &Scope,
-) -> Result<Decision<'h, 'a>, Doubt> {
-    let (version, insert) = version_column(history, column).ok_or(Doubt::NoVersion)?;
+) -> Result<Decision<'h, 'a>, ProblemCause> {
+    let (version, insert) = version_column(history, column).ok_or(ProblemCause::NoVersion)?;
     let kind = &table.columns[version].kind;
     let ranked = rank(history, version, insert, kind)?;
     let sets =
         |it: &Applied| it.write.updates(column) || insert.is_some_and(|one| std::ptr::eq(one, it));
-    let highest = ranked.iter().rfind(|(_, it)| sets(it)).ok_or(Doubt::NoVersion)?;
+    let highest = ranked.iter().rfind(|(_, it)| sets(it)).ok_or(ProblemCause::NoVersion)?;
     // Of writes with one version, the first stays unless the condition lets the others through.
     let mut equals = ranked.iter().filter(|(key, it)| *key == highest.0 && sets(it));
     let is_strict = highest.1.write.version.is_none_or(|it| it.is_strict);
@@ -185,20 +187,20 @@ fn by_version<'h, 'a>(
     });
     let is_after = |until| !may_be_idle && deciding.claim.is_some_and(|it| it.processed_at > until);
     let is_complete = !table.has_opaque_key() && scope.incomplete_until.is_none_or(is_after);
-    let doubts = [
-        (is_unordered, Doubt::Unordered),
-        (deciding.write.may_be_ignored, Doubt::NoVersion),
-        (may_be_recreated, Doubt::Recreated),
-        (may_be_erased, Doubt::MaybeErased),
+    let problems = [
+        (is_unordered, ProblemCause::Unordered),
+        (deciding.write.may_be_ignored, ProblemCause::NoVersion),
+        (may_be_recreated, ProblemCause::Recreated),
+        (may_be_erased, ProblemCause::MaybeErased),
         (
             deciding.claim.is_none() && (key != last_key || scope.plugin_version.is_some()),
-            Doubt::Pruned,
+            ProblemCause::Pruned,
         ),
-        (!is_complete && !has_no_gap(from_deciding, version, kind), Doubt::Incomplete),
+        (!is_complete && !has_no_gap(from_deciding, version, kind), ProblemCause::Incomplete),
     ];
-    let doubt = doubts.into_iter().find_map(|(holds, doubt)| holds.then_some(doubt));
-    let last_version = last.text(version).ok_or(Doubt::NoVersion)?;
-    Ok(Decision { deciding, version_column: version, last_version, doubt })
+    let problem = problems.into_iter().find_map(|(holds, problem)| holds.then_some(problem));
+    let last_version = last.text(version).ok_or(ProblemCause::NoVersion)?;
+    Ok(Decision { deciding, version_column: version, last_version, problem })
 }
 
 /// Returns the column by whose version all updates of this one are ordered. If only one insert
@@ -230,17 +232,17 @@ fn rank<'h, 'a>(
     version: usize,
     insert: Option<&'h Applied<'a>>,
     kind: &Kind,
-) -> Result<Ranked<'h, 'a>, Doubt> {
+) -> Result<Ranked<'h, 'a>, ProblemCause> {
     let updates = Vec::from_iter(history.iter().filter(|it| it.write.updates(version)));
     if updates.iter().any(|it| it.write.version.is_none_or(|it| it.column != version)) {
-        return Err(Doubt::NoVersion);
+        return Err(ProblemCause::NoVersion);
     }
     let writes = Vec::from_iter(insert.into_iter().chain(updates));
     let texts = Vec::from_iter(writes.iter().map(|it| it.text(version).unwrap_or_default()));
-    let keys = sort_keys(&texts, kind).ok_or(Doubt::Unordered)?;
+    let keys = sort_keys(&texts, kind).ok_or(ProblemCause::Unordered)?;
     let mut ranked = Vec::from_iter(keys.into_iter().zip(writes));
     if has_gone_back(&ranked) {
-        return Err(Doubt::Recreated);
+        return Err(ProblemCause::Recreated);
     }
     ranked.sort_by(|one, other| one.0.cmp(&other.0));
     Ok(ranked)

@@ -1,5 +1,5 @@
 //! Repairs rows. The writes that today's handler makes for a row's events go in, and the row comes
-//! out mended, or with a reason why that cannot be proven safe.
+//! out repaired, or with a reason why that cannot be proven safe.
 //!
 //! A repair does not run those writes, whose conditions would now fail, and whose intermediate
 //! states triggers and constraints would see. It works out the value that each column should have,
@@ -7,19 +7,19 @@
 //!
 //! 1. `expected.rs` finds the write with the highest version that sets the column. Read it first.
 //! 2. `unversioned.rs` estimates the other columns, so that they are reported only if they differ.
-//! 3. `mend.rs` compares those values with the rows, and updates them.
+//! 3. `transaction.rs` compares those values with the rows, and updates them.
 
 mod expected;
-mod mend;
 mod order;
 #[cfg(test)]
 mod tests;
+mod transaction;
 mod unversioned;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use mend::{MendTransaction, Mender};
+pub use transaction::{RepairTransaction, Repairer};
 
 use super::{RowChange, StoredClaim, writes::row_write::RowWrite};
 use crate::model::{Message, Position};
@@ -56,7 +56,7 @@ pub struct Scope {
 
 /// Why a value that looks wrong is left as it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Doubt {
+pub enum ProblemCause {
     NoVersion,
     /// The versions do not say which write came last.
     Unordered,
@@ -81,8 +81,8 @@ pub struct RowResult {
     pub table: String,
     pub key: String,
     pub change: Option<RowChange>,
-    /// The columns that look wrong and stay so. One doubt without a column concerns the whole row.
-    pub doubts: Vec<(Option<String>, Doubt)>,
+    /// The columns that look wrong and stay so. One problem without a column concerns the whole row.
+    pub problems: Vec<(Option<String>, ProblemCause)>,
     /// Whether the row's events have deleted it, or may have been followed by that.
     pub is_removed: bool,
 }
@@ -107,7 +107,7 @@ impl<'a> Applied<'a> {
     }
 }
 
-impl Doubt {
+impl ProblemCause {
     pub fn explain(&self) -> String {
         match self {
             Self::NoVersion => "a write that has no version gives this value",

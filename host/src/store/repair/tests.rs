@@ -42,12 +42,12 @@ fn newer(version: i64, values: &[(usize, i64)]) -> RowWrite {
 }
 
 /// The total that is expected after these writes, each of which is an event of one partition.
-fn total(writes: Vec<RowWrite>, is_complete: bool) -> (String, Option<Doubt>) {
+fn total(writes: Vec<RowWrite>, is_complete: bool) -> (String, Option<ProblemCause>) {
     let incomplete_until = (!is_complete).then_some(Timestamp::MAX);
     total_in(writes, &Scope { incomplete_until, ..Scope::default() })
 }
 
-fn total_in(writes: Vec<RowWrite>, scope: &Scope) -> (String, Option<Doubt>) {
+fn total_in(writes: Vec<RowWrite>, scope: &Scope) -> (String, Option<ProblemCause>) {
     let record = |(index, write): (usize, RowWrite)| RecordWrite {
         event_id: index.to_string(),
         payload_hash: 0,
@@ -84,11 +84,11 @@ fn gap_in_the_versions_matters_only_if_the_history_may_be_incomplete() {
     let writes = |last| vec![newer(1, &[(TOTAL, 10)]), newer(last, &[(STATUS, 0)])];
     assert_eq!(total(writes(2), false), ("10".into(), None));
     assert_eq!(total(writes(3), true), ("10".into(), None));
-    assert_eq!(total(writes(3), false).1, Some(Doubt::Incomplete));
+    assert_eq!(total(writes(3), false).1, Some(ProblemCause::Incomplete));
 }
 
 #[test]
-fn each_write_that_proves_nothing_has_its_doubt() {
+fn each_write_that_proves_nothing_has_its_problem() {
     let first = || newer(1, &[(TOTAL, 10)]);
     let status = |version| newer(version, &[(STATUS, 0)]);
     let insert = |version, total| RowWrite {
@@ -97,18 +97,18 @@ fn each_write_that_proves_nothing_has_its_doubt() {
         ..newer(version, &[(TOTAL, total)])
     };
     let stale = Some(Version { column: VERSION, is_strict: true, may_be_stale: true });
-    for (writes, doubt) in [
-        (vec![RowWrite { version: None, ..first() }], Doubt::NoVersion),
-        (vec![first(), RowWrite { version: None, ..status(2) }], Doubt::NoVersion),
-        (vec![RowWrite { may_be_ignored: true, ..first() }], Doubt::NoVersion),
-        (vec![first(), RowWrite { marks: true, ..status(2) }, status(3)], Doubt::Recreated),
-        (vec![first(), status(2), status(1), status(2)], Doubt::Recreated),
+    for (writes, problem) in [
+        (vec![RowWrite { version: None, ..first() }], ProblemCause::NoVersion),
+        (vec![first(), RowWrite { version: None, ..status(2) }], ProblemCause::NoVersion),
+        (vec![RowWrite { may_be_ignored: true, ..first() }], ProblemCause::NoVersion),
+        (vec![first(), RowWrite { marks: true, ..status(2) }, status(3)], ProblemCause::Recreated),
+        (vec![first(), status(2), status(1), status(2)], ProblemCause::Recreated),
         (
             vec![insert(3, 30), RowWrite { version: stale, ..newer(2, &[(TOTAL, 20)]) }, status(4)],
-            Doubt::Unordered,
+            ProblemCause::Unordered,
         ),
     ] {
-        assert_eq!(total(writes.clone(), true).1, Some(doubt), "{writes:?}");
+        assert_eq!(total(writes.clone(), true).1, Some(problem), "{writes:?}");
     }
 }
 
@@ -119,7 +119,7 @@ fn late_write_proves_nothing_across_a_gap_and_loses_to_an_equal_version() {
     assert_eq!(total(vec![newer(1, &[(TOTAL, 10)]), late.clone()], true), ("10".into(), None));
     let lost_long_ago = Scope { incomplete_until: Some(Timestamp::MIN), ..Scope::default() };
     let gap = |first| total_in(vec![first, newer(3, &[(STATUS, 0)])], &lost_long_ago).1;
-    assert_eq!([gap(late), gap(newer(1, &[(TOTAL, 11)]))], [Some(Doubt::Incomplete), None]);
+    assert_eq!([gap(late), gap(newer(1, &[(TOTAL, 11)]))], [Some(ProblemCause::Incomplete), None]);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn insert_counts_as_the_first_version_and_the_last_of_equal_versions_wins() {
     let version = Some(Version { column: VERSION, is_strict: false, may_be_stale: false });
     let at_most = |total| RowWrite { version, ..newer(1, &[(TOTAL, total)]) };
     assert_eq!(total(vec![at_most(10), at_most(11)], true), ("11".into(), None));
-    assert_eq!(total(vec![at_most(10)], false).1, Some(Doubt::Incomplete));
+    assert_eq!(total(vec![at_most(10)], false).1, Some(ProblemCause::Incomplete));
 }
 
 #[test]
@@ -161,8 +161,8 @@ proptest! {
         }
         prop_assume!(known.iter().any(|write| write.column(TOTAL).is_some()));
         let is_complete = known.len() == events.len();
-        let (expected, doubt) = total(known, is_complete);
+        let (expected, problem) = total(known, is_complete);
         let last = events.iter().rev().find_map(|event| event.1).unwrap();
-        prop_assert!(doubt.is_some() && !is_complete || doubt.is_none() && expected == last.to_string());
+        prop_assert!(problem.is_some() && !is_complete || problem.is_none() && expected == last.to_string());
     }
 }

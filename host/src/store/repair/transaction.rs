@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Doubt, RowHistory, RowResult, Scope,
+    ProblemCause, RowHistory, RowResult, Scope,
     expected::{ExpectedRow, applied, expect},
 };
 use crate::{
@@ -24,15 +24,15 @@ const CLAIMS_AT_ONCE: usize = 10_000;
 const CHANGES_VERSION: &str = "a trigger changes the row's version";
 
 /// Repairs the tables of one group.
-pub struct Mender<'a> {
+pub struct Repairer<'a> {
     store: &'a Store,
     context: GroupContext<'a>,
     catalogue: Catalogue,
 }
 
 /// One transaction of a repair.
-pub struct MendTransaction<'a> {
-    mender: &'a Mender<'a>,
+pub struct RepairTransaction<'a> {
+    repairer: &'a Repairer<'a>,
     session: PooledSession<'a>,
 }
 
@@ -52,22 +52,22 @@ enum Statement {
     Update,
 }
 
-impl<'a> Mender<'a> {
+impl<'a> Repairer<'a> {
     pub async fn new(store: &'a Store, context: GroupContext<'a>) -> Result<Self> {
         let mut session = store.session().await?;
         let catalogue = Catalogue::read(&mut *session, context.tables, &store.tables).await?;
         Ok(Self { store, context, catalogue })
     }
 
-    /// Begins a transaction beside the group's batches, in which nothing is to be mended.
-    pub async fn begin_reading(&self) -> Result<MendTransaction<'_>> {
+    /// Begins a transaction beside the group's batches, in which nothing is to be changed.
+    pub async fn begin_reading(&self) -> Result<RepairTransaction<'_>> {
         let mut session = self.store.session().await?;
         session.begin().await?;
-        Ok(MendTransaction { mender: self, session })
+        Ok(RepairTransaction { repairer: self, session })
     }
 
     /// Begins a transaction during which the group commits nothing else.
-    pub async fn begin(&self) -> Result<MendTransaction<'_>> {
+    pub async fn begin(&self) -> Result<RepairTransaction<'_>> {
         let (mut session, catalogue) = (self.store.session().await?, &self.catalogue);
         session.begin_alone(self.context.group).await?;
         if let Some(pause) =
@@ -80,19 +80,20 @@ impl<'a> Mender<'a> {
         if catalogue.tables.iter().any(|table| table.defers_checks) {
             session.defer_checks(false).await?;
         }
-        Ok(MendTransaction { mender: self, session })
+        Ok(RepairTransaction { repairer: self, session })
     }
 }
 
-impl MendTransaction<'_> {
+impl RepairTransaction<'_> {
     pub async fn checkpoints(&mut self) -> Result<Checkpoints> {
-        Ok(self.session.checkpoints(self.mender.context.group).await?)
+        Ok(self.session.checkpoints(self.repairer.context.group).await?)
     }
 
     pub async fn claims(&mut self, ids: Vec<&str>) -> Result<HashMap<String, StoredClaim>> {
         let mut claims = HashMap::default();
         for ids in ids.chunks(CLAIMS_AT_ONCE) {
-            claims.extend(self.session.stored_claims(self.mender.context.group, ids.into()).await?);
+            claims
+                .extend(self.session.stored_claims(self.repairer.context.group, ids.into()).await?);
         }
         Ok(claims)
     }
@@ -108,7 +109,8 @@ impl MendTransaction<'_> {
         while let rest @ [_, ..] = &writes[results.len()..] {
             let events = &rest[..most.min(rest.len())];
             self.session.begin_savepoint().await?;
-            let resolved = Plan::resolve(&mut *self.session, &self.mender.catalogue, events).await;
+            let resolved =
+                Plan::resolve(&mut *self.session, &self.repairer.catalogue, events).await;
             let resolved = unless_outage(resolved)?;
             self.session.end_savepoint(resolved.is_ok()).await?;
             match resolved {
@@ -142,9 +144,9 @@ impl MendTransaction<'_> {
         Ok(rows.iter().copied().filter(is_selected).collect())
     }
 
-    /// Mends the rows, and returns a result for each. Their histories must reach the checkpoints.
-    pub async fn mend(&mut self, rows: &[&RowHistory], scope: &Scope) -> Result<Vec<RowResult>> {
-        let (claims, tables) = (self.claims_of(rows).await?, &self.mender.catalogue.tables);
+    /// Repairs the rows, and returns a result for each. Their histories must reach the checkpoints.
+    pub async fn repair(&mut self, rows: &[&RowHistory], scope: &Scope) -> Result<Vec<RowResult>> {
+        let (claims, tables) = (self.claims_of(rows).await?, &self.repairer.catalogue.tables);
         let expected =
             Vec::from_iter(rows.iter().map(|row| {
                 expect(&tables[row[0].write.table], &applied(row, &claims, scope), scope)
@@ -173,9 +175,11 @@ impl MendTransaction<'_> {
                 (expected[*row].as_ref().expect("it has a probe"), &mut results[*row]);
             match marks.get(row) {
                 Some(false) => return true,
-                Some(true) if !expected.may_be_marked => result.doubts.push((None, Doubt::Mark)),
+                Some(true) if !expected.may_be_marked => {
+                    result.problems.push((None, ProblemCause::Mark))
+                }
                 None if expected.should_exist && !expected.may_be_marked => {
-                    result.doubts.push((None, Doubt::Absent));
+                    result.problems.push((None, ProblemCause::Absent));
                 }
                 _ => result.is_removed = true,
             }
@@ -202,8 +206,9 @@ impl MendTransaction<'_> {
                         columns.push(change.clone());
                     }
                     proof => {
-                        let doubt = proof.as_ref().err().cloned().unwrap_or(Doubt::OtherVersion);
-                        result.doubts.push((Some(change.column.clone()), doubt));
+                        let problem =
+                            proof.as_ref().err().cloned().unwrap_or(ProblemCause::OtherVersion);
+                        result.problems.push((Some(change.column.clone()), problem));
                     }
                 }
             }
@@ -227,10 +232,10 @@ impl MendTransaction<'_> {
         for (row, refusal) in self.update(&updates).await? {
             events.remove(&row);
             results[row].change = None;
-            results[row].doubts.push((None, Doubt::Refused(refusal)));
+            results[row].problems.push((None, ProblemCause::Refused(refusal)));
         }
         let events = Vec::from_iter(HashSet::from_iter(events.into_values().flatten()));
-        self.session.record_repair(&self.mender.context, events).await?;
+        self.session.record_repair(&self.repairer.context, events).await?;
         Ok(results)
     }
 
@@ -253,7 +258,7 @@ impl MendTransaction<'_> {
         let keys =
             Vec::from_iter(rows.iter().map(|it| RowValues { values: BTreeMap::new(), ..*it }));
         let mut marks = HashMap::default();
-        for (table, shape, rows, changes) in by_shape(&self.mender.catalogue, &keys)? {
+        for (table, shape, rows, changes) in by_shape(&self.repairer.catalogue, &keys)? {
             let set = ChangeSet { table, shape: &shape, changes: changes.iter().collect() };
             let found = self.session.lock_and_test_rows(&set).await?;
             marks.extend(found.into_iter().map(|(index, it)| (rows[index], it.is_marked)));
@@ -293,7 +298,7 @@ impl MendTransaction<'_> {
     ) -> Result<HashMap<usize, Vec<ColumnChange>>, DbError> {
         let (session, mut differing): (&mut dyn Session, _) =
             (&mut *self.session, HashMap::default());
-        for (table, shape, rows, changes) in by_shape(&self.mender.catalogue, rows)? {
+        for (table, shape, rows, changes) in by_shape(&self.repairer.catalogue, rows)? {
             let set = ChangeSet { table, shape: &shape, changes: changes.iter().collect() };
             match statement {
                 Statement::Update => session.update_rows(&set).await?,
