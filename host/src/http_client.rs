@@ -40,7 +40,8 @@ pub enum RequestError {
 }
 
 impl HttpClient {
-    /// With no `ca`, it trusts the system's authorities. The `timeout` is for one whole request.
+    /// Makes a client, which trusts the system's authorities if there is no `ca`. The `timeout` is
+    /// for one whole request.
     pub fn new(
         server: &Url,
         ca: Option<&Path>,

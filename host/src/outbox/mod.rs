@@ -1,5 +1,5 @@
-//! The relay. Pending rows of the outbox table come in, and records go out, to Kafka or Redis: at least once,
-//! and in order for each aggregate.
+//! The relay. Pending rows of the outbox table come in, and records go out to Kafka or Redis, at
+//! least once and in order for each aggregate.
 //!
 //! One relay at a time holds the lease. That keeps duplicates rare, but order does not depend on
 //! it. A relay reads an aggregate's rows from the first that is not published, and Kafka takes

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     RelayStatus,
-    sender::{DATABASE, Sender, Step},
+    sender::{DATABASE_OUTAGE, Sender, Step},
 };
 use crate::{
     backoff::backoff,
@@ -42,9 +42,10 @@ impl<'a> PublishLoop<'a> {
                 if has_recovered {
                     return self.sender.send_next(holder, &last.published).await;
                 }
-                Ok(Step::Partial(outbox.left_in_flight().await.context(DATABASE)?, None))
+                Ok(Step::Partial(outbox.left_in_flight().await.context(DATABASE_OUTAGE)?, None))
             };
-            let (true, step) = tokio::join!(record(outbox, status, holder, &last), next) else {
+            let (true, step) = tokio::join!(record_results(outbox, status, holder, &last), next)
+            else {
                 return;
             };
             has_recovered = step.is_ok();
@@ -56,7 +57,7 @@ impl<'a> PublishLoop<'a> {
                     continue;
                 }
                 Ok(Step::Partial(results, outage)) => {
-                    match (record(outbox, status, holder, &results).await, outage) {
+                    match (record_results(outbox, status, holder, &results).await, outage) {
                         (true, None) => continue,
                         // The lease is given up, as another relay may be able to reach Kafka.
                         (true, Some(cause)) => return status.error.report(cause),
@@ -77,7 +78,7 @@ impl<'a> PublishLoop<'a> {
             };
             stop.run_until_cancelled(sleep(pause)).await;
         }
-        record(outbox, status, holder, &sent).await;
+        record_results(outbox, status, holder, &sent).await;
     }
 
     /// Returns the backoff after a failure. It doubles with each call, until a step succeeds.
@@ -97,7 +98,7 @@ impl<'a> PublishLoop<'a> {
 
 /// Writes a batch's results to the outbox, and returns whether `holder` still has the lease. It
 /// retries for as long as it takes, since starting over would send the batch again each time.
-async fn record(
+async fn record_results(
     outbox: &Outbox,
     status: &RelayStatus,
     holder: &LeaseHolder,

@@ -24,7 +24,7 @@ const LEAST_ROWS: usize = 64;
 const GROWTH: usize = 4;
 const SHRINKAGE: usize = 16;
 
-pub const DATABASE: &str = "waiting for the database";
+pub const DATABASE_OUTAGE: &str = "waiting for the database";
 
 /// The producer, and what it has learnt about the size of reads and about topics that take no
 /// records.
@@ -76,7 +76,8 @@ impl<'a> Sender<'a> {
         self.limit = limit.div_ceil(SHRINKAGE);
         let held: Vec<&str> = self.held.keys().map(String::as_str).collect();
         let left_out = [sent, &self.deferred.rows];
-        let rows = self.outbox.pending_rows(limit, &held, &left_out).await.context(DATABASE)?;
+        let rows =
+            self.outbox.pending_rows(limit, &held, &left_out).await.context(DATABASE_OUTAGE)?;
         self.limit = (GROWTH * rows.len()).max(LEAST_ROWS).min(GROWTH * limit);
         if rows.is_empty() {
             return Ok(Step::Idle);
@@ -112,7 +113,7 @@ impl<'a> Sender<'a> {
     ) -> Result<Step> {
         let mut ids: Vec<i64> = sent.iter().map(|(id, _)| *id).collect();
         ids.extend(aggregates.iter().flat_map(Aggregate::ids));
-        if !self.outbox.set_in_flight(holder, &ids).await.context(DATABASE)? {
+        if !self.outbox.set_in_flight(holder, &ids).await.context(DATABASE_OUTAGE)? {
             return Ok(Step::LeaseLost);
         }
         fail::fail_point!("relay_before_send");

@@ -11,7 +11,7 @@ use crate::model::{Cursor, Partition};
 /// read again from its checkpoint. Each stage then drops the records that it still holds of it.
 pub struct Assignment {
     pub partition: Partition,
-    /// All its records go through this lane, which keeps them in order.
+    /// The lane that all its records go through, which keeps them in order.
     pub lane: usize,
     acknowledged: AtomicI64,
     ended: AtomicBool,

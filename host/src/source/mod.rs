@@ -2,8 +2,8 @@
 //!
 //! A source hands out [`Record`]s, in order within each partition, and takes acknowledgements back.
 //! The rest of the host consumes only through the traits in this file, so start here. (The relay,
-//! `send`, `dev` and `demo` produce, through `publisher.rs` or directly.) Every method of a source may block,
-//! and is called inside the Tokio runtime, through `block_in_place` or `spawn_blocking`.
+//! `send`, `dev` and `demo` produce, through `publisher.rs` or directly.) Every method of a source
+//! may block, and is called inside the Tokio runtime, through `block_in_place` or `spawn_blocking`.
 //!
 //! - [`Source`] reads a range of records, for `replay`, `verify` and `test`. Kafka (`kafka/`), Redis
 //!   Streams (`redis/`) and an event file (`file.rs`) implement it.

@@ -15,10 +15,11 @@ pub struct Horizon {
     pub before: Timestamp,
     /// How far each partition is pruned, once the rows that [`Self::release`] allowed are gone.
     pub boundaries: BTreeMap<Partition, PruneBoundary>,
-    /// A partition that is not here keeps its rows.
+    /// The limits of each partition. One that is not here keeps its rows.
     pub(super) limits: BTreeMap<Partition, Limits>,
 }
 
+/// The cursors that limit the pruning of one partition.
 pub(super) struct Limits {
     /// The records that the group would read after a crash. The partition has none past them, so a
     /// row that names a later cursor dates from before the partition was cut or recreated.

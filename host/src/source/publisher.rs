@@ -46,7 +46,7 @@ impl Run {
 }
 
 impl Publisher {
-    /// `retries` counts the sends that Kafka's client repeats by itself.
+    /// Makes the producer. `retries` counts the sends that Kafka's client repeats by itself.
     pub fn new(settings: &Settings, retries: Arc<AtomicU64>) -> Result<Self> {
         let timeout = settings.outbox.send_timeout;
         Ok(match settings.outbox.target {

@@ -15,7 +15,7 @@ use crate::model::Record;
 
 const IN_FLIGHT: usize = 10_000;
 
-/// `murmur2_random` puts a key on the same partition as Java's producer does.
+/// The producer's defaults. `murmur2_random` puts a key on the same partition as Java's producer.
 const DEFAULTS: [(&str, &str); 3] = [
     ("enable.idempotence", "true"),
     ("partitioner", "murmur2_random"),

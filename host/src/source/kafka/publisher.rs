@@ -59,6 +59,7 @@ pub struct Publisher {
     retries: Arc<AtomicU64>,
 }
 
+/// Whether a client sends the rest of a run without waiting, or one record at a time.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pace {
     Pipelined,
@@ -84,7 +85,8 @@ struct ClientState {
 }
 
 impl Publisher {
-    /// `timeout` limits the wait for each answer. `retries` counts the sends that must be repeated.
+    /// Makes the producer. `timeout` limits the wait for each answer, and `retries` counts the sends
+    /// that must be repeated.
     pub fn new(cluster: &Cluster, timeout: Duration, retries: Arc<AtomicU64>) -> Result<Self> {
         let given = |name: &str| cluster.config.get(name);
         let changed = FIXED.iter().find(|(name, value)| given(name).is_some_and(|it| it != *value));
@@ -121,7 +123,7 @@ impl Publisher {
         });
         Ok(match answer.await? {
             Err(error) => Some(client.outage(error)),
-            Ok((Some(code), _)) => Some(closed(topic, code.into())),
+            Ok((Some(code), _)) => Some(topic_error(topic, code.into())),
             Ok((None, has_leaders)) => {
                 self.known_topics.insert(topic.into(), has_leaders);
                 None
@@ -263,7 +265,7 @@ impl Client {
                 | Code::UnknownPartition
                 | Code::UnknownTopicOrPartition
                 | Code::TopicAuthorizationFailed),
-            ) => closed(topic, code),
+            ) => topic_error(topic, code),
             _ => self.outage(error),
         }
     }
@@ -284,7 +286,7 @@ fn has_leaders(topic: &MetadataTopic) -> Vec<bool> {
     partitions.iter().map(|partition| partition.leader() >= 0).collect()
 }
 
-fn closed(topic: &str, code: Code) -> SendError {
+fn topic_error(topic: &str, code: Code) -> SendError {
     SendError::Topic(format!(
         "waiting for the topic `{topic}`: {code}. Create it and let this user write it, or correct \
          `topic` in [outbox]"

@@ -49,7 +49,7 @@ impl Cluster {
         }
     }
 
-    /// Advice on an error that waiting would not mend. None for any other error.
+    /// Advice on an error that waiting would not fix. None for any other error.
     fn refusal(&self, code: Code, cause: &str) -> Option<String> {
         match code {
             Code::Authentication => {

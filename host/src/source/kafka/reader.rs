@@ -37,6 +37,7 @@ pub struct RangeReader {
     /// the topic when it reports the end of a partition.
     queued: VecDeque<Range>,
     open: BTreeMap<i32, Range>,
+    /// The last record's topic, which saves allocating the name for each record.
     topic: Arc<str>,
     /// The name and the id of the topic that was opened last.
     opened: (Arc<str>, Option<String>),
@@ -44,7 +45,7 @@ pub struct RangeReader {
 }
 
 impl RangeReader {
-    /// The client joins no group, so `group` only needs to be one that the user may describe.
+    /// Makes a client. It joins no group, so `group` only needs to be one that the user may describe.
     pub fn new(cluster: &Cluster, group: &str) -> Result<Self> {
         let mut config = cluster.config(&DEFAULTS);
         config

@@ -194,7 +194,7 @@ impl PageSize {
     }
 
     /// How many entries to ask each of these streams for.
-    pub fn share(&self, streams: usize) -> usize {
+    pub fn per_stream(&self, streams: usize) -> usize {
         self.0.div_ceil(streams).min(MOST_AT_ONCE)
     }
 
@@ -258,11 +258,11 @@ mod tests {
         let mut after = |pages, bytes| {
             for _ in 0..pages {
                 let one = |_| entry(EntryId(1, 1), &[("", &vec![0; bytes])]);
-                size.note(&Vec::from_iter((0..size.share(1)).map(one)), true);
+                size.note(&Vec::from_iter((0..size.per_stream(1)).map(one)), true);
             }
-            size.share(1)
+            size.per_stream(1)
         };
         assert_eq!([after(3, 1 << 20), after(1, 100), after(9, 100)], [8, 16, MOST_AT_ONCE]);
-        assert_eq!(size.share(100), MOST_IN_PAGE / 100);
+        assert_eq!(size.per_stream(100), MOST_IN_PAGE / 100);
     }
 }

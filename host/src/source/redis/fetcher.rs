@@ -73,7 +73,7 @@ impl Fetcher {
     }
 
     /// Whether Redis has had an acknowledgement for every record.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_all_acknowledged(&self) -> bool {
         self.pending.is_empty()
     }
 
@@ -83,10 +83,10 @@ impl Fetcher {
     }
 
     /// The command that acknowledges what is committed. If `readers` streams are to be read at
-    /// once, and this is one, it also reads its share of a page.
+    /// once, and this is one, it also reads its part of a page.
     pub fn step(&self, readers: usize) -> (Step, Cmd) {
         let is_reader = readers > 0 && self.has_more && self.may_read();
-        let reads = if is_reader { self.page.share(readers) } else { 0 };
+        let reads = if is_reader { self.page.per_stream(readers) } else { 0 };
         let (acknowledges, mut command) = (self.committed(), self.stream.step());
         command.arg(self.delivered.to_string()).arg(self.pending.len() + self.refused).arg(reads);
         for entry in self.pending.iter().take(acknowledges) {

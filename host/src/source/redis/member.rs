@@ -1,4 +1,4 @@
-//! One host's part in a group: the loop that takes its share of the streams, and reads them.
+//! One host's part in a group: the loop that takes its part of the streams, and reads them.
 //!
 //! Leases only keep hosts from doing each other's work. Order and the single effect rest on the
 //! database, which commits a record only if the checkpoint has reached the one before it.
@@ -40,8 +40,8 @@ pub struct Member {
     store: Arc<dyn GroupStore>,
     subscriber: Arc<dyn Subscriber>,
     consumer: String,
-    /// The streams that were dealt to this host, and those of them that it reads.
-    share: BTreeSet<String>,
+    /// The streams that are assigned to this host, and those of them that it reads.
+    assigned: BTreeSet<String>,
     fetchers: BTreeMap<String, Fetcher>,
     /// Why each stream waits that this host should read, and cannot.
     waits: BTreeMap<String, String>,
@@ -66,7 +66,7 @@ impl Member {
                 std::process::id(),
                 unique.as_fields().0
             ),
-            share: BTreeSet::new(),
+            assigned: BTreeSet::new(),
             fetchers: BTreeMap::new(),
             waits: BTreeMap::new(),
             next_tick: Instant::now(),
@@ -97,7 +97,7 @@ impl Member {
         let is_tick = Instant::now() >= self.next_tick;
         if is_tick {
             self.audit().await;
-            self.take_share().await?;
+            self.assign_streams().await?;
             self.next_tick = Instant::now() + self.tick();
         }
         let has_room = self.subscriber.wait_for_room(WAIT);
@@ -106,15 +106,15 @@ impl Member {
     }
 
     /// The group's streams in order, and the key of the set of hosts that read exactly those. While
-    /// a deploy changes the list, each such set shares out its own streams, so that none is left out.
+    /// a deploy changes the list, each such set divides its own streams, so that none is left out.
     fn streams(&self) -> (BTreeSet<String>, String) {
         let streams = BTreeSet::from_iter(self.subscriber.topics());
         let hash = xxh3_64(Vec::from_iter(streams.iter().map(String::as_str)).join(" ").as_bytes());
         (streams, own_key(self.store.group(), &format!("hosts:{hash:016x}")))
     }
 
-    /// Deals the streams out to the live hosts, gives up those of others, and starts its own.
-    async fn take_share(&mut self) -> Result<()> {
+    /// Divides the streams among the live hosts, gives up those of others, and starts its own.
+    async fn assign_streams(&mut self) -> Result<()> {
         let (streams, hosts_key) = self.streams();
         let mut heartbeat = redis::cmd("EVAL");
         heartbeat.arg(include_str!("scripts/heartbeat.lua")).arg(1).arg(hosts_key);
@@ -123,13 +123,13 @@ impl Member {
         hosts.sort();
         // Groups begin with different hosts, or one host would read every group's only stream.
         let first = xxh3_64(self.store.group().as_bytes()) as usize % hosts.len().max(1);
-        let dealt = streams.into_iter().zip(hosts.iter().cycle().skip(first));
-        let share = dealt.filter(|(_, host)| **host == self.consumer).map(|(stream, _)| stream);
-        let share = BTreeSet::from_iter(share);
-        self.give_up_all_but(&share).await?;
+        let owners = streams.into_iter().zip(hosts.iter().cycle().skip(first));
+        let assigned = owners.filter(|(_, host)| **host == self.consumer).map(|(stream, _)| stream);
+        let assigned = BTreeSet::from_iter(assigned);
+        self.give_up_all_but(&assigned).await?;
 
         let began = Instant::now();
-        for key in share {
+        for key in assigned {
             // The leases of the other streams must be renewed in time.
             if !self.fetchers.contains_key(&key) && began.elapsed() < self.tick() {
                 self.start(key).await;
@@ -161,7 +161,7 @@ impl Member {
     /// Ends the assignments of the other streams, acknowledges what is committed, and frees their
     /// leases.
     async fn give_up_all_but(&mut self, kept: &BTreeSet<String>) -> Result<()> {
-        let others = &std::mem::replace(&mut self.share, kept.clone()) - kept;
+        let others = &std::mem::replace(&mut self.assigned, kept.clone()) - kept;
         if others.is_empty() {
             return Ok(());
         }
@@ -198,7 +198,7 @@ impl Member {
             for (fetcher, acknowledged) in self.fetchers.values().zip(acknowledged) {
                 let checkpoint = checkpoints.get(&fetcher.assignment.partition);
                 // An operator may have deleted a refused entry, which only a new start finds out.
-                let tries_again = fetcher.refusal.is_some() && fetcher.is_settled();
+                let tries_again = fetcher.refusal.is_some() && fetcher.is_all_acknowledged();
                 if tries_again || checkpoint.is_none_or(|it| it.next < acknowledged) {
                     fetcher.assignment.end();
                 }
@@ -247,7 +247,9 @@ impl Member {
             }
             fetcher.accept(step, answer.3.0, &*self.subscriber);
             match &fetcher.refusal {
-                Some(reason) if self.share.contains(&key) => self.waits.insert(key, reason.clone()),
+                Some(reason) if self.assigned.contains(&key) => {
+                    self.waits.insert(key, reason.clone())
+                }
                 _ => self.waits.remove(&key),
             };
         }
@@ -297,7 +299,8 @@ impl Member {
     }
 }
 
-/// None if the lease is lost, or the group is not where this consumer left it.
+/// Parses a step's answer. It is None if the lease is lost, or the group is not where this consumer
+/// left it.
 fn read_step(answer: Value) -> Result<Option<StepAnswer>> {
     Ok(FromRedisValue::from_redis_value(answer.extract_error()?)?)
 }

@@ -4,7 +4,7 @@
 //! The database's checkpoint decides where a stream is read from, and the consumer group is set to
 //! match it. Whatever looks wrong in Redis therefore has one remedy: to start the stream again.
 //!
-//! - `member.rs` feeds a running group. It takes leases on its share of the streams, starts each
+//! - `member.rs` feeds a running group, so start there. It takes leases on some streams, starts each
 //!   (`starter.rs`, `start_position.rs`), and then reads it (`fetcher.rs`).
 //! - `stream.rs` has the commands on one stream, most of which are the Lua of `scripts/`.
 //! - `entry.rs` turns entries into records, and back.

@@ -19,7 +19,7 @@ pub async fn horizon(
     age: Duration,
 ) -> Result<Horizon> {
     let (mut redis, mut oldest_unread) = (source.server.connection(), Timestamp::now());
-    let mut settled = Vec::new();
+    let mut stable = Vec::new();
     for (partition, checkpoint) in checkpoints {
         let stream = Stream::new(source, group, "", &partition.topic);
         let state = match checkpoint.next.entry_id() {
@@ -28,7 +28,7 @@ pub async fn horizon(
         };
         // Nothing comes from a stream that is gone, or from a Kafka topic that the group once read.
         let Some(state) = state else {
-            settled.push((partition, checkpoint.next..checkpoint.next, checkpoint.log.id));
+            stable.push((partition, checkpoint.next..checkpoint.next, checkpoint.log.id));
             continue;
         };
         let preceding = stream.last_before(&mut redis, checkpoint.next).await?;
@@ -40,12 +40,12 @@ pub async fn horizon(
             oldest_unread = oldest_unread.min(Timestamp::from_millisecond(millis as i64)?);
         }
         if start.next == checkpoint.next && checkpoint.unproven().is_empty() {
-            settled.push((partition, checkpoint.next..state.end, checkpoint.log.id));
+            stable.push((partition, checkpoint.next..state.end, checkpoint.log.id));
         }
     }
     let before = oldest_unread.checked_sub(age)?;
     let (mut limits, mut boundaries) = (BTreeMap::new(), BTreeMap::new());
-    for (partition, unread, log_id) in settled {
+    for (partition, unread, log_id) in stable {
         let cursor = EntryId::first_at(before).min(unread.start);
         boundaries.insert(partition.clone(), PruneBoundary { cursor, log_id });
         limits.insert(partition, Limits { young_from: unread.start, unread });

@@ -29,7 +29,7 @@ struct RangeReader {
     remaining: u64,
     page: PageSize,
     /// The streams that are read from whatever entry they have first when their turn comes.
-    open_ended: BTreeSet<Partition>,
+    from_first_entry: BTreeSet<Partition>,
 }
 
 /// Turns a selection into ranges, and makes ready to read them.
@@ -69,7 +69,7 @@ pub async fn open(source: &Streams, group: &str, selection: &Selection) -> Resul
         ranges: ranges.clone().into(),
         remaining,
         page: PageSize::new(),
-        open_ended: whole.map(|range| range.partition.clone()).collect(),
+        from_first_entry: whole.map(|range| range.partition.clone()).collect(),
     };
     Ok(Opened { reader: Box::new(reader), ranges, warnings, trimmed })
 }
@@ -83,13 +83,13 @@ impl RangeReader {
             return Ok(Vec::new());
         };
         let stream = Stream::new(&self.source, &self.group, "", &partition.topic);
-        let (most, mut commands) = (most.min(self.page.share(1)), redis::pipe());
+        let (most, mut commands) = (most.min(self.page.per_stream(1)), redis::pipe());
         // An entry at or before the range's start shows that no trimming has reached the range.
         commands.add_command(stream.range(&(start..end), most));
         commands.add_command(stream.range(&(EntryId::start()..start.successor()), 1));
         let (page, earlier): (Vec<Entry>, Vec<Entry>) = self.redis.query_all(&commands).await?;
         ensure!(
-            self.open_ended.remove(&partition) || !earlier.is_empty(),
+            self.from_first_entry.remove(&partition) || !earlier.is_empty(),
             "`{}` was trimmed up to {start} or further before that was read. Begin later with --from",
             stream.key
         );

@@ -12,7 +12,8 @@ use crate::model::{Checkpoint, Cursor, Digest};
 /// All that is known of a stream when it is started.
 pub struct Evidence<'a> {
     pub stream: &'a StreamState,
-    /// It was read after `stream`, so it can be behind that only if the database has lost something.
+    /// The database's checkpoint. It was read after `stream`, so it can be behind that only if the
+    /// database has lost something.
     pub checkpoint: Option<&'a Checkpoint>,
     /// The last entry that the stream has before the checkpoint.
     pub preceding: Option<Digest>,
@@ -37,7 +38,7 @@ impl StartPosition {
 }
 
 impl Evidence<'_> {
-    /// Fails if the stream must wait for an operator.
+    /// Decides where to start. Fails if the stream must wait for an operator.
     pub fn decide(&self) -> Result<StartPosition> {
         self.checkpoint.map_or_else(|| self.without_checkpoint(), |it| Ok(self.with_checkpoint(it)))
     }

@@ -30,7 +30,8 @@ pub struct Starter<'a> {
 }
 
 impl Starter<'_> {
-    /// Returns None if another host is still at work on the stream. An error says why it waits.
+    /// Starts the stream. Returns None if another host is still at work on it. An error says why
+    /// the stream waits.
     pub async fn start(mut self, start: Start) -> Result<Option<Started>> {
         let Self { store, stream, .. } = self;
         if !stream.acquire(self.redis, start).await? {

@@ -54,7 +54,7 @@ pub struct StreamState {
     /// No entry from this cursor on was deleted with `XDEL`.
     pub deleted_to: Cursor,
     pub pending: u64,
-    /// None unless semel was the last to set the group's position.
+    /// The group's progress. It is None unless semel was the last to set the group's position.
     pub progress: Option<Progress>,
 }
 
@@ -71,7 +71,7 @@ pub struct Progress {
 }
 
 impl Stream {
-    /// A command that only looks at the stream needs no `consumer`.
+    /// Names a stream, without asking Redis. `consumer` may be empty for commands that take no lease.
     pub fn new(source: &Streams, group: &str, consumer: &str, key: &str) -> Self {
         Self {
             key: key.into(),
@@ -111,12 +111,12 @@ impl Stream {
         Ok(redis.query(&self.script(script!("forget"))).await?)
     }
 
-    /// None if there is no such stream.
+    /// Reads the state of the stream and its group. Returns None if there is no such stream.
     pub async fn inspect(&self, redis: &mut RedisConnection) -> Result<Option<StreamState>> {
-        type Noted = Option<(String, EntryId, EntryId)>;
-        type Answer = (u64, u64, Option<EntryId>, EntryId, EntryId, EntryId, u64, Noted);
+        type StoredProgress = Option<(String, EntryId, EntryId)>;
+        type Answer = (u64, u64, Option<EntryId>, EntryId, EntryId, EntryId, u64, StoredProgress);
         let answer: Option<Answer> = redis.query(&self.script(script!("inspect"))).await?;
-        Ok(answer.map(|(added, length, first, last, delivered, deleted, pending, noted)| {
+        Ok(answer.map(|(added, length, first, last, delivered, deleted, pending, stored)| {
             StreamState {
                 added,
                 length,
@@ -125,7 +125,7 @@ impl Stream {
                 delivered: delivered.next(),
                 deleted_to: deleted.next(),
                 pending,
-                progress: noted.map(|(log, began, acknowledged)| Progress {
+                progress: stored.map(|(log, began, acknowledged)| Progress {
                     log,
                     began: began.next(),
                     acknowledged: acknowledged.next(),

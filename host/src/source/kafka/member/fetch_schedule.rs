@@ -29,14 +29,14 @@ pub struct ReadProgress {
 
 /// One partition's part of the schedule.
 #[derive(Default)]
-pub struct Share {
+pub struct ScheduleEntry {
     pub is_paused: bool,
     /// Its progress when the slice began.
     before: ReadProgress,
     ignored_until: Option<Instant>,
 }
 
-impl Share {
+impl ScheduleEntry {
     fn has_moved(&self, progress: ReadProgress) -> bool {
         progress.read > self.before.read
     }
@@ -70,34 +70,35 @@ impl FetchSchedule {
     }
 
     /// Whether records have lately come faster than the group took them.
-    pub fn is_crowded(&self) -> bool {
+    pub fn was_inbox_full(&self) -> bool {
         self.was_full
     }
 
     /// Decides which partitions are paused. Call it at each tick.
-    pub fn advance(&mut self, partitions: &mut [(&mut Share, ReadProgress)], now: Instant) {
-        let any = |holds: &dyn Fn(&Share, ReadProgress) -> bool| {
-            partitions.iter().any(|(share, progress)| holds(share, *progress))
+    pub fn advance(&mut self, partitions: &mut [(&mut ScheduleEntry, ReadProgress)], now: Instant) {
+        let any = |holds: &dyn Fn(&ScheduleEntry, ReadProgress) -> bool| {
+            partitions.iter().any(|(entry, progress)| holds(entry, *progress))
         };
-        let some_starve = any(&|share, progress| share.is_starved(progress, now));
+        let some_starve = any(&|entry, progress| entry.is_starved(progress, now));
         if now < self.slice_ends {
-            if !some_starve && !any(&Share::has_more) {
-                partitions.iter_mut().for_each(|(share, _)| share.is_paused = false);
+            if !some_starve && !any(&ScheduleEntry::has_more) {
+                partitions.iter_mut().for_each(|(entry, _)| entry.is_paused = false);
             }
             return;
         }
         let was_full = std::mem::take(&mut self.was_full);
-        let was_crowded = any(&Share::was_served) || (was_full && !any(&Share::has_moved));
-        let paused_in_vain = !was_crowded && !was_full && any(&|share, _| share.is_paused);
-        for (share, progress) in partitions {
-            if share.has_moved(*progress) {
-                share.ignored_until = None;
-            } else if paused_in_vain && share.is_starved(*progress, now) {
-                share.ignored_until = Some(now + IGNORED_FOR);
+        let was_crowded =
+            any(&ScheduleEntry::was_served) || (was_full && !any(&ScheduleEntry::has_moved));
+        let paused_in_vain = !was_crowded && !was_full && any(&|entry, _| entry.is_paused);
+        for (entry, progress) in partitions {
+            if entry.has_moved(*progress) {
+                entry.ignored_until = None;
+            } else if paused_in_vain && entry.is_starved(*progress, now) {
+                entry.ignored_until = Some(now + IGNORED_FOR);
             }
-            share.is_paused =
-                some_starve && was_crowded && (share.is_paused || share.was_served(*progress));
-            share.before = *progress;
+            entry.is_paused =
+                some_starve && was_crowded && (entry.is_paused || entry.was_served(*progress));
+            entry.before = *progress;
         }
         self.slice_ends = now + SLICE;
     }
@@ -118,13 +119,15 @@ mod tests {
     fn read(ends: &[i64], is_stuck: fn(usize, u32) -> bool, every: u32, slices: u32) -> Vec<i64> {
         let start = Instant::now();
         let mut schedule = FetchSchedule::new(start);
-        let mut partitions: Vec<_> =
-            ends.iter().map(|&end| (Share::default(), ReadProgress { read: 0, end })).collect();
+        let mut partitions: Vec<_> = ends
+            .iter()
+            .map(|&end| (ScheduleEntry::default(), ReadProgress { read: 0, end }))
+            .collect();
         for tick in 0..slices * TICKS_IN_SLICE {
-            let mut view: Vec<_> = partitions.iter_mut().map(|(share, at)| (share, *at)).collect();
+            let mut view: Vec<_> = partitions.iter_mut().map(|(entry, at)| (entry, *at)).collect();
             schedule.advance(&mut view, start + SLICE / TICKS_IN_SLICE * tick);
-            let first = partitions.iter_mut().enumerate().find(|(number, (share, at))| {
-                !is_stuck(*number, tick / TICKS_IN_SLICE) && !share.is_paused && at.read < at.end
+            let first = partitions.iter_mut().enumerate().find(|(number, (entry, at))| {
+                !is_stuck(*number, tick / TICKS_IN_SLICE) && !entry.is_paused && at.read < at.end
             });
             match first {
                 _ if tick % every != 0 => schedule.note_full_inbox(),

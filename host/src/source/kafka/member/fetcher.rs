@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::{
     KafkaAssignment,
-    fetch_schedule::{ReadProgress, Share},
+    fetch_schedule::{ReadProgress, ScheduleEntry},
     silence::{Remedy, Silence},
     start_position::StartPosition,
 };
@@ -72,7 +72,7 @@ pub struct Fetcher {
     pub silence: Silence,
     /// Whether only a new client can read the partition.
     pub needs_new_client: bool,
-    pub share: Share,
+    pub schedule: ScheduleEntry,
 }
 
 impl Fetcher {
@@ -95,14 +95,14 @@ impl Fetcher {
             asked_end: None,
             silence: Silence::default(),
             needs_new_client: false,
-            share: Share::default(),
+            schedule: ScheduleEntry::default(),
         }
     }
 
     /// Checks a polled record. If it is the next to be applied, returns the offset after the record
     /// before it. Otherwise it is to be dropped, and the fetcher may have stopped.
     pub fn accept(&mut self, record: &Arc<Record>, consumer: &Consumer) -> Option<Cursor> {
-        self.silence.end();
+        self.silence.reset();
         if !self.trusts_client(consumer) {
             return None;
         }
@@ -150,7 +150,7 @@ impl Fetcher {
                 self.stop = Some(StopCause::Deleted);
             } else {
                 self.next = reached;
-                self.silence.end();
+                self.silence.reset();
             }
         }
     }
@@ -199,7 +199,7 @@ impl Fetcher {
     pub fn note_end(&mut self, end: Cursor, consumer: &Consumer) {
         self.asked_end = Some(end);
         if end <= self.next || !self.is_fetching() {
-            return self.silence.end();
+            return self.silence.reset();
         }
         let has_record = self.last.is_some_and(|last| !self.is_deleted(last.cursor, consumer));
         match self.silence.note_behind(has_record) {

@@ -12,7 +12,8 @@ use super::{Member, fetcher::Fetcher};
 use crate::model::{Cursor, Partition};
 
 const ASK_EVERY: Duration = Duration::from_secs(1);
-/// A partition that the client has stopped fetching looks as if it kept up.
+/// How often every partition's end is asked for, as one that the client has stopped fetching looks
+/// as if it kept up.
 const ASK_ALL_EVERY: Duration = Duration::from_secs(10);
 
 /// The offset after each partition's last, sorted by partition.

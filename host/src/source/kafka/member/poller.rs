@@ -49,7 +49,7 @@ pub struct Poller {
     /// Its other partitions.
     fetchers: BTreeMap<Partition, Fetcher>,
     /// Whether all partitions are paused because the inbox has stayed full.
-    backed_up: bool,
+    is_inbox_full: bool,
     schedule: FetchSchedule,
     background: Background,
     /// Why each partition that cannot be read waits.
@@ -72,7 +72,7 @@ impl Poller {
             member,
             starting: BTreeMap::new(),
             fetchers: BTreeMap::new(),
-            backed_up: false,
+            is_inbox_full: false,
             schedule: FetchSchedule::new(Instant::now()),
             waits: BTreeMap::new(),
             lag: Lag::default(),
@@ -105,15 +105,15 @@ impl Poller {
 
     fn poll_for(&mut self, time: Duration) -> Result<()> {
         let until = Instant::now() + time;
-        if self.backed_up {
+        if self.is_inbox_full {
             self.schedule.note_full_inbox();
-            self.backed_up = !self.member.subscriber.wait_for_room(Duration::ZERO);
+            self.is_inbox_full = !self.member.subscriber.wait_for_room(Duration::ZERO);
         }
         while let Some(left) = until.checked_duration_since(Instant::now()) {
-            if !self.backed_up && !self.member.subscriber.wait_for_room(Duration::ZERO) {
+            if !self.is_inbox_full && !self.member.subscriber.wait_for_room(Duration::ZERO) {
                 self.schedule.note_full_inbox();
-                self.backed_up = !self.member.subscriber.wait_for_room(FULL_INBOX_TIMEOUT);
-                if self.backed_up {
+                self.is_inbox_full = !self.member.subscriber.wait_for_room(FULL_INBOX_TIMEOUT);
+                if self.is_inbox_full {
                     break;
                 }
             }
@@ -171,11 +171,11 @@ impl Poller {
 
     fn schedule_fetches(&mut self) {
         let fetchers = self.fetchers.values_mut().filter(|it| !it.assignment.is_blocked());
-        let shares = fetchers.map(|fetcher| {
+        let entries = fetchers.map(|fetcher| {
             let progress = fetcher.progress(&self.member.consumer);
-            (&mut fetcher.share, progress)
+            (&mut fetcher.schedule, progress)
         });
-        self.schedule.advance(&mut shares.collect::<Vec<_>>(), Instant::now());
+        self.schedule.advance(&mut entries.collect::<Vec<_>>(), Instant::now());
     }
 
     /// Stores each partition's offset, and pauses or resumes it. One whose assignment is over is
@@ -188,7 +188,7 @@ impl Poller {
             fetcher.store_offset(consumer);
             let is_over = fetcher.is_over();
             let waits =
-                self.backed_up || fetcher.share.is_paused || fetcher.assignment.is_blocked();
+                self.is_inbox_full || fetcher.schedule.is_paused || fetcher.assignment.is_blocked();
             let fetches = !is_over && !waits && fetcher.stop.is_none();
             if let Err(error) = fetcher.set_fetching(consumer, fetches) {
                 // A partition cannot seek in its first moments. The next tick tries again.
@@ -210,8 +210,9 @@ impl Poller {
     fn measure_lag(&mut self) {
         let is_known = self.starting.is_empty() && !self.fetchers.is_empty();
         // While the group is behind, a partition may have to wait long for its turn.
-        if self.schedule.is_crowded() || self.fetchers.values().any(|it| it.share.is_paused) {
-            self.fetchers.values_mut().for_each(|fetcher| fetcher.silence.end());
+        if self.schedule.was_inbox_full() || self.fetchers.values().any(|it| it.schedule.is_paused)
+        {
+            self.fetchers.values_mut().for_each(|fetcher| fetcher.silence.reset());
         }
         let lag = self.lag.measure(&self.member, self.fetchers.values_mut());
         *self.member.subscriber.status().lag.lock().unwrap() = lag.filter(|_| is_known);

@@ -19,8 +19,9 @@ pub enum Remedy {
 }
 
 impl Silence {
-    /// Call it for each record, and whenever the partition has a reason to give none.
-    pub fn end(&mut self) {
+    /// Starts the count again. Call it for each record, and whenever the partition has a reason to
+    /// give none.
+    pub fn reset(&mut self) {
         self.0 = 0;
     }
 
@@ -46,7 +47,7 @@ mod tests {
         };
         let mut silence = Silence::default();
         assert_eq!(remedies(&mut silence, false), [Remedy::Seek; 2]);
-        silence.end();
+        silence.reset();
         assert_eq!(remedies(&mut silence, true), [Remedy::Seek, Remedy::Seek, Remedy::NewClient]);
     }
 }

@@ -9,7 +9,8 @@ use crate::{
 /// All that is known of a partition when it is started.
 pub struct Evidence {
     pub committed: Option<CommittedOffset>,
-    /// It was read after `committed`, so it can be behind only if the database has lost something.
+    /// The database's checkpoint. It was read after `committed`, so it can be behind only if the
+    /// database has lost something.
     pub checkpoint: Option<Checkpoint>,
     pub log: LogState,
     pub pruning: Option<TopicPruning>,

@@ -60,7 +60,7 @@ pub enum CheckResult {
 /// The state of one check.
 pub struct Starter<'a> {
     member: &'a Member,
-    /// It has a client of its own, and so is made only when a partition needs it.
+    /// The inspector has a client of its own, and so is made only when a partition needs it.
     inspector: Option<Inspector<'a>>,
     /// Why a leader did not answer. Asking it again would keep the other partitions waiting.
     failed_leaders: BTreeMap<i32, String>,
@@ -147,7 +147,7 @@ impl<'a> Starter<'a> {
     /// of every partition, also those of other hosts. A partition without one was then added later.
     fn start_at_latest(&mut self, name: &str, topic: Option<&Topic>) -> Result<()> {
         let Member { store, subscriber, .. } = self.member;
-        if subscriber.start() != Start::Latest || any_matches(&self.met()?, name) {
+        if subscriber.start() != Start::Latest || any_matches(&self.known_entries()?, name) {
             return Ok(());
         }
         let starts = match topic {
@@ -166,35 +166,36 @@ impl<'a> Starter<'a> {
         if subscriber.start() != Start::Latest {
             return Ok(());
         }
-        let met = self.met()?;
-        let is_new = |entry: &&String| is_pattern(entry) && !met.contains(entry);
+        let known = self.known_entries()?;
+        let is_new = |entry: &&String| is_pattern(entry) && !known.contains(entry);
         let patterns: Vec<_> = entries.iter().filter(is_new).cloned().collect();
         if patterns.is_empty() {
             return Ok(());
         }
         let mut starts = Checkpoints::from_iter(patterns.iter().map(|it| placeholder(it)));
-        for name in topics.iter().filter(|it| any_matches(&patterns, it) && !any_matches(&met, it))
+        for name in
+            topics.iter().filter(|it| any_matches(&patterns, it) && !any_matches(&known, it))
         {
             if let Some(topic) = consumer.describe(name)? {
                 starts.extend(self.ends(name, &topic)?);
             }
         }
         // If another host has been first, these ends may lie after the group's start.
-        let met = self.met()?;
+        let known = self.known_entries()?;
         starts.retain(|partition, _| {
-            is_pattern(&partition.topic) || !any_matches(&met, &partition.topic)
+            is_pattern(&partition.topic) || !any_matches(&known, &partition.topic)
         });
         block_on(store.start_checkpoints(&starts))
     }
 
     /// The topics that have a checkpoint, and those of the group's present patterns that have one.
-    fn met(&self) -> Result<Vec<String>> {
+    fn known_entries(&self) -> Result<Vec<String>> {
         let checkpoints = block_on(self.member.store.checkpoints())?;
-        let mut met: Vec<_> = checkpoints.keys().map(|it| it.topic.to_string()).collect();
-        met.dedup();
+        let mut known: Vec<_> = checkpoints.keys().map(|it| it.topic.to_string()).collect();
+        known.dedup();
         let entries = self.member.subscriber.topics();
-        met.retain(|entry| !is_pattern(entry) || entries.contains(entry));
-        Ok(met)
+        known.retain(|entry| !is_pattern(entry) || entries.contains(entry));
+        Ok(known)
     }
 
     /// A checkpoint at the end of each partition. There is none if the group has offsets there.
@@ -279,7 +280,7 @@ impl<'a> Starter<'a> {
         }
         // The database is told first, as an offset that semel commits must never be ahead of it.
         if start.is_new {
-            self.store(partition, previous, &start.checkpoint)?;
+            self.replace_checkpoint(partition, previous, &start.checkpoint)?;
             self.moved.push((partition.clone(), new_offset));
         }
         // The fetcher checks the log against the topic's present id, and a record that it still has.
@@ -339,7 +340,7 @@ impl<'a> Starter<'a> {
             unproven_to: checkpoint.unproven_to.max(Some(retained.end.plus(1))),
             ..checkpoint.clone()
         };
-        self.store(partition, Some(checkpoint), &stopped).map(|()| reason)
+        self.replace_checkpoint(partition, Some(checkpoint), &stopped).map(|()| reason)
     }
 
     fn retained(&mut self, partition: &Partition, topic: &Topic) -> Result<Range> {
@@ -370,7 +371,7 @@ impl<'a> Starter<'a> {
         block_on(report_incident(&*self.member.store, partition, incident))
     }
 
-    fn store(
+    fn replace_checkpoint(
         &self,
         partition: &Partition,
         previous: Option<&Checkpoint>,

@@ -1,4 +1,4 @@
-//! A server that is asked for tokens or credentials, and which of its failures a retry may mend.
+//! A server that is asked for tokens or credentials, and which of its failures a retry may fix.
 
 use std::{path::Path, time::Duration};
 
