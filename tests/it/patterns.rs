@@ -3,15 +3,12 @@
 use std::{fs, ops::Range};
 
 use rdkafka::admin::AdminOptions;
-use semel::{
-    settings::{self, TopicSettings},
-    source::kafka::EmbeddedBroker,
-};
+use semel::{settings::TopicSettings, source::kafka::EmbeddedBroker};
 use serde_json::json;
 
 use crate::support::{
     Host, Kafka, Message, Ran, World, block_on, events::ITEMS, eventually, eventually_eq, guest,
-    repository, semel,
+    load_settings, repository, semel,
 };
 
 /// Its group reads `NAME.*`, which the world's own topic does not match.
@@ -206,11 +203,7 @@ fn dev_reads_each_topic_that_is_sent_to() {
 
 #[test]
 fn exact_name_wins_and_then_the_most_specific_pattern() {
-    let load = |text: &str| {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, text).unwrap();
-        settings::load(Some(file.path()), std::iter::empty(), &[])
-    };
+    let load = |text: &str| load_settings(text, [], &[]);
     let names = ["*", "shop.*", "shop.public.*", "shop.public.a", "*.log", "app.*"];
     let sections = names.map(|name| format!("topics.'{name}'.kind = 'header:{name}'\n"));
     let all = load(&sections.concat()).unwrap().topics;

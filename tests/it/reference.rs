@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, fs};
 
-use semel::settings::{self, Settings};
+use semel::settings::Settings;
 
-use crate::support::{Ran, repository, semel};
+use crate::support::{Ran, load_settings, repository, semel};
 
 /// What stands before a setting's name, and where its table is.
 const SECTIONS: [(&str, &str, &str); 9] = [
@@ -39,10 +39,7 @@ fn documented(name: &str, start: &str) -> BTreeMap<String, String> {
 }
 
 fn load(variables: &[(String, String)], flags: &[String]) -> anyhow::Result<Settings> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, "[groups.g]\n[tables.t]\n[topics.t]").unwrap();
-    let flags: Vec<_> = flags.iter().map(|flag| flag.parse().unwrap()).collect();
-    settings::load(Some(file.path()), variables.iter().cloned(), &flags)
+    load_settings("[groups.g]\n[tables.t]\n[topics.t]", variables.iter().cloned(), flags)
 }
 
 fn shown(settings: anyhow::Result<Settings>) -> String {

@@ -2,24 +2,18 @@
 
 use std::{fs, time::Duration};
 
-use semel::settings::{self, Isolation, Settings};
+use semel::settings::{Isolation, Settings};
 
 use crate::support::{
-    Database, Host, Message, Ran, World, events::ITEMS, semel, services::free_port,
+    Database, Host, Message, Ran, World, events::ITEMS, load_settings, semel, services::free_port,
 };
 
 const PASSWORD: &str = "hunter2-secret";
 
 fn load(file: &str, variables: &[(&str, &str)], flags: &[&str]) -> Settings {
-    let path = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&path, file).unwrap();
     let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-    settings::load(
-        Some(path.path()),
-        variables,
-        &flags.iter().map(|flag| flag.parse().unwrap()).collect::<Vec<_>>(),
-    )
-    .unwrap()
+    let flags: Vec<String> = flags.iter().map(|flag| flag.to_string()).collect();
+    load_settings(file, variables, &flags).unwrap()
 }
 
 fn run_with(file: &str, arguments: &[&str]) -> Ran {

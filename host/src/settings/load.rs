@@ -45,16 +45,6 @@ pub struct Loader {
     pub flags: Vec<Override>,
 }
 
-/// Reads, merges and checks the settings once.
-pub fn load(
-    file: Option<&Path>,
-    variables: impl Iterator<Item = (String, String)>,
-    flags: &[Override],
-) -> Result<Settings> {
-    let (file, variables) = (file.map(Into::into), variables.collect());
-    Loader { file, variables, flags: flags.into() }.read()?.settings()
-}
-
 impl Loader {
     pub fn path(&self) -> &Path {
         self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE))

@@ -27,7 +27,7 @@ use serde::{
 pub use given::Given;
 pub use group::{Broker, GroupSettings, GuardKind, IdConflict, Isolation, Start};
 pub use listen::Listen;
-pub use load::{Loader, Override, load};
+pub use load::{Loader, Override};
 pub use mirror::{KeyFrom, PLACEHOLDERS};
 pub use outbox::{OutboxColumns, OutboxSettings};
 pub use registry::{Encoding, RegistrySettings};

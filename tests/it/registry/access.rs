@@ -1,13 +1,13 @@
 //! How the registry is reached, and which of its answers are an outage.
 
-use std::{fs, net::TcpListener, process::Command, time::Duration};
+use std::{net::TcpListener, process::Command, time::Duration};
 
 use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
-use semel::settings::{self, RegistrySettings, Secret};
+use semel::settings::{RegistrySettings, Secret};
 use serde_json::json;
 
 use super::{at, event, record, stand_in::StandIn};
-use crate::support::{Message, Ran, repository};
+use crate::support::{Message, Ran, load_settings, repository};
 
 /// Decodes a record of the schema 1, and says how that went.
 fn result(registry: &RegistrySettings) -> String {
@@ -97,12 +97,7 @@ fn credentials_are_sent_over_tls_to_a_server_that_the_authority_vouches_for() {
 
 #[test]
 fn settings_are_checked_and_keep_their_secrets() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let load = |text: &str| {
-        fs::write(&file, text).unwrap();
-        let variables = [("SECRET".to_owned(), "horse".to_owned())];
-        settings::load(Some(file.path()), variables.into_iter(), &[])
-    };
+    let load = |text: &str| load_settings(text, [("SECRET".to_owned(), "horse".to_owned())], &[]);
     let loaded = load("registry.token = { env = 'SECRET' }").unwrap();
     assert!(!format!("{loaded:?}").contains("horse"));
     assert_eq!(loaded.registry.token.unwrap().expose(), "horse");

@@ -2,22 +2,21 @@
 
 use std::fs;
 
-use semel::settings::{self, Settings};
+use semel::settings::Settings;
 use tempfile::TempDir;
 
 use super::assert_no_password;
-use crate::support::{Ran, semel};
+use crate::support::{Ran, load_settings, semel};
 
 /// `SECRET` in a setting stands for the path of a file with these bytes.
 fn load(secret: &[u8], file: &str, variables: &[(&str, &str)], flags: &[&str]) -> Settings {
     let folder = TempDir::new().unwrap();
-    let (settings, path) = (folder.path().join("semel.toml"), folder.path().join("secret"));
+    let path = folder.path().join("secret");
     let fill = |text: &str| text.replace("SECRET", path.to_str().unwrap());
     fs::write(&path, secret).unwrap();
-    fs::write(&settings, fill(file)).unwrap();
     let variables = variables.iter().map(|(name, value)| (name.to_string(), fill(value)));
-    let flags: Vec<_> = flags.iter().map(|flag| fill(flag).parse().unwrap()).collect();
-    settings::load(Some(&settings), variables, &flags).unwrap()
+    let flags: Vec<_> = flags.iter().map(|flag| fill(flag)).collect();
+    load_settings(&fill(file), variables, &flags).unwrap()
 }
 
 fn secrets(settings: &Settings) -> [&str; 4] {

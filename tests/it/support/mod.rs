@@ -19,7 +19,7 @@ use std::{
 };
 
 use semel::{
-    settings::{Secret, Settings},
+    settings::{Loader, Secret, Settings},
     store::Store,
 };
 use tokio::runtime::Runtime;
@@ -76,6 +76,22 @@ pub fn repository(path: &str) -> PathBuf {
 pub fn documented_sql(page: &str) -> String {
     let text = std::fs::read_to_string(repository("docs").join(page)).unwrap();
     text.split("```").find_map(|block| block.strip_prefix("sql\n")).unwrap().to_owned()
+}
+
+/// The settings that a file with this text gives, with these variables and `--set` flags.
+pub fn load_settings(
+    text: &str,
+    variables: impl IntoIterator<Item = (String, String)>,
+    flags: &[String],
+) -> anyhow::Result<Settings> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    let loader = Loader {
+        file: Some(file.path().into()),
+        variables: variables.into_iter().collect(),
+        flags: flags.iter().map(|flag| flag.parse().unwrap()).collect(),
+    };
+    loader.read()?.settings()
 }
 
 /// A SQLite store in this file, with these tables.
