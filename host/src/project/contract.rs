@@ -22,39 +22,25 @@ const CORE_VERSION: [u8; 4] = [1, 0, 0, 0];
 const NO_HANDLER: &str = "the code compiles, but is no handler. Name one with `semel::handler!` in \
                           Rust, or `semel.Subscribe` in Go";
 
-/// `wit/handler.wit`, parsed.
-pub struct Contract {
-    resolve: Resolve,
-    world: WorldId,
+fn parse() -> Result<(Resolve, WorldId)> {
+    let mut resolve = Resolve::default();
+    let package = resolve.push_str("handler.wit", WIT)?;
+    let world = resolve.select_world(&[package], Some("handler"))?;
+    Ok((resolve, world))
 }
 
-impl Contract {
-    pub fn parse() -> Result<Self> {
-        let mut resolve = Resolve::default();
-        let package = resolve.push_str("handler.wit", WIT)?;
-        let world = resolve.select_world(&[package], Some("handler"))?;
-        Ok(Self { resolve, world })
-    }
+/// Generates a language's bindings, as files under `folder`.
+pub fn bindings(mut generator: Box<dyn WorldGenerator>, folder: &str) -> Result<Files> {
+    let (mut resolve, world) = parse()?;
+    let mut files = wit_bindgen_core::Files::default();
+    generator.generate(&mut resolve, world, &mut files)?;
+    Ok(files.iter().map(|(name, bytes)| (Path::new(folder).join(name), bytes.into())).collect())
+}
 
-    pub fn bindings(
-        mut self,
-        mut generator: Box<dyn WorldGenerator>,
-        folder: &str,
-    ) -> Result<Files> {
-        let mut files = wit_bindgen_core::Files::default();
-        generator.generate(&mut self.resolve, self.world, &mut files)?;
-        Ok(files.iter().map(|(name, bytes)| (Path::new(folder).join(name), bytes.into())).collect())
-    }
-
-    /// Records the contract's world in a core module, for toolchains whose bindings do not.
-    pub fn embed(&self, module: &mut Vec<u8>) -> Result<()> {
-        wit_component::embed_component_metadata(
-            module,
-            &self.resolve,
-            self.world,
-            StringEncoding::UTF8,
-        )
-    }
+/// Records the contract's world in a core module, for toolchains whose bindings do not.
+pub fn embed(module: &mut Vec<u8>) -> Result<()> {
+    let (resolve, world) = parse()?;
+    wit_component::embed_component_metadata(module, &resolve, world, StringEncoding::UTF8)
 }
 
 /// Wraps a core module, with the WASI adapter if it needs one. A component stays as it is.

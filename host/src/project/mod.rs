@@ -131,7 +131,7 @@ impl Project {
 
     /// Brings the contract and the SDK in the project's `.semel` folder up to date.
     pub fn write_sdk(&self) -> Result<()> {
-        sdk::provide(&self.folder, self.language).map(drop)
+        sdk::update(&self.folder, self.language).map(drop)
     }
 
     /// The component's file name: the folder's name, or its parent's for a folder such as

@@ -6,8 +6,7 @@ use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
 
 use super::{
-    Language,
-    contract::{self, Contract},
+    Language, contract,
     files::{self, Files},
     generated::{Generated, create_ignored},
 };
@@ -22,7 +21,7 @@ static GO: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdk/go");
 static C: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdk/c");
 
 /// Brings the generated files up to date, and says whether any had to be written.
-pub fn provide(project: &Path, language: Language) -> Result<bool> {
+pub fn update(project: &Path, language: Language) -> Result<bool> {
     let folder = project.join(".semel");
     let root = Path::new("sdk").join(language.name());
     let mut files: Files =
@@ -50,11 +49,11 @@ pub fn sources(language: Language) -> Result<Files> {
                 format: wit_bindgen_go::Format::False,
                 ..Default::default()
             };
-            (&GO, with_cheap_pins(Contract::parse()?.bindings(options.build(), "internal")?)?)
+            (&GO, with_cheap_pins(contract::bindings(options.build(), "internal")?)?)
         }
         Language::C => {
             let options = wit_bindgen_c::Opts::default();
-            (&C, Contract::parse()?.bindings(options.build(), "")?)
+            (&C, contract::bindings(options.build(), "")?)
         }
     };
     Ok(files::embedded(sdk).into_iter().chain(bindings).collect())

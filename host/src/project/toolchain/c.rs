@@ -9,7 +9,7 @@ use crate::project::{Language, sdk};
 
 const INSTALL: &str = "sudo apt-get install clang lld wasi-libc libclang-rt-dev-wasm32   \
                        # or set WASI_SDK_PATH to a wasi-sdk";
-/// Puts the SDK's `guards.c` in front of these functions of the C library.
+/// The linker flag that puts the SDK's `guards.c` in front of these functions of the C library.
 const GUARDS: &str =
     "-Wl,--wrap=__secs_to_zone,--wrap=setlocale,--wrap=newlocale,--wrap=strcoll,--wrap=iconv";
 

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use wasmparser::{KnownCustom, Name, Operator, Parser, Payload};
 
 use super::tool::Tool;
+use crate::project::contract;
 
 const INSTALL: &str = "brew install go   # or Go 1.25 or later from https://go.dev/dl";
 
@@ -37,6 +38,7 @@ pub fn build(project: &Path, output: &Path) -> Result<()> {
     if Parser::is_core_wasm(&module) {
         load_zones_without_wall_clock(&mut module)?;
     }
+    contract::embed(&mut module)?;
     Ok(fs::write(output, module)?)
 }
 
@@ -90,8 +92,9 @@ fn overwrite_leb128(bytes: &mut [u8], number: u32) {
     }
 }
 
-/// Whether a Go package, given as its path and imports, could draw a random seed as it starts, without the SDK
-/// noticing. The SDK watches math/rand, but only from its own start, which precedes its importers'.
+/// Whether a Go package, given as its path and imports, could draw a random seed as it starts,
+/// without the SDK noticing. The SDK watches math/rand, but only from its own start, which precedes
+/// its importers'.
 fn may_seed_unseen(imports: &str) -> bool {
     let has = |path| imports.split(' ').any(|import| import == path);
     let is_watched = has("semel") || has("semel/internal/seed");

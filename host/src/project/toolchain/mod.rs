@@ -12,15 +12,11 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 
-use super::{
-    Language,
-    contract::{Contract, componentize},
-    sdk,
-};
+use super::{Language, contract::componentize, sdk};
 
 /// Brings the project's SDK up to date, runs its toolchain, and returns the component's bytes.
 pub fn component(project: &Path, language: Language) -> Result<Vec<u8>> {
-    let sdk_changed = sdk::provide(project, language)?;
+    let sdk_changed = sdk::update(project, language)?;
     let scratch = tempfile::tempdir()?;
     let mut output = scratch.path().join("handler.wasm");
     match language {
@@ -30,10 +26,6 @@ pub fn component(project: &Path, language: Language) -> Result<Vec<u8>> {
         Language::Go => go::build(project, &output)?,
         Language::C => c::build(project, &output)?,
     }
-    let mut wasm =
-        fs::read(&output).with_context(|| format!("cannot read {}", output.display()))?;
-    if language == Language::Go {
-        Contract::parse()?.embed(&mut wasm)?;
-    }
+    let wasm = fs::read(&output).with_context(|| format!("cannot read {}", output.display()))?;
     componentize(wasm)
 }
