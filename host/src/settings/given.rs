@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::load::Leaf;
+use super::{load::Leaf, unqualified};
 use crate::model::{
     Subscription,
     topic::{any_matches, is_pattern, matches},
@@ -64,7 +64,7 @@ impl Given {
             }
             // A mirror may name no table beforehand, and only the database knows if `a.b` is `b`.
             "tables" => {
-                let is_named = |table: &String| table.rsplit('.').next() == name.rsplit('.').next();
+                let is_named = |table: &String| unqualified(table) == unqualified(name);
                 tables.is_empty() || tables.iter().any(is_named)
             }
             _ => false,
