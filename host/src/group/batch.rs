@@ -28,8 +28,8 @@ pub struct Batch {
     done: usize,
     handled_bytes: usize,
     handled_by: Option<Arc<Plugin>>,
-    /// Whether it holds a blocked event. Every other batch drops the records of that event's assignment.
-    is_blocker: bool,
+    /// Whether it holds a blocked event. All other batches drop the records of that assignment.
+    holds_blocked_event: bool,
 }
 
 impl Batch {
@@ -47,15 +47,15 @@ impl Batch {
         self.handled_bytes + unhandled.map(|entry| entry.delivery.record.size()).sum::<usize>()
     }
 
-    /// Appends a batch. Its writes are kept if they follow on from this one's and are the same plugin's
-    /// work. Nothing of either batch may have been committed.
+    /// Appends a batch. Its writes are kept if they follow on from this one's, and the same plugin
+    /// made them. Nothing of either batch may have been committed.
     pub fn append(&mut self, mut later: Self) {
         if self.entries.is_empty() {
             *self = later;
             return;
         }
         if self.items.len() == self.entries.len()
-            && later.handled_by.is_some_and(|plugin| self.is_work_of(&plugin))
+            && later.handled_by.is_some_and(|plugin| self.was_handled_by(&plugin))
         {
             self.items.append(&mut later.items);
             self.handled_bytes += later.handled_bytes;
@@ -63,7 +63,7 @@ impl Batch {
         self.entries.append(&mut later.entries);
     }
 
-    fn is_work_of(&self, plugin: &Arc<Plugin>) -> bool {
+    fn was_handled_by(&self, plugin: &Arc<Plugin>) -> bool {
         self.handled_by.as_ref().is_some_and(|last| Arc::ptr_eq(last, plugin))
     }
 
@@ -84,7 +84,7 @@ impl Batch {
         plugin: Arc<Plugin>,
         max_bytes: usize,
     ) -> Result<()> {
-        if self.is_work_of(&plugin) && !self.items().is_empty() && !self.has_dropped_records() {
+        if self.was_handled_by(&plugin) && !self.items().is_empty() && !self.has_dropped_records() {
             return Ok(());
         }
         self.entries.drain(..self.done);
@@ -92,9 +92,10 @@ impl Batch {
         // A reload may have dropped a topic, whose records then stay in the source.
         let unwanted = |it: &&Assignment| !plugin.subscription.reads(&it.partition.topic);
         self.assignments().filter(unwanted).for_each(Assignment::end);
-        let is_blocker = self.is_blocker;
-        self.entries
-            .retain(|entry| !entry.assignment.as_deref().is_some_and(|it| drops(it, is_blocker)));
+        let holds_blocked_event = self.holds_blocked_event;
+        self.entries.retain(|entry| {
+            !entry.assignment.as_deref().is_some_and(|it| is_dropped(it, holds_blocked_event))
+        });
         let deliveries = self.entries.iter().map(|entry| &entry.delivery);
         (self.items, self.handled_bytes) = stage.handle(&plugin, deliveries, max_bytes).await?;
         self.handled_by = Some(plugin);
@@ -107,7 +108,7 @@ impl Batch {
 
     /// Whether it holds records that must be dropped. The source delivers those again.
     pub fn has_dropped_records(&self) -> bool {
-        self.assignments().any(|assignment| drops(assignment, self.is_blocker))
+        self.assignments().any(|assignment| is_dropped(assignment, self.holds_blocked_event))
     }
 
     /// Takes out the next item as a batch of its own, and blocks its assignment, if it has one.
@@ -118,7 +119,7 @@ impl Batch {
             entries: vec![entry],
             items: vec![self.items.remove(self.done)],
             handled_by: self.handled_by.clone(),
-            is_blocker: true,
+            holds_blocked_event: true,
             ..Self::default()
         }
     }
@@ -156,6 +157,7 @@ impl Batch {
     }
 }
 
-fn drops(assignment: &Assignment, is_blocker: bool) -> bool {
-    assignment.has_ended() || assignment.is_blocked() && !is_blocker
+/// Whether a batch must drop the records of this assignment.
+fn is_dropped(assignment: &Assignment, holds_blocked_event: bool) -> bool {
+    assignment.has_ended() || assignment.is_blocked() && !holds_blocked_event
 }

@@ -36,7 +36,7 @@ const RETRY_EVERY: Duration = Duration::from_secs(1);
 pub struct Blocked {
     /// A batch of this event alone.
     batch: Batch,
-    /// None for a waiting event that was run again, which holds up no partition.
+    /// The assignment that it holds up. A waiting event that was run again has none.
     assignment: Option<Arc<Assignment>>,
     about: BlockedEvent,
     /// The reason in `about`, with its public form.
@@ -64,7 +64,7 @@ impl Blocked {
 /// Tries a group's blocked events again, one at a time, with a committer of its own.
 pub struct BlockedEvents {
     committer: Committer,
-    /// The oldest first.
+    /// The blocked events, the oldest first.
     events: VecDeque<Blocked>,
     /// When the next attempt may begin. A failed one may hold up other writers, so they are left as
     /// much time as it took.
@@ -82,12 +82,12 @@ impl BlockedEvents {
         loop {
             let due = self.events.iter().map(|event| event.retry_at).min();
             // It wakes at least every `CHECK_INTERVAL`, to see requests from `semel skip`.
-            let look = due.map(|due| due.max(self.idle_until).min(Instant::now() + CHECK_INTERVAL));
+            let wake = due.map(|due| due.max(self.idle_until).min(Instant::now() + CHECK_INTERVAL));
             tokio::select! {
                 biased;
                 () = stop.cancelled() => return,
                 Some(event) = arrivals.recv() => self.add(event),
-                () = sleep_until(look.unwrap_or_else(Instant::now)), if look.is_some() => {
+                () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {
                     self.try_next().await;
                 }
             }

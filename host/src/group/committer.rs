@@ -34,10 +34,11 @@ pub enum CommitStep {
     },
 }
 
-/// One lane's way to the database.
+/// Commits the batches of one lane, or a group's blocked events.
 pub struct Committer {
     pub shared: Arc<SharedState>,
     pipeline: Pipeline,
+    /// The lane's number. The committer of blocked events has the one after the last lane's.
     pub lane: usize,
     retries: LaneRetries,
 }

@@ -93,7 +93,8 @@ impl Inbox {
         self.changed.notify_all();
     }
 
-    /// Returns false if `waits` still holds after the timeout, or when the inbox is closed.
+    /// Waits while `waits` holds, until the timeout or until the inbox is closed. Returns whether it
+    /// has stopped holding.
     fn wait_while(&self, timeout: Duration, waits: impl Fn(&Queues) -> bool) -> bool {
         let state = self.state.lock().unwrap();
         if !waits(&state) {

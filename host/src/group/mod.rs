@@ -96,22 +96,22 @@ impl Group {
             move || ended.send(span.in_scope(poll))
         })?;
 
-        let mut first = Pipeline::new(self.store.clone(), &self.settings);
-        first.writer.obeys_pause = true;
+        let mut template = Pipeline::new(self.store.clone(), &self.settings);
+        template.writer.obeys_pause = true;
         let mut stages = JoinSet::new();
         // The channel never holds more than one event of each partition, and one round of retries.
         let (blocked, arrivals) = mpsc::unbounded_channel();
-        let mut pipeline = first.sibling();
+        let mut pipeline = template.sibling();
         pipeline.writer.wait_briefly();
         let committer = Committer::new(shared.clone(), pipeline, inbox.lanes().end);
         stages.spawn(BlockedEvents::new(committer).run(arrivals).instrument(span.clone()));
         for lane in inbox.lanes() {
             let pending = Arc::new(PendingBatch::default());
             let handler =
-                handle_ahead(shared.clone(), first.handling.clone(), lane, pending.clone());
+                handle_ahead(shared.clone(), template.handling.clone(), lane, pending.clone());
             let handler = stop.clone().run_until_cancelled_owned(handler).map(drop);
             stages.spawn(handler.instrument(span.clone()));
-            let committer = Committer::new(shared.clone(), first.sibling(), lane);
+            let committer = Committer::new(shared.clone(), template.sibling(), lane);
             stages.spawn(committer.run(pending, blocked.clone()).instrument(span.clone()));
         }
         let overdue = async {

@@ -24,23 +24,26 @@ use crate::{
 
 const CONFLICT: &str = "the id was used before with another payload, so this event is dropped";
 
-/// An ordinary start takes about this long, and is not worth a word.
+/// How long a group must be without a partition before its report says so. An ordinary start takes
+/// about this long.
 const UNASSIGNED_AFTER: Duration = Duration::from_secs(4);
 
 /// How a group is doing, for the log, the metrics and `semel status`.
 #[derive(Default)]
 pub struct Status {
+    /// The error for which a lane waits.
     pub(super) database: OngoingError,
     /// Whether the error in `database` is in fact the schema registry's.
     pub(super) waits_for_registry: AtomicBool,
     pub(super) source: SourceStatus,
+    /// Why the group is paused, if it is.
     pub(super) paused: Mutex<Option<Message>>,
     /// Whether `paused` is an operator's doing.
     pub(super) is_paused_by_operator: AtomicBool,
     /// When a report first found the group without a partition.
     unassigned_since: Mutex<Option<Instant>>,
     pub(super) blocked: Mutex<Vec<BlockedEvent>>,
-    /// All counters are under one lock, so that the numbers of any report add up.
+    /// The counters. They are under one lock, so that the numbers of any report add up.
     counts: Mutex<Counts>,
 }
 

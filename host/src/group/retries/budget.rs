@@ -1,4 +1,4 @@
-//! A limit on the share of its time that a group spends on retries that come to nothing.
+//! A limit on the part of its time that a group spends on retries that come to nothing.
 
 use std::time::Duration;
 

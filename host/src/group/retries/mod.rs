@@ -28,13 +28,13 @@ use crate::{
 };
 
 /// How soon a lane that has woken events tries again, while another lane is running a page.
-const WHILE_BUSY: Duration = Duration::from_millis(20);
+const RECHECK_WHILE_BUSY: Duration = Duration::from_millis(20);
 
 /// One lane's part in the retries.
 pub struct LaneRetries {
     shared: Arc<SharedState>,
     lane: usize,
-    next_look: Instant,
+    next_check: Instant,
     /// Whether this lane has woken events, and has not told the schedule yet.
     has_woken: bool,
     /// Whether the schedule had work left when this lane last saw it.
@@ -53,7 +53,7 @@ impl LaneRetries {
         Self {
             shared,
             lane,
-            next_look: Instant::now(),
+            next_check: Instant::now(),
             has_woken: false,
             has_work: false,
             page: None,
@@ -62,28 +62,32 @@ impl LaneRetries {
 
     /// Returns when it is time for [`Self::take_due`], which may be never.
     pub async fn wait(&self) {
-        if self.looks() { sleep_until(self.next_look).await } else { std::future::pending().await }
+        if self.checks_for_due() {
+            sleep_until(self.next_check).await
+        } else {
+            std::future::pending().await
+        }
     }
 
     /// Takes note of a transaction that this lane has committed, of live events or stored ones.
     /// This also counts its failures, which may pause the group.
     pub async fn observe(&mut self, plugin: &Plugin, items: &[Item], committed: &Committed) {
         let (items, outcomes) = (&items[..committed.outcomes.len()], &committed.outcomes);
-        // A pause is stored by the next look, so that is due at once too.
+        // A pause is stored by the next check, so that is due at once too.
         if self.shared.observe(plugin, items, outcomes).await || committed.woke {
-            (self.has_woken, self.next_look) = (true, Instant::now());
+            (self.has_woken, self.next_check) = (true, Instant::now());
         }
         if let Some(page) = &mut self.page {
             page.schedule.observe(items, outcomes);
         }
     }
 
-    /// The events to run now. The batch is empty if there are none, or if it is not time to look.
+    /// The events to run now. The batch is empty if there are none, or if it is not time to check.
     pub async fn take_due(&mut self) -> Result<Batch> {
-        if !self.looks() || Instant::now() < self.next_look {
+        if !self.checks_for_due() || Instant::now() < self.next_check {
             return Ok(Batch::default());
         }
-        self.next_look = Instant::now() + CHECK_INTERVAL;
+        self.next_check = Instant::now() + CHECK_INTERVAL;
         let due = self.fetch_due().await?;
         if due.is_empty() {
             self.shared.note_recovery(self.lane);
@@ -103,7 +107,7 @@ impl LaneRetries {
         }
         let Ok(mut schedule) = shared.schedule.clone().try_lock_owned() else {
             if self.has_woken {
-                self.next_look = Instant::now() + WHILE_BUSY;
+                self.next_check = Instant::now() + RECHECK_WHILE_BUSY;
             }
             return Ok(Vec::new());
         };
@@ -121,14 +125,14 @@ impl LaneRetries {
 
     /// Lets other lanes run events again. Call it once the batch of [`Self::take_due`] is dealt with.
     pub fn end_page(&mut self) {
-        let Some(Page { mut schedule, started, .. }) = self.page.take() else { return };
+        let Some(Page { mut schedule, started }) = self.page.take() else { return };
         schedule.end_page(started.elapsed());
-        self.next_look = self.next_look.min(schedule.ready_at());
+        self.next_check = self.next_check.min(schedule.ready_at());
         self.has_work = schedule.is_busy();
     }
 
-    /// Whether this lane looks for due events. In an idle group, only the first lane does.
-    fn looks(&self) -> bool {
+    /// Whether this lane checks for due events. In an idle group, only the first lane does.
+    fn checks_for_due(&self) -> bool {
         self.lane == 0 || self.has_woken || self.has_work || self.shared.is_failing(self.lane)
     }
 }

@@ -23,21 +23,21 @@ use crate::{
 
 /// The percent of its time that a group may spend in vain on woken queues, and again on delays.
 const PERCENT: u32 = 1;
-/// However little budget is left, a woken queue's first events are run after this long.
+/// The longest that a woken queue's first events wait to be run, however little budget is left.
 const LONGEST_WOKEN_DELAY: Duration = Duration::from_millis(500);
 /// How many events of each queue a round runs.
 const FIRST_EVENTS: usize = 8;
 /// The most woken queues in a round.
 const MOST_WOKEN: usize = 500;
-/// How many due events a round takes from each of its two queries. It doubles while most of them apply. A short
-/// round holds up live events only briefly.
+/// The bounds on how many due events a round takes from each of its two queries. The number doubles
+/// while most of them apply. A short round holds up live events only briefly.
 const FEWEST_DUE: usize = 15;
 const MOST_DUE: usize = 480;
 /// How many events a scan runs in a round that it pays for.
 const PAID_RUNS: usize = 30;
 /// How many runs of a scan are free once an event of its queue has stopped waiting.
 const FREE_RUNS: usize = FailedEvent::MOST_BY_ID;
-/// Past this many, a long queue gets its scan when it is next woken or due.
+/// The most scans of one trigger. A further long queue gets its scan when it is next woken or due.
 const MOST_SCANS: usize = 1_000;
 
 /// The state of a group's retries in this host.
@@ -47,11 +47,13 @@ pub struct RetrySchedule {
     round: Option<Round>,
     /// Whether a queue has been woken since the database was last asked for woken events.
     has_woken: bool,
+    /// How many due events the next round takes, from [`FEWEST_DUE`] to [`MOST_DUE`].
     due_limit: usize,
     /// Where the walk over the record keys goes on.
     next_key: i64,
 }
 
+/// Why a round runs: a commit has woken its queues, or their delay has passed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Trigger {
     Woken,
@@ -62,10 +64,10 @@ enum Trigger {
 struct Track {
     budget: Budget,
     scans: VecDeque<Scan>,
-    /// When to look for work, if the budget allows it.
-    next_look: Instant,
-    /// When to look even if it does not.
-    latest_look: Option<Instant>,
+    /// When to check for work, if the budget allows it.
+    next_check: Instant,
+    /// When to check even if it does not.
+    latest_check: Option<Instant>,
 }
 
 /// The progress through one long queue.
@@ -78,6 +80,7 @@ struct Scan {
     free_runs: usize,
 }
 
+/// The events that were planned together, and what has become of them. It is run page by page.
 struct Round {
     trigger: Trigger,
     /// The ids that are still to be run, in order.
@@ -91,6 +94,7 @@ struct Round {
     held: HashSet<i64>,
 }
 
+/// What a round runs.
 enum Work {
     /// The first events of these queues, of which those in `due` were woken or due.
     Firsts { queues: Vec<(Queue, Vec<i64>)>, due: HashSet<Queue>, has_more: bool },
@@ -114,12 +118,12 @@ impl Default for RetrySchedule {
 impl RetrySchedule {
     pub fn note_woken(&mut self) {
         self.has_woken = true;
-        self.woken.next_look = self.woken.next_look.min(Instant::now());
+        self.woken.next_check = self.woken.next_check.min(Instant::now());
     }
 
-    /// Whether there is work that should not be left for the next regular look.
+    /// Whether there is work that should not be left for the next regular check.
     pub fn is_busy(&self) -> bool {
-        self.has_woken || self.round.is_some() || self.woken.next_look <= Instant::now()
+        self.has_woken || self.round.is_some() || self.woken.next_check <= Instant::now()
     }
 
     /// When to call [`Self::next_page`].
@@ -166,8 +170,8 @@ impl RetrySchedule {
                 {
                     round.held.insert(stored.id);
                 }
-                // A held event that now waits for a cause of its own has made way for those behind it, and so
-                // counts as finished.
+                // A held event that now waits for a cause of its own has made way for those behind
+                // it, and so counts as finished.
                 Outcome::Waiting(_) if !stored.holds_key() => {}
                 _ => round.finished.extend([stored.id]),
             }
@@ -179,27 +183,26 @@ impl RetrySchedule {
         self.round.iter_mut().for_each(|round| round.took += took);
         let Some(round) = self.round.take_if(|round| round.left.is_empty()) else { return };
         let (now, finished) = (Instant::now(), round.finished.len());
+        let mostly_finished = 2 * finished > round.runs;
         let (trigger, is_firsts) = (round.trigger, matches!(round.work, Work::Firsts { .. }));
         if trigger == Trigger::Timed && is_firsts {
-            let mostly_applied = 2 * finished > round.runs;
             self.due_limit =
-                if mostly_applied { MOST_DUE.min(2 * self.due_limit) } else { FEWEST_DUE };
+                if mostly_finished { MOST_DUE.min(2 * self.due_limit) } else { FEWEST_DUE };
         }
         let track = self.track(trigger);
         let may_scan = track.budget.delay(now).is_zero();
-        let is_free = !is_firsts && track.scans.front().is_some_and(|scan| scan.free_runs > 0);
-        if !is_free {
-            let in_vain = 1.0 - finished as f64 / round.runs.max(1) as f64;
-            track.budget.spend(round.took.mul_f64(in_vain), now);
+        if is_firsts || !track.has_free_scan() {
+            let wasted = 1.0 - finished as f64 / round.runs.max(1) as f64;
+            track.budget.spend(round.took.mul_f64(wasted), now);
         }
         let has_more = track.advance(&round);
-        let has_free_scan = track.scans.front().is_some_and(|scan| scan.free_runs > 0);
-        track.next_look = now;
-        track.latest_look = match trigger {
+        let has_free_scan = track.has_free_scan();
+        track.next_check = now;
+        track.latest_check = match trigger {
             _ if has_free_scan => Some(now),
             Trigger::Woken if has_more || finished > 0 => Some(now),
             Trigger::Woken => Some(now + LONGEST_WOKEN_DELAY),
-            Trigger::Timed => (2 * finished > round.runs).then_some(now),
+            Trigger::Timed => mostly_finished.then_some(now),
         };
         // A scan goes on only straight after its queue's first events, so that it does not overtake
         // them once they can apply.
@@ -230,14 +233,14 @@ impl RetrySchedule {
         let ready = [(Trigger::Woken, &self.woken), (Trigger::Timed, &self.timed)]
             .into_iter()
             .filter(|(_, track)| track.ready_at(now) <= now);
-        let Some((trigger, _)) = ready.min_by_key(|(_, track)| track.next_look) else {
+        let Some((trigger, _)) = ready.min_by_key(|(_, track)| track.next_check) else {
             return Ok(None);
         };
-        self.track(trigger).next_look = now + CHECK_INTERVAL;
+        self.track(trigger).next_check = now + CHECK_INTERVAL;
         let has_woken = trigger == Trigger::Woken && std::mem::take(&mut self.has_woken);
         if !has_woken && !store.has_waiting(group).await? {
             for track in [&mut self.woken, &mut self.timed] {
-                (track.next_look, track.scans) = (now + CHECK_INTERVAL, VecDeque::new());
+                (track.next_check, track.scans) = (now + CHECK_INTERVAL, VecDeque::new());
             }
             return Ok(None);
         }
@@ -265,7 +268,7 @@ impl RetrySchedule {
         let all: Vec<_> =
             due.iter().copied().chain(scanned.filter(|it| !due.contains(it))).collect();
         if all.is_empty() && ids.is_empty() {
-            // A scan that waits for the budget goes on at a later look.
+            // A scan that waits for the budget goes on at a later check.
             return Ok(None);
         }
         let queues = Vec::from_iter(store.queued_ids(group, &all, 0, FIRST_EVENTS).await?);
@@ -310,14 +313,19 @@ impl Track {
         Self {
             budget: Budget::new(PERCENT),
             scans: VecDeque::new(),
-            next_look: now,
-            latest_look: None,
+            next_check: now,
+            latest_check: None,
         }
     }
 
     fn ready_at(&self, now: Instant) -> Instant {
         let affordable = now + self.budget.delay(now);
-        self.next_look.max(self.latest_look.map_or(affordable, |latest| latest.min(affordable)))
+        self.next_check.max(self.latest_check.map_or(affordable, |latest| latest.min(affordable)))
+    }
+
+    /// Whether the next scan may run without paying from the budget.
+    fn has_free_scan(&self) -> bool {
+        self.scans.front().is_some_and(|scan| scan.free_runs > 0)
     }
 
     /// Starts, moves and ends scans after a round. Returns whether it left woken queues out.
