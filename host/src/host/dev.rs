@@ -10,15 +10,15 @@ use crate::{
     source::kafka::EmbeddedBroker,
 };
 
-/// With these, a group soon reads a new topic that matches a pattern. The embedded broker makes
-/// each rebalance last for the session's timeout, less a second.
+/// The Kafka properties with which a group soon reads a new topic that matches a pattern. The
+/// embedded broker makes each rebalance last for the session's timeout, less a second.
 const PROPERTIES: [(&str, &str); 3] = [
     ("topic.metadata.refresh.interval.ms", "500"),
     ("session.timeout.ms", "3000"),
     ("heartbeat.interval.ms", "300"),
 ];
 
-/// Starts a broker that runs until it is dropped.
+/// Starts a broker that runs until it is dropped. `cli/` may not name `source/kafka/` itself.
 pub fn start_broker() -> Result<EmbeddedBroker> {
     EmbeddedBroker::start()
 }

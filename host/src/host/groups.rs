@@ -20,11 +20,12 @@ pub struct RunningGroups {
     /// The tasks that the host waits for when it stops: those of the groups, and the relay's.
     pub tasks: JoinSet<()>,
     open_files: OpenFiles,
-    /// Reported while a group cannot start for lack of open files.
+    /// The error that is reported while a group cannot start for lack of open files.
     file_shortage: OngoingError,
     stop: CancellationToken,
 }
 
+/// One group that has been started.
 struct Running {
     plugin: watch::Sender<Arc<Plugin>>,
     /// The environment in which it was started.
@@ -33,12 +34,12 @@ struct Running {
     digests: BTreeMap<String, String>,
     status: Arc<Status>,
     stop: CancellationToken,
-    /// Cancelled once its task has ended.
+    /// A token that is cancelled once its task has ended.
     ended: CancellationToken,
 }
 
 impl RunningGroups {
-    /// All groups stop when `stop` is cancelled.
+    /// Begins with no group. All groups stop when `stop` is cancelled.
     pub fn new(open_files: OpenFiles, stop: CancellationToken) -> Self {
         let (running, tasks, file_shortage) = Default::default();
         Self { running, tasks, open_files, file_shortage, stop }

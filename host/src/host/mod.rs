@@ -50,10 +50,10 @@ pub struct Host {
     state: Arc<HostState>,
     environment: Arc<Environment>,
     settings: watch::Sender<Arc<Settings>>,
-    /// None if the settings never change.
+    /// How the settings are read again. None if they never change.
     settings_source: Option<SettingsSource>,
     deployment: watch::Receiver<Deployment>,
-    /// None if the host runs only the relay.
+    /// The watcher of the plugins folder. None if the host runs only the relay.
     watcher: Option<Watcher>,
     open_files: OpenFiles,
     relay: Option<Relay>,
@@ -96,7 +96,8 @@ impl Host {
         };
         let (deployment, watcher) = match has_plugins {
             true => {
-                load_plugins(settings.clone(), store.clone()).await.map(|it| (it.0, Some(it.1)))?
+                let (deployment, watcher) = load_plugins(settings.clone(), store.clone()).await?;
+                (deployment, Some(watcher))
             }
             false => (watch::channel(Deployment::default()).1, None),
         };
@@ -145,18 +146,18 @@ impl Host {
     pub async fn run(mut self, stop: CancellationToken) {
         let (id, has_plugins) = (uuid::Uuid::new_v4().to_string(), self.watcher.is_some());
         let folder = std::path::absolute(&self.environment.settings.plugins).unwrap_or_default();
-        let mut lasting = JoinSet::new();
-        lasting.spawn(reporting::publish(self.state.clone()));
-        let ((reloads, mut reloaded), (report, settings_report)) =
-            (mpsc::unbounded_channel(), watch::channel(Default::default()));
+        let mut background = JoinSet::new();
+        background.spawn(reporting::publish(self.state.clone()));
+        let (reloads, mut reloaded) = mpsc::unbounded_channel();
+        let (report, settings_report) = watch::channel(Default::default());
         if let Some(source) = self.settings_source.take() {
             let (current, watcher) = (self.environment.clone(), self.watcher.clone());
             let (deployment, signed_in) = (self.deployment(), current.given.clone());
-            lasting.spawn(
+            background.spawn(
                 Reloader { source, current, signed_in, deployment, watcher, reloads, report }.run(),
             );
         }
-        let mut upkeep = self.start_upkeep();
+        let mut cleanup = self.start_cleanup();
         let mut groups = RunningGroups::new(self.open_files, stop.clone());
         let mut relay = self.relay.take().map(|it| self.start_relay(it, &mut groups.tasks, &stop));
         if relay.is_none() && self.deployment.borrow().plugins.is_empty() {
@@ -183,7 +184,7 @@ impl Host {
                 Some(Reloaded { environment, relay: new_relay }) = reloaded.recv() => {
                     self.settings.send_replace(environment.settings.clone());
                     self.environment = environment;
-                    upkeep = self.start_upkeep();
+                    cleanup = self.start_cleanup();
                     if let Some(new) = new_relay {
                         relay.inspect(|(_, stop)| stop.cancel());
                         relay = new.map(|it| self.start_relay(it, &mut groups.tasks, &stop));
@@ -195,7 +196,7 @@ impl Host {
         }
         self.state.readiness.note_stop();
         while groups.tasks.join_next().await.is_some() {}
-        drop((upkeep, lasting));
+        drop((cleanup, background));
         let last = self.report.borrow().clone();
         timeout(TICK * 4, reporting::withdraw(self.store(), &last)).await.ok();
         for group in groups.reports() {
@@ -204,7 +205,7 @@ impl Host {
     }
 
     /// Starts the tasks that delete what is old or marked. They end when the result is dropped.
-    fn start_upkeep(&self) -> JoinSet<()> {
+    fn start_cleanup(&self) -> JoinSet<()> {
         let Environment { settings, store, sources, .. } = &*self.environment;
         let pruner =
             Pruner { store: store.clone(), sources: sources.clone(), settings: settings.clone() };
@@ -234,8 +235,8 @@ impl Host {
     }
 }
 
-/// What the host must reach before it runs. One without work yet waits for Kafka, unless its
-/// settings are for streams.
+/// The brokers that the host must reach before it runs. A host that has no work yet waits for Kafka,
+/// unless its settings are for streams.
 fn used_brokers(settings: &Settings, deployment: &Deployment) -> Vec<Broker> {
     let sources = deployment.plugins.values().map(|plugin| plugin.settings.source);
     let used =

@@ -36,6 +36,7 @@ const NEED_RESTART: [&str; 8] = [
     "cache", "database_connections", "database_timeout", "listen", "log", "log_format", "plugins",
     "shortcuts",
 ];
+/// The settings that say which database, or which Redis, the host uses.
 const DATABASE: [&str; 2] = ["database", "database_password"];
 const REDIS: [&str; 2] = ["redis", "redis_password"];
 
@@ -46,7 +47,7 @@ pub struct SettingsSource {
     pub given: Given,
     /// The changes that the command makes to the settings.
     pub adjust: Box<dyn Fn(&mut Settings) + Send + Sync>,
-    /// Each signal has the settings read at once.
+    /// The SIGHUP signals, each of which has the settings read at once.
     pub hangups: Option<Signal>,
 }
 
@@ -65,7 +66,7 @@ pub struct Reloader {
     /// other checks need the database.
     pub signed_in: Given,
     pub deployment: watch::Receiver<Deployment>,
-    /// None if the host has no plugins.
+    /// The watcher of the plugins folder. None if the host runs only the relay.
     pub watcher: Option<Watcher>,
     pub reloads: mpsc::UnboundedSender<Reloaded>,
     pub report: watch::Sender<SettingsReport>,
@@ -82,16 +83,16 @@ impl Reloader {
         let (mut tried, mut retry_at) = (last.clone(), None);
         loop {
             let hangup = async { self.source.hangups.as_mut()?.recv().await };
-            let is_asked = tokio::select! {
+            let has_hangup = tokio::select! {
                 Some(()) = hangup => true,
                 () = sleep(READ_EVERY) => false,
             };
             let reading = self.read().await;
             // A file that is still being written differs from one reading to the next.
-            let is_settled = is_same(&reading, &std::mem::replace(&mut last, reading.clone()));
+            let is_stable = is_same(&reading, &std::mem::replace(&mut last, reading.clone()));
             let is_due =
                 !is_same(&reading, &tried) || retry_at.is_some_and(|at| at <= Instant::now());
-            if !(is_asked || is_settled && is_due) {
+            if !(has_hangup || is_stable && is_due) {
                 continue;
             }
             tried = reading.clone();
@@ -101,7 +102,7 @@ impl Reloader {
             };
             retry_at = refused.is_some().then(|| Instant::now() + RETRY_EVERY);
             if let Some(why) =
-                refused.as_ref().filter(|_| is_asked || self.report.borrow().refused != refused)
+                refused.as_ref().filter(|_| has_hangup || self.report.borrow().refused != refused)
             {
                 tracing::error!(
                     "the new settings are refused, and the old ones stay: {}",

@@ -37,7 +37,7 @@ pub async fn publish(host: Arc<HostState>) {
 
 /// Removes the report of a host that has stopped its groups.
 pub async fn withdraw(store: &Store, report: &HostReport) -> Result<()> {
-    note(store, &files_of(report), true).await?;
+    note_runs(store, &files_of(report), true).await?;
     Ok(store.withdraw_report(&report.id).await?)
 }
 
@@ -50,8 +50,8 @@ async fn write(store: &Store, mut report: HostReport, noted: &mut Option<Files>)
             None => files_of_predecessors(store, &report).await?,
         };
         stopped.retain(|group, _| !files.contains_key(group));
-        note(store, &stopped, true).await?;
-        note(store, &files, false).await?;
+        note_runs(store, &stopped, true).await?;
+        note_runs(store, &files, false).await?;
         *noted = Some(files);
     }
     if report.groups.iter().any(|group| group.last_error.is_some())
@@ -78,7 +78,8 @@ fn files_of(report: &HostReport) -> Files {
     report.groups.iter().map(|it| (it.group.clone(), it.plugin.clone())).collect()
 }
 
-async fn note(store: &Store, files: &Files, stopped: bool) -> Result<()> {
+/// Stores that these groups run, or that they have `stopped`.
+async fn note_runs(store: &Store, files: &Files, stopped: bool) -> Result<()> {
     let groups = Vec::from_iter(files.iter().map(|(group, file)| (&**group, &**file)));
     Ok(store.note_runs(&groups, stopped).await?)
 }

@@ -91,7 +91,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Log {
     fn on_new_span(&self, attributes: &span::Attributes, id: &span::Id, context: Context<S>) {
         let mut fields = LogFields::default();
         attributes.record(&mut fields);
-        context.span(id).into_iter().for_each(|span| span.extensions_mut().insert(fields.clone()));
+        if let Some(span) = context.span(id) {
+            span.extensions_mut().insert(fields);
+        }
     }
 
     fn on_event(&self, event: &Event, context: Context<S>) {

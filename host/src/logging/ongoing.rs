@@ -26,8 +26,8 @@ struct Active {
 
 impl OngoingError {
     /// Reports the error with a text that holds nothing from a record or from a user's table.
-    pub fn report(&self, words: String) {
-        self.report_message(Message::own(words));
+    pub fn report(&self, text: String) {
+        self.report_message(Message::own(text));
     }
 
     pub fn report_message(&self, message: Message) {

@@ -24,9 +24,10 @@ use crate::{
     store::{Item, Origin},
 };
 
-/// A batch ends after this long, so that a slow handler still commits, reloads and stops promptly.
+/// The longest that one batch is handled, so that a slow handler still commits, reloads and stops
+/// promptly.
 const BATCH_TIME: Duration = Duration::from_millis(250);
-/// A batch ends once its records and writes hold this many bytes.
+/// The size of its records and writes at which a batch ends.
 pub const BATCH_BYTES: usize = 16 << 20;
 
 /// Turns deliveries into [`Item`]s, which hold the writes or the failure for the store to commit.
@@ -68,7 +69,7 @@ impl HandleStage {
         &self,
         plugin: &Arc<Plugin>,
         reader: &mut dyn Reader,
-        mut look: impl AsyncFnMut(Vec<Item>) -> Result<()>,
+        mut observe: impl AsyncFnMut(Vec<Item>) -> Result<()>,
     ) -> Result<()> {
         while let records @ [_, ..] =
             &block_in_place(|| reader.next(plugin.settings.batch_size))?[..]
@@ -79,7 +80,7 @@ impl HandleStage {
             while !rest.is_empty() {
                 let (items, _) = self.handle(plugin, rest.iter(), BATCH_BYTES).await?;
                 rest = &rest[items.len()..];
-                look(items).await?;
+                observe(items).await?;
             }
         }
         Ok(())
@@ -134,6 +135,7 @@ impl HandleStage {
     }
 }
 
+/// Decodes a record, and passes its event to `handler`.
 fn handle_one(
     settings: &TopicSettings,
     schemas: &Schemas,

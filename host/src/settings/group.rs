@@ -48,7 +48,7 @@ pub struct GroupSettings {
     /// How long an event waits before it is dead.
     #[serde(deserialize_with = "super::duration")]
     pub wait_limit: Duration,
-    /// The group pauses when most of this many events fail. Zero turns that off.
+    /// How many recent events are watched. The group pauses when most fail. Zero turns that off.
     pub pause_window: usize,
 
     /// The table, or a template of tables, into which the group copies its topics without a plugin.
@@ -64,9 +64,9 @@ pub struct GroupSettings {
     pub exclude: Vec<String>,
     /// Whether to create missing tables and add missing columns.
     pub evolve: bool,
-    /// `evolve` gives no table more columns than this.
+    /// The most columns that `evolve` gives a table.
     pub max_columns: usize,
-    /// `evolve` creates no table in a database that has this many.
+    /// The number of tables in the database at which `evolve` creates no more.
     pub max_tables: usize,
     pub allow_truncate: bool,
 }

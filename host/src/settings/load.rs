@@ -39,7 +39,7 @@ pub struct Override {
 /// Where a process's settings come from. A host keeps it, to read them again.
 #[derive(Clone)]
 pub struct Loader {
-    /// With none, `semel.toml` is read if it exists.
+    /// The settings file. With none, `semel.toml` is read if it exists.
     pub file: Option<PathBuf>,
     pub variables: BTreeMap<String, String>,
     pub flags: Vec<Override>,
@@ -180,7 +180,7 @@ struct Leaves(Vec<Leaf>);
 pub(super) struct Leaf {
     pub path: Vec<String>,
     pub value: Value,
-    /// Set if the value is not the secret itself, but names the file or variable that holds it.
+    /// Where the secret is kept, if the value only names the file or variable that holds it.
     pub secret_ref: Option<SecretRef>,
 }
 

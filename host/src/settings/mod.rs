@@ -114,7 +114,7 @@ pub struct Retention {
     pub guard_rows: Option<Duration>,
     #[serde(deserialize_with = "some_duration")]
     pub outbox_rows: Option<Duration>,
-    /// Hosts discard older dead letters by themselves, whether or not `every` is set.
+    /// The age at which hosts discard dead letters by themselves, whether or not `every` is set.
     #[serde(deserialize_with = "some_duration")]
     pub dead_letters: Option<Duration>,
     /// How often a running host prunes.
@@ -272,6 +272,7 @@ pub fn unqualified(table: &str) -> &str {
     table.rsplit_once('.').map_or(table, |(_, name)| name)
 }
 
+/// Fails if the value of the setting `key` is outside these bounds.
 fn within<T: PartialOrd + fmt::Debug>(key: &str, value: T, least: T, most: T) -> Result<()> {
     ensure!(
         least <= value && value <= most,
