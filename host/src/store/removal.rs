@@ -212,6 +212,6 @@ async fn delete(
 /// Returns a change that names the row, unless its record does not fit the table's `key`.
 fn named_by<'r>(table: &Table, key: &[usize], row: &'r MarkedRow) -> Option<Change<'r>> {
     let columns = key.iter().map(|&column| &table.columns[column]);
-    let cells = columns.map(|it| Cell::of_stored(row.key.get(&it.name)?, &it.kind).ok());
-    cells.collect::<Option<_>>().filter(|_| row.key.len() == key.len()).map(Change::of_key)
+    let cells = columns.map(|it| Cell::of_stored(row.key.get(&it.name)?, &it.kind).ok().map(Some));
+    cells.collect::<Option<_>>().filter(|_| row.key.len() == key.len()).map(Change::of_cells)
 }

@@ -147,23 +147,24 @@ impl Repair<'_> {
             );
             return Err(BadSettings(problem).into());
         }
-        let mut reasons = Vec::new();
+        let mut add_reason =
+            |reason: String| report.add_problem(Problem { reason, ..Problem::default() });
         for partition in retained.lost_without_trace() {
             // Those events are older than any that still has a claim.
             scope.incomplete_until = scope.incomplete_until.max(Some(Timestamp::MIN));
-            reasons.extend(self.selection.start.is_none().then(|| {
-                format!("{partition} has lost records whose guard rows were pruned too. With --from, a repair leaves those out")
-            }));
+            if self.selection.start.is_none() {
+                add_reason(format!(
+                    "{partition} has lost records whose guard rows were pruned too. With --from, \
+                     a repair leaves those out"
+                ));
+            }
         }
         if *unclaimed_failures > 0 {
             scope.incomplete_until = scope.incomplete_until.max(Some(Timestamp::MIN));
-            reasons.push(format!(
+            add_reason(format!(
                 "today's handler fails on {unclaimed_failures} events whose guard rows are gone"
             ));
         }
-        reasons
-            .into_iter()
-            .for_each(|reason| report.add_problem(Problem { reason, ..Problem::default() }));
         let is_in_redis = has_ids_in_redis(store, settings, group).await?;
         if is_in_redis {
             // The records that the group reads from now on get no claims either.

@@ -14,7 +14,7 @@ use crate::{
     store::{
         GroupContext, Item, RowChange, Store, StoredClaim,
         catalogue::{Catalogue, Table},
-        database::{DbError, DbErrorKind, PooledSession, Session},
+        database::{DbError, DbErrorKind, PooledSession},
         values::Cell,
         writes::{Change, ChangeSet, ColumnChange, Plan, Shape, row_write::RowWrite},
     },
@@ -45,11 +45,13 @@ struct RowValues<'a> {
     values: BTreeMap<usize, Option<&'a str>>,
 }
 
-/// What to do with [`RowValues`].
-#[derive(Clone, Copy)]
-enum Statement {
-    Compare,
-    Update,
+/// Rows that have values for the same columns of a table, and so share a statement.
+struct RowSet<'a> {
+    table: &'a Table,
+    shape: Shape,
+    /// The [`RowValues::row`] of each change.
+    rows: Vec<usize>,
+    changes: Vec<Change<'a>>,
 }
 
 impl<'a> Repairer<'a> {
@@ -147,32 +149,26 @@ impl RepairTransaction<'_> {
     /// Repairs the rows, and returns a result for each. Their histories must reach the checkpoints.
     pub async fn repair(&mut self, rows: &[&RowHistory], scope: &Scope) -> Result<Vec<RowResult>> {
         let (claims, tables) = (self.claims_of(rows).await?, &self.repairer.catalogue.tables);
-        let expected =
-            Vec::from_iter(rows.iter().map(|row| {
-                expect(&tables[row[0].write.table], &applied(row, &claims, scope), scope)
-            }));
-        let mut results = Vec::new();
-        for RowWrite { table, key, .. } in rows.iter().map(|row| &row[0].write) {
-            let table = &tables[*table];
-            let key = change_of(table, key, &BTreeMap::new())?.describe_key(table);
+        let (mut results, mut expected) = (Vec::new(), BTreeMap::<usize, ExpectedRow>::new());
+        for (row, history) in rows.iter().enumerate() {
+            let write = &history[0].write;
+            let table = &tables[write.table];
+            let key = change_of(table, &write.key, &BTreeMap::new())?.describe_key(table);
             results.push(RowResult { table: table.name.clone(), key, ..RowResult::default() });
+            if let Some(values) = expect(table, &applied(history, &claims, scope), scope) {
+                expected.insert(row, values);
+            }
         }
 
-        let probes = expected.iter().enumerate().filter_map(|(row, expected)| {
-            let ExpectedRow { columns, versions, .. } = expected.as_ref()?;
+        let probes = expected.iter().map(|(&row, ExpectedRow { columns, versions, .. })| {
             let columns = columns.iter().map(|(column, it)| (*column, it.text.as_deref()));
             let versions = versions.iter().map(|(column, text)| (*column, Some(*text)));
-            Some(RowValues {
-                row,
-                write: &rows[row][0].write,
-                values: columns.chain(versions).collect(),
-            })
+            RowValues { row, write: &rows[row][0].write, values: columns.chain(versions).collect() }
         });
         let mut probes = Vec::from_iter(probes);
         let marks = self.lock(&probes).await?;
         probes.retain(|RowValues { row, .. }| {
-            let (expected, result) =
-                (expected[*row].as_ref().expect("it has a probe"), &mut results[*row]);
+            let (expected, result) = (&expected[row], &mut results[*row]);
             match marks.get(row) {
                 Some(false) => return true,
                 Some(true) if !expected.may_be_marked => {
@@ -186,12 +182,11 @@ impl RepairTransaction<'_> {
             false
         });
 
-        let mut differing = self.run(Statement::Compare, &probes).await?;
+        let mut differing = self.compare(&probes).await?;
         let (mut updates, mut events) = (Vec::new(), HashMap::<_, Vec<_>>::default());
         for probe in &probes {
             let (row, table) = (probe.row, &tables[probe.write.table]);
-            let (expected, result) =
-                (expected[row].as_ref().expect("it has a probe"), &mut results[row]);
+            let (expected, result) = (&expected[&row], &mut results[row]);
             let differing = differing.remove(&row).unwrap_or_default();
             let (mut update, mut columns) =
                 (RowValues { values: BTreeMap::new(), ..*probe }, Vec::new());
@@ -214,13 +209,7 @@ impl RepairTransaction<'_> {
             }
             if !columns.is_empty() {
                 let (table, key) = (result.table.clone(), result.key.clone());
-                result.change = Some(RowChange {
-                    table,
-                    key,
-                    inserted: false,
-                    columns,
-                    removed_after_seconds: None,
-                });
+                result.change = Some(RowChange { table, key, columns, ..RowChange::default() });
                 let mut versions = probe.clone();
                 versions.values.retain(|column, _| {
                     expected.versions.contains_key(column) && differs(*column).is_none()
@@ -258,10 +247,9 @@ impl RepairTransaction<'_> {
         let keys =
             Vec::from_iter(rows.iter().map(|it| RowValues { values: BTreeMap::new(), ..*it }));
         let mut marks = HashMap::default();
-        for (table, shape, rows, changes) in by_shape(&self.repairer.catalogue, &keys)? {
-            let set = ChangeSet { table, shape: &shape, changes: changes.iter().collect() };
-            let found = self.session.lock_and_test_rows(&set).await?;
-            marks.extend(found.into_iter().map(|(index, it)| (rows[index], it.is_marked)));
+        for set in by_shape(&self.repairer.catalogue, &keys)? {
+            let found = self.session.lock_and_test_rows(&set.change_set()).await?;
+            marks.extend(found.into_iter().map(|(index, it)| (set.rows[index], it.is_marked)));
         }
         Ok(marks)
     }
@@ -276,8 +264,8 @@ impl RepairTransaction<'_> {
         while let Some(part @ [(first, _), ..]) = parts.pop() {
             let (values, versions): (Vec<_>, Vec<_>) = part.iter().cloned().unzip();
             self.session.begin_savepoint().await?;
-            let mut result = unless_outage(self.run(Statement::Update, &values).await)?.map(drop);
-            if result.is_ok() && !self.run(Statement::Compare, &versions).await?.is_empty() {
+            let mut result = unless_outage(self.write(&values).await)?;
+            if result.is_ok() && !self.compare(&versions).await?.is_empty() {
                 result = Err(CHANGES_VERSION.into());
             }
             self.session.end_savepoint(result.is_ok()).await?;
@@ -290,26 +278,32 @@ impl RepairTransaction<'_> {
         Ok(refused)
     }
 
-    /// Runs one statement for each shape. A comparison returns the columns that differ, by row.
-    async fn run(
+    /// Sets the values in the rows, with one statement for each shape.
+    async fn write(&mut self, rows: &[RowValues<'_>]) -> Result<(), DbError> {
+        for set in by_shape(&self.repairer.catalogue, rows)? {
+            self.session.update_rows(&set.change_set()).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the columns whose stored values differ from these, by row.
+    async fn compare(
         &mut self,
-        statement: Statement,
         rows: &[RowValues<'_>],
     ) -> Result<HashMap<usize, Vec<ColumnChange>>, DbError> {
-        let (session, mut differing): (&mut dyn Session, _) =
-            (&mut *self.session, HashMap::default());
-        for (table, shape, rows, changes) in by_shape(&self.repairer.catalogue, rows)? {
-            let set = ChangeSet { table, shape: &shape, changes: changes.iter().collect() };
-            match statement {
-                Statement::Update => session.update_rows(&set).await?,
-                Statement::Compare => {
-                    let compared = session.compare_rows(&set).await?.into_iter();
-                    let compared = compared.filter(|(_, columns)| !columns.is_empty());
-                    differing.extend(compared.map(|(index, columns)| (rows[index], columns)));
-                }
-            }
+        let mut differing = HashMap::default();
+        for set in by_shape(&self.repairer.catalogue, rows)? {
+            let compared = self.session.compare_rows(&set.change_set()).await?;
+            let compared = compared.into_iter().filter(|(_, columns)| !columns.is_empty());
+            differing.extend(compared.map(|(index, columns)| (set.rows[index], columns)));
         }
         Ok(differing)
+    }
+}
+
+impl RowSet<'_> {
+    fn change_set(&self) -> ChangeSet<'_> {
+        ChangeSet { table: self.table, shape: &self.shape, changes: self.changes.iter().collect() }
     }
 }
 
@@ -323,22 +317,19 @@ fn unless_outage<T>(result: Result<T, DbError>) -> Result<Result<T, Message>, Db
     }
 }
 
-/// Rows that have values for the same columns of a table: their indexes, and their changes.
-type Alike<'a> = (&'a Table, Shape, Vec<usize>, Vec<Change<'a>>);
-
 fn by_shape<'a>(
     catalogue: &'a Catalogue,
     rows: &[RowValues<'a>],
-) -> Result<Vec<Alike<'a>>, DbError> {
+) -> Result<Vec<RowSet<'a>>, DbError> {
     let mut sets = BTreeMap::new();
     for RowValues { row, write, values } in rows {
         let (table, columns) = (&catalogue.tables[write.table], || values.keys().copied());
         let set = sets.entry((write.table, Vec::from_iter(columns()))).or_insert_with(|| {
             let shape = Shape::of_key(write.table, &table.key, true).setting(columns());
-            (table, shape, Vec::new(), Vec::new())
+            RowSet { table, shape, rows: Vec::new(), changes: Vec::new() }
         });
-        set.2.push(*row);
-        set.3.push(change_of(table, &write.key, values)?);
+        set.rows.push(*row);
+        set.changes.push(change_of(table, &write.key, values)?);
     }
     Ok(sets.into_values().collect())
 }

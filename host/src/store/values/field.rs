@@ -34,9 +34,7 @@ pub(super) fn convert_field<'a>(
         (Value::Integer(number @ 0..=1), Kind::Boolean) => {
             canonical(Input::Boolean(*number == 1), kind, rounding).map(Some)
         }
-        (Value::Json(json), Kind::Json) => json::validate(json)
-            .and_then(|()| canonical(Input::Json(json), kind, rounding).map(Some)),
-        (Value::Json(json), _) => {
+        (Value::Json(json), _) if *kind != Kind::Json => {
             json::validate(json).and_then(|()| json::unwrap(json, kind, rounding, of_text))
         }
         _ => convert(value, kind, rounding),

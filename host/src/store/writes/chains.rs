@@ -6,7 +6,7 @@
 //! if each event's conditions follow from the values of the one before ([`Plan::follows_from`]),
 //! and if the table would have accepted every skipped value, which the database is asked.
 
-use std::{cmp::Ordering, collections::hash_map::Entry};
+use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
@@ -144,12 +144,12 @@ fn surely_holds(comparison: Comparison, kind: &Kind, stored: &Cell, operand: &Ce
     }
     let order = stored.cmp(operand);
     match comparison {
-        Comparison::Equals => order == Ordering::Equal,
-        Comparison::NotEquals => order != Ordering::Equal,
-        Comparison::LessThan => order == Ordering::Less,
-        Comparison::AtMost => order != Ordering::Greater,
-        Comparison::GreaterThan => order == Ordering::Greater,
-        Comparison::AtLeast => order != Ordering::Less,
+        Comparison::Equals => order.is_eq(),
+        Comparison::NotEquals => order.is_ne(),
+        Comparison::LessThan => order.is_lt(),
+        Comparison::AtMost => order.is_le(),
+        Comparison::GreaterThan => order.is_gt(),
+        Comparison::AtLeast => order.is_ge(),
         Comparison::OneOf | Comparison::NoneOf => false,
     }
 }

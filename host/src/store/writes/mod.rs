@@ -150,11 +150,6 @@ impl<'a> Change<'a> {
         Self { form, shape, cells, row, shares_row: false, joined: None }
     }
 
-    /// Returns a change that belongs to no plan, for a [`Shape::of_key`].
-    pub fn of_key(cells: Vec<Cell<'a>>) -> Self {
-        Self::of_cells(cells.into_iter().map(Some).collect())
-    }
-
     /// Returns an update without conditions that belongs to no plan.
     pub fn of_cells(cells: Box<[Option<Cell<'a>>]>) -> Self {
         static FORM: Form = Form {

@@ -8,7 +8,7 @@ use super::{Change, ChangeSet};
 use crate::store::database::{DbError, Session};
 
 /// What a write does to one row.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct RowChange {
     pub table: String,
     pub key: String,
@@ -34,9 +34,8 @@ pub fn of_removals(set: &ChangeSet) -> Vec<RowChange> {
     let describe = |change: &&Change| RowChange {
         table: set.table.name.clone(),
         key: change.describe_key(set.table),
-        inserted: false,
-        columns: Vec::new(),
         removed_after_seconds: Some(delay.as_secs_f64().ceil() as u64),
+        ..RowChange::default()
     };
     set.changes.iter().map(describe).collect()
 }
@@ -52,15 +51,12 @@ pub async fn of(
         false => session.compare_rows(set).await?,
     };
     let changed = rows.into_iter().filter(|(_, columns)| inserted || !columns.is_empty());
-    let describe = |(index, columns): (usize, _)| {
-        let key = set.changes[index].describe_key(set.table);
-        RowChange {
-            table: set.table.name.clone(),
-            key,
-            inserted,
-            columns,
-            removed_after_seconds: None,
-        }
+    let describe = |(index, columns): (usize, _)| RowChange {
+        table: set.table.name.clone(),
+        key: set.changes[index].describe_key(set.table),
+        inserted,
+        columns,
+        removed_after_seconds: None,
     };
     Ok(changed.map(describe).collect())
 }

@@ -4,20 +4,18 @@
 //! the database a part that was not checked.
 
 use super::{
-    super::{Input, Rounding, push_element},
+    super::{Converted, Input, Rounding, push_element},
     Syntax,
 };
 use crate::model::{Message, message};
 
-type Respelled = Result<String, Message>;
-
-pub(super) fn range(text: &str, bound: &Syntax, rounding: Rounding) -> Respelled {
+pub(super) fn range(text: &str, bound: &Syntax, rounding: Rounding) -> Converted<'static> {
     let mut copier = Copier::new(text, "a range. Write it as [LOWER,UPPER)", rounding);
     copier.range(bound)?;
     copier.finish()
 }
 
-pub(super) fn multirange(text: &str, bound: &Syntax, rounding: Rounding) -> Respelled {
+pub(super) fn multirange(text: &str, bound: &Syntax, rounding: Rounding) -> Converted<'static> {
     let mut copier = Copier::new(text, "a multirange. Write it as {[A,B),[C,D)}", rounding);
     copier.expect(&['{'])?;
     if !copier.take(&['}']) {
@@ -30,7 +28,7 @@ pub(super) fn multirange(text: &str, bound: &Syntax, rounding: Rounding) -> Resp
     copier.finish()
 }
 
-pub(super) fn composite(text: &str, fields: &[Syntax], rounding: Rounding) -> Respelled {
+pub(super) fn composite(text: &str, fields: &[Syntax], rounding: Rounding) -> Converted<'static> {
     let wanted = format!("a composite of {} fields. Write it as (FIRST,SECOND)", fields.len());
     let mut copier = Copier::new(text, &wanted, rounding);
     copier.expect(&['('])?;
@@ -51,12 +49,11 @@ pub(super) fn array(
     element: &Syntax,
     delimiter: char,
     rounding: Rounding,
-) -> Respelled {
+) -> Converted<'static> {
     let mut copier = Copier::new(text, "an array. Write it as {FIRST,SECOND}", rounding);
     // Its bounds may come first, as in `[0:1]={1,2}`.
-    while copier.take(&['[', ']', ':', '=', '-', '0', '1', '2', '3', '4', '5', '6', '7', '8', '9'])
-    {
-    }
+    let of_bounds = ['[', ']', ':', '=', '-', '0', '1', '2', '3', '4', '5', '6', '7', '8', '9'];
+    while copier.take(&of_bounds) {}
     copier.expect(&['{'])?;
     while !copier.rest.trim_ascii_start().is_empty() {
         if !copier.take(&['{', '}', delimiter]) {
@@ -99,8 +96,12 @@ impl<'a> Copier<'a> {
         Self { text, rest: text, copy: String::new(), wanted, rounding }
     }
 
-    fn finish(self) -> Respelled {
-        if self.rest.trim_ascii_start().is_empty() { Ok(self.copy) } else { Err(self.malformed()) }
+    fn finish(self) -> Converted<'static> {
+        if self.rest.trim_ascii_start().is_empty() {
+            Ok(self.copy.into())
+        } else {
+            Err(self.malformed())
+        }
     }
 
     fn malformed(&self) -> Message {

@@ -9,8 +9,6 @@ mod interval;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
-
 pub(super) use containers::flat_elements;
 pub use interval::Interval;
 
@@ -83,7 +81,7 @@ impl OtherType {
     /// Reads an array of this type that is given as text.
     pub(super) fn array<'a>(&self, text: &'a str, rounding: Rounding) -> Converted<'a> {
         super::text(Input::Text(text), None)?;
-        containers::array(text, &self.syntax, self.delimiter, rounding).map(Cow::Owned)
+        containers::array(text, &self.syntax, self.delimiter, rounding)
     }
 }
 
@@ -145,15 +143,11 @@ impl Syntax {
                 !is_qualified(trimmed),
                 "the same object on every search path. Write it as SCHEMA.NAME",
             ),
-            Self::Range(bound) => containers::range(text, bound, rounding).map(Cow::Owned),
-            Self::Multirange(bound) => {
-                containers::multirange(text, bound, rounding).map(Cow::Owned)
-            }
-            Self::Composite(fields) => {
-                containers::composite(text, fields, rounding).map(Cow::Owned)
-            }
+            Self::Range(bound) => containers::range(text, bound, rounding),
+            Self::Multirange(bound) => containers::multirange(text, bound, rounding),
+            Self::Composite(fields) => containers::composite(text, fields, rounding),
             Self::Array { element, delimiter } => {
-                containers::array(text, element, *delimiter, rounding).map(Cow::Owned)
+                containers::array(text, element, *delimiter, rounding)
             }
             Self::Verbatim(syntax) => syntax.respell(text, rounding).map(|_| text.into()),
         }

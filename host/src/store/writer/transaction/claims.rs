@@ -61,9 +61,7 @@ pub async fn claim<'a>(
     // The hash of the first payload of each id that only Redis knows.
     let mut in_redis = foldhash::HashMap::default();
     if let Some(reservations) = reservations {
-        found = session
-            .find_claims(context.group, firsts.iter().map(|claim| &*claim.id).collect())
-            .await?;
+        found = session.find_claims(context.group, ids_of(&firsts)).await?;
         holders = found.by_id()?;
         late.extend(firsts.extract_if(.., |claim| holders.contains_key(&*claim.id)));
         let hashes = reservations.reserve(session, context, items, &firsts).await?;
@@ -82,8 +80,7 @@ pub async fn claim<'a>(
     {
         // The fast way: look the ids up, and then insert the free ones without a further test.
         let guesses = !recent.missed.is_active();
-        let all = || firsts.iter().map(|claim| &*claim.id).collect();
-        let to_look_up = if guesses { maybe_seen.clone() } else { all() };
+        let to_look_up = if guesses { maybe_seen.clone() } else { ids_of(&firsts) };
         found = session.find_claims(context.group, to_look_up).await?;
         holders = found.by_id()?;
         // If the guard holds an id that would have been guessed to be new, keep looking all up.
@@ -103,8 +100,7 @@ pub async fn claim<'a>(
         assert_eq!(granted.len(), firsts.len(), "the opening tried other claims");
         let mut granted = granted.iter();
         let lost: Vec<_> = firsts.extract_if(.., |_| granted.next() != Some(&true)).collect();
-        let ids = lost.iter().map(|claim| &*claim.id).collect();
-        found = session.find_claims(context.group, ids).await?;
+        found = session.find_claims(context.group, ids_of(&lost)).await?;
         holders = found.by_id()?;
         late.extend(lost);
     }
@@ -128,6 +124,10 @@ pub async fn claim<'a>(
     };
     let duplicates = late.iter().map(duplicate).collect();
     Ok((firsts, duplicates))
+}
+
+fn ids_of<'c>(claims: &'c [Claim<'_>]) -> Vec<&'c str> {
+    claims.iter().map(|claim| &*claim.id).collect()
 }
 
 /// The delivery that holds a claim, which may be an earlier one of the same batch.

@@ -44,9 +44,8 @@ impl Transaction<'_> {
         let change = self.previews.then(|| RowChange {
             table: table.name.clone(),
             key: "every row".into(),
-            inserted: false,
-            columns: Vec::new(),
             removed_after_seconds: Some(0),
+            ..RowChange::default()
         });
         Ok((Outcome::Applied, Vec::from_iter(change)))
     }
