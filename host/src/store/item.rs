@@ -15,8 +15,9 @@ const AGGREGATE_ID_BYTES: usize = 256;
 pub struct Item {
     pub record: Arc<Record>,
     pub origin: Origin,
-    /// None if the record has no usable id.
+    /// The event's id. None if the record has no usable one.
     pub event_id: Option<String>,
+    /// Whether the record was decoded to an event that has a kind.
     pub has_kind: bool,
     /// What to add to the reason if the handler fails or a write breaks a rule.
     pub advice: Option<&'static str>,

@@ -28,7 +28,7 @@ const TRANSACTION_TIME: Duration = Duration::from_millis(250);
 const RETRIES_AT_ONCE: i64 = 20;
 /// How long a removal waits for a table or a row. It gives way before PostgreSQL looks for a deadlock.
 const LOCK_WAIT: Duration = Duration::from_millis(100);
-/// A row is tried again after as long as it has been overdue, within these bounds.
+/// The bounds of the delay before a row is tried again, which is as long as it has been overdue.
 const RETRY_AFTER: [Duration; 2] = [Duration::from_secs(1), Duration::from_mins(5)];
 
 /// Removes the rows of one table that has the setting `deleted`.
@@ -41,7 +41,7 @@ pub struct Remover {
 }
 
 /// Why a transaction removed nothing.
-enum Failure {
+enum RemovalError {
     /// The cause may be one of its rows.
     OfRows(DbError),
     Other(DbError),
@@ -120,13 +120,13 @@ impl Remover {
             session.rollback().await;
             drop(session);
             match (failure, rows) {
-                (Failure::Other(error), _) => return Err(error),
-                (Failure::OfRows(error), [row]) => {
+                (RemovalError::Other(error), _) => return Err(error),
+                (RemovalError::OfRows(error), [row]) => {
                     self.postpone(&catalogue.tables[0], row, until, error).await?;
                     failed += 1;
                 }
-                (Failure::OfRows(error), _) if is_outage(&error) => return Err(error),
-                (Failure::OfRows(_), _) => parts.extend(rows.rchunks(rows.len().div_ceil(2))),
+                (RemovalError::OfRows(error), _) if is_outage(&error) => return Err(error),
+                (RemovalError::OfRows(_), _) => parts.extend(rows.rchunks(rows.len().div_ceil(2))),
             }
         }
         Ok(failed)
@@ -170,20 +170,22 @@ async fn transact(
     catalogue: &Catalogue,
     rows: &[MarkedRow],
     until: Timestamp,
-) -> Result<(), Failure> {
+) -> Result<(), RemovalError> {
     // The exclusive lock keeps it to one host at a time.
     let lock_timeout = Some(LOCK_WAIT);
     let locks = BatchLocks { group: None, catalogue, written: &[0], lock_timeout, exclusive: true };
     let begun = session.begin_batch(&locks).await;
     begun.map_err(|(BeginError::TableLocked(error) | BeginError::Other(error))| {
-        Failure::Other(error)
+        RemovalError::Other(error)
     })?;
     let table = &catalogue.tables[0];
     let fingerprint = session.fingerprint(slice::from_ref(&table.name), &catalogue.dependencies);
-    if fingerprint.await.map_err(Failure::Other)? != catalogue.fingerprint {
-        return Err(Failure::Other(DbError::outage("the table's definition has just changed")));
+    if fingerprint.await.map_err(RemovalError::Other)? != catalogue.fingerprint {
+        return Err(RemovalError::Other(DbError::outage(
+            "the table's definition has just changed",
+        )));
     }
-    delete(session, table, rows, until).await.map_err(Failure::OfRows)
+    delete(session, table, rows, until).await.map_err(RemovalError::OfRows)
 }
 
 async fn delete(

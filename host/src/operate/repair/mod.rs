@@ -35,9 +35,10 @@ use history::{Collected, History};
 
 /// The most rows in one transaction, during which the group commits nothing.
 const ROWS_AT_ONCE: usize = 2_000;
-/// A transaction takes no more rows once theirs have this many writes.
+/// The number of writes in its rows' histories at which a transaction takes no more rows.
 const WRITES_AT_ONCE: usize = 20_000;
-/// A claim has the time at which its transaction began, and that may have committed this much later.
+/// How much later than it began a transaction may have committed. A claim has the time at which its
+/// transaction began.
 const LONGEST_TRANSACTION: Duration = Duration::from_mins(10);
 const LOST: &str = "the source no longer has the event, or today's handler fails on it";
 
@@ -68,7 +69,7 @@ impl Repair<'_> {
         self.store.check_tables(&self.plugins[group].subscription.tables).await.map(drop)
     }
 
-    /// `flags` are those of the command, for the record of who did what.
+    /// Makes the repair. `flags` are those of the command, for the record of who did what.
     pub async fn run(&self, flags: &str, progress: impl Progress) -> Result<Repaired> {
         let Self { store, settings, group, .. } = *self;
         let plugin = &self.plugins[group];

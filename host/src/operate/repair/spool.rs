@@ -15,7 +15,7 @@ const NO_ROOM: &str = "cannot write a temporary file. Set TMPDIR to a folder wit
 
 /// The writes that have not been taken yet. All writes to one row are in the same bucket.
 pub struct Spool {
-    /// The files have no names, so nothing is left of them after a crash.
+    /// A file for each bucket. The files have no names, so nothing is left of them after a crash.
     buckets: Vec<BufWriter<File>>,
 }
 

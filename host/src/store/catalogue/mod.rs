@@ -37,7 +37,8 @@ pub struct Catalogue {
     pub names: Vec<String>,
     /// For each name, its index in `tables`, or why it has none.
     found: Vec<Result<usize, Unusable>>,
-    /// It was taken before the tables were read, so an equal one later proves them unchanged.
+    /// The tables' fingerprint. It was taken before they were read, so an equal one later proves
+    /// them unchanged.
     pub fingerprint: Fingerprint,
     /// What the fingerprint covers besides the tables.
     pub dependencies: Dependencies,
@@ -241,6 +242,7 @@ impl Catalogue {
     }
 }
 
+/// Returns the table with this name, or why it cannot be written.
 async fn describe(
     session: &mut dyn Session,
     name: &str,

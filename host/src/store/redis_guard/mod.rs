@@ -1,4 +1,5 @@
-//! The guard in Redis, which keeps a group's ids for a time, and needs one row for each batch.
+//! The guard in Redis, which keeps a group's ids for a time, and needs one row for each batch. A
+//! batch's ids go in, and those that are duplicates come out. Start at [`Reservations::reserve`].
 //!
 //! A key in Redis cannot commit together with the writes, so alone it proves nothing. It is only a
 //! *reservation* of an id, and names its batch by a random *token*:
@@ -35,12 +36,12 @@ use crate::{
     redis_client::{RedisConnection, RedisFailure, RedisServer, own_key},
 };
 
-const TIDY_EVERY: Duration = Duration::from_mins(1);
+const CLEANUP_INTERVAL: Duration = Duration::from_mins(1);
 
 /// One writer's way to the reservations. It connects only when it is first used.
 pub struct RedisGuard {
     redis: Mutex<RedisConnection>,
-    next_tidying: Instant,
+    next_cleanup: Instant,
 }
 
 /// The value of a reservation.
@@ -75,14 +76,14 @@ fn newest_key(group: &str) -> String {
     own_key(group, "guard")
 }
 
-/// An outage of Redis stops a batch just as one of the database does.
+/// Returns the error for a failure of Redis, which stops a batch as the database's outage does.
 fn outage(failure: RedisFailure) -> DbError {
     DbError::outage(format!("the guard is in {failure}"))
 }
 
 impl RedisGuard {
     pub fn new(server: &RedisServer) -> Self {
-        Self { redis: Mutex::new(server.connection()), next_tidying: Instant::now() }
+        Self { redis: Mutex::new(server.connection()), next_cleanup: Instant::now() }
     }
 
     /// Returns for each id the committed batch that has reserved it, with the payload's hash. It
@@ -131,9 +132,9 @@ impl RedisGuard {
     }
 
     /// Now and then, deletes the rows of batches whose reservations have expired.
-    pub async fn tidy(&mut self, session: &mut dyn Session, group: &str) {
-        if Instant::now() >= self.next_tidying {
-            self.next_tidying = Instant::now() + TIDY_EVERY;
+    pub async fn clean_up(&mut self, session: &mut dyn Session, group: &str) {
+        if Instant::now() >= self.next_cleanup {
+            self.next_cleanup = Instant::now() + CLEANUP_INTERVAL;
             // The next batch reports an outage.
             session.delete_old_batches(group).await.ok();
         }

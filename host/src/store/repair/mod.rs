@@ -46,7 +46,7 @@ pub type RowHistory = Vec<RecordWrite>;
 pub struct Scope {
     /// Only the events that this plugin version applied.
     pub plugin_version: Option<String>,
-    /// Until this time, rows may have had writes that their histories lack.
+    /// The time until which rows may have had writes that their histories lack.
     pub incomplete_until: Option<Timestamp>,
     /// When a key was last erased. An earlier event may be that person's, unless its claim shows a key.
     pub erased_at: Option<Timestamp>,
@@ -91,7 +91,7 @@ pub struct RowResult {
 struct Applied<'a> {
     record: &'a RecordWrite,
     write: &'a RowWrite,
-    /// None if it has been pruned.
+    /// The event's claim. None if it has been pruned.
     claim: Option<&'a StoredClaim>,
     is_selected: bool,
 }

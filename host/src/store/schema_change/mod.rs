@@ -46,7 +46,8 @@ pub struct SchemaChange<'a> {
 struct Addition {
     /// The primary key, if the table is new.
     key: Option<Vec<String>>,
-    /// A column has no type as long as all its values are null, and no schema gives one.
+    /// Each column's name and type. It has no type as long as all its values are null, and no
+    /// schema gives one.
     columns: Vec<(String, Option<ColumnType>)>,
 }
 
@@ -142,7 +143,7 @@ impl<'a> SchemaChange<'a> {
             let has_room = addition.columns.len() < MAX_COLUMNS;
             match addition.columns.iter_mut().find(|(known, _)| same_name(known, &name)) {
                 Some((_, known)) => *known = ColumnType::wider(known.take(), found),
-                None if has_room && is_free(&name) => {
+                None if has_room && is_valid_name(&name) => {
                     addition.columns.push((name, found));
                 }
                 None if values[part] == Value::Null => {}
@@ -230,7 +231,7 @@ fn fields_to_add(form: &Form, table: Option<&Table>) -> Vec<usize> {
 }
 
 /// Whether a new column can have this name.
-fn is_free(name: &str) -> bool {
+fn is_valid_name(name: &str) -> bool {
     is_sql_name(name) && !SYSTEM_COLUMNS.contains(&name)
 }
 
@@ -254,6 +255,8 @@ fn key_of(Write { form, values }: &Write) -> Option<Vec<String>> {
     }
     let is_new =
         |(index, name): (usize, &String)| !key[..index].iter().any(|it| same_name(it, name));
-    (!key.is_empty() && key.iter().enumerate().all(is_new) && key.iter().all(|it| is_free(it)))
-        .then_some(key)
+    (!key.is_empty()
+        && key.iter().enumerate().all(is_new)
+        && key.iter().all(|it| is_valid_name(it)))
+    .then_some(key)
 }

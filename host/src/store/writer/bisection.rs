@@ -4,7 +4,7 @@
 pub struct Bisection {
     /// How many events to try at once. It halves on a failure and doubles on a success.
     stride: usize,
-    /// One of this many next events is known to fail.
+    /// The number of next events among which one is known to fail, or 0.
     fails_within: usize,
     /// The indexes of events that are likely to fail, and so are tried alone.
     likely: Vec<usize>,

@@ -20,7 +20,7 @@ use crate::{
 
 /// For how long writers lock their tables exclusively after a first deadlock.
 const AFTER_DEADLOCK: Duration = Duration::from_mins(5);
-/// A brief wait for a lock lasts `database_timeout` divided by this. The search for one blocked
+/// How many brief waits for a lock fit into `database_timeout`. The search for one blocked
 /// event among 100,000 then ends within a fifth of that timeout.
 const BRIEF_WAITS_IN_TIMEOUT: u32 = 100;
 
@@ -29,10 +29,12 @@ pub struct TableLocks {
     shared: Arc<Shared>,
     /// The setting `database_timeout`, which is the usual wait for a lock.
     timeout: Duration,
+    /// Whether every transaction waits only briefly.
     pub always_brief: bool,
-    /// The last transaction that was begun waits only briefly.
+    /// Whether the last transaction that was begun waits only briefly.
     is_brief: bool,
-    /// The last transaction met an outage or a lock. The next needs one of the pool's retry permits.
+    /// Whether the last transaction met an outage or a lock. The next then needs one of the pool's
+    /// retry permits.
     pub is_stalled: bool,
 }
 

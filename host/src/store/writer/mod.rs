@@ -38,7 +38,7 @@ use recovery::Recovery;
 use transaction::{Opening, Transaction};
 use unconfirmed::UnconfirmedCommits;
 
-/// After this many events, the database is told to plan its statements anew.
+/// The number of events after which the database is told to plan its statements anew.
 const REPLAN_AFTER_EVENTS: usize = 1_000;
 /// The most events in a transaction whose tables run the user's code. They are written one at a
 /// time, and other hosts wait meanwhile.
@@ -229,7 +229,7 @@ impl Writer {
             // A dry run would keep its locks on the old rows.
             && !session.state().is_dry_run
         {
-            guard.tidy(&mut *session, context.group).await;
+            guard.clean_up(&mut *session, context.group).await;
         }
         result
     }

@@ -12,7 +12,7 @@ use crate::{backoff::Cooldown, model::Position, store::Item};
 
 /// How many ids a generation holds, at 6 bytes each. An id is remembered for at least that long.
 const GENERATION: usize = 100_000;
-/// Nothing is guessed of a partition until this many of its latest ids are remembered.
+/// How many of a partition's latest ids must be remembered before anything is guessed of it.
 const MIN_IDS_OF_PARTITION: usize = 2_000;
 /// How long nothing is guessed after a first miss.
 const AFTER_MISS: Duration = Duration::from_mins(1);
@@ -21,9 +21,9 @@ const AFTER_MISS: Duration = Duration::from_mins(1);
 pub struct RecentIds {
     /// The newer generation, and the one before it.
     generations: Mutex<[Generation; 2]>,
-    /// While this is active after a wrong guess, nothing is guessed.
+    /// The period after a wrong guess, in which nothing is guessed.
     pub missed: Cooldown,
-    /// While this is active, ids are claimed in the slower way that cannot fail. It starts when
+    /// The period in which ids are claimed in the slower way that cannot fail. It starts when
     /// another transaction takes an id between its lookup and its claim.
     pub raced: Cooldown,
 }

@@ -41,7 +41,8 @@ impl Recovery {
         if count == 1 || self.needs_serial_order { Order::Serial } else { Order::Waves }
     }
 
-    /// If this is set, the next event becomes a dead letter, and its writes are not tried again.
+    /// Why the database refused the next event, if it did. That event then becomes a dead letter,
+    /// and its writes are not tried again.
     pub fn refusal(&self) -> Option<&DbError> {
         self.refusal.as_ref()
     }

@@ -29,7 +29,7 @@ pub fn layout(
 ) -> Result<Option<Layout>, Message> {
     let Some(index) = table_of(form, mirrored, catalogue)? else { return Ok(None) };
     let (table, is_delete) = (&catalogue.tables[index], form.action == Action::Delete);
-    let (columns, mut without_column) = place(form, table)?;
+    let (columns, mut without_column) = match_columns(form, table)?;
     let field = |part| Source::Field { part, lacks_schema: mirrored.lacks_schema };
     let mut slots = Vec::new();
     let mut push = |column, role, source| slots.push((Slot { column, role }, source));
@@ -105,7 +105,7 @@ pub fn table_of(
 }
 
 /// Returns the fields of each column, and those that have no column.
-fn place(form: &Form, table: &Table) -> Result<(Vec<Fields>, Vec<usize>), Message> {
+fn match_columns(form: &Form, table: &Table) -> Result<(Vec<Fields>, Vec<usize>), Message> {
     let (mut columns, mut without_column) =
         (vec![Fields::default(); table.columns.len()], Vec::new());
     for (index, part) in form.parts.iter().enumerate() {
@@ -121,9 +121,9 @@ fn place(form: &Form, table: &Table) -> Result<(Vec<Fields>, Vec<usize>), Messag
             continue;
         };
         let Fields { of_key, of_row } = &mut columns[column];
-        let place = if part.purpose == Purpose::Key { of_key } else { of_row };
+        let field = if part.purpose == Purpose::Key { of_key } else { of_row };
         // Of a name that JSON repeats, the last counts.
-        let earlier = place.replace(index).map(|earlier| &form.parts[earlier].column);
+        let earlier = field.replace(index).map(|earlier| &form.parts[earlier].column);
         if let Some(earlier) = earlier.filter(|earlier| **earlier != part.column) {
             return Err(message!(
                 "the fields {} and {} both go to {}. Name one of them in `rename` or `exclude`",

@@ -53,7 +53,7 @@ pub struct Shape {
     table: usize,
     /// Whether an existing row must be locked. An insert neither tests nor changes one.
     pub locks: bool,
-    /// The key's slots come first, in the table's order.
+    /// The uses of columns. Those of the key come first, in the table's order.
     pub slots: Vec<Slot>,
 }
 

@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-/// A plan takes no more events once their converted values hold this much text. Conversion can
+/// The size of converted text at which a plan takes no more events. Conversion can
 /// multiply a value's size, so the limit on a batch's records does not bound it.
 const PLAN_BYTES: usize = 32 << 20;
 

@@ -32,7 +32,7 @@ pub enum WriteKind {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct ColumnWrite {
     pub column: usize,
-    /// None for an initial value.
+    /// How the value combines with the stored one. None for an initial value.
     pub rule: Option<Rule>,
     pub text: Option<String>,
 }

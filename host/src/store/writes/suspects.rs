@@ -27,14 +27,14 @@ impl Plan<'_> {
             suspects.extend(violating.into_iter().map(|index| events[index]));
             for key in &set.table.foreign_keys {
                 // The database cannot tell of a parent that this batch may insert in time.
-                let is_in_doubt = |&(change, event): &(&Change, usize)| {
+                let may_lack_parent = |&(change, event): &(&Change, usize)| {
                     self.parent_row(change, key).is_none_or(|parent| match parent {
                         Resource::Row(row) => first_inserts.get(&row).is_none_or(|it| *it > event),
                         _ => false,
                     })
                 };
                 let numbered = set.changes.iter().copied().zip(events.iter().copied());
-                let (changes, events): (_, Vec<_>) = numbered.filter(is_in_doubt).unzip();
+                let (changes, events): (_, Vec<_>) = numbered.filter(may_lack_parent).unzip();
                 let orphans = session.orphaned_changes(&ChangeSet { changes, ..set }, key).await?;
                 suspects.extend(orphans.into_iter().map(|index| events[index]));
             }

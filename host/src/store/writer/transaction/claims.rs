@@ -11,7 +11,8 @@ use crate::{
     },
 };
 
-/// Below this many claims, the round trips of looking ids up first cost more than they save.
+/// The fewest claims for which ids are looked up first. With fewer, the round trips cost more than
+/// they save.
 pub const MIN_CLAIMS_TO_GUESS: usize = 100;
 
 /// Who claims, and what is known beforehand.
@@ -21,9 +22,9 @@ pub struct Claimant<'a> {
     pub run_id: Option<&'a str>,
     /// Tells which ids are likely to be new, so that many can be claimed at half the cost.
     pub recent: Option<&'a RecentIds>,
-    /// Set if the batch's opening has tried these claims: whether each of the firsts was granted.
+    /// Whether each id's first claim was granted, if the batch's opening has tried these claims.
     pub granted: Option<&'a [bool]>,
-    /// Set if Redis must be asked about the ids that have no claim.
+    /// The reservations in Redis, if it must be asked about the ids that have no claim.
     pub reservations: Option<Reservations<'a>>,
 }
 

@@ -18,7 +18,8 @@ impl Holds {
     /// Stands for the id of an event that is not stored yet, and so is behind every one that is.
     const LAST: i64 = i64::MAX;
 
-    /// `may_fail` says whether one of the items can become a dead letter in this transaction.
+    /// Reads which of the items' keys are held. `may_fail` says whether one of the items can become
+    /// a dead letter in this transaction.
     pub async fn read(
         session: &mut dyn Session,
         context: &GroupContext<'_>,
@@ -63,7 +64,8 @@ impl Holds {
         item.stored().map_or(Self::LAST, |stored| stored.id)
     }
 
-    /// None for an event that is processed already, which neither waits for its key nor holds it.
+    /// The hash of the entry's key. None for an event that is processed already, which neither
+    /// waits for its key nor holds it.
     fn key(entry: &ClaimedEvent) -> Option<i64> {
         entry.item.key_hash().filter(|_| !entry.grant.is_forced())
     }

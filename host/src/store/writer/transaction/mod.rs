@@ -48,16 +48,16 @@ pub struct Transaction<'a> {
     pub previews: bool,
     /// Why the database refused the writes of the only item, on an earlier attempt.
     pub refusal: Option<&'a DbError>,
-    /// None if no id may be guessed to be new.
+    /// The ids that the group has lately claimed. None if no id may be guessed to be new.
     pub recent: Option<&'a RecentIds>,
-    /// None unless some of the group's ids are in Redis.
+    /// The reservations in Redis. None unless some of the group's ids are there.
     pub reservations: Option<Reservations<'a>>,
     pub opening: &'a Opening,
 }
 
 /// What a transaction did.
 pub struct Committed {
-    /// One for each of the first items that the writer was given.
+    /// The outcome of each of the first items that the writer was given.
     pub outcomes: Vec<Outcome>,
     /// Whether it made any waiting event due.
     pub woke: bool,
@@ -233,9 +233,9 @@ impl<'a> Transaction<'a> {
         let suspects = self.suspects(session, &plan, entries).await?;
         let mut changes = self.previews.then(Vec::new);
         let may_fail = || {
-            let is_in_doubt =
+            let is_failed_or_retried =
                 |it: &ClaimedEvent| it.failure.is_some() || it.item.stored().is_some();
-            !suspects.is_empty() || entries.iter().any(is_in_doubt) || plan.may_reject()
+            !suspects.is_empty() || entries.iter().any(is_failed_or_retried) || plan.may_reject()
         };
         let mut holds = Holds::read(session, self.context, self.items, may_fail).await?;
         // A dry run and a held key need each event's own write, so they get no chains.

@@ -50,6 +50,7 @@ impl Transaction<'_> {
         Ok((Outcome::Applied, Vec::from_iter(change)))
     }
 
+    /// Says why the truncate cannot be put in order with the other records, if it cannot.
     async fn obstacle(
         &self,
         session: &mut dyn Session,
