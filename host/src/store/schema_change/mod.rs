@@ -255,8 +255,6 @@ fn key_of(Write { form, values }: &Write) -> Option<Vec<String>> {
     }
     let is_new =
         |(index, name): (usize, &String)| !key[..index].iter().any(|it| same_name(it, name));
-    (!key.is_empty()
-        && key.iter().enumerate().all(is_new)
-        && key.iter().all(|it| is_valid_name(it)))
-    .then_some(key)
+    let is_usable = key.iter().enumerate().all(is_new) && key.iter().all(|it| is_valid_name(it));
+    (is_usable && !key.is_empty()).then_some(key)
 }
