@@ -3,9 +3,11 @@
 //! The outbox's settings go in. An [`Outbox`] comes out, through which the relay takes its lease,
 //! reads pending rows and records what it sent. The table is the user's, so whatever else the relay
 //! must remember is in the host's own tables. Read `storage.rs` first, which has the operations.
+//! `statements.rs` has the SQL that the databases share in those that have no default.
 
 mod rows;
 pub(super) mod schema;
+pub(super) mod statements;
 mod storage;
 pub(super) mod table;
 
@@ -15,7 +17,7 @@ use anyhow::anyhow;
 use jiff::Timestamp;
 
 pub use rows::{FailedRow, LeaseHolder, OutboxEntry, OutboxRow, OutboxStatus, SendResults};
-pub use storage::{OutboxStorage, PendingFilter, publish};
+pub use storage::{OutboxStorage, PendingFilter};
 pub use table::OutboxTable;
 
 use super::{Store, catalogue::CatalogueError, database::DbError, facade::forward};
@@ -58,7 +60,7 @@ impl Store {
         Ok(true)
     }
 
-    /// None if there is no table that a relay could publish.
+    /// Returns how the outbox is doing. None if there is no table that a relay could publish.
     pub async fn outbox_status(
         &self,
         settings: &OutboxSettings,

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The id under which a relay holds the lease. It takes a new one each time it has lost the lease.
-pub struct LeaseHolder(pub(in crate::store) String);
+pub struct LeaseHolder(pub(super) String);
 
 impl LeaseHolder {
     pub fn fresh() -> Self {
@@ -92,31 +92,6 @@ pub struct OutboxEntry {
     pub reason: Option<String>,
 }
 
-impl OutboxEntry {
-    /// The most entries in one answer. Event ids should be unique, but the table is the user's.
-    pub(in crate::store) const MOST: usize = 20;
-
-    /// What [`Self::of`] reads of the row `t`. `$1` is the outbox's name.
-    pub(in crate::store) const COLUMNS: &str = "CAST(t.<id> AS bigint), CAST(t.<event_id> AS text), CAST(t.<status> AS text),
-        CAST(t.<aggregate_type> AS text), CAST(t.<event_type> AS text),
-        CAST(t.<created_at> AS text), CAST(t.<published_at> AS text),
-        (SELECT f.reason FROM <host>outbox_failure f WHERE f.outbox = $1 AND f.row_id = t.<id> AND t.<status> = 'FAILED')";
-
-    pub(in crate::store) fn of(outbox: &OutboxTable, row: &Row) -> Result<Self, DbError> {
-        Ok(Self {
-            table: outbox.settings.table.clone(),
-            id: row.get(0)?,
-            event_id: row.get(1)?,
-            status: row.get(2)?,
-            aggregate_type: row.get(3)?,
-            event_type: row.get(4)?,
-            created_at: outbox.parse_time(row.get(5)?),
-            published_at: outbox.parse_time(row.get(6)?),
-            reason: row.get(7)?,
-        })
-    }
-}
-
 /// How an outbox is doing, whether or not a relay runs.
 #[derive(Clone, Debug, Serialize)]
 pub struct OutboxStatus {
@@ -135,7 +110,7 @@ pub struct OutboxStatus {
 impl OutboxStatus {
     /// Reads the backlog's size and oldest time, the number of failed rows, the relays' four
     /// counts, and whether the lease is held.
-    pub(in crate::store) fn of(outbox: &OutboxTable, row: &Row) -> Result<Self, DbError> {
+    pub(super) fn of(outbox: &OutboxTable, row: &Row) -> Result<Self, DbError> {
         let count = |column| row.get::<Option<i64>>(column).map(|n| n.unwrap_or(0) as u64);
         let age = |since| Timestamp::now().duration_since(since).as_millis().max(0) as f64 / 1e3;
         Ok(Self {

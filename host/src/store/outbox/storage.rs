@@ -13,12 +13,9 @@ use jiff::Timestamp;
 
 use super::{
     FailedRow, LeaseHolder, OutboxEntry, OutboxRow, OutboxStatus, OutboxTable, SendResults,
-    table::identity,
+    statements::json_list,
 };
-use crate::store::{
-    database::{DbError, Transactions},
-    sql::{Query, Sql},
-};
+use crate::store::database::{DbError, Transactions};
 
 /// Which pending rows the relay wants next.
 pub struct PendingFilter<'a> {
@@ -27,14 +24,6 @@ pub struct PendingFilter<'a> {
     pub except: &'a [&'a str],
     /// The rows to leave out, by id and event id.
     pub left_out: &'a [&'a [(i64, String)]],
-}
-
-impl PendingFilter<'_> {
-    /// Binds the limit, a JSON list of the types, and a JSON list of the rows' identities.
-    pub(in crate::store) fn bind<'q>(&self, query: Query<'q>) -> Query<'q> {
-        let rows: Vec<_> = self.left_out.iter().copied().flatten().map(identity).collect();
-        query.bind(self.limit as i64).bind(json_list(self.except)).bind(json_list(&rows))
-    }
 }
 
 /// The operations on an outbox. Those that take a holder return whether it has the lease, and
@@ -198,7 +187,7 @@ pub trait OutboxStorage: Transactions {
         outbox: &OutboxTable,
         ids: Option<&[i64]>,
     ) -> Result<Vec<i64>, DbError> {
-        resolve(self, outbox, "UPDATE <table> SET <status> = <pending>", ids).await
+        change_failed_rows(self, outbox, "UPDATE <table> SET <status> = <pending>", ids).await
     }
 
     /// Deletes these failed rows, or all if `ids` is None. Returns the ids that it found.
@@ -207,7 +196,7 @@ pub trait OutboxStorage: Transactions {
         outbox: &OutboxTable,
         ids: Option<&[i64]>,
     ) -> Result<Vec<i64>, DbError> {
-        resolve(self, outbox, "DELETE FROM <table>", ids).await
+        change_failed_rows(self, outbox, "DELETE FROM <table>", ids).await
     }
 
     /// Deletes up to `limit` rows that were published before `before`, and returns how many. Where
@@ -219,6 +208,7 @@ pub trait OutboxStorage: Transactions {
         limit: usize,
     ) -> Result<usize, DbError>;
 
+    /// Returns the outbox's backlog, its relays' counts, and whether one holds the lease.
     async fn outbox_status(&mut self, outbox: &OutboxTable) -> Result<OutboxStatus, DbError> {
         let select = outbox.query(&format!(
             "SELECT b.size, b.oldest, (SELECT count(*) FROM <table> WHERE <status> = 'FAILED'),
@@ -242,31 +232,8 @@ pub trait OutboxStorage: Transactions {
     async fn missing_indexes(&mut self, outbox: &OutboxTable) -> Result<Option<String>, DbError>;
 }
 
-/// Runs the templates of [`OutboxStorage::set_published`], with the time as `$1` and each row's `id`
-/// and identity (`sent`) in `v`. It fails if `left` finds a row that `update` should have changed,
-/// as that row would be sent again without end.
-pub async fn publish(
-    session: &mut impl Sql,
-    outbox: &OutboxTable,
-    [update, left]: [String; 2],
-    rows: &[(i64, String)],
-) -> Result<usize, DbError> {
-    let over_rows = |template: &str| {
-        let query = outbox.query(template).column("id", rows.iter().map(|(id, _)| *id));
-        query.column("sent", rows.iter().map(identity))
-    };
-    let now = outbox.format_time(&outbox.settings.columns.published_at, Timestamp::now());
-    let published = session.change(over_rows(&update).bind(now)).await?;
-    if published < rows.len() && !session.run(over_rows(&left)).await?.is_empty() {
-        return Err(DbError::outage(
-            "the update leaves them as they are. Look for a trigger or a policy on the outbox",
-        ));
-    }
-    Ok(published)
-}
-
 /// Runs `action` on failed rows and forgets their reasons, in one transaction.
-async fn resolve(
+async fn change_failed_rows(
     session: &mut (impl Transactions + ?Sized),
     outbox: &OutboxTable,
     action: &str,
@@ -287,8 +254,4 @@ async fn resolve(
     session.run(forget).await?;
     session.commit().await?;
     Ok(found)
-}
-
-fn json_list(items: &[impl serde::Serialize]) -> String {
-    serde_json::to_string(items).expect("numbers and text always serialise")
 }

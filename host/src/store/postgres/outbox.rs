@@ -12,8 +12,8 @@ use crate::{
     store::{
         database::{DbError, Transactions},
         outbox::{
-            Outbox, OutboxEntry, OutboxRow, OutboxStorage, OutboxTable, PendingFilter, publish,
-            schema, table::IDENTITY,
+            OutboxEntry, OutboxRow, OutboxStorage, OutboxTable, PendingFilter, schema, statements,
+            table::IDENTITY,
         },
         sql::{Query, Sql},
         values::Kind,
@@ -55,35 +55,13 @@ impl OutboxStorage for PgSession {
             Kind::Bytes => "t.<payload>",
             _ => "convert_to(t.<payload>::text, 'UTF8')",
         };
-        let select = outbox.query(&format!(
-            "SELECT CAST(id AS bigint), event_id, aggregate_type, aggregate_id, event_type, created_at,
-                    CASE WHEN size <= {bytes} THEN payload END, size, unconfirmed
-             FROM (
-                 SELECT *, CAST(coalesce(length(payload), 0) AS bigint) AS size, sum(length(payload))
-                        OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) AS total
-                 FROM (
-                     SELECT t.<id> AS id, CAST(t.<event_id> AS text) AS event_id,
-                            coalesce(CAST(t.<aggregate_type> AS text), '') AS aggregate_type,
-                            CAST(t.<aggregate_id> AS text) AS aggregate_id, CAST(t.<event_type> AS text) AS event_type,
-                            CAST(t.<created_at> AS text) AS created_at,
-                            {payload} AS payload, t.<status> = 'PROCESSING' AS unconfirmed
-                     FROM <table> t WHERE t.<status> IN (<pending>, 'PROCESSING')
-                     AND {IDENTITY} NOT IN (SELECT value FROM json_array_elements_text($3::json))
-                     AND coalesce(CAST(t.<aggregate_type> AS text), '') NOT IN (SELECT value FROM json_array_elements_text($2::json))
-                     AND NOT EXISTS (
-                         SELECT 1 FROM <table> f WHERE f.<status> = 'FAILED' AND f.<aggregate_id> = t.<aggregate_id> AND f.<id> < t.<id>
-                         AND coalesce(CAST(f.<aggregate_type> AS text), '') = coalesce(CAST(t.<aggregate_type> AS text), '')
-                     )
-                     ORDER BY t.<id> LIMIT $1
-                 ) head
-             ) sized WHERE coalesce(total, 0) - size < {bytes} ORDER BY sized.id",
-            bytes = Outbox::BATCH_BYTES
-        ));
+        let lists = ["json_array_elements_text($2::json)", "json_array_elements_text($3::json)"];
+        let select = statements::select_pending(outbox, filter, payload, lists);
         // With a plan or statistics from before a backlog, all of it would be sorted for each
         // batch, or scanned for each row.
         let by_index = "SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_sort = off; \
                         SET LOCAL enable_seqscan = off";
-        self.read_with(by_index, filter.bind(select)).await?.map(|row| OutboxRow::of(outbox, row))
+        self.read_with(by_index, select).await?.map(|row| OutboxRow::of(outbox, row))
     }
 
     async fn begin_recording(&mut self, outbox: &OutboxTable) -> Result<(), DbError> {
@@ -104,12 +82,9 @@ impl OutboxStorage for PgSession {
     ) -> Result<usize, DbError> {
         let time = time_type(outbox, &outbox.settings.columns.published_at);
         // `IS TRUE` keeps the planner from making a join of the list, so it builds a hash table.
-        let sent = format!("{OPEN_ROWS} AND ({IDENTITY} IN (SELECT sent FROM v)) IS TRUE");
-        let update = format!(
-            "UPDATE <table> AS t SET <status> = 'PUBLISHED', <published_at> = (SELECT $1::{time}) WHERE {sent}"
-        );
-        let left = format!("SELECT 1 FROM <table> t WHERE {sent} LIMIT 1");
-        publish(self, outbox, [update, left], rows).await
+        let is_sent = format!("{OPEN_ROWS} AND ({IDENTITY} IN (SELECT sent FROM v)) IS TRUE");
+        let time = format!("(SELECT $1::{time})");
+        statements::set_published(self, outbox, rows, &is_sent, &time).await
     }
 
     async fn delete_published(
@@ -120,15 +95,9 @@ impl OutboxStorage for PgSession {
     ) -> Result<usize, DbError> {
         let columns = [&outbox.settings.columns.published_at, &outbox.settings.columns.created_at];
         let [published, created] = columns.map(|column| time_type(outbox, column));
-        let delete = outbox.query(&format!(
-            "DELETE FROM <table> WHERE <status> = 'PUBLISHED' AND <id> IN (
-                 SELECT <id> FROM <table> WHERE <status> = 'PUBLISHED'
-                 AND coalesce(<published_at> < $1::{published}, <created_at> < $2::{created}) ORDER BY <id> LIMIT $3
-             ) RETURNING 1"
-        ));
-        let [published, created] = columns.map(|column| outbox.format_time(column, before));
-        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        self.change(delete.bind(published).bind(created).bind(limit)).await
+        let is_old =
+            format!("coalesce(<published_at> < $1::{published}, <created_at> < $2::{created})");
+        self.change(statements::delete_published(outbox, &is_old, before, limit)).await
     }
 
     async fn outbox_entries(
@@ -149,16 +118,7 @@ impl OutboxStorage for PgSession {
             _ => ("CAST(t.<event_id> AS text)", "text", |id| Some(id.clone())),
         };
         let ids: Vec<String> = ids.iter().filter_map(convert).collect();
-        if ids.is_empty() {
-            return Ok(Vec::new());
-        }
-        let wanted: Vec<_> =
-            (2..ids.len() + 2).map(|n| format!("CAST(${n} AS {sql_type})")).collect();
-        let (columns, wanted, most) = (OutboxEntry::COLUMNS, wanted.join(", "), OutboxEntry::MOST);
-        let select =
-            format!("SELECT {columns} FROM <table> t WHERE {column} IN ({wanted}) LIMIT {most}");
-        let select = ids.into_iter().fold(outbox.query(&select).bind(outbox.name()), Query::bind);
-        self.read_report(select).await?.map(|row| OutboxEntry::of(outbox, row))
+        statements::read_entries(self, outbox, column, sql_type, ids).await
     }
 
     async fn missing_indexes(&mut self, outbox: &OutboxTable) -> Result<Option<String>, DbError> {

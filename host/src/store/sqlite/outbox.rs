@@ -11,8 +11,8 @@ use crate::{
     store::{
         database::DbError,
         outbox::{
-            Outbox, OutboxEntry, OutboxRow, OutboxStorage, OutboxTable, PendingFilter, publish,
-            schema, table::IDENTITY,
+            OutboxEntry, OutboxRow, OutboxStorage, OutboxTable, PendingFilter, schema, statements,
+            table::IDENTITY,
         },
         sql::{Query, Sql, quote},
     },
@@ -43,28 +43,9 @@ impl OutboxStorage for SqliteSession {
         outbox: &OutboxTable,
         filter: &PendingFilter<'_>,
     ) -> Result<Vec<OutboxRow>, DbError> {
-        let select = outbox.query(&format!(
-            "WITH head (id, event_id, aggregate_type, aggregate_id, event_type, created_at, payload, unconfirmed) AS (
-                 SELECT t.<id>, CAST(t.<event_id> AS text), coalesce(CAST(t.<aggregate_type> AS text), ''),
-                        CAST(t.<aggregate_id> AS text), CAST(t.<event_type> AS text), CAST(t.<created_at> AS text),
-                        CAST(t.<payload> AS blob), t.<status> = 'PROCESSING'
-                 FROM <table> t WHERE t.<status> IN (<pending>, 'PROCESSING')
-                 AND {IDENTITY} NOT IN (SELECT value FROM json_each($3))
-                 AND coalesce(CAST(t.<aggregate_type> AS text), '') NOT IN (SELECT value FROM json_each($2))
-                 AND NOT EXISTS (
-                     SELECT 1 FROM <table> f WHERE f.<status> = 'FAILED' AND f.<aggregate_id> = t.<aggregate_id> AND f.<id> < t.<id>
-                     AND coalesce(CAST(f.<aggregate_type> AS text), '') = coalesce(CAST(t.<aggregate_type> AS text), '')
-                 )
-                 ORDER BY t.<id> LIMIT $1
-             )
-             SELECT CAST(id AS bigint), event_id, aggregate_type, aggregate_id, event_type, created_at,
-                    iif(size <= {bytes}, payload, NULL), size, unconfirmed
-             FROM (SELECT *, coalesce(length(payload), 0) AS size,
-                          sum(length(payload)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) AS total FROM head)
-             WHERE coalesce(total, 0) - size < {bytes} ORDER BY id",
-            bytes = Outbox::BATCH_BYTES
-        ));
-        self.run(filter.bind(select)).await?.map(|row| OutboxRow::of(outbox, row))
+        let (payload, lists) = ("CAST(t.<payload> AS blob)", ["json_each($2)", "json_each($3)"]);
+        let select = statements::select_pending(outbox, filter, payload, lists);
+        self.run(select).await?.map(|row| OutboxRow::of(outbox, row))
     }
 
     async fn set_published(
@@ -72,12 +53,8 @@ impl OutboxStorage for SqliteSession {
         outbox: &OutboxTable,
         rows: &[(i64, String)],
     ) -> Result<usize, DbError> {
-        let sent = format!("{OPEN_ROWS} AND {IDENTITY} IN (SELECT sent FROM v)");
-        let update = format!(
-            "UPDATE <table> AS t SET <status> = 'PUBLISHED', <published_at> = $1 WHERE {sent}"
-        );
-        let left = format!("SELECT 1 FROM <table> t WHERE {sent} LIMIT 1");
-        publish(self, outbox, [update, left], rows).await
+        let is_sent = format!("{OPEN_ROWS} AND {IDENTITY} IN (SELECT sent FROM v)");
+        statements::set_published(self, outbox, rows, &is_sent, "$1").await
     }
 
     async fn delete_published(
@@ -86,17 +63,8 @@ impl OutboxStorage for SqliteSession {
         before: Timestamp,
         limit: usize,
     ) -> Result<usize, DbError> {
-        let delete = outbox.query(
-            "DELETE FROM <table> WHERE <id> IN (
-                 SELECT <id> FROM <table> WHERE <status> = 'PUBLISHED'
-                 AND coalesce(julianday(<published_at>) < julianday($1), julianday(<created_at>) < julianday($2))
-                 ORDER BY <id> LIMIT $3
-             ) AND <status> = 'PUBLISHED' RETURNING 1",
-        );
-        let columns = [&outbox.settings.columns.published_at, &outbox.settings.columns.created_at];
-        let [published, created] = columns.map(|column| outbox.format_time(column, before));
-        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        Ok(self.run(delete.bind(published).bind(created).bind(limit)).await?.len())
+        let is_old = "coalesce(julianday(<published_at>) < julianday($1), julianday(<created_at>) < julianday($2))";
+        Ok(self.run(statements::delete_published(outbox, is_old, before, limit)).await?.len())
     }
 
     async fn outbox_entries(
@@ -104,14 +72,7 @@ impl OutboxStorage for SqliteSession {
         outbox: &OutboxTable,
         ids: &[String],
     ) -> Result<Vec<OutboxEntry>, DbError> {
-        let wanted: Vec<_> = (2..ids.len() + 2).map(|n| format!("CAST(${n} AS text)")).collect();
-        let (columns, wanted, most) = (OutboxEntry::COLUMNS, wanted.join(", "), OutboxEntry::MOST);
-        let select = format!(
-            "SELECT {columns} FROM <table> t WHERE t.<event_id> IN ({wanted}) LIMIT {most}"
-        );
-        let select =
-            ids.iter().cloned().fold(outbox.query(&select).bind(outbox.name()), Query::bind);
-        self.run(select).await?.map(|row| OutboxEntry::of(outbox, row))
+        statements::read_entries(self, outbox, "t.<event_id>", "text", ids.to_vec()).await
     }
 
     async fn missing_indexes(&mut self, outbox: &OutboxTable) -> Result<Option<String>, DbError> {
