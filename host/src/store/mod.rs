@@ -118,15 +118,14 @@ impl Store {
         Self::on(Pool::new(settings).map_err(BadSettings)?, settings)
     }
 
-    fn on(pool: Pool, settings: &Settings) -> Result<Self> {
+    fn on(pool: impl Into<Arc<Pool>>, settings: &Settings) -> Result<Self> {
         let redis = Some(Arc::new(RedisServer::new(settings)?));
-        Ok(Self { pool: Arc::new(pool), tables: Arc::new(Rules::of(settings)), redis })
+        Ok(Self { pool: pool.into(), tables: Arc::new(Rules::of(settings)), redis })
     }
 
     /// Returns a store on the same connections, with these settings for tables and Redis.
     pub fn with_settings(&self, settings: &Settings) -> Result<Self> {
-        let redis = Some(Arc::new(RedisServer::new(settings)?));
-        Ok(Self { pool: self.pool.clone(), tables: Arc::new(Rules::of(settings)), redis })
+        Self::on(self.pool.clone(), settings)
     }
 
     /// Signs in with the credentials of these settings from now on, if the database takes them.

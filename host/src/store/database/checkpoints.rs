@@ -104,9 +104,9 @@ pub trait Checkpointing: Sql {
         let query = Query::host(format!(
             "SELECT {COLUMNS}, {IS_RESET} FROM semel.position WHERE consumer_group = $1 AND topic = $2 AND record_partition = $3"
         ));
-        let rows =
-            self.run(query.bind(group).bind(&*partition.topic).bind(partition.number)).await?;
-        Ok(rows.iter().next().map(read).transpose()?.map(|(_, checkpoint)| checkpoint))
+        let query = query.bind(group).bind(&*partition.topic).bind(partition.number);
+        let Some(row) = self.run(query).await?.pop() else { return Ok(None) };
+        Ok(Some(read(&*row)?.1))
     }
 
     /// Returns how far the group or one of its replays has come in each partition of a topic, and

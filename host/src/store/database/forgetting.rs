@@ -33,15 +33,15 @@ pub trait Forgetting: Actions {
     /// Has each of the group's partitions read from its start. Interrupted replays are dropped, as
     /// they would go on past records that have no outcome any more.
     async fn finish_reset(&mut self, group: &str) -> Result<(), DbError> {
-        let unfinished = "FROM semel.replay WHERE consumer_group = $1 AND finished_at IS NULL";
+        let ranges = format!("DELETE FROM semel.replay_range WHERE {OF_REPLAYS}");
         let statements = [
             "UPDATE semel.position SET is_reset = true, next_offset = 0, topic_id = NULL, last_offset = NULL,
                  last_epoch = NULL, last_hash = NULL, newest_time = NULL, pruned_to = NULL, pruned_time = NULL,
-                 unproven_to = NULL, stop_reason = NULL, start_time = NULL WHERE consumer_group = $1".to_owned(),
-            format!("DELETE FROM semel.replay_range WHERE {OF_REPLAYS}"),
-            format!("DELETE {unfinished}"),
-            "DELETE FROM semel.pause WHERE consumer_group = $1".to_owned(),
-            "DELETE FROM semel.skip_request WHERE consumer_group = $1".to_owned(),
+                 unproven_to = NULL, stop_reason = NULL, start_time = NULL WHERE consumer_group = $1",
+            ranges.as_str(),
+            "DELETE FROM semel.replay WHERE consumer_group = $1 AND finished_at IS NULL",
+            "DELETE FROM semel.pause WHERE consumer_group = $1",
+            "DELETE FROM semel.skip_request WHERE consumer_group = $1",
         ];
         for statement in statements {
             self.run(Query::host(statement).bind(group)).await?;

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::DbError;
+use super::{DbError, pruning::is_live};
 use crate::{
     model::Position,
     store::{
@@ -64,7 +64,7 @@ fn read(row: &Row) -> Result<StoredClaim, DbError> {
         payload_hash: row.get(4)?,
         aggregate_id: row.get(5)?,
         position: row.get::<Option<&str>>(6)?.and_then(Position::parse),
-        is_live: matches!(row.get::<Option<&str>>(7)?, Some("kafka" | "redis")),
+        is_live: is_live(row.get(7)?),
         plugin_version: row.get(8)?,
         erased_key: row.get(9)?,
         is_without_writes: row.get(10)?,

@@ -28,8 +28,13 @@ fn read(row: &Row) -> Result<GuardRow, DbError> {
         group: row.get(1)?,
         processed_at: row.get(2)?,
         position: position.filter(Position::has_partition),
-        is_live: matches!(row.get::<Option<&str>>(4)?, Some("kafka" | "redis")),
+        is_live: is_live(row.get(4)?),
     })
+}
+
+/// Whether a claim with this `source_type` was made by a running group.
+pub(super) fn is_live(source_type: Option<&str>) -> bool {
+    matches!(source_type, Some("kafka" | "redis"))
 }
 
 /// The operations that prune the guard.

@@ -57,10 +57,8 @@ impl Servers {
         }
         let causes = errors.iter().map(|(host, error)| message!("{host}: {}", error.message));
         let all = causes.reduce(|all, next| message!("{}; {}", all, next)).unwrap_or_default();
-        Err(match errors.iter().any(|(_, error)| error.kind == DbErrorKind::Setup) {
-            true => DbError::new(DbErrorKind::Setup, all),
-            false => DbError::new(DbErrorKind::Outage, all),
-        })
+        let is_setup = errors.iter().any(|(_, error)| error.kind == DbErrorKind::Setup);
+        Err(DbError::new(if is_setup { DbErrorKind::Setup } else { DbErrorKind::Outage }, all))
     }
 
     fn note_current(&self, index: usize, socket: Option<SocketAddr>) {
