@@ -101,17 +101,20 @@ impl Store {
         end_pause(group: &str, command: &str) -> bool;
         pauses(group: Option<&str>) -> Vec<OperatorAction>;
         wait_for_batches(group: &str) -> ();
+
         // GuardScans
         next_id_range(previous: &IdRange) -> Option<IdRange>;
         applied_claims(group: &str, range: &IdRange) -> Vec<StoredClaim>;
         count_claims(group: &str, range: &IdRange) -> usize;
         claims_of_key(range: &IdRange, aggregate_id: &str, texts: [&str; 2]) -> Vec<StoredClaim>;
+
         // Forgetting
         erase_claims(group: &str, ids: Vec<&str>, erased_key: i64) -> usize;
         drop_claims(group: &str, ids: Vec<&str>) -> usize;
         count_postponed(key: &[u8]) -> usize;
         count_marked_rows(json: &str) -> usize;
         erase_elsewhere(key: &[u8], text: &str) -> ();
+
         // Reports
         known_groups() -> Vec<String>;
         failed_now() -> Vec<(String, FailedNow)>;

@@ -11,7 +11,7 @@
 //! | `schema_change/` | Works out the tables and columns that a mirror lacks |
 //! | `redis_guard/` | Keeps a group's ids in Redis, in the place of claims |
 //! | `removal.rs` | Removes the rows that writes have marked as deleted, once they are due |
-//! | `repair/` | Works out what rows should hold, given their events' writes, and mends them |
+//! | `repair/` | Works out what rows should hold, given their events' writes, and corrects them |
 //! | `outbox/` | The relay's storage, which no consumed event passes through |
 //! | `facade.rs` | The operations that other folders call directly on a [`Store`] |
 
@@ -70,7 +70,7 @@ use database::{DbErrorKind, Pool, PooledSession};
 pub struct Store {
     pool: Arc<Pool>,
     tables: Arc<Rules>,
-    /// Where a group's ids may be. None in a scratch store, whose events must leave no trace.
+    /// The server of the guard in Redis. None in a scratch store, whose events must leave no trace.
     redis: Option<Arc<RedisServer>>,
 }
 
@@ -137,8 +137,8 @@ impl Store {
         Ok(())
     }
 
-    /// Opens a database that a host has used, for a command that reads or mends what is stored. On
-    /// any other database, the command's empty answer would mislead.
+    /// Opens a database that a host has used, for a command that reads or changes what is stored.
+    /// On any other database, the command's empty answer would mislead.
     pub async fn open_used(settings: &Settings) -> Result<Self> {
         let store = Self::existing(settings)?;
         let is_used = async { store.session().await?.is_migrated().await };
@@ -170,7 +170,7 @@ impl Store {
         self.pool.database.describe()
     }
 
-    /// Says why these tables cannot be written, if so, and else why some of them are slow to write.
+    /// Fails if one of these tables cannot be written. Returns why some of them are slow to write.
     pub async fn check_tables(&self, names: &[String]) -> Result<Vec<String>> {
         let catalogue = Catalogue::read(&mut *self.session().await?, names, &self.tables).await?;
         // A database that takes one event at a time is no slower for running the user's code.

@@ -77,6 +77,7 @@ pub(super) fn pausing_commands(group: &str) -> Query<'_> {
 /// The operations on operators' actions and pauses.
 #[async_trait]
 pub trait Actions: Transactions {
+    /// Records that an action has begun.
     async fn record_action(&mut self, action: &OperatorAction) -> Result<(), DbError> {
         let insert = Query::host(
             "INSERT INTO semel.operator_action (id, command, consumer_group, actor, detail, started_at)
@@ -87,6 +88,7 @@ pub trait Actions: Transactions {
         self.run(insert.bind(action.started_at)).await.map(drop)
     }
 
+    /// Records that the action with this id has ended, and its result.
     async fn finish_action(&mut self, id: &str, result: &str) -> Result<(), DbError> {
         let update = Query::host(
             "UPDATE semel.operator_action SET finished_at = $2, result = $3 WHERE id = $1",

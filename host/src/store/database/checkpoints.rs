@@ -89,6 +89,7 @@ pub(super) fn advance<'a>(group: &'a str, items: &'a [Item]) -> (Query<'a>, usiz
 /// The operations on checkpoints, besides the move that [`advance`] makes in each batch.
 #[async_trait]
 pub trait Checkpointing: Sql {
+    /// Returns the group's checkpoint in each partition that has one.
     async fn checkpoints(&mut self, group: &str) -> Result<Checkpoints, DbError> {
         let query = Query::host(format!(
             "SELECT {COLUMNS}, {IS_RESET} FROM semel.position WHERE consumer_group = $1"
@@ -96,6 +97,7 @@ pub trait Checkpointing: Sql {
         self.run(query.bind(group)).await?.map(read)
     }
 
+    /// Returns the group's checkpoint in one partition.
     async fn checkpoint(
         &mut self,
         group: &str,

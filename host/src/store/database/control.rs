@@ -81,6 +81,7 @@ pub trait Control: Sql {
         self.run(select.bind(group)).await?.map(|row| row.get(0))
     }
 
+    /// Removes the request to skip this event.
     async fn withdraw_skip(&mut self, group: &str, event_id: &str) -> Result<(), DbError> {
         let delete = Query::host(
             "DELETE FROM semel.skip_request WHERE consumer_group = $1 AND event_id = $2",
@@ -88,6 +89,7 @@ pub trait Control: Sql {
         self.run(delete.bind(group).bind(event_id)).await.map(drop)
     }
 
+    /// Stores an incident of the group.
     async fn record_incident(&mut self, group: &str, message: &str) -> Result<(), DbError> {
         let insert =
             Query::host("INSERT INTO semel.incident (consumer_group, message) VALUES ($1, $2)");
@@ -132,6 +134,7 @@ pub trait Control: Sql {
         self.run(upsert).await.map(drop)
     }
 
+    /// Returns what [`Self::note_runs`] has noted of each group.
     async fn group_runs(&mut self) -> Result<Vec<GroupRun>, DbError> {
         let select = Query::host("SELECT consumer_group, plugin, stopped_at FROM semel.group_run");
         self.read_report(select).await?.map(|row| {

@@ -113,7 +113,7 @@ pub trait Guard: Sql {
         let upsert = (upsert.bind(context.group).bind(context.version))
             .column("id", claims.iter().map(|claim| &*claim.id))
             .column("hash", claims.iter().map(|claim| items[claim.index].payload_hash))
-            .column("blank", claims.iter().map(|claim| blank(&items[claim.index])));
+            .column("blank", claims.iter().map(|claim| without_writes(&items[claim.index])));
         let rows = self.run(upsert).await?;
         let renewed = ids_in(&rows)?;
         Ok(claims.extract_if(.., |claim| renewed.contains(&*claim.id)).collect())
@@ -197,7 +197,7 @@ pub(super) fn insert<'a>(
     .column("aggregate", items().map(|item| context.guarded_key(item)))
     .column("source", items().map(Item::source_type))
     .column("place", items().map(|item| item.record.position.to_string()))
-    .column("blank", items().map(blank))
+    .column("blank", items().map(without_writes))
 }
 
 /// For each claim, whether [`insert`] returned its id.
@@ -211,6 +211,6 @@ fn ids_in(rows: &ResultSet) -> Result<HashSet<&str>, DbError> {
 }
 
 /// Returns 1 for an event without writes, and otherwise null, which takes no room in the claim.
-fn blank(item: &Item) -> Option<i64> {
+fn without_writes(item: &Item) -> Option<i64> {
     item.is_without_writes().then_some(1)
 }

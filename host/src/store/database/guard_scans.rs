@@ -126,6 +126,7 @@ pub trait GuardScans: Sql {
         self.run(select.bind(aggregate_id).bind(texts[0]).bind(texts[1])).await?.map(read)
     }
 
+    /// Counts the group's claims in the range.
     async fn count_claims(&mut self, group: &str, range: &IdRange) -> Result<usize, DbError> {
         let select =
             format!("SELECT count(*) FROM semel.claim WHERE {IN_RANGE} AND consumer_group = $3");
@@ -138,7 +139,7 @@ pub trait GuardScans: Sql {
         self.change(range.query(delete).bind(group)).await
     }
 
-    /// Records that a repair has mended values which these events wrote.
+    /// Records that a repair has corrected values which these events wrote.
     async fn record_repair(
         &mut self,
         context: &GroupContext<'_>,

@@ -25,7 +25,7 @@ pub struct Pool {
     /// Limits the groups whose last attempt failed to half of the connections, because each of
     /// them may hold one for a whole timeout.
     pub retry_permits: Semaphore,
-    /// One for each connection. The semaphore is fair, so no group starves.
+    /// A permit for each connection. The semaphore is fair, so no group starves.
     permits: Semaphore,
     idle: Mutex<Idle>,
     may_connect: bool,
@@ -63,6 +63,7 @@ impl Pool {
             Idle { sessions: Vec::new(), opened_by: other.database.clone() };
     }
 
+    /// Borrows an idle session or opens a new one. It waits while all connections are in use.
     pub async fn session(&self) -> Result<PooledSession<'_>, DbError> {
         let permit = self.permits.acquire().await.expect("the semaphore is never closed");
         let (idle, opened_by) = {

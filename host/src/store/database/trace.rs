@@ -36,7 +36,7 @@ pub struct GroupOutcome {
     pub erased: bool,
 }
 
-/// The last repair that mended a value which an event wrote.
+/// The last repair that corrected a value which an event wrote.
 #[derive(Debug, Serialize)]
 pub struct Repair {
     pub at: Timestamp,

@@ -70,7 +70,8 @@ fn lock_group(function: &str, group: &str) -> String {
 
 #[async_trait]
 impl Guard for PgSession {
-    /// `COPY` costs half as much as an insert, but it cannot pass over an id that is taken.
+    /// Claims the ids with `COPY`, which costs half as much as an insert, but cannot pass over an
+    /// id that is taken.
     async fn insert_new_claims(
         &mut self,
         context: &GroupContext<'_>,

@@ -36,6 +36,7 @@ const SERVER_STATES: [&str; 9] = ["08", "25006", "40", "53", "55P03", "57", "58"
 /// supported, no such schema, a syntax error or an unknown name, and the code for having none.
 const INPUT_CODES: [&str; 4] = ["0A", "3F", "42", "XX000"];
 
+/// Turns the driver's error into one with a kind, and with advice if there is any.
 pub fn classify(error: sqlx::Error) -> DbError {
     let Some(error) = from_server(&error) else { return DbError::outage(error.to_string()) };
     let (code, routine) = (error.code(), error.routine().unwrap_or_default());

@@ -30,6 +30,7 @@ use crate::settings::{OutboxSettings, Settings};
 use address::Host;
 use servers::Servers;
 
+/// Returns the database that the setting `database` names, without connecting to it.
 pub fn open(settings: &Settings) -> anyhow::Result<Box<dyn Database>> {
     Ok(Box::new(Servers::new(settings)?))
 }

@@ -25,6 +25,7 @@ use crate::{
 const OPEN_ROWS: &str = "<id> = ANY (ARRAY(SELECT id FROM v))
     AND CAST(<status> AS text) || '' IN (<pending>, 'PROCESSING')";
 
+/// Returns the statements that create an outbox table and its indexes.
 pub fn schema(settings: &OutboxSettings) -> String {
     let zone = match settings.zone().iana_name() {
         Some(name) => format!("'{name}'"),

@@ -26,7 +26,7 @@ use crate::store::{
 
 /// Asks whether the connection ends at the server itself, and whether it can write. The four
 /// settings are in the client's first packet. A pooler keeps that, and applies them with `SET`.
-const GREETING: &str = "SELECT bool_and(source = 'client'),
+const SERVER_CHECK: &str = "SELECT bool_and(source = 'client'),
     current_setting('transaction_read_only') = 'off' FROM pg_settings
     WHERE name IN ('application_name', 'client_encoding', 'DateStyle', 'TimeZone')";
 
@@ -45,7 +45,8 @@ struct Connection {
     _tunnel: Option<Tunnel>,
     /// There is no pooler between semel and the server.
     is_direct: bool,
-    /// Each transaction runs these, because a pooler keeps no setting and a trigger may change one.
+    /// The `SET LOCAL` statements with which each transaction begins, because a pooler keeps no
+    /// setting and a trigger may change one.
     local_settings: String,
 }
 
@@ -53,14 +54,14 @@ struct Connection {
 type Answer = (Vec<PgRow>, u64);
 
 impl PgSession {
-    /// `timeout` is the longest that one statement may take.
+    /// Sets up a session on a new connection. `timeout` is the longest that one statement may take.
     pub async fn new(
         mut inner: PgConnection,
         tunnel: Option<Tunnel>,
         timeout: Duration,
     ) -> sqlx::Result<Self> {
-        let greeting = raw_sql(GREETING).fetch_one(&mut inner).await?;
-        let (is_direct, is_writable) = (greeting.try_get(0)?, greeting.try_get(1)?);
+        let row = raw_sql(SERVER_CHECK).fetch_one(&mut inner).await?;
+        let (is_direct, is_writable) = (row.try_get(0)?, row.try_get(1)?);
         // A frozen host must lose its locks, and a blocked one must come back to say why it waits.
         let settings = [
             format!("statement_timeout = {}", timeout.as_millis()),

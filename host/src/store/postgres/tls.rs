@@ -66,7 +66,7 @@ pub fn certificates(pem: &[u8]) -> Result<Vec<X509>> {
 }
 
 impl Tls {
-    /// Without `authorities`, it trusts the system's.
+    /// Returns a connector that trusts these `authorities`, or else the system's.
     pub fn new(
         authorities: Option<Vec<X509>>,
         identity: Option<Identity>,

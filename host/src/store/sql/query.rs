@@ -13,9 +13,9 @@ use crate::model::Micros;
 /// One statement, its parameters, and the columns of its table `v`.
 pub struct Query<'a> {
     sql: Cow<'a, str>,
-    /// The SQL is all semel's own: it names the host's tables, and holds no name of the user's.
+    /// Whether the SQL is all semel's own: it names the host's tables, and nothing of the user's.
     pub is_on_host_tables: bool,
-    /// Each holds one value.
+    /// The parameters, from `$1` on. Each holds one value.
     pub parameters: Vec<Data<'a>>,
     pub columns: Vec<(Cow<'static, str>, Data<'a>)>,
 }

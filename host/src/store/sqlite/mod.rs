@@ -36,7 +36,7 @@ struct SqliteFile {
     timeout: Duration,
 }
 
-/// `path` is what follows `sqlite:` in the setting `database`.
+/// Returns the database at `path`, which is what follows `sqlite:` in the setting `database`.
 pub fn open(path: &str, settings: &Settings) -> anyhow::Result<Box<dyn Database>> {
     let path = path.strip_prefix("//").unwrap_or(path);
     ensure!(
@@ -135,7 +135,7 @@ impl FailedEvents for SqliteSession {
     async fn lock_failed(&mut self, stored: &[Stored]) -> Result<HashMap<i64, String>, DbError> {
         let select = "SELECT id, attempts, claim_id, failed_at FROM semel.failed_event
                       WHERE id IN (SELECT id FROM v)";
-        failed::unchanged(self, select, stored).await
+        failed::unchanged_rows(self, select, stored).await
     }
 }
 

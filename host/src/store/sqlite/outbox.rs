@@ -23,6 +23,7 @@ use crate::{
 const OPEN_ROWS: &str =
     "<id> IN (SELECT id FROM v) AND <status> || '' IN (<pending>, 'PROCESSING')";
 
+/// Returns the statements that create an outbox table and its indexes.
 pub fn schema(settings: &OutboxSettings) -> String {
     let (id, now) = ("integer PRIMARY KEY AUTOINCREMENT", "strftime('%Y-%m-%dT%H:%M:%fZ')");
     schema::create_table(&quote(&settings.table), id, now, settings)

@@ -86,7 +86,7 @@ pub trait FailedEvents: Transactions + Guard + Retries {
     async fn lock_failed(&mut self, stored: &[Stored]) -> Result<HashMap<i64, String>, DbError> {
         let select = "SELECT id, attempts, claim_id, failed_at FROM semel.failed_event
                       WHERE id IN (SELECT id FROM v) ORDER BY id FOR UPDATE";
-        unchanged(self, select, stored).await
+        unchanged_rows(self, select, stored).await
     }
 
     /// Deletes rows that [`Self::lock_failed`] has returned.
@@ -179,7 +179,7 @@ pub trait FailedEvents: Transactions + Guard + Retries {
 
 /// Runs the `select` of [`FailedEvents::lock_failed`], and keeps the rows that have not changed. A
 /// restored database gives its ids out again, so a row is also known by when it first failed.
-pub async fn unchanged(
+pub async fn unchanged_rows(
     session: &mut (impl Sql + ?Sized),
     select: &str,
     stored: &[Stored],

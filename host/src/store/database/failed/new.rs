@@ -26,7 +26,7 @@ pub struct Failed<'a> {
 }
 
 /// The columns that each run of an event sets anew.
-const OF_A_RUN: [&str; 9] = [
+const RUN_COLUMNS: [&str; 9] = [
     "claim_id",
     "event_id",
     "status",
@@ -47,7 +47,7 @@ pub(super) fn update<'a>(
     let update = Query::host(format!(
         "UPDATE semel.failed_event AS f SET plugin_version = $1, attempts = attempts + 1, woken_at = NULL, {}
          FROM v WHERE f.id = v.id AND f.id IN (SELECT id FROM v)",
-        OF_A_RUN.map(|column| format!("{column} = v.{column}")).join(", "),
+        RUN_COLUMNS.map(|column| format!("{column} = v.{column}")).join(", "),
     ));
     let ids = failed.iter().map(|failed| failed.item.stored().map(|stored| stored.id));
     let update = update.bind(context.version).column("id", ids);
@@ -60,7 +60,8 @@ pub(super) fn insert<'a>(
     failed: &[&Failed<'a>],
     now: Timestamp,
 ) -> Query<'a> {
-    let columns = format!("{}, aggregate_id, key_hash, {}", OF_A_RUN.join(", "), records::COLUMNS);
+    let columns =
+        format!("{}, aggregate_id, key_hash, {}", RUN_COLUMNS.join(", "), records::COLUMNS);
     let items = || failed.iter().map(|failed| failed.item);
     let insert = Query::host(format!(
         "INSERT INTO semel.failed_event (consumer_group, plugin_version, failed_at, attempts, {columns})
@@ -73,7 +74,7 @@ pub(super) fn insert<'a>(
     with_run(insert, failed, now, context.settings.wait_limit)
 }
 
-/// Adds the columns [`OF_A_RUN`].
+/// Adds the columns [`RUN_COLUMNS`].
 fn with_run<'a>(
     query: Query<'a>,
     failed: &[&Failed<'a>],

@@ -78,6 +78,7 @@ pub trait Retries: Sql {
         Ok(holders)
     }
 
+    /// Whether the group has a waiting event.
     async fn has_waiting(&mut self, group: &str) -> Result<bool, DbError> {
         Ok(!self.run(any_waiting(group)).await?.is_empty())
     }

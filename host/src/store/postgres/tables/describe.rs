@@ -70,6 +70,7 @@ pub fn lock_sql(table: &Table) -> &String {
     table.details.as_ref().and_then(|it| it.downcast_ref()).expect("PostgreSQL described it")
 }
 
+/// Describes the table with this name, if there is one.
 pub async fn table(session: &mut PgSession, name: &str) -> Result<Option<Table>, CatalogueError> {
     if name.split_once('.').is_some_and(|(schema, _)| is_reserved(schema)) {
         return Err(CatalogueError::reserved(name));

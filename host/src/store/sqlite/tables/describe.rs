@@ -16,6 +16,7 @@ use crate::{
 /// The digits of a decimal that survive in a 64-bit float.
 const FLOAT_DIGITS: usize = 15;
 
+/// Describes the table with this name, if there is one.
 pub async fn table(
     session: &mut SqliteSession,
     name: &str,
