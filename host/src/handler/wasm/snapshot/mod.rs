@@ -77,7 +77,8 @@ pub fn compile(
     for (index, module) in modules.iter().enumerate() {
         linker.root().module(&unbundle::import_name(index), module)?;
     }
-    Ok((cache.component(&unbundle::unbundle(component, &modules)?)?, plan))
+    let unbundled = unbundle::unbundle(component, &wiring.sections, &modules)?;
+    Ok((cache.component(&unbundled)?, plan))
 }
 
 /// What one group keeps between its batches.

@@ -8,9 +8,9 @@ use wasm_encoder::{
     reencode::{Reencode, RoundtripReencoder},
 };
 use wasmparser::{DataKind, Parser, Payload};
-use wasmtime::{Result, error::Context as _};
+use wasmtime::Result;
 
-use super::shadow;
+use super::{shadow, wiring::bytes_at};
 
 /// A module with less code holds no engine, and its code changes with each version.
 const MIN_CODE_BYTES: u64 = 4 << 20;
@@ -55,8 +55,7 @@ pub fn split(module: &[u8]) -> Result<Option<Split<'_>>> {
     let (mut code, mut data) = (wasm_encoder::Module::new(), None);
     for payload in payloads {
         let Some((id, range)) = payload.as_section() else { continue };
-        let bytes = module.get(range.start as usize..range.end as usize);
-        let section = RawSection { id, data: bytes.context("it is cut short")? };
+        let section = RawSection { id, data: bytes_at(module, range)? };
         match payload {
             Payload::ImportSection(it) => {
                 let mut imports = ImportSection::new();

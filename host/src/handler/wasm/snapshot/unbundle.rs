@@ -11,18 +11,19 @@ use wasm_encoder::{
     RefType, TableType, ValType,
     reencode::{Reencode, ReencodeComponent},
 };
-use wasmparser::{Instance, Parser, Payload};
-use wasmtime::{ExternType, Module, Result, bail, error::Context as _};
+use wasmparser::{Instance, Payload};
+use wasmtime::{ExternType, Module, Result, bail};
 
-use super::shadow;
+use super::{shadow, wiring::bytes_at};
 
 /// The name under which the module at this index of `modules` is imported.
 pub fn import_name(index: usize) -> String {
     format!("semel-module{index}")
 }
 
-/// `modules` are the shadow's module, and then the component's own, instrumented.
-pub fn unbundle(component: &[u8], modules: &[Module]) -> Result<Vec<u8>> {
+/// Writes the component's `sections` as a new one that imports `modules`. Those are the shadow's
+/// module, and then the component's own, instrumented.
+pub fn unbundle(component: &[u8], sections: &[Payload], modules: &[Module]) -> Result<Vec<u8>> {
     let (mut types, mut imports) = (CoreTypeSection::new(), ComponentImportSection::new());
     for (index, module) in modules.iter().enumerate() {
         types.ty().module(&module_type(module)?);
@@ -32,30 +33,24 @@ pub fn unbundle(component: &[u8], modules: &[Module]) -> Result<Vec<u8>> {
     output.section(&types).section(&imports);
     output.section(InstanceSection::new().instantiate(0, [] as [(&str, ModuleArg); 0]));
 
-    let mut depth = 0;
-    for payload in Parser::new(0).parse_all(component) {
-        match payload? {
-            Payload::Version { .. } => depth += 1,
-            Payload::End(_) => depth -= 1,
-            _ if depth > 1 => {}
-            Payload::ModuleSection { .. } | Payload::CustomSection(_) => {}
+    for payload in sections {
+        match payload {
+            Payload::CustomSection(_) => {}
             Payload::InstanceSection(section) => {
                 let mut instances = InstanceSection::new();
-                for instance in section {
+                for instance in section.clone() {
                     add_instance(&mut instances, instance?)?;
                 }
                 output.section(&instances);
             }
             Payload::ComponentAliasSection(section) => {
                 let mut aliases = ComponentAliasSection::new();
-                AfterShadow.parse_component_alias_section(&mut aliases, section)?;
+                AfterShadow.parse_component_alias_section(&mut aliases, section.clone())?;
                 output.section(&aliases);
             }
             other => {
                 if let Some((id, range)) = other.as_section() {
-                    let data = component.get(range.start as usize..range.end as usize);
-                    let data = data.context("it is cut short")?;
-                    output.section(&RawSection { id, data });
+                    output.section(&RawSection { id, data: bytes_at(component, range)? });
                 }
             }
         }

@@ -3,7 +3,7 @@
 //! A component is a list of definitions, each of which refers to earlier ones by their index. This
 //! follows those indexes. It checks no types, which Wasmtime does for the same component.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use wasmparser::{
     CanonicalFunction, CanonicalOption, ComponentAlias, ComponentExternalKind as Kind,
@@ -42,9 +42,12 @@ pub struct Lifted<'a> {
     pub post_return: Option<Item<'a>>,
 }
 
+/// A component's core modules, and what each of their instances imports.
 #[derive(Default)]
 pub struct Wiring<'a> {
     pub modules: Vec<&'a [u8]>,
+    /// The component's other sections, in their order. Those nested within them are not listed.
+    pub sections: Vec<Payload<'a>>,
     pub instantiations: Vec<Instantiation<'a>>,
     pub handle: Option<Lifted<'a>>,
     core_instances: Vec<CoreInstance<'a>>,
@@ -70,7 +73,7 @@ enum Definition<'a> {
 }
 
 impl<'a> Wiring<'a> {
-    /// An error says what the component does that is not understood here.
+    /// Reads a component. An error says what the component does that is not understood here.
     pub fn read(component: &'a [u8]) -> Result<Self> {
         let (mut wiring, mut depth) = (Self::default(), 0);
         for payload in Parser::new(0).parse_all(component) {
@@ -80,13 +83,15 @@ impl<'a> Wiring<'a> {
                 Payload::InstanceSection(_) if depth > 1 => bail!("it is made of other components"),
                 _ if depth > 1 => {}
                 Payload::ModuleSection { unchecked_range: range, .. } => {
-                    let module = component.get(range.start as usize..range.end as usize);
-                    wiring.modules.push(module.context("it is cut short")?);
+                    wiring.modules.push(bytes_at(component, range)?);
                 }
                 Payload::CoreTypeSection(_) | Payload::ComponentStartSection { .. } => {
                     bail!("it has a section that the usual toolchains do not write")
                 }
-                section => wiring.read_section(section)?,
+                section => {
+                    wiring.read_section(&section)?;
+                    wiring.sections.push(section);
+                }
             }
         }
         Ok(wiring)
@@ -97,30 +102,31 @@ impl<'a> Wiring<'a> {
         self.core_export(*of.arguments.get(module).context("an import is missing")?, name)
     }
 
-    fn read_section(&mut self, section: Payload<'a>) -> Result<()> {
+    fn read_section(&mut self, section: &Payload<'a>) -> Result<()> {
         match section {
             Payload::InstanceSection(instances) => {
-                instances.into_iter().try_for_each(|instance| self.add_core_instance(instance?))?;
+                instances.clone().into_iter().try_for_each(|it| self.add_core_instance(it?))?;
             }
             Payload::ComponentAliasSection(aliases) => {
-                aliases.into_iter().try_for_each(|alias| self.add_alias(alias?))?;
+                aliases.clone().into_iter().try_for_each(|it| self.add_alias(it?))?;
             }
             Payload::ComponentCanonicalSection(functions) => {
-                functions.into_iter().try_for_each(|function| self.add_function(function?))?;
+                functions.clone().into_iter().try_for_each(|it| self.add_function(it?))?;
             }
             Payload::ComponentTypeSection(types) => {
-                types
-                    .into_iter()
-                    .try_for_each(|it| it.map(|_| self.types.push(Definition::Other)))?;
+                for declared in types.clone() {
+                    declared?;
+                    self.types.push(Definition::Other);
+                }
             }
             Payload::ComponentInstanceSection(instances) => {
-                for instance in instances {
+                for instance in instances.clone() {
                     instance?;
                     self.instances.push(Definition::Other);
                 }
             }
             Payload::ComponentImportSection(imports) => {
-                for import in imports {
+                for import in imports.clone() {
                     let import = import?;
                     let definition = match (import.ty, import.name.implements) {
                         (ComponentTypeRef::Instance(_), None) => {
@@ -132,7 +138,7 @@ impl<'a> Wiring<'a> {
                 }
             }
             Payload::ComponentExportSection(exports) => {
-                for export in exports {
+                for export in exports.clone() {
                     let export = export?;
                     let definitions = self.definitions(export.kind)?;
                     let definition = at(definitions, export.index)?.clone();
@@ -248,6 +254,11 @@ impl<'a> Wiring<'a> {
             _ => bail!("it imports or exports a module, a component or a value"),
         }
     }
+}
+
+/// The part of a module or a component that one of its sections covers.
+pub fn bytes_at(wasm: &[u8], range: Range<u64>) -> Result<&[u8]> {
+    wasm.get(range.start as usize..range.end as usize).context("it is cut short")
 }
 
 fn core_list(kind: ExternalKind) -> usize {
