@@ -66,9 +66,6 @@ pub struct Linked {
     pub restore_globals: Vec<TypedFunc<(), ()>>,
 }
 
-/// The prefix that turns a resource's name into the name of the function that drops it.
-const DROP: &str = "[resource-drop]";
-
 impl LinkPlan {
     /// `modules` are the shadow's module, and then the component's own, instrumented.
     pub fn new(wiring: &Wiring, modules: &[Module], allocator: Module) -> Result<Self> {
@@ -93,10 +90,7 @@ impl LinkPlan {
                 };
                 let (interface, name, realloc) = match item {
                     Item::Export { .. } => return export(&item).map(Import::Export),
-                    Item::Host { interface, name, realloc } => (interface, name.into(), realloc),
-                    Item::Drop { interface, resource } => {
-                        (interface, format!("{DROP}{resource}"), None)
-                    }
+                    Item::Host { interface, name, realloc } => (interface, name, realloc),
                     Item::Unknown => ("", String::new(), None),
                 };
                 Ok(Import::Host {
@@ -227,10 +221,7 @@ fn host_function(
         .find_map(|(contract, version)| Some((contract, within("semel:handler/", version)?)));
     let served = match (in_contract, within("wasi:", "0.2.")) {
         (Some((contract, name)), _) => contract::function(store, contract, name, realloc),
-        (_, Some(in_wasi)) => match name.strip_prefix(DROP) {
-            Some(resource) => wasi::drop_function(store, resource),
-            None => wasi::function(store, in_wasi, realloc),
-        },
+        (_, Some(name)) => wasi::function(store, name, realloc),
         _ => None,
     };
     served.unwrap_or_else(|| {

@@ -134,6 +134,13 @@ pub fn function(store: &mut Store<State>, name: [&str; 2], realloc: Realloc) -> 
         ["cli/stdin", "get-stdin"] => open(store, Resource::Stdin),
         ["cli/stdout", "get-stdout"] => open(store, Resource::Output(Channel::Stdout)),
         ["cli/stderr", "get-stderr"] => open(store, Resource::Output(Channel::Stderr)),
+        [_, "[resource-drop]input-stream"] => drop_function(store, |it| it == Resource::Stdin),
+        [_, "[resource-drop]output-stream"] => {
+            drop_function(store, |it| matches!(it, Resource::Output(_)))
+        }
+        [_, "[resource-drop]pollable"] => {
+            drop_function(store, |it| matches!(it, Resource::Pollable(_)))
+        }
         ["io/streams" | "io/poll", method] => return stream_method(store, method),
         _ => return None,
     })
@@ -185,15 +192,9 @@ fn print(caller: Caller<State>, stream: u32, text: Span, at: u32) -> Result<()> 
     call.put(at, (4, 12), &[(0, &[0])])
 }
 
-/// The function that drops a handle on a resource of this name, if the guest can get one here.
-pub fn drop_function(store: &mut Store<State>, resource: &str) -> Option<Func> {
-    let is_right_type: fn(Resource) -> bool = match resource {
-        "input-stream" => |it| it == Resource::Stdin,
-        "output-stream" => |it| matches!(it, Resource::Output(_)),
-        "pollable" => |it| matches!(it, Resource::Pollable(_)),
-        _ => return None,
-    };
-    Some(Func::wrap(store, move |caller: Caller<State>, handle| {
+/// The function that drops a handle on a resource of one type.
+fn drop_function(store: &mut Store<State>, is_right_type: fn(Resource) -> bool) -> Func {
+    Func::wrap(store, move |caller: Caller<State>, handle| {
         HostCall::new(caller)?.state().handles.remove(handle, is_right_type)
-    }))
+    })
 }

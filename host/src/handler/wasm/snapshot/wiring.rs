@@ -18,10 +18,9 @@ use super::shadow;
 pub enum Item<'a> {
     /// An export of the instance that an earlier [`Instantiation`] made.
     Export { instantiation: usize, name: &'a str },
-    /// A function of the host, and the guest's function that allocates for its result.
-    Host { interface: &'a str, name: &'a str, realloc: Option<Box<Item<'a>>> },
-    /// The function that drops a handle on one of the host's resources.
-    Drop { interface: &'a str, resource: &'a str },
+    /// A function of the host, under the name by which a core module imports it, and the guest's
+    /// function that allocates for its result.
+    Host { interface: &'a str, name: String, realloc: Option<Box<Item<'a>>> },
     /// Any other function.
     Unknown,
 }
@@ -201,14 +200,14 @@ impl<'a> Wiring<'a> {
                 let realloc = self.with_options(Item::Unknown, &options)?.realloc.map(Box::new);
                 match *at(&self.functions, func_index)? {
                     Definition::InImport { interface, name } => {
-                        Item::Host { interface, name, realloc }
+                        Item::Host { interface, name: name.into(), realloc }
                     }
                     _ => Item::Unknown,
                 }
             }
             CanonicalFunction::ResourceDrop { resource } => match *at(&self.types, resource)? {
                 Definition::InImport { interface, name } => {
-                    Item::Drop { interface, resource: name }
+                    Item::Host { interface, name: format!("[resource-drop]{name}"), realloc: None }
                 }
                 _ => Item::Unknown,
             },
