@@ -68,7 +68,7 @@ impl Folder {
     /// Has each file subscribe anew, under these settings.
     pub fn use_settings(&mut self, groups: Groups) {
         self.groups = Arc::new(groups);
-        self.files.iter_mut().for_each(|(file, loaded)| loaded.follow(file, &self.groups));
+        self.files.iter_mut().for_each(|(file, loaded)| loaded.resubscribe(file, &self.groups));
     }
 
     /// Whether the folder does not exist, and the host has mirrors to run without it.
@@ -118,7 +118,7 @@ impl Folder {
             };
             // A file that was deleted meanwhile must never run.
             if paths.contains_key(file) {
-                loaded.follow(file, &self.groups);
+                loaded.resubscribe(file, &self.groups);
                 self.files.insert(file.clone(), loaded);
                 names.push(file.clone());
             }
@@ -151,7 +151,7 @@ impl Folder {
             let loaded = LoadedFile { version, stamp, ..LoadedFile::default() };
             match compile(&runtime, &name, &bytes, priority) {
                 Ok(code) => loaded.subscribed(code, &name, groups),
-                Err(error) => loaded.with(vec![Err(error)]),
+                Err(error) => loaded.with_results(vec![Err(error)]),
             }
         };
         let Some(on_compiled) = self.on_compiled.clone() else {
@@ -179,17 +179,17 @@ impl LoadedFile {
     fn subscribed(self, code: Code, file: &str, groups: Arc<Groups>) -> Self {
         let results = subscribe_all(&code, file, &groups);
         Self { plugins: Vec::new(), errors: Vec::new(), compiled: Some((code, groups)), ..self }
-            .with(results)
+            .with_results(results)
     }
 
     /// Subscribes again, unless it has done so under these settings.
-    fn follow(&mut self, file: &str, groups: &Arc<Groups>) {
+    fn resubscribe(&mut self, file: &str, groups: &Arc<Groups>) {
         if let Some((code, _)) = self.compiled.take_if(|(_, used)| !Arc::ptr_eq(used, groups)) {
             *self = std::mem::take(self).subscribed(code, file, groups.clone());
         }
     }
 
-    fn with(mut self, results: Vec<anyhow::Result<Plugin>>) -> Self {
+    fn with_results(mut self, results: Vec<anyhow::Result<Plugin>>) -> Self {
         for result in results {
             match result {
                 Ok(plugin) => self.plugins.push(Arc::new(plugin)),
@@ -205,8 +205,9 @@ impl LoadedFile {
     }
 }
 
-/// Files of one class differ in size by less than four times. Classes are compiled side by side, so
-/// no file waits for a much larger one, and yet the compiler's memory is bounded.
+/// The class of a file of this size, within which sizes differ by less than four times. Classes are
+/// compiled side by side, so no file waits for a much larger one, and yet the compiler's memory is
+/// bounded.
 fn size_class(bytes: u64) -> u32 {
     bytes.max(1).ilog2() / 2
 }

@@ -60,7 +60,7 @@ impl Plugin {
     pub(super) fn with_settings(&self, groups: &Groups) -> Result<Option<Self>> {
         let (group, file) = (&self.subscription.group, &self.file);
         let settings = groups.get(group).cloned().unwrap_or_default();
-        let Some(code) = self.handler.as_ref().map(WasmHandler::code) else {
+        let Some(WasmHandler { code, .. }) = &self.handler else {
             return settings.mirror.is_some().then(|| Self::mirror(group, &settings)).transpose();
         };
         let is_given = match &settings.plugin {

@@ -24,7 +24,7 @@ const SUFFIX: &str = ".compiled";
 const MAX_BYTES: u64 = 2 << 30;
 
 /// What compiled code is made from: something that names the method, and then WebAssembly.
-type Source<'a> = [&'a [u8]; 2];
+type Input<'a> = [&'a [u8]; 2];
 
 /// Compiles WebAssembly, or takes the result of an earlier compilation from a folder.
 pub struct Cache {
@@ -40,33 +40,33 @@ impl Cache {
     pub fn component(&self, wasm: &[u8]) -> Result<Component> {
         let compile = || Component::from_binary(&self.engine, wasm);
         self.load([b"component", wasm], compile, Component::serialize, |engine, code| {
-            // SAFETY: `load` passes only what `Component::serialize` returned for this source.
+            // SAFETY: `load` passes only what `Component::serialize` returned for this input.
             unsafe { Component::deserialize(engine, code) }
         })
     }
 
-    /// The module that `generate` makes. `source` must hold all that its result depends on.
-    pub fn module(&self, source: Source, generate: impl Fn() -> Result<Vec<u8>>) -> Result<Module> {
+    /// The module that `generate` makes. `input` must hold all that its result depends on.
+    pub fn module(&self, input: Input, generate: impl Fn() -> Result<Vec<u8>>) -> Result<Module> {
         let compile = || Module::from_binary(&self.engine, &generate()?);
-        self.load(source, compile, Module::serialize, |engine, code| {
-            // SAFETY: `load` passes only what `Module::serialize` returned for this source.
+        self.load(input, compile, Module::serialize, |engine, code| {
+            // SAFETY: `load` passes only what `Module::serialize` returned for this input.
             unsafe { Module::deserialize(engine, code) }
         })
     }
 
     /// Restores compiled code from the folder, or else compiles it and stores it there.
     ///
-    /// `restore` gets only bytes that `serialize` returned for this source, as the checksum shows.
+    /// `restore` gets only bytes that `serialize` returned for this input, as the checksum shows.
     /// Whoever can write to the folder could forge that, and so is trusted like the host itself.
     fn load<T>(
         &self,
-        source: Source,
+        input: Input,
         compile: impl Fn() -> Result<T>,
         serialize: fn(&T) -> Result<Vec<u8>>,
         restore: fn(&Engine, &[u8]) -> Result<T>,
     ) -> Result<T> {
         let Some(folder) = &self.folder else { return compile() };
-        let entry = CacheEntry { folder, key: self.key(source) };
+        let entry = CacheEntry { folder, key: self.key(input) };
         if let Some(compiled) = entry.read().and_then(|code| restore(&self.engine, &code).ok()) {
             return Ok(compiled);
         }
@@ -83,8 +83,8 @@ impl Cache {
         Ok(compiled)
     }
 
-    /// An entry's key: a digest of the source, Wasmtime's version and settings, and CPU features.
-    fn key(&self, [method, wasm]: Source) -> [u8; 32] {
+    /// An entry's key: a digest of the input, Wasmtime's version and settings, and CPU features.
+    fn key(&self, [method, wasm]: Input) -> [u8; 32] {
         let mut compiler = Xxh3::new();
         method.hash(&mut compiler);
         self.engine.precompile_compatibility_hash().hash(&mut compiler);

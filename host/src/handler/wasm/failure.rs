@@ -19,7 +19,7 @@ const REASON_FRAMES: usize = 5;
 /// An error that the handler returned, as opposed to a trap.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Returned(pub String);
+pub struct ReturnedError(pub String);
 
 /// Logs what the call printed, and classifies its error if it failed.
 pub fn finish<T>(
@@ -37,7 +37,7 @@ fn classify(error: wasmtime::Error, output: &CallOutput) -> HandleError {
     if error.is::<HostError>() || error.is::<OutOfMemory>() {
         return HandleError::Host(error.into());
     }
-    if let Some(Returned(message)) = error.downcast_ref() {
+    if let Some(ReturnedError(message)) = error.downcast_ref() {
         let is_blank = message.trim().is_empty();
         let message = if is_blank { "the handler returned an empty error" } else { message };
         return HandleError::Event(Message::foreign(printable(message, REASON_BYTES)));

@@ -56,7 +56,8 @@ impl Call {
 }
 
 impl Guest {
-    /// `shadow_bytes` of the instance's memory are the host's, and do not count against the limit.
+    /// The state of a new instance. `shadow_bytes` of its memory are the host's, and do not count
+    /// against the limit.
     pub fn new(config: &Arc<GuestConfig>, shadow_bytes: usize) -> Self {
         Self {
             config: Arc::clone(config),
@@ -145,12 +146,14 @@ impl host::Host for Guest {
     }
 }
 
-/// Hashes in two steps, so that no other pair of id and name can spell the same input.
+/// The id that a handler derives from its event's id and a name. It is hashed in two steps, so that
+/// no other pair of id and name can spell the same input.
 fn derive_id(event_id: &str, name: &str) -> Uuid {
     Uuid::new_v5(&Uuid::new_v5(&ID_NAMESPACE, event_id.as_bytes()), name.as_bytes())
 }
 
-/// The zones are the binary's own and not the machine's, so that all hosts of one release agree.
+/// A time zone's offset in seconds at this time. The zones are the binary's own and not the
+/// machine's, so that all hosts of one release agree.
 fn utc_offset(zone: &str, at: Micros) -> Option<i32> {
     let zone = TimeZoneDatabase::bundled().get(zone).ok().filter(|zone| !zone.is_unknown())?;
     let nearest = if at < 0 { Timestamp::MIN } else { Timestamp::MAX };

@@ -29,19 +29,19 @@ use crate::settings::GroupSettings;
 
 /// A compiled component, and what it may do as one group.
 pub struct WasmHandler {
-    code: Code,
+    pub code: Code,
     config: Arc<GuestConfig>,
-    kept: snapshot::Kept,
+    instances: snapshot::InstanceCache,
 }
 
 impl WasmHandler {
-    pub fn code(&self) -> &Code {
-        &self.code
-    }
-
     pub fn new(code: &Code, group: &str, tables: &[String], settings: &GroupSettings) -> Self {
         let config =
             GuestConfig { group: group.into(), tables: tables.into(), settings: settings.clone() };
-        Self { code: code.clone(), config: Arc::new(config), kept: snapshot::Kept::default() }
+        Self {
+            code: code.clone(),
+            config: Arc::new(config),
+            instances: snapshot::InstanceCache::default(),
+        }
     }
 }

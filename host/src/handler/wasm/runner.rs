@@ -7,7 +7,7 @@ use wasmtime::{Store, Trap, WasmBacktrace, component::Instance};
 use super::{
     Code, WasmHandler,
     contract::{EventRef, events},
-    failure::{Returned, finish},
+    failure::{ReturnedError, finish},
     guest::{Call, Guest, GuestConfig},
     limits::{HANDLES, HostError, Stopwatch, Violation, WRITE_MIB, limited_store},
     runtime::Slot,
@@ -70,11 +70,9 @@ impl<'a> Runner<'a> {
 
     /// How each event gets its fresh state. This runs the guest's start-up code to find out.
     pub(in crate::handler) fn fresh_state(mut self) -> FreshState {
-        match self.shortcut.as_mut().map(Shortcut::repeats_start_up) {
+        match self.shortcut.as_mut().map(Shortcut::restart_reason) {
             Some(Ok(None)) => FreshState::Restored,
-            Some(Ok(Some(event_use))) => {
-                FreshState::Restarted(format!("its start-up code {event_use}"))
-            }
+            Some(Ok(Some(reason))) => FreshState::Restarted(format!("its start-up code {reason}")),
             Some(Err(error)) => FreshState::NewInstance(error.root_cause().to_string()),
             None => {
                 FreshState::NewInstance(self.handler.code.plan.clone().err().unwrap_or_default())
@@ -133,7 +131,7 @@ impl<'a> Sandbox<'a> {
         let instance = self.begin(Call::new(event))?;
         let handle =
             instance.get_typed_func::<(EventRef,), Handled>(&mut self.store, &self.code.handle)?;
-        handle.call(&mut self.store, (event.into(),))?.0.map_err(Returned)?;
+        handle.call(&mut self.store, (event.into(),))?.0.map_err(ReturnedError)?;
         Ok(mem::take(&mut self.store.data_mut().call.writes))
     }
 

@@ -15,7 +15,7 @@ pub struct State {
     /// False while the guest allocates or frees memory for the host, when it may not call the host.
     pub may_call: bool,
     /// The first thing that the guest did that belongs to one event, such as "reads the clock".
-    pub event_use: Option<&'static str>,
+    pub event_specific_call: Option<&'static str>,
 }
 
 /// The guest's function that allocates for the result of one import.
@@ -37,7 +37,7 @@ impl<'a> HostCall<'a> {
 
     /// Begins a call that belongs to the current event, and so cannot be part of a snapshot.
     pub fn for_event(mut caller: Caller<'a, State>, what: &'static str) -> Result<Self> {
-        caller.data_mut().event_use.get_or_insert(what);
+        caller.data_mut().event_specific_call.get_or_insert(what);
         Self::new(caller)
     }
 

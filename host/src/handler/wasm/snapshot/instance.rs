@@ -29,9 +29,10 @@ pub struct Snapshot {
     image: Image,
     /// What the guest's start-up code does that belongs to one event. If it does any such thing,
     /// the snapshot is from before that code, which runs again for each event.
-    pub event_use: Option<&'static str>,
+    pub restart_reason: Option<&'static str>,
 }
 
+/// The connected modules of one plugin, and what restoring them needs.
 pub struct Instance {
     store: Store<State>,
     linked: Linked,
@@ -44,10 +45,11 @@ pub struct Instance {
     dirty_blocks: Vec<usize>,
 }
 
-/// The guest returned an error. Unlike a trap, that leaves an instance that can be restored.
+/// An error that the guest returned. Its text is not read, as the event runs again in a component
+/// instance. Unlike a trap, it leaves an instance that can be restored.
 #[derive(Debug, thiserror::Error)]
 #[error("the handler returned an error")]
-pub struct ReturnedError;
+pub struct UnreadError;
 
 impl Instance {
     /// Makes an instance in the state of the snapshot, and takes that if it is the first. Start-up
@@ -58,17 +60,17 @@ impl Instance {
         snapshot: &OnceLock<Arc<Snapshot>>,
     ) -> Result<Self> {
         let (mut store, mut linked) = instantiate(plan, config)?;
-        let mut event_use = snapshot.get().and_then(|snapshot| snapshot.event_use);
-        if let (Some(start), None) = (&linked.start, event_use) {
+        let mut restart_reason = snapshot.get().and_then(|snapshot| snapshot.restart_reason);
+        if let (Some(start), None) = (&linked.start, restart_reason) {
             let started = start.call(&mut store, ());
-            event_use = store.data().event_use;
-            match event_use {
+            restart_reason = store.data().event_specific_call;
+            match restart_reason {
                 None => started?,
                 Some(_) => (store, linked) = instantiate(plan, config)?,
             }
         }
         let snapshot = snapshot.get_or_init(|| {
-            Arc::new(Snapshot { image: linked.memory.image(&mut store), event_use })
+            Arc::new(Snapshot { image: linked.memory.image(&mut store), restart_reason })
         });
         linked.memory.forget_changes(&mut store);
         call_each(&mut store, &linked.save_globals)?;
@@ -91,7 +93,7 @@ impl Instance {
         let Self { store, linked, .. } = self;
         store.data_mut().guest.call = Call::new(event);
         store.set_epoch_deadline(1);
-        if mem::take(&mut self.is_fresh) && self.snapshot.event_use.is_some() {
+        if mem::take(&mut self.is_fresh) && self.snapshot.restart_reason.is_some() {
             store.data_mut().may_call = true;
             call_each(store, linked.start.as_slice())?;
             store.data_mut().guest.call.stopwatch = limits::Stopwatch::default();
@@ -101,7 +103,7 @@ impl Instance {
         store.data_mut().may_call = true;
         let result = linked.handle.call(&mut *store, address)?;
         store.data_mut().may_call = false;
-        ensure!(lift::is_ok(linked.memory.bytes(store.into()).0, result)?, ReturnedError);
+        ensure!(lift::is_ok(linked.memory.bytes(store.into()).0, result)?, UnreadError);
         if let Some(post_return) = &linked.post_return {
             post_return.call(&mut *store, result)?;
         }
@@ -135,14 +137,14 @@ fn instantiate(plan: &LinkPlan, config: &Arc<GuestConfig>) -> Result<(Store<Stat
         handles: Handles::default(),
         memory: None,
         may_call: true,
-        event_use: None,
+        event_specific_call: None,
     };
     let time_limit = config.settings.time_limit;
     let mut store = limits::limited_store(plan.engine(), state, time_limit, |it| &mut it.guest);
     store.set_epoch_deadline(1);
     let linked = plan.instantiate(&mut store)?;
-    if let Some(event_use) = store.data().event_use {
-        bail!("one of its inner modules {event_use} as it starts");
+    if let Some(does) = store.data().event_specific_call {
+        bail!("one of its inner modules {does} as it starts");
     }
     Ok((store, linked))
 }

@@ -11,7 +11,7 @@ use super::{
     contract, instrument,
     memory::TrackedMemory,
     shadow, wasi,
-    wiring::{Item, Wiring},
+    wiring::{CoreItem, Wiring},
 };
 use crate::{
     handler::wasm::runtime::{CORE_INSTANCES_PER_SLOT, TABLES_PER_SLOT},
@@ -67,11 +67,12 @@ pub struct Linked {
 }
 
 impl LinkPlan {
-    /// `modules` are the shadow's module, and then the component's own, instrumented.
+    /// Finds each import's origin. `modules` are the shadow's module, and then the component's own,
+    /// instrumented.
     pub fn new(wiring: &Wiring, modules: &[Module], allocator: Module) -> Result<Self> {
         let module_of = |step: usize| &modules[1 + wiring.instantiations[step].module];
-        let export = |item: &Item| match *item {
-            Item::Export { instantiation: step, name } => {
+        let export = |item: &CoreItem| match *item {
+            CoreItem::Export { instantiation: step, name } => {
                 let index = module_of(step).get_export_index(name).context("no such export")?;
                 Ok(Export { step, index })
             }
@@ -89,9 +90,9 @@ impl LinkPlan {
                     (module, name) => wiring.import(instantiation, module, name)?,
                 };
                 let (interface, name, realloc) = match item {
-                    Item::Export { .. } => return export(&item).map(Import::Export),
-                    Item::Host { interface, name, realloc } => (interface, name, realloc),
-                    Item::Unknown => ("", String::new(), None),
+                    CoreItem::Export { .. } => return export(&item).map(Import::Export),
+                    CoreItem::Host { interface, name, realloc } => (interface, name, realloc),
+                    CoreItem::Unknown => ("", String::new(), None),
                 };
                 Ok(Import::Host {
                     interface: interface.into(),
@@ -105,7 +106,8 @@ impl LinkPlan {
         check_size(&modules[0], steps.iter().map(|(module, _)| module))?;
 
         let handle = wiring.handle.as_ref().context("its `handle` is not one of its own")?;
-        let required = |item: &Option<Item>| export(item.as_ref().context("an option is missing")?);
+        let required =
+            |item: &Option<CoreItem>| export(item.as_ref().context("an option is missing")?);
         Ok(Self {
             shadow: modules[0].clone(),
             allocator,
@@ -170,7 +172,7 @@ impl LinkPlan {
 /// Checks that all modules share one memory, and that their instances fit the pool.
 fn check_size<'a>(
     shadow: &'a Module,
-    modules: impl ExactSizeIterator<Item = &'a Module>,
+    modules: impl ExactSizeIterator<CoreItem = &'a Module>,
 ) -> Result<()> {
     let instances = modules.len();
     let (mut memories, mut tables) = (0, 0);

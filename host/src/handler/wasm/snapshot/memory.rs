@@ -11,7 +11,8 @@ use wasmtime::{AsContext, AsContextMut, Memory, Result, StoreContextMut, ensure}
 
 use super::shadow::{self, BLOCK, FLAGS, HIDDEN_PAGES, OTHER_CHANGES, PAGE, SPILL};
 
-/// An instance whose memory has grown by more is not kept, so that the system gets that back.
+/// The most that a memory may have grown and still be restored. Past that the instance is dropped,
+/// so that the system gets the pages back.
 const MAX_HIDDEN_BYTES: usize = 16 << 20;
 
 /// A copy of a memory.
@@ -24,7 +25,8 @@ pub struct TrackedMemory {
 }
 
 impl TrackedMemory {
-    /// The owner must call [`Self::reveal_all`] before it drops the store.
+    /// Pairs a memory with its shadow. The owner must call [`Self::reveal_all`] before it drops
+    /// the store.
     pub fn new(memory: Memory, shadow: Memory) -> Self {
         Self { memory, shadow }
     }

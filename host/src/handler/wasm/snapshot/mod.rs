@@ -51,7 +51,7 @@ use crate::{
     model::{Event, Writes},
     settings::Isolation,
 };
-use instance::{Instance, ReturnedError, Snapshot};
+use instance::{Instance, Snapshot, UnreadError};
 
 /// Compiles a component for both ways of running it, and adds its modules to `linker`. An error
 /// says why the component cannot take the shortcut.
@@ -81,9 +81,9 @@ pub fn compile(
     Ok((cache.component(&unbundled)?, plan))
 }
 
-/// What one group keeps between its batches.
+/// The snapshot and the instances that one group keeps between its batches.
 #[derive(Default)]
-pub struct Kept {
+pub struct InstanceCache {
     snapshot: OnceLock<Arc<Snapshot>>,
     /// Restored instances, each with its right to stay in the pool.
     idle: Mutex<Vec<(Instance, OwnedSemaphorePermit)>>,
@@ -101,7 +101,7 @@ impl<'a> Shortcut<'a> {
         Self { plan, handler, instance: None }
     }
 
-    /// Runs one event. The outer error is no judgement on the event.
+    /// Runs one event. The outer error says only that it must run in a component instance.
     pub fn handle(&mut self, event: &Event) -> Result<Result<Writes, HandleError>> {
         let mut instance = self.take_instance()?;
         let (was_fresh, result) = (instance.is_fresh, instance.handle(event));
@@ -115,7 +115,7 @@ impl<'a> Shortcut<'a> {
             Err(error) if was_fresh && guest.call.stopwatch.has_expired() => {
                 return Ok(finish(guest, Err(error), Some(event)));
             }
-            Err(error) if error.is::<ReturnedError>() => {
+            Err(error) if error.is::<UnreadError>() => {
                 guest.output.take();
                 (Err(error), true)
             }
@@ -128,20 +128,20 @@ impl<'a> Shortcut<'a> {
     }
 
     /// What the guest's start-up code does that makes it run again for each event, if anything.
-    pub fn repeats_start_up(&mut self) -> Result<Option<&'static str>> {
+    pub fn restart_reason(&mut self) -> Result<Option<&'static str>> {
         self.take_instance()?;
-        Ok(self.handler.kept.snapshot.get().and_then(|snapshot| snapshot.event_use))
+        Ok(self.handler.instances.snapshot.get().and_then(|snapshot| snapshot.restart_reason))
     }
 
     fn take_instance(&mut self) -> Result<Box<Instance>> {
-        let WasmHandler { kept, config, .. } = self.handler;
+        let WasmHandler { instances, config, .. } = self.handler;
         if let Some(instance) = self.instance.take() {
             return Ok(instance);
         }
-        let idle = kept.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let idle = instances.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         Ok(Box::new(match idle {
             Some((instance, _)) => instance,
-            None => Instance::new(self.plan, config, &kept.snapshot)?,
+            None => Instance::new(self.plan, config, &instances.snapshot)?,
         }))
     }
 }
@@ -149,12 +149,12 @@ impl<'a> Shortcut<'a> {
 impl Drop for Shortcut<'_> {
     /// Keeps the instance for a later batch, if the pool has room for another idle one.
     fn drop(&mut self) {
-        let WasmHandler { kept, code, .. } = self.handler;
+        let WasmHandler { instances, code, .. } = self.handler;
         if let Some(mut instance) = self.instance.take()
             && let Some(permit) = code.runtime.idle_permit()
             && instance.restore().is_ok()
         {
-            kept.idle.lock().unwrap_or_else(PoisonError::into_inner).push((*instance, permit));
+            instances.idle.lock().unwrap_or_else(PoisonError::into_inner).push((*instance, permit));
         }
     }
 }

@@ -12,7 +12,8 @@ use wasmtime::Result;
 
 use super::{shadow, wiring::bytes_at};
 
-/// A module with less code holds no engine, and its code changes with each version.
+/// The least code of a module that is split. One with less holds no engine, and its code changes
+/// with each version.
 const MIN_CODE_BYTES: u64 = 4 << 20;
 
 /// A module that has been split.
@@ -24,7 +25,7 @@ pub struct Split<'a> {
     pub data: RawSection<'a>,
 }
 
-/// Returns None unless the module is large, has imports, and only fills its one memory at the start.
+/// Splits a module if it is large, has imports, and only fills its one memory at the start.
 pub fn split(module: &[u8]) -> Result<Option<Split<'_>>> {
     let payloads = Parser::new(0)
         .parse_all(module)

@@ -16,7 +16,8 @@ use crate::handler::wasm::{
     output::{self, Channel},
 };
 
-/// Far fewer than a component instance may hold, so that only such an instance reaches its limit.
+/// The most handles that the guest may hold here. It is far fewer than a component instance may
+/// hold, so that only such an instance reaches its limit.
 const MAX_HANDLES: usize = 1_000;
 /// WASI's limit for `blocking-write-and-flush`.
 const BLOCKING_WRITE_BYTES: u32 = 4096;

@@ -15,12 +15,12 @@ use super::shadow;
 
 /// What a module imports, or what the host calls.
 #[derive(Clone)]
-pub enum Item<'a> {
+pub enum CoreItem<'a> {
     /// An export of the instance that an earlier [`Instantiation`] made.
     Export { instantiation: usize, name: &'a str },
     /// A function of the host, under the name by which a core module imports it, and the guest's
     /// function that allocates for its result.
-    Host { interface: &'a str, name: String, realloc: Option<Box<Item<'a>>> },
+    Host { interface: &'a str, name: String, realloc: Option<Box<CoreItem<'a>>> },
     /// Any other function.
     Unknown,
 }
@@ -35,10 +35,10 @@ pub struct Instantiation<'a> {
 /// A function that the component exports.
 #[derive(Clone)]
 pub struct Lifted<'a> {
-    pub function: Item<'a>,
-    pub memory: Option<Item<'a>>,
-    pub realloc: Option<Item<'a>>,
-    pub post_return: Option<Item<'a>>,
+    pub function: CoreItem<'a>,
+    pub memory: Option<CoreItem<'a>>,
+    pub realloc: Option<CoreItem<'a>>,
+    pub post_return: Option<CoreItem<'a>>,
 }
 
 /// A component's core modules, and what each of their instances imports.
@@ -51,7 +51,7 @@ pub struct Wiring<'a> {
     pub handle: Option<Lifted<'a>>,
     core_instances: Vec<CoreInstance<'a>>,
     /// The core functions, tables, memories, globals and tags.
-    core_items: [Vec<Item<'a>>; 5],
+    core_items: [Vec<CoreItem<'a>>; 5],
     instances: Vec<Definition<'a>>,
     functions: Vec<Definition<'a>>,
     types: Vec<Definition<'a>>,
@@ -59,7 +59,7 @@ pub struct Wiring<'a> {
 
 enum CoreInstance<'a> {
     Instantiated(usize),
-    Bundle(HashMap<&'a str, Item<'a>>),
+    Bundle(HashMap<&'a str, CoreItem<'a>>),
 }
 
 /// An instance, a function or a type of the component.
@@ -97,7 +97,7 @@ impl<'a> Wiring<'a> {
     }
 
     /// What an instantiation gives its module for one import.
-    pub fn import(&self, of: &Instantiation, module: &str, name: &'a str) -> Result<Item<'a>> {
+    pub fn import(&self, of: &Instantiation, module: &str, name: &'a str) -> Result<CoreItem<'a>> {
         self.core_export(*of.arguments.get(module).context("an import is missing")?, name)
     }
 
@@ -197,27 +197,33 @@ impl<'a> Wiring<'a> {
                 return Ok(());
             }
             CanonicalFunction::Lower { func_index, options } => {
-                let realloc = self.with_options(Item::Unknown, &options)?.realloc.map(Box::new);
+                let realloc = self.with_options(CoreItem::Unknown, &options)?.realloc.map(Box::new);
                 match *at(&self.functions, func_index)? {
                     Definition::InImport { interface, name } => {
-                        Item::Host { interface, name: name.into(), realloc }
+                        CoreItem::Host { interface, name: name.into(), realloc }
                     }
-                    _ => Item::Unknown,
+                    _ => CoreItem::Unknown,
                 }
             }
             CanonicalFunction::ResourceDrop { resource } => match *at(&self.types, resource)? {
-                Definition::InImport { interface, name } => {
-                    Item::Host { interface, name: format!("[resource-drop]{name}"), realloc: None }
-                }
-                _ => Item::Unknown,
+                Definition::InImport { interface, name } => CoreItem::Host {
+                    interface,
+                    name: format!("[resource-drop]{name}"),
+                    realloc: None,
+                },
+                _ => CoreItem::Unknown,
             },
-            _ => Item::Unknown,
+            _ => CoreItem::Unknown,
         };
         self.core_items[core_list(ExternalKind::Func)].push(item);
         Ok(())
     }
 
-    fn with_options(&self, function: Item<'a>, options: &[CanonicalOption]) -> Result<Lifted<'a>> {
+    fn with_options(
+        &self,
+        function: CoreItem<'a>,
+        options: &[CanonicalOption],
+    ) -> Result<Lifted<'a>> {
         use {CanonicalOption::*, ExternalKind::Func};
         let mut lifted = Lifted { function, memory: None, realloc: None, post_return: None };
         for option in options {
@@ -232,15 +238,17 @@ impl<'a> Wiring<'a> {
         Ok(lifted)
     }
 
-    fn core(&self, kind: ExternalKind, index: u32) -> Result<Item<'a>> {
+    fn core(&self, kind: ExternalKind, index: u32) -> Result<CoreItem<'a>> {
         at(&self.core_items[core_list(kind)], index).cloned()
     }
 
-    fn core_export(&self, instance: u32, name: &'a str) -> Result<Item<'a>> {
+    fn core_export(&self, instance: u32, name: &'a str) -> Result<CoreItem<'a>> {
         // Only the instrumented module has such an export, and it is not the guest's to call.
         ensure!(!name.starts_with(shadow::IMPORTS), "it uses a reserved name");
         match at(&self.core_instances, instance)? {
-            &CoreInstance::Instantiated(instantiation) => Ok(Item::Export { instantiation, name }),
+            &CoreInstance::Instantiated(instantiation) => {
+                Ok(CoreItem::Export { instantiation, name })
+            }
             CoreInstance::Bundle(items) => items.get(name).cloned().context("an import is missing"),
         }
     }
