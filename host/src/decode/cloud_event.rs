@@ -10,10 +10,14 @@ use super::{
     fields::{Fields, RawField, header},
     json::{self, Body, Object},
 };
-use crate::model::Header;
+use crate::model::{Header, Message};
 
 const STRUCTURED_TYPE: &[u8] = b"application/cloudevents";
 static SPECVERSION: LazyLock<Finder> = LazyLock::new(|| Finder::new("specversion"));
+
+const NO_OBJECT: &str = "The content type promises a CloudEvent, but the body is not one JSON \
+    object. Send one event per record, or set `format = \"plain\"` and `id` for the topic.";
+const NO_BASE64: &str = "The CloudEvent's `data_base64` is not base64. Fix its producer.";
 
 struct CloudEvent;
 
@@ -24,7 +28,11 @@ impl Envelope for CloudEvent {
 }
 
 /// Removes a CloudEvent's envelope, and leaves any other record as it is.
-pub(super) fn open<'a>(contents: &mut Contents<'a>, headers: &[Header], body: &Body<'a>) {
+pub(super) fn open<'a>(
+    contents: &mut Contents<'a>,
+    headers: &[Header],
+    body: &Body<'a>,
+) -> Result<(), Message> {
     let content_type =
         header(headers, "content-type").and_then(|value| RawField::Bytes(value).text());
     let declared = content_type.as_ref().is_some_and(|content_type| {
@@ -34,20 +42,18 @@ pub(super) fn open<'a>(contents: &mut Contents<'a>, headers: &[Header], body: &B
     let in_headers = header(headers, "ce_id").is_some();
     let recognised =
         |body: &Object| ["specversion", "id", "source"].iter().all(|name| body.get(name).is_some());
-    match (declared || body.may_have(&SPECVERSION)).then(|| body.object()).flatten() {
+    let opened = match (declared || body.may_have(&SPECVERSION)).then(|| body.object()).flatten() {
         Some(body) if declared || (!in_headers && recognised(body)) => structured(contents, body),
-        _ if in_headers => binary(contents, headers, content_type),
-        _ if declared => {
-            contents.error = Some(
-                "The content type promises a CloudEvent, but the body is not one JSON object. \
-                 Send one event per record, or set `format = \"plain\"` and `id` for the topic."
-                    .into(),
-            );
+        _ if in_headers => {
+            binary(contents, headers, content_type);
+            Ok(())
         }
-        _ => return,
-    }
+        _ if declared => Err(NO_OBJECT.into()),
+        _ => return Ok(()),
+    };
     contents.envelope = Some(&CloudEvent);
     contents.attributes.sort_by(|a, b| a.0.cmp(&b.0));
+    opened
 }
 
 /// Binary mode: the attributes are in `ce_` headers, and the body is the payload.
@@ -70,7 +76,7 @@ fn binary(contents: &mut Contents, headers: &[Header], content_type: Option<Cow<
 }
 
 /// Structured mode: the body is a JSON object that holds the attributes and the payload.
-fn structured<'a>(contents: &mut Contents<'a>, body: &Object<'a>) {
+fn structured<'a>(contents: &mut Contents<'a>, body: &Object<'a>) -> Result<(), Message> {
     contents.attributes = body.attributes(&["data", "data_base64"]);
     let data_type = contents.payload_type.take().filter(|_| body.get("data_base64").is_none());
     contents.payload_type = data_type.and_then(|envelope| envelope.field("data").cloned());
@@ -79,19 +85,15 @@ fn structured<'a>(contents: &mut Contents<'a>, body: &Object<'a>) {
         let media_type = declared.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
         media_type.ends_with("/json") || media_type.ends_with("+json")
     });
-    contents.payload = match (present("data"), present("data_base64")) {
-        (Some(data), _) => Some(match json::string(data) {
+    contents.payload = None;
+    if let Some(data) = present("data") {
+        contents.payload = Some(match json::string(data) {
             Some(text) if !data_is_json => text.into_owned().into_bytes().into(),
             _ => data.as_bytes().into(),
-        }),
-        (None, Some(encoded)) => {
-            let data = json::string(encoded).and_then(|text| BASE64_STANDARD.decode(&*text).ok());
-            if data.is_none() {
-                contents.error =
-                    Some("The CloudEvent's `data_base64` is not base64. Fix its producer.".into());
-            }
-            data.map(Cow::Owned)
-        }
-        (None, None) => None,
-    };
+        });
+    } else if let Some(encoded) = present("data_base64") {
+        let data = json::string(encoded).and_then(|text| BASE64_STANDARD.decode(&*text).ok());
+        contents.payload = Some(Cow::Owned(data.ok_or(NO_BASE64)?));
+    }
+    Ok(())
 }

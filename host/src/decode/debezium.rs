@@ -14,6 +14,8 @@ use super::{
 use crate::model::{Header, Message, ValueType, text::same_name};
 
 const TYPE_NAMES: [&str; 2] = ["event_type", "type"];
+const NO_BASE64: &str = "The payload's schema says bytes, but it is not base64. Leave the \
+    connector's `binary.handling.mode` at its default.";
 
 struct DebeziumOutbox;
 
@@ -34,7 +36,7 @@ impl Envelope for DebeziumOutbox {
 }
 
 /// Removes what the converter and the router have put around the key and the payload.
-pub(super) fn open(contents: &mut Contents<'_>, headers: &[Header]) {
+pub(super) fn open(contents: &mut Contents<'_>, headers: &[Header]) -> Result<(), Message> {
     contents.envelope = Some(&DebeziumOutbox);
     // A schema describes the outbox's columns, and not what they hold.
     contents.key_type = None;
@@ -42,7 +44,7 @@ pub(super) fn open(contents: &mut Contents<'_>, headers: &[Header]) {
     if let Some(Cow::Borrowed(key)) = contents.key {
         contents.key = column(without_schema(key).0);
     }
-    let Some(Cow::Borrowed(value)) = contents.payload else { return };
+    let Some(Cow::Borrowed(value)) = contents.payload else { return Ok(()) };
     let (mut payload, schema) = without_schema(value);
 
     // The router can put extra columns in an object beside `payload`. An event may have a field of
@@ -62,17 +64,10 @@ pub(super) fn open(contents: &mut Contents<'_>, headers: &[Header]) {
     if (is_bytes || schema.is_some_and(says_bytes))
         && let Some(encoded) = contents.payload.take()
     {
-        match BASE64_STANDARD.decode(encoded) {
-            Ok(bytes) => contents.payload = Some(bytes.into()),
-            Err(_) => {
-                contents.error = Some(
-                    "The payload's schema says bytes, but it is not base64. Leave the connector's \
-                     `binary.handling.mode` at its default."
-                        .into(),
-                );
-            }
-        }
+        let bytes = BASE64_STANDARD.decode(encoded).map_err(|_| NO_BASE64)?;
+        contents.payload = Some(bytes.into());
     }
+    Ok(())
 }
 
 /// The value of an outbox column. The JSON converter writes a text or JSON column as a string.

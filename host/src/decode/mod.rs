@@ -44,6 +44,9 @@ use crate::{
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
+/// A key or a value, and its type if a schema has given it one.
+type WithType<Bytes> = (Option<Bytes>, Option<Arc<ValueType>>);
+
 /// A record's key and payload. A format's `open` takes them out of their envelope.
 struct Contents<'a> {
     envelope: Option<&'static dyn Envelope>,
@@ -54,8 +57,6 @@ struct Contents<'a> {
     change: Option<change::Change>,
     key_type: Option<Arc<ValueType>>,
     payload_type: Option<Arc<ValueType>>,
-    /// What is wrong with the envelope. It is reported once the id is known, if there is one.
-    error: Option<Message>,
 }
 
 /// Where a format keeps an event's id, kind and time. It is asked only if no setting names a place.
@@ -66,7 +67,9 @@ trait Envelope {
     }
 
     /// Finds the kind or the time, given its two names, such as `event_type` and `type`.
-    fn field<'a>(&self, fields: &Fields<'a>, name: &str, short_name: &str) -> Option<RawField<'a>>;
+    fn field<'a>(&self, _: &Fields<'a>, _name: &str, _short_name: &str) -> Option<RawField<'a>> {
+        None
+    }
 }
 
 /// Reads a record as an event, as its topic's settings say. `schemas` must have what
@@ -112,14 +115,11 @@ pub fn decode<'a>(
     })
 }
 
-/// A key or a value, and its type if a schema has given it one.
-type WithType<'a> = (Option<&'a [u8]>, Option<Arc<ValueType>>);
-
 /// Reads the event of a record whose key and value are these.
 fn read<'a>(
     record: &'a Record,
-    (key, key_type): WithType<'a>,
-    (value, payload_type): WithType<'a>,
+    (key, key_type): WithType<&'a [u8]>,
+    (value, payload_type): WithType<&'a [u8]>,
     settings: &TopicSettings,
 ) -> Result<Event<'a>, Undecodable> {
     let without_bom = value.and_then(|bytes| bytes.strip_prefix(BYTE_ORDER_MARK));
@@ -133,16 +133,16 @@ fn read<'a>(
         change: None,
         key_type,
         payload_type,
-        error: None,
     };
     let headers: SmallVec<[_; 16]> = record.headers.iter().collect();
-    match settings.format {
+    // What is wrong with the envelope is reported once the id is known, if there is one.
+    let opened = match settings.format {
         Format::Auto => cloud_event::open(&mut contents, &headers, &body),
         Format::DebeziumOutbox => debezium::open(&mut contents, &headers),
         Format::Debezium => change::open(&mut contents, settings.is_mirrored),
         Format::Connect => connect::open(&mut contents),
-        Format::Plain => {}
-    }
+        Format::Plain => Ok(()),
+    };
     let body = match contents.envelope {
         None => body.narrowed(),
         Some(_) => Body::new(contents.payload.as_deref()),
@@ -153,12 +153,10 @@ fn read<'a>(
 
     let id = id::find(&fields, settings).map_err(|reason| Undecodable {
         id: None,
-        reason: contents.error.clone().unwrap_or(reason),
+        reason: opened.clone().err().unwrap_or(reason),
     })?;
     let undecodable = |reason| Undecodable { id: Some(id.clone()), reason };
-    if let Some(error) = &contents.error {
-        return Err(undecodable(error.clone()));
-    }
+    opened.map_err(undecodable)?;
     Ok(Event {
         kind: kind(&fields, settings).map_err(undecodable)?,
         occurred_at: time(&fields, settings).map_err(undecodable)?,

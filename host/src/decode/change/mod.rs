@@ -14,7 +14,7 @@ use id::ChangeId;
 use super::{
     Contents, Envelope,
     connect::{Converted, Plain},
-    fields::{Fields, RawField},
+    fields::Fields,
     id::DefaultId,
     json::{self, Object},
 };
@@ -55,21 +55,11 @@ impl Envelope for Debezium {
             ChangeId::Position | ChangeId::Unknown => Ok(DefaultId::Position),
         }
     }
-
-    fn field<'a>(&self, _: &Fields<'a>, _: &str, _: &str) -> Option<RawField<'a>> {
-        None
-    }
 }
 
 /// Replaces the envelope by the row that it holds, and makes the row and the key plain.
-pub(super) fn open(contents: &mut Contents<'_>, is_mirrored: bool) {
-    if contents.error.is_none() {
-        contents.envelope = Some(&Debezium);
-        contents.error = read(contents, is_mirrored).err();
-    }
-}
-
-fn read(contents: &mut Contents<'_>, is_mirrored: bool) -> Result<(), Message> {
+pub(super) fn open(contents: &mut Contents<'_>, is_mirrored: bool) -> Result<(), Message> {
+    contents.envelope = Some(&Debezium);
     let (key, key_type) = (contents.key.take(), contents.key_type.take());
     let (value, value_type) = (contents.payload.take(), contents.payload_type.take());
     let value = Converted::read(value.as_deref(), value_type.as_ref())?;

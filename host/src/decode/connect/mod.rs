@@ -14,11 +14,7 @@ use std::{borrow::Cow, sync::Arc};
 
 pub(super) use plain::Plain;
 
-use super::{
-    Contents, Envelope,
-    fields::{Fields, RawField},
-    json::Object,
-};
+use super::{Contents, Envelope, WithType, json::Object};
 use crate::model::{Message, ValueType};
 
 const NO_ENVELOPE: &str = "The body is not Kafka Connect's {\"schema\", \"payload\"}. Set \
@@ -26,11 +22,7 @@ const NO_ENVELOPE: &str = "The body is not Kafka Connect's {\"schema\", \"payloa
 
 struct Connect;
 
-impl Envelope for Connect {
-    fn field<'a>(&self, _: &Fields<'a>, _: &str, _: &str) -> Option<RawField<'a>> {
-        None
-    }
-}
+impl Envelope for Connect {}
 
 /// A key or a value as the converter wrote it, without the envelope.
 pub(super) struct Converted<'a> {
@@ -57,7 +49,7 @@ impl<'a> Converted<'a> {
     }
 
     /// Returns the plain value and its type.
-    pub fn to_plain(&self) -> Result<Typed, Message> {
+    pub fn to_plain(&self) -> Result<WithType<Cow<'static, [u8]>>, Message> {
         let (Some(bytes), Some(plain)) = (self.bytes, &self.plain) else {
             return Ok((self.bytes.map(|bytes| bytes.to_vec().into()), None));
         };
@@ -66,18 +58,9 @@ impl<'a> Converted<'a> {
     }
 }
 
-/// A key or a payload, and its type.
-type Typed = (Option<Cow<'static, [u8]>>, Option<Arc<ValueType>>);
-
 /// Makes the key and the payload plain. A key may come from another converter, and have no schema.
-pub(super) fn open(contents: &mut Contents<'_>) {
-    if contents.error.is_none() {
-        contents.envelope = Some(&Connect);
-        contents.error = make_plain(contents).err();
-    }
-}
-
-fn make_plain(contents: &mut Contents<'_>) -> Result<(), Message> {
+pub(super) fn open(contents: &mut Contents<'_>) -> Result<(), Message> {
+    contents.envelope = Some(&Connect);
     let key = Converted::read(contents.key.as_deref(), contents.key_type.as_ref())?;
     (contents.key, contents.key_type) = key.to_plain()?;
     let value = Converted::read(contents.payload.as_deref(), contents.payload_type.as_ref())?;

@@ -19,7 +19,10 @@ use std::{borrow::Cow, sync::Arc};
 use anyhow::{Result, bail, ensure};
 use foldhash::HashMap;
 
-use super::json::{self, MAX_MIB};
+use super::{
+    WithType,
+    json::{self, MAX_MIB},
+};
 use crate::{
     model::{Message, Record, ValueType, message},
     settings::TopicSettings,
@@ -53,9 +56,6 @@ trait Language: Send + Sync {
 /// The schemas that some records name. For one that cannot be had, it holds the reason.
 #[derive(Default)]
 pub struct Schemas(HashMap<SchemaId, Result<Arc<Schema>, Message>>);
-
-/// A key or a value without its encoding, and its type if a schema has given it one.
-pub type Unframed<'a> = (Option<Cow<'a, [u8]>>, Option<Arc<ValueType>>);
 
 impl Schema {
     pub fn prepare(definition: &Definition) -> Result<Self> {
@@ -91,7 +91,7 @@ pub fn to_json<'a>(
     side: Side,
     settings: &TopicSettings,
     schemas: &Schemas,
-) -> Result<Unframed<'a>, Message> {
+) -> Result<WithType<Cow<'a, [u8]>>, Message> {
     let as_it_is = Ok((side.of(record).map(Cow::Borrowed), None));
     if !side.is_encoded(settings) || side.of(record).is_none() {
         return as_it_is;
