@@ -1,6 +1,7 @@
 //! Debezium's change events. `docs/reference/change-events.md` is the reference for users.
 //!
-//! `id.rs` makes a change's id, and `toast.rs` finds the columns that an update does not carry.
+//! An envelope comes in, and the row that it holds goes out. Start with [`open`]. `id.rs` makes a
+//! change's id, and `toast.rs` finds the columns that an update does not carry.
 
 mod id;
 #[cfg(test)]
@@ -13,7 +14,7 @@ use id::ChangeId;
 
 use super::{
     Contents, Envelope,
-    connect::{Converted, Plain},
+    connect::{Converted, Rewriter},
     fields::Fields,
     id::DefaultId,
     json::{self, Object},
@@ -97,12 +98,12 @@ pub(super) fn open(contents: &mut Contents<'_>, is_mirrored: bool) -> Result<(),
     }
     (contents.key, contents.key_type) = key.to_plain()?;
     if contents.key_type.is_none() && key.bytes.and_then(Object::parse).is_some() {
-        contents.key_type = Some(Plain::unknown().value_type.clone());
+        contents.key_type = Some(Rewriter::unknown().value_type.clone());
     }
 
-    let plain = |name: &str| value.plain.as_deref().and_then(|plain| plain.field(name));
+    let rewriter = |name: &str| value.rewriter.as_deref().and_then(|it| it.field(name));
     let rewrite = |name: &str, row: &[(&str, &str)]| {
-        plain(name).unwrap_or(Plain::unknown()).rewrite_members(row.iter().copied())
+        rewriter(name).unwrap_or(Rewriter::unknown()).rewrite_members(row.iter().copied())
     };
     let before = object(&envelope, "before");
     if let Some(before) = &before {
@@ -124,7 +125,7 @@ pub(super) fn open(contents: &mut Contents<'_>, is_mirrored: bool) -> Result<(),
         _ => toast::Row { present: row.members().collect(), unchanged: Vec::new() },
     };
     contents.payload = Some(Cow::Owned(rewrite(row_name, &row.present)?));
-    let row_type = plain(row_name).map(|plain| &plain.value_type);
+    let row_type = rewriter(row_name).map(|it| &it.value_type);
     contents.payload_type = row_type.filter(|it| matches!(***it, ValueType::Record(_))).cloned();
     match (kind, &row.unchanged[..]) {
         ("create", [column, ..]) => return Err(toast::lost(column)),

@@ -14,8 +14,8 @@ use crate::{
 /// The name that `schema.rs` gives a map. Its raw type is a record of one key and one value.
 pub(super) const MAP: &str = "<map>";
 
-/// How the values of one type are made plain.
-pub struct Plain {
+/// Makes the values of one type plain.
+pub struct Rewriter {
     /// The type of the result.
     pub value_type: Arc<ValueType>,
     shape: Shape,
@@ -26,38 +26,39 @@ pub struct Plain {
 enum Shape {
     Other,
     Logical(Logical),
-    Array(Arc<Plain>),
+    Array(Arc<Rewriter>),
     /// The key's and the value's.
-    Map(Arc<Plain>, Arc<Plain>),
-    Record(Vec<(String, Arc<Plain>)>),
+    Map(Arc<Rewriter>, Arc<Rewriter>),
+    Record(Vec<(String, Arc<Rewriter>)>),
 }
 
-impl Plain {
+impl Rewriter {
     pub(super) fn of(raw: &Arc<ValueType>) -> Arc<Self> {
-        Self::shared(raw, &mut HashMap::default())
+        Self::visit(raw, &mut HashMap::default())
     }
 
-    /// The one for JSON without a schema, which stays as it is.
+    /// The rewriter for JSON without a schema, which stays as it is.
     pub fn unknown() -> &'static Self {
-        static UNKNOWN: LazyLock<Arc<Plain>> = LazyLock::new(|| Plain::of(&ValueType::Json.into()));
+        static UNKNOWN: LazyLock<Arc<Rewriter>> =
+            LazyLock::new(|| Rewriter::of(&ValueType::Json.into()));
         &UNKNOWN
     }
 
-    /// Visits each type once, however often a schema refers to it.
-    fn shared(raw: &Arc<ValueType>, seen: &mut HashMap<*const ValueType, Arc<Self>>) -> Arc<Self> {
-        if let Some(plain) = seen.get(&Arc::as_ptr(raw)) {
-            return plain.clone();
+    /// Makes a type's rewriter. It visits each type once, however often a schema refers to it.
+    fn visit(raw: &Arc<ValueType>, seen: &mut HashMap<*const ValueType, Arc<Self>>) -> Arc<Self> {
+        if let Some(rewriter) = seen.get(&Arc::as_ptr(raw)) {
+            return rewriter.clone();
         }
         let new = |value_type: ValueType, shape, is_copied| {
             Arc::new(Self { value_type: value_type.into(), shape, is_copied })
         };
-        let plain = match &**raw {
+        let rewriter = match &**raw {
             ValueType::Named { name, raw: entry, .. }
                 if name == MAP
                     && let (Some(key), Some(value)) =
                         (entry.field("key"), entry.field("value")) =>
             {
-                let (key, value) = (Self::shared(key, seen), Self::shared(value, seen));
+                let (key, value) = (Self::visit(key, seen), Self::visit(value, seen));
                 let is_copied = key.is_copied && value.is_copied;
                 new(ValueType::Json, Shape::Map(key, value), is_copied)
             }
@@ -66,16 +67,16 @@ impl Plain {
                     new(value_type, Shape::Logical(logical), false)
                 }
                 Some((value_type, None)) => new(value_type, Shape::Other, true),
-                None => Self::shared(raw, seen),
+                None => Self::visit(raw, seen),
             },
             ValueType::Array(item) => {
-                let item = Self::shared(item, seen);
+                let item = Self::visit(item, seen);
                 let is_copied = item.is_copied;
                 new(ValueType::Array(item.value_type.clone()), Shape::Array(item), is_copied)
             }
             ValueType::Record(fields) => {
                 let fields =
-                    fields.iter().map(|(name, raw)| (name.clone(), Self::shared(raw, seen)));
+                    fields.iter().map(|(name, raw)| (name.clone(), Self::visit(raw, seen)));
                 let fields: Vec<_> = fields.collect();
                 let types = fields.iter().map(|(name, it)| (name.clone(), it.value_type.clone()));
                 let is_copied = fields.iter().all(|(_, field)| field.is_copied);
@@ -83,11 +84,11 @@ impl Plain {
             }
             other => new(other.clone(), Shape::Other, true),
         };
-        seen.insert(Arc::as_ptr(raw), plain.clone());
-        plain
+        seen.insert(Arc::as_ptr(raw), rewriter.clone());
+        rewriter
     }
 
-    /// Returns the one for a field of a record.
+    /// Returns the rewriter for a field of a record.
     pub fn field(&self, name: &str) -> Option<&Self> {
         self.field_at(0, name)
     }
@@ -159,11 +160,11 @@ impl Plain {
             out.extend((index > 0).then_some(b','));
             serde_json::to_writer(&mut *out, name).expect("a name can be written to memory");
             out.push(b':');
-            let plain = match &self.shape {
+            let rewriter = match &self.shape {
                 Shape::Map(_, value) => value,
                 _ => self.field_at(index, name).unwrap_or(Self::unknown()),
             };
-            plain.write(json, name, out)?;
+            rewriter.write(json, name, out)?;
         }
         out.push(b'}');
         Ok(())

@@ -1,4 +1,4 @@
-//! Writes Avro's binary encoding as JSON. `parse.rs` prepares the schema.
+//! Writes Avro's binary encoding as JSON. Start with [`Avro::value`]. `parse.rs` prepares the schema.
 
 mod parse;
 

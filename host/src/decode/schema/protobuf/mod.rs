@@ -1,6 +1,7 @@
 //! Writes a Protobuf message as JSON.
 //!
-//! `pool.rs` reads a schema's files, and `link.rs` prepares the types below from what they declare.
+//! Start with [`Protobuf::message`]. `pool.rs` reads a schema's files, and `link.rs` prepares the
+//! types below from what they declare.
 
 mod link;
 mod pool;
