@@ -26,7 +26,8 @@ impl IdSearch {
     /// A search for the id itself, the ids whose first part it is, and the conflicts of either.
     /// A position finds the ids that are made of it.
     pub fn new(typed: &str) -> Result<Self> {
-        ensure!(!typed.trim().is_empty(), "the id is empty. Give it as its producer sent it");
+        let trimmed = typed.trim();
+        ensure!(!trimmed.is_empty(), "the id is empty. Give it as its producer sent it");
         ensure!(
             typed.len() <= MAX_BYTES,
             "no id has more than {MAX_BYTES} bytes, and this has {}",
@@ -34,7 +35,7 @@ impl IdSearch {
         );
         let (mut ids, mut texts) = (Vec::new(), Vec::new());
         // Spaces may be part of an id, or have been pasted along with it.
-        for text in [typed, typed.trim()] {
+        for text in [typed, trimmed] {
             if let Ok(Value::Array(mut parts)) = serde_json::from_str(text) {
                 parts.iter_mut().for_each(normalise);
                 texts.extend(parts.first().and_then(Value::as_str).map(String::from));
@@ -47,11 +48,11 @@ impl IdSearch {
         let uuids: Vec<Uuid> = texts.iter().filter_map(|text| text.parse().ok()).collect();
 
         let mut prefixes = Vec::new();
-        let whole = [typed, typed.trim()].into_iter().flat_map(|text| {
+        let whole = [typed, trimmed].into_iter().flat_map(|text| {
             let as_typed = (!text.contains(char::is_control)).then(|| IdPart::Text(text.into()));
             as_typed.into_iter().chain(part_of_bytes(text.as_bytes()))
         });
-        let binary = normalised(typed.trim()).and_then(|text| text.parse::<Uuid>().ok());
+        let binary = normalised(trimmed).and_then(|text| text.parse::<Uuid>().ok());
         for part in whole.chain(binary.map(|uuid| IdPart::Binary(uuid.into()))) {
             prefixes.push(format!("[{},", part.to_json()));
             ids.push(encode(vec![part], None, None));
@@ -70,10 +71,8 @@ impl IdSearch {
             |prefix: String| (prefix.clone(), format!("{}-", &prefix[..prefix.len() - 1]));
         let mut ranges: Vec<_> = ids.into_iter().map(|id| (id.clone(), id)).collect();
         ranges.extend(prefixes.into_iter().chain(conflicts).map(with_prefix));
-        ranges.extend(match position::prefix(typed.trim()) {
-            Some(_) if typed.trim().starts_with('[') => {
-                Some((typed.trim().into(), typed.trim().into()))
-            }
+        ranges.extend(match position::prefix(trimmed) {
+            Some(_) if trimmed.starts_with('[') => Some((trimmed.into(), trimmed.into())),
             prefix => prefix.map(with_prefix),
         });
         ranges.sort();

@@ -168,9 +168,9 @@ impl Form {
 
     /// Whether one of its fallbacks makes a dead letter.
     pub fn may_reject(&self) -> bool {
-        let rejects = |fallback| fallback == Fallback::RejectEvent;
-        matches!(self.action, Action::Insert { if_exists: it } | Action::Update { if_absent: it } if rejects(it))
-            || self.conditions().any(|(_, condition)| rejects(condition.otherwise))
+        use {Action::*, Fallback::RejectEvent};
+        matches!(self.action, Insert { if_exists: RejectEvent } | Update { if_absent: RejectEvent })
+            || self.conditions().any(|(_, condition)| condition.otherwise == RejectEvent)
     }
 }
 

@@ -24,7 +24,7 @@ const MOST_KEPT: usize = 1_000;
 /// A schema registry, with the schemas that it has served so far. Its calls block.
 pub struct Registry {
     client: Client,
-    /// An id never changes its schema, so these need no expiry.
+    /// The schemas by their ids. An id never changes its schema, so they need no expiry.
     kept: Mutex<HashMap<SchemaId, Arc<Schema>>>,
 }
 
@@ -49,25 +49,23 @@ impl Registry {
         Ok(())
     }
 
+    /// Returns a schema, or the reason why the records that name it fail.
     fn schema(&self, id: SchemaId) -> Result<Result<Arc<Schema>, Message>, Outage> {
         if let Some(schema) = self.kept.lock().unwrap().get(&id) {
             return Ok(Ok(schema.clone()));
         }
-        let prepared = match self.client.definition(id) {
-            Ok(definition) => Schema::prepare(&definition).map_err(|error| format!("{error:#}")),
-            Err(FetchError::Unusable(why)) => Err(why),
-            Err(FetchError::Outage(outage)) => return Err(outage),
-            Err(FetchError::Unknown) => {
-                return Ok(Err(message!(
-                    "The registry has no schema {}. Check that `url` in [registry] names the \
-                     producer's registry, or restore the schema there.",
-                    Message::value(id)
-                )));
-            }
-        };
+        let prepared = self.client.definition(id).and_then(|definition| {
+            Schema::prepare(&definition).map_err(|error| FetchError::Unusable(format!("{error:#}")))
+        });
         Ok(match prepared {
             Ok(schema) => Ok(self.keep(id, schema)),
-            Err(why) => Err(message!(
+            Err(FetchError::Outage(outage)) => return Err(outage),
+            Err(FetchError::Unknown) => Err(message!(
+                "The registry has no schema {}. Check that `url` in [registry] names the \
+                 producer's registry, or restore the schema there.",
+                Message::value(id)
+            )),
+            Err(FetchError::Unusable(why)) => Err(message!(
                 "The schema {} cannot be used: {why}. Correct it in the registry.",
                 Message::value(id)
             )),

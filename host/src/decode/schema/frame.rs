@@ -69,7 +69,7 @@ fn split_id(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
 
 /// Adds the name of the missing setting to the reason why a record failed, if the record looks as if
 /// it had a schema and its topic's settings do not say so.
-pub fn with_hint(reason: Message, record: &Record, settings: &TopicSettings) -> Message {
+pub fn with_hint(mut reason: Message, record: &Record, settings: &TopicSettings) -> Message {
     let hint = |side: Side| {
         Frame::of(record, side).filter(|it| it.is_plausible() && !side.is_encoded(settings))?;
         let (name, setting) = (side.name(), side.setting());
@@ -80,8 +80,13 @@ pub fn with_hint(reason: Message, record: &Record, settings: &TopicSettings) -> 
         ))
     };
     // An unreadable value is the likely cause, while most handlers never look at the key.
-    let reason = hint(Side::Value).into_iter().fold(reason, |it, hint| message!("{} {}", hint, it));
-    hint(Side::Key).into_iter().fold(reason, |it, hint| message!("{} {}", it, hint))
+    if let Some(hint) = hint(Side::Value) {
+        reason = message!("{} {}", hint, reason);
+    }
+    if let Some(hint) = hint(Side::Key) {
+        reason = message!("{} {}", reason, hint);
+    }
+    reason
 }
 
 impl Side {

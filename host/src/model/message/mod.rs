@@ -88,7 +88,8 @@ impl Message {
 
     /// Adds a sentence of semel's own, if there is one.
     pub fn followed_by(self, sentence: Option<&'static str>) -> Self {
-        sentence.into_iter().fold(self, |message, sentence| message!("{} {sentence}", message))
+        let Some(sentence) = sentence else { return self };
+        message!("{} {sentence}", self)
     }
 
     pub fn full(&self) -> &str {
