@@ -172,7 +172,7 @@ impl LinkPlan {
 /// Checks that all modules share one memory, and that their instances fit the pool.
 fn check_size<'a>(
     shadow: &'a Module,
-    modules: impl ExactSizeIterator<CoreItem = &'a Module>,
+    modules: impl ExactSizeIterator<Item = &'a Module>,
 ) -> Result<()> {
     let instances = modules.len();
     let (mut memories, mut tables) = (0, 0);
