@@ -174,19 +174,12 @@ fn recreated_topic_is_read_from_its_start() {
     world.drain();
 }
 
-fn delete_before(world: &World, offset: i64) {
-    block_on(
-        world.kafka.admin.delete_records(&kafka::at(&world.name, offset), &AdminOptions::new()),
-    )
-    .unwrap();
-}
-
 #[test]
 fn offsets_lost_to_retention_while_the_host_was_down_are_reported() {
     let world = world();
     apply_and_stop(&world, 0..10);
     send(&world, 10..20);
-    delete_before(&world, 15);
+    world.kafka.delete_before(&world.name, 15);
 
     let host = world.start();
     world.expect_outcomes(&host, [5, 0, 0, 0, 0]);
@@ -202,7 +195,7 @@ fn offsets_lost_to_retention_while_the_group_waited_are_reported() {
     send(&world, 0..200);
     let host = world.start();
     host.wait_for_log("holds a lock");
-    delete_before(&world, 150);
+    world.kafka.delete_before(&world.name, 150);
     lock.rows("COMMIT");
     world.drain();
 
@@ -232,18 +225,18 @@ fn expired_markers_and_aborted_records_are_no_loss_but_an_event_after_them_is() 
     commit_and_abort(0);
     let host = world.start();
     world.drain();
-    delete_before(&world, 10);
+    world.kafka.delete_before(&world.name, 10);
     commit_and_abort(10);
     world.drain();
     host.stop();
-    delete_before(&world, 20);
+    world.kafka.delete_before(&world.name, 20);
     apply_and_stop(&world, 20..21);
     assert_eq!((world.db.count("items"), world.db.count("semel.incident")), (9, 0));
 
     commit_and_abort(21);
     world.consume();
     send(&world, 31..33);
-    delete_before(&world, 32);
+    world.kafka.delete_before(&world.name, 32);
     assert_reported(&world, &world.start(), "offsets 31 to 31 were deleted");
 }
 

@@ -164,7 +164,25 @@ fn group_stays_paused_until_the_replay_that_was_killed_has_finished() {
     world.run_for_group(&["replay", "--from", "2"]).ok();
     expect_rows(&world, "prices", &["a|1", "b|1"]);
     assert_eq!(world.db.count("semel.pause"), 1);
+    // This key is a word of the pause's reason.
+    world.run(&["erase", "--key", "interrupted", "--yes"]).ok();
+    assert_eq!(world.db.count("semel.pause WHERE reason LIKE '%interrupted%'"), 0);
     world.run_for_group(&["replay"]).ok();
     expect_rows(&world, "prices", &["a|2", "b|1"]);
+    assert_eq!(world.db.count("semel.pause"), 0);
+}
+
+#[test]
+fn killed_replay_says_if_the_records_that_it_had_left_are_gone() {
+    let world = mirroring("prices", PRICES, 1);
+    world.set("batch_size = 1");
+    world.send([price("a", 1), price("a", 2), price("b", 1)]);
+    world.consume();
+    let mut killed = world.command(&["replay", "--group", &world.name]);
+    assert_eq!(Ran::of(killed.env("FAILPOINTS", "before_commit=1*off->return")).code, None);
+    world.kafka.delete_before(&world.name, 2);
+    world.run_for_group(&["replay"]).fails(1, &["reached 1", "begins at 2", "--restart"]);
+    assert_eq!(world.db.count("semel.pause"), 1);
+    world.run_for_group(&["replay", "--restart"]).ok();
     assert_eq!(world.db.count("semel.pause"), 0);
 }

@@ -106,9 +106,3 @@ fn edit_settings(world: &World, edit: impl FnOnce(String) -> String) {
     let path = world.path("semel.toml");
     fs::write(&path, edit(fs::read_to_string(&path).unwrap())).unwrap();
 }
-
-/// Has Kafka delete the first records of partition 0.
-fn delete_records_before(world: &World, offset: i64) {
-    let before = kafka::at(&world.name, offset);
-    block_on(world.kafka.admin.delete_records(&before, &Default::default())).unwrap();
-}

@@ -144,7 +144,7 @@ fn repair_lists_what_it_cannot_prove_safe_and_mends_the_rest() {
             saved(8, 5, json!({ "status": "paid" })),
         ],
     );
-    delete_records_before(&world, 1);
+    world.kafka.delete_before(&world.name, 1);
     world.db.execute("DELETE FROM orders WHERE id = 3; UPDATE orders SET total = 1, version = 9 WHERE id = 4; TRUNCATE outbox_event");
 
     let (code, repaired) = repair(&world, &[]);
@@ -262,7 +262,7 @@ fn repair_counts_a_copy_of_a_lost_record_and_lists_what_a_selected_event_may_hav
         saved(0, 3, json!({ "status": "paid" })),
     ];
     apply_badly(&world, events);
-    delete_records_before(&world, 2);
+    world.kafka.delete_before(&world.name, 2);
     assert_eq!(
         problems(&repair(&world, &["--from", "3"]).1),
         [r#"id = "0": the value comes from an"#]

@@ -59,7 +59,7 @@ fn reset_refuses_a_source_that_has_lost_events_and_otherwise_needs_no_pause() {
     eventually("both partitions", || world.report(&host)["partitions"] == 2);
     send_history(&world);
     world.drain();
-    delete_records_before(&world, 1);
+    world.kafka.delete_before(&world.name, 1);
     world
         .run(&["reset", &world.name, "--yes"])
         .fails(1, &["1 applied events", "such as 0.1", "--force"]);

@@ -9,7 +9,7 @@ use crate::{
     monitoring::scrape::Watched,
     relay::rig::{add, assert_in_order, entries, fill, relay_report, wait_until_published},
     support::{
-        Database, Host, Kafka, Message, Redis, World, events::ITEMS, eventually, eventually_eq,
+        Database, Host, Kafka, Message, Ran, Redis, World, events::ITEMS, eventually, eventually_eq,
         services::free_port,
     },
 };
@@ -71,6 +71,21 @@ fn one_host_serves_kafka_and_redis_and_each_command_knows_entry_ids() {
         world.run(&["verify", "--group", name, "--from", "1h", "--json"]).json()["records"],
         11
     );
+}
+
+#[test]
+fn killed_replay_does_not_pass_over_entries_that_were_trimmed_since() {
+    let world = world(1);
+    world.set("batch_size = 1");
+    world.send(numbered(1..=5));
+    let replay = ["replay", "--group", &world.name];
+    let mut killed = world.command(&replay);
+    assert_eq!(Ran::of(killed.env("FAILPOINTS", "before_commit=1*off->return")).code, None);
+    world.redis().run(&format!("XTRIM {} MAXLEN 2", world.stream(0)));
+    world.run(&replay).fails(1, &["was trimmed"]);
+    assert_eq!(world.db.count("semel.processed_event"), 1);
+    world.run(&[&replay[..], &["--restart"]].concat()).ok();
+    assert_eq!(world.db.count("semel.processed_event"), 3);
 }
 
 #[test]

@@ -60,6 +60,11 @@ impl Kafka {
         eventually("the new topic to replace the old", || watermarks() == Ok((0, 0)));
     }
 
+    /// Has the broker delete the records of partition 0 that lie before this offset.
+    pub fn delete_before(&self, topic: &str, offset: i64) {
+        block_on(self.admin.delete_records(&at(topic, offset), &AdminOptions::new())).unwrap();
+    }
+
     pub fn producer(&self, settings: &[(&str, &str)]) -> FutureProducer {
         producer(&self.brokers, settings)
     }

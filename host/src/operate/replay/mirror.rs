@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use tokio::task::block_in_place;
 
 use super::{Input, Replayer};
@@ -52,12 +52,14 @@ impl Replayer<'_> {
     }
 
     /// Forces the replay, and opens the ranges to their present ends. Each begins no later than where
-    /// the group goes on, which would otherwise apply older records after the replay's.
+    /// the group goes on, which would otherwise apply older records after the replay's. An
+    /// interrupted run cannot go on if the source has lost some of what it had left to read.
     pub(super) async fn open_for_mirror(
         &mut self,
         source: &dyn Source,
         selection: &Selection,
         asked: &[Range],
+        was_interrupted: bool,
     ) -> Result<Opened> {
         let passed = self.checkpoints().await?;
         let start = |range: &Range| {
@@ -65,6 +67,17 @@ impl Replayer<'_> {
             (range.partition.clone(), range.start.min(next))
         };
         let opened = self.open_from(source, selection, &asked.iter().map(start).collect())?;
+        for Range { partition, start, .. } in &opened.ranges {
+            let lost = |it: &&Range| it.partition == *partition && it.start < it.end.min(*start);
+            if let Some(left) = asked.iter().find(lost).filter(|_| was_interrupted) {
+                bail!(
+                    "the interrupted replay had reached {} in {partition}, which now begins at \
+                     {start}. Rows whose latest record lay between may be out of date, until their \
+                     producer sends them again. Add --restart to replay what is left",
+                    left.start
+                );
+            }
+        }
         (self.replay.force, self.replay.passed) = (true, Some(Arc::new(passed)));
         Ok(opened)
     }
@@ -101,7 +114,8 @@ impl Replayer<'_> {
             opened = self.open_from(source, selection, &ends)?;
         }
         let reason = self.store.pause_reason(group, version).await?;
-        if reason.is_some_and(|reason| reason.full() == own_reason.full()) {
+        // `semel erase` may have changed the full reason.
+        if reason.is_some_and(|reason| reason.public() == own_reason.public()) {
             self.store.resume(group).await?;
         }
         Ok(())

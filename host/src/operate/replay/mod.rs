@@ -105,7 +105,7 @@ impl<'a> Replayer<'a> {
             notify(format!("Run {id} was interrupted after {done} records, and goes on."));
         }
         if is_for_mirror {
-            opened = self.open_for_mirror(&*source, &selection, &opened.ranges).await?;
+            opened = self.open_for_mirror(&*source, &selection, &opened.ranges, !is_new).await?;
         }
         if !self.replay.force {
             let stored = StoredGroup::new(group, store, self.settings);

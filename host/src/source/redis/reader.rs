@@ -1,7 +1,7 @@
 //! Reads ranges of streams, without touching any consumer group.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
 };
 
@@ -28,8 +28,9 @@ struct RangeReader {
     /// The entries of the streams, less those that were read. Redis cannot count a range.
     remaining: u64,
     page: PageSize,
-    /// The streams that are read from whatever entry they have first when their turn comes.
-    from_first_entry: BTreeSet<Partition>,
+    /// Where each stream began that is read whole. A range that starts there is read from whatever
+    /// entry is first when its turn comes. One that was resumed elsewhere must not skip any.
+    beginnings: BTreeMap<Partition, Cursor>,
 }
 
 /// Turns a selection into ranges, and makes ready to read them.
@@ -69,7 +70,7 @@ pub async fn open(source: &Streams, group: &str, selection: &Selection) -> Resul
         ranges: ranges.clone().into(),
         remaining,
         page: PageSize::new(),
-        from_first_entry: whole.map(|range| range.partition.clone()).collect(),
+        beginnings: whole.map(|range| (range.partition.clone(), range.start)).collect(),
     };
     Ok(Opened { reader: Box::new(reader), ranges, warnings, trimmed })
 }
@@ -89,7 +90,7 @@ impl RangeReader {
         commands.add_command(stream.range(&(EntryId::start()..start.successor()), 1));
         let (page, earlier): (Vec<Entry>, Vec<Entry>) = self.redis.query_all(&commands).await?;
         ensure!(
-            self.from_first_entry.remove(&partition) || !earlier.is_empty(),
+            self.beginnings.get(&partition) == Some(&start) || !earlier.is_empty(),
             "`{}` was trimmed up to {start} or further before that was read. Begin later with --from",
             stream.key
         );
