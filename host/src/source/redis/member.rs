@@ -210,12 +210,12 @@ impl Member {
     /// Acknowledges and reads in one round trip, for the streams that need it or else for `all`.
     /// A stream whose assignment or lease has ended is dropped, and the next tick starts it again.
     async fn step(&mut self, reads: bool, all: bool) -> Result<()> {
+        // Only a read that reaches the end finds out that entries before it were deleted.
+        self.fetchers.values_mut().for_each(|fetcher| fetcher.has_more |= all);
         let is_reader = |fetcher: &Fetcher| reads && fetcher.has_more && fetcher.may_read();
         let readers = self.fetchers.values().filter(|it| is_reader(it)).count();
         let (mut commands, mut steps) = (redis::pipe(), Vec::new());
-        for (key, fetcher) in &mut self.fetchers {
-            // Only a read that reaches the end finds out that entries before it were deleted.
-            fetcher.has_more |= all;
+        for (key, fetcher) in &self.fetchers {
             if all || is_reader(fetcher) || fetcher.committed() > 0 {
                 let (step, command) = fetcher.step(if reads { readers.max(1) } else { 0 });
                 commands.add_command(command);
