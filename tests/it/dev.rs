@@ -40,7 +40,12 @@ fn events_sent_from_another_terminal_show_as_rows() {
         .unwrap();
     send("bad.jsonl").ok();
     dev.wait_for_log("has 1 dead");
-    assert!(Ran::of(semel(root).args(["dead", "list"])).ok().contains("broken"));
+    let run = |line: &str| Ran::of(semel(root).args(line.split(' ')));
+    assert!(run("dead list").ok().contains("broken"));
+    // This setting only begins like `database`.
+    assert!(run("dead list --set database_timeout=1m").ok().contains("broken"));
+    run("reset order-service --set database_timeout=1m").fails(2, &["`semel dev` runs here"]);
+    run("dead list --set database=sqlite:other.db").fails(1, &["other.db"]);
     fs::write(inner.join("large.jsonl"), "{}\n".repeat(40_000)).unwrap();
     send("large.jsonl").fails(1, &["4 MiB", "Nothing was sent"]);
     dev.stop();

@@ -243,7 +243,7 @@ impl Global {
         let flag = if setting == "brokers" { &self.brokers } else { &self.database };
         flag.is_some()
             || self.config.is_some()
-            || self.set.iter().any(|set| set.starts_with(setting))
+            || self.set.iter().any(|text| text.parse().is_ok_and(|it: Override| it.sets(setting)))
             || ["", "__FILE", "__ENV"].iter().any(|suffix| {
                 std::env::var_os(format!("SEMEL_{}{suffix}", setting.to_uppercase())).is_some()
             })

@@ -157,6 +157,13 @@ fn meant_variable(key: &str) -> Option<String> {
 }
 
 /// Parses the `KEY=VALUE` of `--set`, with the key as TOML spells it.
+impl Override {
+    /// Whether it gives this top-level setting, or names the file or variable that holds it.
+    pub fn sets(&self, key: &str) -> bool {
+        self.path[0] == key
+    }
+}
+
 impl FromStr for Override {
     type Err = anyhow::Error;
 
