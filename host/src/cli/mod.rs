@@ -123,7 +123,7 @@ enum Command {
     Replay(replay::Args),
     /// List the events of a range that have no outcome in the database
     Verify(verify::Args),
-    /// Mend what a group's applied events wrote, with today's handler
+    /// Correct what a group's applied events wrote, with today's handler
     Repair(repair::Args),
     /// Make a group forget what it has processed, and read its topics from the start
     Reset(reset::Args),

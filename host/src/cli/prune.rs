@@ -15,7 +15,7 @@ pub struct Args {
     /// Delete guard rows and published outbox rows of this age, such as 30d [default: as in [retention]]
     #[arg(long, value_name = "AGE", value_parser = parse_age)]
     older_than: Option<Duration>,
-    /// Only this group's guard rows, and nothing of the outbox
+    /// Only this group's guard rows and dead letters, and nothing of the outbox
     #[arg(long)]
     group: Option<String>,
     /// Print one JSON object

@@ -30,7 +30,7 @@ pub async fn run(Args { id, group, json }: Args, settings: &Settings) -> Result<
     match &*skipped.outcome {
         "dead" if json => Ok(()),
         "dead" => say(one_line(&format!(
-            "The event is a dead letter, and its partition goes on. Once the cause is mended, run \
+            "The event is a dead letter, and its partition goes on. Once the cause is fixed, run \
              `semel dead retry --group {} {}`.",
             shell_word(&group),
             shell_word(&skipped.event_id)

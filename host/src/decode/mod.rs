@@ -6,13 +6,13 @@
 //! Before that, `schema/` turns a key or a value that has a registry's schema into JSON. It shares
 //! `spelling.rs` with `connect/`, which makes the types of Kafka Connect plain.
 //!
-//! A format is one file, such as `debezium.rs`, with an `open` function and an [`Envelope`]. To add
+//! A format is one file, such as `debezium_outbox.rs`, with an `open` function and an [`Envelope`]. To add
 //! one, write that file, name it in [`Format`], and give it an arm in the `match` in [`read`].
 
 mod change;
 mod cloud_event;
 mod connect;
-mod debezium;
+mod debezium_outbox;
 mod fields;
 mod id;
 pub mod json;
@@ -138,7 +138,7 @@ fn read<'a>(
     // What is wrong with the envelope is reported once the id is known, if there is one.
     let opened = match settings.format {
         Format::Auto => cloud_event::open(&mut contents, &headers, &body),
-        Format::DebeziumOutbox => debezium::open(&mut contents, &headers),
+        Format::DebeziumOutbox => debezium_outbox::open(&mut contents, &headers),
         Format::Debezium => change::open(&mut contents, settings.is_mirrored),
         Format::Connect => connect::open(&mut contents),
         Format::Plain => Ok(()),

@@ -102,7 +102,7 @@ impl SharedState {
                 tracing::info!("the group is paused: {}", one_line(reason.full()));
             }
             (None, Some(reason)) if plugin.is_mirror() => tracing::error!(
-                "the group is paused: {}. After failed events, see `semel dead list`, mend their cause and run `semel resume {name}`",
+                "the group is paused: {}. After failed events, see `semel dead list`, fix their cause and run `semel resume {name}`",
                 one_line(reason.full())
             ),
             (None, Some(reason)) => tracing::error!(

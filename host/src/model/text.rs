@@ -80,6 +80,11 @@ pub fn sort_prefix(text: &str) -> u64 {
     u64::from_be_bytes(prefix)
 }
 
+/// A table's name without its schema, such as `orders` for `shop.orders`.
+pub fn unqualified(table: &str) -> &str {
+    table.rsplit_once('.').map_or(table, |(_, name)| name)
+}
+
 /// Whether a table or a column can have this name. PostgreSQL would cut a longer one, and so take
 /// two names for one.
 pub fn is_sql_name(name: &str) -> bool {

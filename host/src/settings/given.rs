@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{load::Leaf, unqualified};
+use super::load::Leaf;
 use crate::model::{
     Subscription,
+    text::unqualified,
     topic::{any_matches, is_pattern, matches},
 };
 

@@ -99,6 +99,11 @@ impl Override {
         Self { path: vec![key.into()], value: value.into(), origin: format!("--{key}") }
     }
 
+    /// Whether it gives this top-level setting, or names the file or variable that holds it.
+    pub fn sets(&self, key: &str) -> bool {
+        self.path[0] == key
+    }
+
     /// Reads a variable such as `SEMEL_DATABASE` or `SEMEL_GROUPS__ORDER_SERVICE__ISOLATION`, and
     /// returns None if it is no setting. A group, topic or table is spelt as it is in `known`.
     fn from_variable(name: &str, value: String, known: &Leaves) -> Result<Option<Self>> {
@@ -157,13 +162,6 @@ fn meant_variable(key: &str) -> Option<String> {
 }
 
 /// Parses the `KEY=VALUE` of `--set`, with the key as TOML spells it.
-impl Override {
-    /// Whether it gives this top-level setting, or names the file or variable that holds it.
-    pub fn sets(&self, key: &str) -> bool {
-        self.path[0] == key
-    }
-}
-
 impl FromStr for Override {
     type Err = anyhow::Error;
 

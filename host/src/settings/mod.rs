@@ -267,11 +267,6 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
     span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
-/// A table's name without its schema, such as `orders` for `shop.orders`.
-pub fn unqualified(table: &str) -> &str {
-    table.rsplit_once('.').map_or(table, |(_, name)| name)
-}
-
 /// Fails if the value of the setting `key` is outside these bounds.
 fn within<T: PartialOrd + fmt::Debug>(key: &str, value: T, least: T, most: T) -> Result<()> {
     ensure!(

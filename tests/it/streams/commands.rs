@@ -9,8 +9,8 @@ use crate::{
     monitoring::scrape::Watched,
     relay::rig::{add, assert_in_order, entries, fill, relay_report, wait_until_published},
     support::{
-        Database, Host, Kafka, Message, Ran, Redis, World, events::ITEMS, eventually, eventually_eq,
-        services::free_port,
+        Database, Host, Kafka, Message, Ran, Redis, World, events::ITEMS, eventually,
+        eventually_eq, services::free_port,
     },
 };
 

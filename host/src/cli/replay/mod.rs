@@ -21,7 +21,7 @@ use crate::{
 const FORCE_WARNING: &str = "warning: --force applies events that have been applied before. An old event overwrites \
     what newer ones wrote, unless its write has a condition on a version, and your triggers and cascades run again.";
 
-const SKIPPED_ADVICE: &str = "Skipped events wrote nothing, as their rows already have their versions. To mend \
+const SKIPPED_ADVICE: &str = "Skipped events wrote nothing, as their rows already have their versions. To correct \
     what they wrote, or to fill a new column, use `semel repair`.";
 
 #[derive(clap::Args)]
@@ -78,7 +78,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let failed = replay.tally.failed_again;
     ensure!(
         args.dry_run || failed == 0 || !plugin.is_mirror(),
-        "{failed} records that the group had passed have failed, so their rows may be out of date. They are no dead letters. Mend the cause, and replay again"
+        "{failed} records that the group had passed have failed, so their rows may be out of date. They are no dead letters. Fix the cause, and replay again"
     );
     ensure!(
         args.dry_run || failed == 0,

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     decode::json::Object,
-    model::{Message, excerpt, message},
+    model::{Message, message},
 };
 
 const PLACEHOLDER: &str = "__debezium_unavailable_value";
@@ -73,6 +73,6 @@ pub(super) fn lost(column: &str) -> Message {
         "The new row lacks the large value of its column {}, as it does after a change of its key. \
          Run `ALTER TABLE … REPLICA IDENTITY FULL` in the source database. Then update the row there, \
          so that it is sent whole, and discard this event.",
-        Message::name(column, excerpt(column))
+        Message::name(column)
     )
 }

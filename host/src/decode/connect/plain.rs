@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::logical::Logical;
 use crate::{
     decode::json::{MAX_MIB, Object},
-    model::{Message, ValueType, excerpt, message},
+    model::{Message, ValueType, message},
 };
 
 /// The name that `schema.rs` gives a map. Its raw type is a record of one key and one value.
@@ -191,7 +191,7 @@ fn mismatch(field: &str, json: &str) -> Message {
     message!(
         "The field {} holds {}, which is no value of the type that its schema gives, or is too \
          large. Look for a transform in the connector that changes the value and not its schema.",
-        Message::name(field, excerpt(field)),
+        Message::name(field),
         Message::quoted(json)
     )
 }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use crate::{
     decode::json::{self, Object},
-    model::{MAX_COLUMNS, Message, Value, excerpt, message, text::same_name},
+    model::{MAX_COLUMNS, Message, Value, message, text::same_name},
     settings::GroupSettings,
 };
 
@@ -48,8 +48,8 @@ pub(super) fn of<'a>(
         {
             return Err(message!(
                 "With `rename`, the fields {} and {} have one name. Give each its own.",
-                Message::name(field.name, excerpt(field.name)),
-                Message::name(other.name, excerpt(other.name))
+                Message::name(field.name),
+                Message::name(other.name)
             ));
         }
     }

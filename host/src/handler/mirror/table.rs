@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::{
-    model::{Event, Message, excerpt, message, text::is_sql_name},
+    model::{Event, Message, message, text::is_sql_name},
     settings::{GroupSettings, PLACEHOLDERS},
 };
 
@@ -31,11 +31,11 @@ pub(super) fn of<'a>(event: &Event, settings: &'a GroupSettings) -> Result<Cow<'
         _ if table.splitn(2, '.').any(|part| !is_sql_name(part)) => Err(message!(
             "The record is for the table {}, but a name has at most 63 bytes and no NUL. Change \
              `mirror`.",
-            Message::name(&table, excerpt(&table))
+            Message::name(&table)
         )),
         Some(granted) if !granted.iter().any(|name| *name == table) => Err(message!(
             "The record is for the table {}, which is not granted. Add it to the group's `tables`.",
-            Message::name(&table, excerpt(&table))
+            Message::name(&table)
         )),
         _ => Ok(table),
     }

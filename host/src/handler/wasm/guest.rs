@@ -77,7 +77,7 @@ impl Guest {
             bail!(Violation(message!(
                 "the handler writes `{}`, which is not granted. It may write only the tables that \
                  `subscribe` returns: [{}]",
-                Message::name(&write.form.table, printable(&write.form.table, 200)),
+                Message::name_as(&write.form.table, printable(&write.form.table, 200)),
                 Message::own(tables.join(", "))
             )));
         }

@@ -1,8 +1,6 @@
 //! Hides what looks like users' data in a text that comes without a public version: one from a
 //! handler, from the database, or stored by an earlier release.
 
-pub use without_values_after_colon as complaint;
-
 const MAX_CHARS: usize = 300;
 const MASK: char = '…';
 const QUOTES: [(char, char); 7] =

@@ -60,8 +60,13 @@ impl Message {
         Self::new(full, public)
     }
 
-    /// A name that a handler gave, shown as `spelling`. It is public only if it looks like a name.
-    pub fn name(name: &str, spelling: String) -> Self {
+    /// A name that a handler or a record gave, in quotes. It is public only if it looks like a name.
+    pub fn name(name: &str) -> Self {
+        Self::name_as(name, excerpt(name))
+    }
+
+    /// Such a name, shown as `spelling`.
+    pub fn name_as(name: &str, spelling: String) -> Self {
         match name.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '_' | '.')) {
             true => Self::own(spelling),
             false => Self::value(spelling),
@@ -80,10 +85,6 @@ impl Message {
     pub fn into_parts(self) -> (String, String) {
         let public = self.public().to_owned();
         (self.full, public)
-    }
-
-    pub fn of_forms(full: String, public: String) -> Self {
-        Self::new(full, public)
     }
 
     /// Adds a sentence of semel's own, if there is one.

@@ -23,7 +23,7 @@ pub use report::{Problem, Repaired};
 use super::{Progress, actions, erase::DROPS_IDS, groups::has_ids_in_redis};
 use crate::{
     handler::Plugin,
-    model::topic::any_matches,
+    model::{text::unqualified, topic::any_matches},
     settings::{BadSettings, Settings},
     source::{Bound, Selection},
     store::{
@@ -90,7 +90,9 @@ impl Repair<'_> {
         for bucket in 0..history.collected.spool.buckets() {
             self.repair_bucket(&repairer, &mut history, bucket, &mut scope, &mut report, &progress)
                 .await
-                .context("the repair is interrupted. What it has mended stays, so run it again")?;
+                .context(
+                    "the repair is interrupted. What it has repaired stays, so run it again",
+                )?;
         }
         if let Some(action) = action {
             let Repaired { rows_changed, not_repaired, .. } = report;
@@ -201,10 +203,10 @@ impl Repair<'_> {
     fn shares_a_table(&self) -> bool {
         let names = |plugin: &Plugin| {
             let tables = plugin.subscription.tables.iter();
-            BTreeSet::from_iter(tables.filter_map(|name| Some(name.rsplit('.').next()?.to_owned())))
+            BTreeSet::from_iter(tables.map(|name| unqualified(name).to_owned()))
         };
         let mut own = names(&self.plugins[self.group]);
-        own.remove(self.settings.outbox.table.rsplit('.').next().unwrap_or_default());
+        own.remove(unqualified(&self.settings.outbox.table));
         self.plugins
             .iter()
             .any(|(group, other)| group != self.group && !names(other).is_disjoint(&own))

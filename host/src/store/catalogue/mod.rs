@@ -14,7 +14,10 @@ pub use table::{Check, Column, Counter, Dependencies, ForeignKey, Table};
 
 use super::database::{DbError, Session};
 use crate::{
-    model::{Write, text::did_you_mean},
+    model::{
+        Write,
+        text::{did_you_mean, unqualified},
+    },
     settings::{OutboxSettings, Settings, TableSettings},
 };
 
@@ -325,6 +328,6 @@ async fn is_named(
     name: &str,
 ) -> Result<bool, CatalogueError> {
     Ok(name == table.name
-        || name.rsplit('.').next() == table.name.rsplit('.').next()
+        || unqualified(name) == unqualified(&table.name)
             && session.describe_table(name).await?.is_some_and(|named| named.sql == table.sql))
 }

@@ -46,8 +46,10 @@ pub trait Control: Sql {
             return Ok(None);
         };
         let full: String = row.get(0)?;
-        let public = row.get::<Option<String>>(1)?.unwrap_or_else(|| guess::complaint(&full));
-        Ok(Some(Message::of_forms(full, public)))
+        let public = row
+            .get::<Option<String>>(1)?
+            .unwrap_or_else(|| guess::without_values_after_colon(&full));
+        Ok(Some(Message::new(full, public)))
     }
 
     /// Pauses this version of the group's plugin on all hosts. The first reason is the one kept.

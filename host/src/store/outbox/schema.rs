@@ -1,7 +1,7 @@
 //! The definition of an outbox table for users who have none, and its indexes for those who have.
 
 use super::table::fill;
-use crate::{settings::OutboxSettings, store::sql::quote};
+use crate::{model::text::unqualified, settings::OutboxSettings, store::sql::quote};
 
 /// Each index holds only the few rows that the relay looks for.
 const INDEXES: [(&str, &str); 2] = [
@@ -31,7 +31,7 @@ pub fn create_table(table: &str, id: &str, now: &str, settings: &OutboxSettings)
 
 /// The statements that create the indexes of `table`, each starting with `command`.
 pub fn create_indexes(command: &str, table: &str, settings: &OutboxSettings) -> String {
-    let stem = settings.table.rsplit('.').next().unwrap_or_default();
+    let stem = unqualified(&settings.table);
     // PostgreSQL cuts names at 63 bytes, which would make the two alike.
     let stem = &stem[..stem.floor_char_boundary(50)];
     let create = |(suffix, shape): (&str, &str)| {

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     model::{
-        Action, Form, Message, Mirrored, Purpose, Rule, excerpt, message,
+        Action, Form, Message, Mirrored, Purpose, Rule, message,
         text::{did_you_mean, same_name, snake_case},
     },
     store::catalogue::{Catalogue, Table},
@@ -83,7 +83,7 @@ pub fn table_of(
     mirrored: &Mirrored,
     catalogue: &Catalogue,
 ) -> Result<Option<usize>, Message> {
-    let name = Message::name(&form.table, excerpt(&form.table));
+    let name = Message::name(&form.table);
     match (catalogue.find(&form.table), catalogue.unusable(&form.table)) {
         (Some(index), _) if catalogue.tables[index].outbox.is_some() => {
             Err(message!("{} is the outbox, which no mirror may write. Change `mirror`", name))
@@ -127,8 +127,8 @@ fn match_columns(form: &Form, table: &Table) -> Result<(Vec<Fields>, Vec<usize>)
         if let Some(earlier) = earlier.filter(|earlier| **earlier != part.column) {
             return Err(message!(
                 "the fields {} and {} both go to {}. Name one of them in `rename` or `exclude`",
-                Message::name(earlier, excerpt(earlier)),
-                Message::name(&part.column, excerpt(&part.column)),
+                Message::name(earlier),
+                Message::name(&part.column),
                 name_of(table, column)
             ));
         }
@@ -147,7 +147,7 @@ pub fn column_of(table: &Table, field: &str) -> Result<Option<usize>, Message> {
     match (alike.next(), alike.next()) {
         (Some(_), Some(_)) => Err(message!(
             "the field {} fits several columns of `{}`. Choose one with `rename`",
-            Message::name(field, excerpt(field)),
+            Message::name(field),
             Message::own(&table.name)
         )),
         (only, _) => Ok(only),
@@ -164,15 +164,15 @@ pub fn no_column(form: &Form, part: usize, table: &Table) -> Message {
     message!(
         "table `{}` has no column for the field {}.{} {fix}, or name the field in `rename` or `exclude`",
         Message::own(&table.name),
-        Message::name(field, excerpt(field)),
-        Message::name(field, did_you_mean(field, table.columns.iter().map(|it| &*it.name)))
+        Message::name(field),
+        Message::name_as(field, did_you_mean(field, table.columns.iter().map(|it| &*it.name)))
     )
 }
 
 /// Names a column for a message. `evolve` may have named it after a field whose name is data.
 pub fn name_of(table: &Table, column: usize) -> Message {
     let name = &table.columns[column].name;
-    Message::name(name, format!("{}.{name}", table.name))
+    Message::name_as(name, format!("{}.{name}", table.name))
 }
 
 fn no_key(table: &Table, column: usize, is_delete: bool) -> Message {

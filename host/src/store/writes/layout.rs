@@ -5,9 +5,7 @@ use std::ops::Range;
 
 use super::{Role, Shape, Slot};
 use crate::{
-    model::{
-        Action, Comparison, Form, Message, Part, Purpose, excerpt, message, text::did_you_mean,
-    },
+    model::{Action, Comparison, Form, Message, Part, Purpose, message, text::did_you_mean},
     store::{
         catalogue::{Catalogue, Table},
         values::{self, Kind, Operators},
@@ -55,7 +53,7 @@ pub fn of(form: &Form, catalogue: &Catalogue) -> Result<Layout, Message> {
     let table_index = catalogue.find(&form.table).ok_or_else(|| {
         message!(
             "table {} was not granted. Add it to the subscription's tables",
-            Message::name(&form.table, excerpt(&form.table))
+            Message::name(&form.table)
         )
     })?;
     let table = &catalogue.tables[table_index];
@@ -169,7 +167,7 @@ impl Slots<'_> {
             message!(
                 "table `{}` has no column {}.{} Add the column, or correct the handler",
                 Message::own(&self.table.name),
-                Message::name(name, excerpt(name)),
+                Message::name(name),
                 Message::own(did_you_mean(name, self.table.columns.iter().map(|it| &*it.name)))
             )
         })

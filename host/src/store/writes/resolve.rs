@@ -232,16 +232,16 @@ fn cell<'a>(
                 });
             if agrees { Ok(cell) } else { Err(KEYS_DIFFER.into()) }
         }),
-        &Source::Mark { time } => Ok(match (&column.kind, time.map(|time| &values[time])) {
-            (Kind::Boolean, time) => Some(Cell::Text(time.is_some().to_string().into())),
+        &Source::Mark { time } => match (&column.kind, time.map(|time| &values[time])) {
+            (Kind::Boolean, time) => Ok(Some(Cell::Text(time.is_some().to_string().into()))),
             (Kind::Date, Some(&Value::Time(micros))) => {
                 let midnight = Value::Time(micros - micros.rem_euclid(DAY));
-                values::convert(&midnight, &Kind::Date, rounding)?
-                    .map(|it| Cell::Text(it.into_owned().into()))
+                values::convert(&midnight, &Kind::Date, rounding)
+                    .map(|date| date.map(|it| Cell::Text(it.into_owned().into())))
             }
-            (_, Some(time)) => convert(time)?,
-            (_, None) => None,
-        }),
+            (_, Some(time)) => convert(time),
+            (_, None) => Ok(None),
+        },
     };
     cell.map_err(|problem: Message| match source {
         Source::Field { .. } => message!("{}: {}", fields::name_of(table, index), problem),

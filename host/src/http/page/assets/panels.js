@@ -112,7 +112,7 @@ function showOutbox({ status: { outbox, outbox_error, outbox_failure: failure, h
     relay === "no relay" && outbox.backlog > 0 && el("p.empty.next", "To publish it, run ", command("relay"), "."),
     failure && el(
       "p.empty.next",
-      ["See ", command("outbox", "failed"), ". Mend the row and run ", command("outbox", "retry", String(failure.id))],
+      ["See ", command("outbox", "failed"), ". Fix the row and run ", command("outbox", "retry", String(failure.id))],
       [", or drop it with ", command("outbox", "discard", String(failure.id)), "."],
     ),
   );
