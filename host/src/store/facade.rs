@@ -11,7 +11,7 @@ use super::{
     IdRange, Incident, MarkedTable, OperatorAction, Queue, Replay, Store, StoredClaim, Tally,
 };
 use crate::model::{
-    Checkpoint, Checkpoints, GuardRow, Message, Partition, PruneBoundary, Range, Record,
+    Checkpoint, Checkpoints, Cursor, GuardRow, Message, Partition, PruneBoundary, Range, Record,
 };
 
 /// Defines a method for each signature that calls the session's operation of that name. The first
@@ -72,6 +72,7 @@ impl Store {
         start_replay(id: &str, group: &str, request: &str, ranges: &[Range]) -> ();
         finish_replay(replay: &Replay) -> ();
         unfinished_replay(group: &str, request: &str) -> Option<(String, Tally, Vec<Range>)>;
+        replayed_to(group: &str) -> Vec<(Partition, Cursor)>;
         postponed_ids(run_id: &str, after: i64, limit: usize) -> Vec<i64>;
         postponed_in(run_id: &str, queues: &HashSet<Queue>, limit: usize) -> Vec<i64>;
         postponed_records(run_id: &str, ids: &[i64]) -> Vec<(i64, Arc<Record>)>;
@@ -79,6 +80,8 @@ impl Store {
         // Control
         pause_reason(group: &str, version: &str) -> Option<Message>;
         pause(group: &str, version: &str, reason: &Message) -> ();
+        pause_for_replay(group: &str, request: &str, reason: &Message) -> ();
+        resume_after_replay(group: &str, request: &str) -> ();
         resume(group: &str) -> bool;
         request_skip(group: &str, event_id: &str) -> ();
         skip_requests(group: &str) -> Vec<String>;

@@ -16,6 +16,14 @@ fn what_hosts_and_operators_tell_each_other_is_kept_until_it_is_withdrawn() {
         assert_eq!(store.pause_reason(GROUP, "v2").await?, None);
         assert!(store.resume(GROUP).await? && !store.resume(GROUP).await?);
 
+        for request in ["", " --from 1"] {
+            store.pause_for_replay(GROUP, request, &Message::own(request)).await?;
+        }
+        store.resume_after_replay(GROUP, "").await?;
+        assert_eq!(store.pause_reason(GROUP, "v2").await?, Some(" --from 1".into()));
+        store.resume_after_replay(GROUP, " --from 1").await?;
+        assert_eq!(store.pause_reason(GROUP, "v2").await?, None);
+
         for id in ["a", "b", "b"] {
             store.request_skip(GROUP, id).await?;
         }

@@ -26,6 +26,7 @@ fn replay_goes_on_from_its_checkpoint_and_only_in_one_process() {
 
         let (id, tally, left) = store.unfinished_replay(GROUP, "request").await?.unwrap();
         assert_eq!((&id, tally.outcomes, left), (&replay.id, [1, 0, 0, 1, 0], vec![range(5, 9)]));
+        assert_eq!(store.replayed_to(GROUP).await?, [(range(5, 9).partition, range(5, 9).start)]);
         assert_eq!(store.waiting_from_replay((GROUP, &id), 0, 10).await?.len(), 1);
         assert!(store.waiting_from_replay((GROUP, "other"), 0, 10).await?.is_empty());
 

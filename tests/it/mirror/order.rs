@@ -8,7 +8,7 @@ use rand_chacha::{
 };
 
 use super::*;
-use crate::support::Host;
+use crate::support::{Host, Session};
 
 const ALLOW_ANY_PRICE: &str = "ALTER TABLE prices DROP CONSTRAINT prices_price_check";
 
@@ -118,26 +118,61 @@ fn replay_begins_where_the_group_goes_on_and_passes_over_a_resent_old_state() {
     expect_rows(&world, "prices", &["a|2", "b|2"]);
 }
 
-/// The replay waits for a row, while an operator lets the group apply a newer record.
+/// Starts a replay that waits for the row of the first record, and then sets `a` to 1. It goes on
+/// when the session is dropped.
+fn held_replay(world: &World) -> (Host, Session) {
+    world.set("batch_size = 1");
+    world.send([price("locked", 1), price("a", 1)]);
+    world.consume();
+    let mut holder = world.db.session();
+    holder.rows("BEGIN; SELECT FROM prices WHERE sku = 'locked' FOR UPDATE");
+    let replay = Host::spawn(&mut world.command(&["replay", "--group", &world.name]));
+    eventually_eq("the replay to wait", || world.db.blocked(), 1);
+    assert_eq!(world.db.count("semel.pause WHERE reason ~ 'semel replay'"), 1);
+    (replay, holder)
+}
+
+/// Lets the group apply a newer record, as an operator can.
+fn overtake(world: &World) {
+    world.run(&["resume", &world.name]).ok();
+    world.send([price("a", 2)]);
+    let _host = world.start();
+    expect_rows(world, "prices", &["a|2", "locked|1"]);
+}
+
 #[test]
 fn replay_pauses_the_group_and_catches_up_with_what_it_applied_anyway() {
     let world = mirroring("prices", PRICES, 1);
-    world.set("batch_size = 1");
-    world.send([price("locked", 1), price("a", 1)]);
-    let _host = world.start();
-    world.drain();
-    let mut holder = world.db.session();
-    holder.rows("BEGIN; SELECT FROM prices WHERE sku = 'locked' FOR UPDATE");
-    let mut replay = Host::spawn(&mut world.command(&["replay", "--group", &world.name]));
-    eventually_eq("the replay to wait", || world.db.blocked(), 1);
-    assert_eq!(world.db.count("semel.pause WHERE reason ~ 'semel replay'"), 1);
-
-    world.run(&["resume", &world.name]).ok();
-    world.send([price("a", 2)]);
-    expect_rows(&world, "prices", &["a|2", "locked|1"]);
-    holder.rows("COMMIT");
+    let (mut replay, holder) = held_replay(&world);
+    overtake(&world);
+    drop(holder);
     assert!(replay.wait().success());
     assert_eq!(world.db.rows("SELECT price FROM prices WHERE sku = 'a'"), ["2"]);
+}
+
+#[test]
+fn replay_fails_if_the_records_to_catch_up_with_are_gone() {
+    let world = mirroring("prices", PRICES, 1);
+    let (mut replay, holder) = held_replay(&world);
+    overtake(&world);
+    world.kafka.delete_before(&world.name, 3);
+    drop(holder);
+    assert_eq!(replay.wait().code(), Some(1));
+    assert!(replay.log().contains("reached 2"), "{}", replay.log());
+}
+
+#[test]
+fn replay_keeps_its_pause_and_catches_up_when_another_overtakes_it() {
+    let world = mirroring("prices", PRICES, 1);
+    let (mut replay, holder) = held_replay(&world);
+    world.send([price("a", 2)]);
+    world.run_for_group(&["replay", "--from", "2"]).ok();
+    expect_rows(&world, "prices", &["a|2", "locked|1"]);
+    assert_eq!(world.db.count("semel.pause"), 1);
+    drop(holder);
+    assert!(replay.wait().success());
+    assert_eq!(world.db.rows("SELECT price FROM prices WHERE sku = 'a'"), ["2"]);
+    assert_eq!(world.db.count("semel.pause"), 0);
 }
 
 #[test]
@@ -164,6 +199,9 @@ fn group_stays_paused_until_the_replay_that_was_killed_has_finished() {
     world.run_for_group(&["replay", "--from", "2"]).ok();
     expect_rows(&world, "prices", &["a|1", "b|1"]);
     assert_eq!(world.db.count("semel.pause"), 1);
+    // Another version of the mirror is paused too.
+    let other = format!("--set=groups.{}.exclude=['note']", world.name);
+    Host::spawn(&mut world.command(&["run", &other])).wait_for_log("is writing its rows again");
     // This key is a word of the pause's reason.
     world.run(&["erase", "--key", "interrupted", "--yes"]).ok();
     assert_eq!(world.db.count("semel.pause WHERE reason LIKE '%interrupted%'"), 0);

@@ -4,13 +4,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, ensure};
 use tokio::task::block_in_place;
 
 use super::{Input, Replayer};
 use crate::{
     model::{Cursor, Message, Partition, Range},
-    operate::{Progress, status::group_reports},
+    operate::Progress,
     pipeline::HandleStage,
     settings::BadSettings,
     source::{EventFile, Opened, Selection, Source},
@@ -67,22 +67,15 @@ impl Replayer<'_> {
             (range.partition.clone(), range.start.min(next))
         };
         let opened = self.open_from(source, selection, &asked.iter().map(start).collect())?;
-        for Range { partition, start, .. } in &opened.ranges {
-            let lost = |it: &&Range| it.partition == *partition && it.start < it.end.min(*start);
-            if let Some(left) = asked.iter().find(lost).filter(|_| was_interrupted) {
-                bail!(
-                    "the interrupted replay had reached {} in {partition}, which now begins at \
-                     {start}. Rows whose latest record lay between may be out of date, until their \
-                     producer sends them again. Add --restart to replay what is left",
-                    left.start
-                );
-            }
+        if was_interrupted {
+            let reached = asked.iter().map(|it| (it.partition.clone(), it.start)).collect();
+            is_overtaken(&self.applied().await?, &reached, &opened)?;
         }
         (self.replay.force, self.replay.passed) = (true, Some(Arc::new(passed)));
         Ok(opened)
     }
 
-    /// Runs the ranges with the group paused, and then what the group has applied beyond them.
+    /// Runs the ranges with the group paused, and then what others have applied beyond them.
     pub(super) async fn run_for_mirror(
         &mut self,
         source: &dyn Source,
@@ -91,34 +84,30 @@ impl Replayer<'_> {
         request: &str,
         progress: impl Progress,
     ) -> Result<()> {
-        let (group, version) = (&self.plugin.subscription.group, &self.plugin.version);
-        // A pause keeps its first reason, so no other replay ends this one's.
-        let own_reason = Message::own(format_args!(
+        let group = &self.plugin.subscription.group;
+        let reason = Message::own(format_args!(
             "`semel replay --group {group}{request}` is writing its rows again, and resumes it at the \
              end. If that was interrupted, rows may be out of date until the same command has finished"
         ));
-        // A host whose settings differ runs the mirror as another version.
-        let running = group_reports(self.store, group).await?;
-        for version in running.iter().map(|it| &it.version).chain([version]) {
-            self.store.pause(group, version, &own_reason).await?;
-        }
-        while opened.reader.remaining() > 0 {
+        self.store.pause_for_replay(group, request, &reason).await?;
+        loop {
             self.run_batches(&mut *opened.reader, &progress).await?;
             // A host takes a moment to notice the pause. Whatever it commits after this look has
             // waited for the replay's rows, and is newer.
-            let passed = self.checkpoints().await?;
-            if opened.ranges.iter().all(|it| passed.get(&it.partition) <= Some(&it.end)) {
-                break;
-            }
+            let applied = self.applied().await?;
             let ends = opened.ranges.iter().map(|it| (it.partition.clone(), it.end)).collect();
             opened = self.open_from(source, selection, &ends)?;
+            if !is_overtaken(&applied, &ends, &opened)? {
+                return Ok(self.store.resume_after_replay(group, request).await?);
+            }
         }
-        let reason = self.store.pause_reason(group, version).await?;
-        // `semel erase` may have changed the full reason.
-        if reason.is_some_and(|reason| reason.public() == own_reason.public()) {
-            self.store.resume(group).await?;
-        }
-        Ok(())
+    }
+
+    /// How far the group and each of its replays have come.
+    async fn applied(&self) -> Result<Vec<(Partition, Cursor)>> {
+        let mut applied = self.store.replayed_to(&self.plugin.subscription.group).await?;
+        applied.extend(self.checkpoints().await?);
+        Ok(applied)
     }
 
     async fn checkpoints(&self) -> Result<Cursors> {
@@ -143,4 +132,30 @@ impl Replayer<'_> {
         opened.reader.resume(0, &opened.ranges);
         Ok(opened)
     }
+}
+
+/// Whether records were applied beyond those that a replay has `reached`. It may have overwritten
+/// their states, so this fails unless they are still in the `opened` ranges.
+fn is_overtaken(
+    applied: &[(Partition, Cursor)],
+    reached: &Cursors,
+    opened: &Opened,
+) -> Result<bool> {
+    let ranges = BTreeMap::from_iter(opened.ranges.iter().map(|it| (&it.partition, it)));
+    let mut is_overtaken = false;
+    for (partition, next) in applied {
+        let Some(Range { start, end, .. }) = ranges.get(partition) else { continue };
+        let reached = &reached[partition];
+        // A cursor past the end dates from before the partition was cut or recreated.
+        if reached < next && next <= end {
+            ensure!(
+                start <= reached,
+                "the replay has reached {reached} in {partition}, which now begins at {start}. Rows \
+                 whose latest record lay between may be out of date, until their producer sends \
+                 them again. Add --restart to replay what is left"
+            );
+            is_overtaken = true;
+        }
+    }
+    Ok(is_overtaken)
 }

@@ -33,14 +33,15 @@ pub struct GroupRun {
 /// The operations on pauses, skip requests, incidents and reports.
 #[async_trait]
 pub trait Control: Sql {
-    /// Returns why this version of the group's plugin is paused, if it is.
+    /// Returns why this version of the group's plugin is paused, if it or the whole group is.
     async fn pause_reason(
         &mut self,
         group: &str,
         version: &str,
     ) -> Result<Option<Message>, DbError> {
         let select = Query::host(
-            "SELECT reason, public_reason FROM semel.pause WHERE consumer_group = $1 AND plugin_version = $2",
+            "SELECT reason, public_reason FROM semel.pause WHERE consumer_group = $1
+             AND (plugin_version = $2 OR plugin_version LIKE 'replay%') ORDER BY paused_at LIMIT 1",
         );
         let Some(row) = self.run(select.bind(group).bind(version)).await?.pop() else {
             return Ok(None);
@@ -60,6 +61,25 @@ pub trait Control: Sql {
         );
         let insert = insert.bind(group).bind(version).bind(reason.full()).bind(reason.public());
         self.run(insert).await.map(drop)
+    }
+
+    /// Pauses every version of a mirror for one replay. Each replay has a row of its own, which
+    /// names its request in the place of a version.
+    async fn pause_for_replay(
+        &mut self,
+        group: &str,
+        request: &str,
+        reason: &Message,
+    ) -> Result<(), DbError> {
+        self.pause(group, &format!("replay{request}"), reason).await
+    }
+
+    /// Ends the pause of this replay, and no other.
+    async fn resume_after_replay(&mut self, group: &str, request: &str) -> Result<(), DbError> {
+        let delete = Query::host(
+            "DELETE FROM semel.pause WHERE consumer_group = $1 AND plugin_version = 'replay' || $2",
+        );
+        self.run(delete.bind(group).bind(request)).await.map(drop)
     }
 
     /// Ends the group's pause, and returns whether there was one.

@@ -192,6 +192,18 @@ pub trait Replays: Transactions {
         self.commit().await
     }
 
+    /// Returns how far each of the group's replays has come in each partition.
+    async fn replayed_to(&mut self, group: &str) -> Result<Vec<(Partition, Cursor)>, DbError> {
+        let select = Query::host(
+            "SELECT DISTINCT topic, record_partition, next_offset FROM semel.replay_range
+             WHERE run_id IN (SELECT id FROM semel.replay WHERE consumer_group = $1)",
+        );
+        self.run(select.bind(group)).await?.map(|row| {
+            let (topic, number) = (row.get::<&str>(0)?.into(), row.get::<i64>(1)? as i32);
+            Ok((Partition { topic, number }, Cursor::from_raw(row.get(2)?)))
+        })
+    }
+
     /// Returns the id, the counts and the remaining ranges of the last run with this request, if
     /// that did not finish.
     async fn unfinished_replay(
