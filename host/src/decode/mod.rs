@@ -59,7 +59,8 @@ struct Contents<'a> {
     payload_type: Option<Arc<ValueType>>,
 }
 
-/// Where a format keeps an event's id, kind and time. It is asked only if no setting names a place.
+/// Where a format keeps an event's id, kind and time. It is asked only if no setting names a place,
+/// and the format's `open` has put it in [`Contents::envelope`].
 trait Envelope {
     /// Finds the event id, or says why there is none.
     fn id<'a>(&self, fields: &Fields<'a>) -> Result<DefaultId<'a>, Message> {

@@ -170,7 +170,7 @@ async fn retry(
     let reason = message!("`semel skip` passed it over, as it blocked its partition: {}", reason);
     let group = committer.shared.group.clone();
     let failure = skips.then(|| Failure::new(FailureCause::Write, reason));
-    match (committer.step(batch, failure).await?, &about.event_id) {
+    match (committer.handle_and_commit(batch, failure).await?, &about.event_id) {
         (CommitStep::Blocked { error, .. }, _) => Err(error.into()),
         (CommitStep::Done, Some(id)) if skips => {
             Ok(group.store.withdraw_skip(&group.name, id).await?)

@@ -75,7 +75,7 @@ impl Committer {
     async fn commit_all(&mut self, mut batch: Batch, blocked: &UnboundedSender<Blocked>) {
         let mut delays = backoff();
         while !batch.is_done() && !self.shared.stop.is_cancelled() {
-            let delay = match self.step(&mut batch, None).await {
+            let delay = match self.handle_and_commit(&mut batch, None).await {
                 Ok(CommitStep::Done) => {
                     delays = backoff();
                     continue;
@@ -99,8 +99,9 @@ impl Committer {
         }
     }
 
-    /// Commits one transaction. With a `failure`, the batch's next event becomes a dead letter.
-    pub async fn step(
+    /// Commits one transaction, after running the handler again if the batch's writes are out of
+    /// date. With a `failure`, the batch's next event becomes a dead letter.
+    pub async fn handle_and_commit(
         &mut self,
         batch: &mut Batch,
         failure: Option<Failure>,
@@ -117,13 +118,17 @@ impl Committer {
         let result = if batch.is_done() || batch.has_dropped_records() {
             Ok(CommitStep::Done)
         } else {
-            self.commit(batch, &plugin).await
+            self.commit_and_acknowledge(batch, &plugin).await
         };
         self.shared.inbox.end_commit();
         result
     }
 
-    async fn commit(&mut self, batch: &mut Batch, plugin: &Plugin) -> Result<CommitStep> {
+    async fn commit_and_acknowledge(
+        &mut self,
+        batch: &mut Batch,
+        plugin: &Plugin,
+    ) -> Result<CommitStep> {
         let started = Instant::now();
         match self.pipeline.commit(plugin, batch.items()).await {
             Ok(committed) => {

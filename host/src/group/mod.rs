@@ -107,10 +107,10 @@ impl Group {
         stages.spawn(BlockedEvents::new(committer).run(arrivals).instrument(span.clone()));
         for lane in inbox.lanes() {
             let pending = Arc::new(PendingBatch::default());
-            let handler =
+            let handling =
                 handle_ahead(shared.clone(), template.handling.clone(), lane, pending.clone());
-            let handler = stop.clone().run_until_cancelled_owned(handler).map(drop);
-            stages.spawn(handler.instrument(span.clone()));
+            let handling = stop.clone().run_until_cancelled_owned(handling).map(drop);
+            stages.spawn(handling.instrument(span.clone()));
             let committer = Committer::new(shared.clone(), template.sibling(), lane);
             stages.spawn(committer.run(pending, blocked.clone()).instrument(span.clone()));
         }

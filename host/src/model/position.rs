@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 
 /// Where a record is within its partition. A later record has a greater cursor.
 ///
-/// What it stands for is the source's own business: in Kafka it is an offset, in a Redis stream an
-/// entry's id, and in a file the index of an event. Other code compares, prints and parses cursors,
+/// In Kafka it is an offset, and in a file the index of an event. The values from 10^18 on stand for
+/// the ids of a Redis stream's entries. Code outside a source compares, prints and parses cursors,
 /// and never counts with them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cursor(i64);

@@ -7,8 +7,7 @@
 //!
 //! - [`Source`] reads a range of records, for `replay`, `verify` and `test`. Kafka (`kafka/`), Redis
 //!   Streams (`redis/`) and an event file (`file.rs`) implement it.
-//! - [`LiveSource`] also feeds a running group. A new one is a folder beside `kafka/`, and a case in
-//!   [`Sources`].
+//! - [`LiveSource`] also feeds a running group. `docs/contributing.md` says how to add one.
 //! - [`Subscriber`] and [`GroupStore`] are what a source needs in return. `group/` implements both.
 
 mod assignment;

@@ -1,4 +1,4 @@
-//! Calls a plugin's exports: by the shortcut where it can, and else in a component instance.
+//! Calls a plugin's exports: in a restored snapshot where it can, and else in a component instance.
 
 use std::mem;
 

@@ -1,6 +1,6 @@
-//! The shortcut for a hot row. Events that overwrite the same columns of one row, one after the
-//! other, make a **chain**, which is written once: with the conditions of its first event and the
-//! values of its last.
+//! Writes a wave, with a shortcut for a hot row. Events that overwrite the same columns of one row,
+//! one after the other, make a **chain**, which is written once: with the conditions of its first
+//! event and the values of its last. Any other event is a chain of its own.
 //!
 //! That gives the same result only if nothing can see the versions in between ([`Shape::can_chain`]),
 //! if each event's conditions follow from the values of the one before ([`Plan::follows_from`]),

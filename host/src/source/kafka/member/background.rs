@@ -119,7 +119,7 @@ impl Background {
     }
 
     /// Moves checkpoints past the gaps, in the background and at most once a second.
-    pub fn commit_gaps(&mut self, gaps: Vec<Gap>) {
+    pub fn checkpoint_gaps(&mut self, gaps: Vec<Gap>) {
         let is_free = self.gap_commit.as_ref().is_none_or(|task| task.is_finished());
         if !gaps.is_empty() && is_free && Instant::now() >= self.next_gap_commit {
             self.gap_commit = Some(self.member.runtime.spawn(commit(self.member.clone(), gaps)));
@@ -128,7 +128,7 @@ impl Background {
     }
 
     /// Does the same at once and waits for it, for partitions that are about to be given up.
-    pub fn commit_gaps_now(&self, gaps: Vec<Gap>) {
+    pub fn checkpoint_gaps_now(&self, gaps: Vec<Gap>) {
         if !gaps.is_empty() {
             let committing = commit(self.member.clone(), gaps);
             let in_time = async { tokio::time::timeout(LAST_GAP_TIMEOUT, committing).await };

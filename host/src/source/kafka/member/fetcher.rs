@@ -54,7 +54,7 @@ pub struct Fetcher {
     follows: Cursor,
     /// The next offset to read. It is past `follows` if only markers and aborted records lie between.
     next: Cursor,
-    /// The offset that Kafka has been given.
+    /// The offset that librdkafka has been given.
     pub stored: Cursor,
     /// The furthest record that the group has read, under any assignment, as of the last tick.
     last: Option<Digest>,
@@ -216,7 +216,7 @@ impl Fetcher {
         ReadProgress { read: self.next.to_raw(), end: self.end(consumer).map_or(0, Cursor::to_raw) }
     }
 
-    /// Gives Kafka the offset that has been acknowledged.
+    /// Hands the offset that has been acknowledged to librdkafka, which commits it later.
     pub fn store_offset(&mut self, consumer: &Consumer) {
         let (partition, began) = (&self.assignment.partition, Some(self.assignment.began));
         let store =

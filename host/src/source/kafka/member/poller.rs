@@ -89,7 +89,8 @@ impl Poller {
             self.measure_lag();
             self.poll_for(if self.background.is_checking() { TICK / 10 } else { TICK })?;
         }
-        self.background.commit_gaps_now(gaps(self.fetchers.values_mut(), &self.member.consumer));
+        self.background
+            .checkpoint_gaps_now(gaps(self.fetchers.values_mut(), &self.member.consumer));
         self.update_partitions();
         self.member.consumer.close()
     }
@@ -118,7 +119,7 @@ impl Poller {
                 }
             }
             match self.member.consumer.poll(left)? {
-                Some(Polled::Record(record)) => self.accept(record),
+                Some(Polled::Record(record)) => self.deliver(record),
                 Some(Polled::Assigned(partitions)) => self.assign(partitions),
                 Some(Polled::Revoked(partitions)) => self.revoke(&partitions)?,
                 // A report of which partitions wait is more useful than one of a failed connection.
@@ -129,7 +130,7 @@ impl Poller {
         Ok(())
     }
 
-    fn accept(&mut self, record: Record) {
+    fn deliver(&mut self, record: Record) {
         let Some(fetcher) = self.fetchers.get_mut(&Partition::of(&record.position)) else { return };
         let record = Arc::new(record.in_topic(fetcher.assignment.topic_id.as_deref()));
         if let Some(follows) = fetcher.accept(&record, &self.member.consumer) {
@@ -164,7 +165,7 @@ impl Poller {
         if !fetchers.is_empty() {
             subscriber.wait_for_commits(REVOKE_TIMEOUT);
         }
-        self.background.commit_gaps_now(gaps(fetchers.iter_mut(), consumer));
+        self.background.checkpoint_gaps_now(gaps(fetchers.iter_mut(), consumer));
         fetchers.iter_mut().for_each(|fetcher| fetcher.store_offset(consumer));
         consumer.release(partitions)
     }
@@ -182,7 +183,7 @@ impl Poller {
     /// started again.
     fn update_partitions(&mut self) {
         let Member { consumer, subscriber, .. } = &*self.member;
-        self.background.commit_gaps(gaps(self.fetchers.values_mut(), consumer));
+        self.background.checkpoint_gaps(gaps(self.fetchers.values_mut(), consumer));
         let mut started = 0;
         self.fetchers.retain(|partition, fetcher| {
             fetcher.store_offset(consumer);

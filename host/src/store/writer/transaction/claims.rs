@@ -30,7 +30,7 @@ pub struct Claimant<'a> {
 
 /// Returns the earliest claim of each id, in the order of the ids, and then the others. Hosts that
 /// claim in the same order do not deadlock.
-pub fn firsts_and_late<'a>(
+pub fn split_off_repeats<'a>(
     claims: impl IntoIterator<Item = Claim<'a>>,
 ) -> (Vec<Claim<'a>>, Vec<Claim<'a>>) {
     let prefixed = claims.into_iter().map(|claim| (sort_prefix(&claim.id), claim));
@@ -53,7 +53,7 @@ pub async fn claim<'a>(
     items: &[Item],
     claims: Vec<Claim<'a>>,
 ) -> Result<(Vec<Claim<'a>>, Vec<(usize, Duplicate)>), Abort> {
-    let (mut firsts, mut late) = firsts_and_late(claims);
+    let (mut firsts, mut late) = split_off_repeats(claims);
     fail::fail_point!("guard_off", |_| Ok((std::mem::take(&mut firsts), Vec::new())));
     let sources = firsts.iter().map(|claim| (&*claim.id, &items[claim.index].record.position));
     let recent =

@@ -60,7 +60,7 @@ impl Grant {
 impl<'a> Transaction<'a> {
     /// Claims the items' ids, and returns in order those that are no duplicates. `locked` has the
     /// claim of each stored event that this transaction has locked, by the event's row id.
-    pub(super) async fn claim(
+    pub(super) async fn claim_items(
         &self,
         session: &mut dyn Session,
         locked: &HashMap<i64, String>,
@@ -125,7 +125,7 @@ impl<'a> Transaction<'a> {
             let duplicates = || duplicates.iter().map(|index| Claim::of(items, *index));
             if self.reservations.is_some() {
                 // An id that only Redis knows needs a claim, to record that this run has had it.
-                let (distinct, _) = claims::firsts_and_late(duplicates());
+                let (distinct, _) = claims::split_off_repeats(duplicates());
                 session.insert_claims(self.context, None, items, &distinct).await?;
             }
             again.extend(session.claim_again(group, &replay.id, duplicates().collect()).await?);

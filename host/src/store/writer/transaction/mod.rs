@@ -87,7 +87,7 @@ impl<'a> Transaction<'a> {
         let mut outcomes = vec![Outcome::Duplicate(taken); self.items.len()];
         let stored: Vec<_> = self.items.iter().filter_map(Item::stored).collect();
         let locked = session.lock_failed(&stored).await?;
-        let mut entries = self.claim(session, &locked, &mut outcomes).await?;
+        let mut entries = self.claim_items(session, &locked, &mut outcomes).await?;
         let (changes, refused_suspects) = self.write(session, &mut entries, &mut outcomes).await?;
         self.store_outcomes(session, &entries, &outcomes, &locked).await?;
         let woke = self.wake(session, &outcomes).await?;

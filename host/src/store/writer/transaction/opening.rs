@@ -1,4 +1,4 @@
-//! The first round trip of a batch's transaction, and the checks on its answer.
+//! The statements that follow the locks of a batch's transaction, and the checks on their answers.
 
 use super::{
     Abort,
@@ -35,7 +35,7 @@ impl Opening {
         let claims_now =
             !asks_redis && items.len() < MIN_CLAIMS_TO_GUESS && items.iter().all(Item::is_live);
         let indexes = if claims_now { 0..items.len() } else { 0..0 };
-        let (firsts, _) = claims::firsts_and_late(indexes.map(|index| Claim::of(items, index)));
+        let (firsts, _) = claims::split_off_repeats(indexes.map(|index| Claim::of(items, index)));
         let opened = session.open_batch(context, catalogue, items, &firsts).await?;
         if opened.paused_by.iter().any(|command| OperatorAction::stops_writer(command, obeys_pause))
         {
