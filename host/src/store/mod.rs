@@ -148,7 +148,7 @@ impl Store {
                 store.describe()
             ));
         }
-        Self::open(settings).await
+        store.connect(settings).await
     }
 
     /// Returns a store whose transactions are all rolled back together when it is dropped.

@@ -15,7 +15,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::support::{Host, Message, Ran, World, block_on, eventually, kafka};
+use crate::support::{Host, Message, Ran, World, block_on, eventually};
 
 const ORDERS: &str = "CREATE TABLE orders (id bigint PRIMARY KEY, total bigint CHECK (total >= 0), \
     status text, version bigint);";
