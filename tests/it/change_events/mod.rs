@@ -92,9 +92,12 @@ fn send_twice(world: &World, connect: &Server, make: impl FnOnce()) -> Vec<Chang
     let wait_for = |count| {
         eventually("the last change", || of_table(&changes(world), "done").len() == count);
     };
-    for action in ["start", "stop", "start"] {
-        connect.control(action);
-    }
+    connect.control("start");
+    // If it stopped within the snapshot, it would take another after the crash.
+    let is_last = |it: &Change| it.attributes.get("source.snapshot").is_some_and(|it| it == "last");
+    eventually("the end of the snapshot", || changes(world).iter().any(is_last));
+    connect.control("stop");
+    connect.control("start");
     make();
     wait_for(1);
     connect.control("crash");

@@ -117,9 +117,11 @@ fn databases_end_equal_although_the_connector_and_the_host_are_killed_and_a_colu
 
     let mut host = world.start();
     // Only `stop` stores the connector's place, so each crash sends every change since then again.
-    for action in ["start", "stop", "start"] {
-        connect.control(action);
-    }
+    connect.control("start");
+    // If it stopped within the snapshot, it would take another after the crash, and miss the deletes.
+    eventually_eq("the snapshot", is_equal, [None, None]);
+    connect.control("stop");
+    connect.control("start");
     change(&source, 200);
     eventually_eq("the copy", is_equal, [None, None]);
     change(&source, 300);
