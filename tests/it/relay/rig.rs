@@ -76,9 +76,7 @@ pub fn outbox_status(world: &World) -> Value {
 }
 
 pub fn relay_report(world: &World, host: &Host) -> Value {
-    let status = world.run(&["status", "--json"]).json();
-    let mut hosts = status["hosts"].as_array().unwrap().iter();
-    hosts.find(|it| it["pid"] == host.pid()).map(|it| it["relay"].clone()).unwrap_or_default()
+    world.host_report(host)["relay"].take()
 }
 
 /// A topic with one partition that takes batches of at most this size.

@@ -1,8 +1,8 @@
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 
-use super::{block_on, service, unique_name};
+use super::{Ran, block_on, semel, service, unique_name};
 
 /// A PostgreSQL database of one test's own, as the schema name `semel` is fixed.
 pub struct Database {
@@ -21,9 +21,24 @@ impl Database {
         Self::on(&service("TEST_POSTGRES"))
     }
 
+    /// One that has semel's tables. They are copied, which is cheaper than `semel migrate`.
+    pub fn migrated() -> Self {
+        static TEMPLATE: LazyLock<Database> = LazyLock::new(|| {
+            let (db, folder) = (Database::new(), tempfile::tempdir().unwrap());
+            Ran::of(semel(folder.path()).args(["migrate", "--database", &db.url])).ok();
+            db
+        });
+        Self::copy_of(&TEMPLATE.server, &TEMPLATE.name)
+    }
+
     pub fn on(server: &str) -> Self {
+        Self::copy_of(server, "template1")
+    }
+
+    fn copy_of(server: &str, template: &str) -> Self {
         let name = unique_name();
-        Session::open(&format!("{server}/postgres")).rows(&format!("CREATE DATABASE {name}"));
+        Session::open(&format!("{server}/postgres"))
+            .rows(&format!("CREATE DATABASE {name} TEMPLATE {template}"));
         Self {
             url: format!("{server}/{name}"),
             name,

@@ -30,10 +30,16 @@ pub struct World {
 
 impl World {
     pub fn new(schema: &str, partitions: i32) -> Self {
-        Self::on(Database::new(), Kafka::new(), schema, partitions)
+        Self::without_migrating(Database::migrated(), Kafka::new(), schema, partitions)
     }
 
     pub fn on(db: Database, kafka: Kafka, schema: &str, partitions: i32) -> Self {
+        let world = Self::without_migrating(db, kafka, schema, partitions);
+        world.run(&["migrate"]).ok();
+        world
+    }
+
+    fn without_migrating(db: Database, kafka: Kafka, schema: &str, partitions: i32) -> Self {
         let world = Self {
             name: unique_name(),
             partitions,
@@ -51,7 +57,6 @@ impl World {
         ));
         // Or a member would hear of a rebalance only after three seconds.
         world.configure("kafka.heartbeat.interval.ms = 300");
-        world.run(&["migrate"]).ok();
         world
     }
 
@@ -201,24 +206,36 @@ impl World {
         );
     }
 
-    /// What `semel status` says of the first group in this host. Null until the host has reported.
+    /// The report that this host stores for `semel status`, or null until it has stored one. Tests
+    /// poll it, and a query costs far less than the command.
+    pub fn host_report(&self, host: &Host) -> Value {
+        let stored = self.db.rows("SELECT report FROM semel.host ORDER BY seen_at DESC");
+        let mut reports = stored.iter().map(|text| serde_json::from_str::<Value>(text).unwrap());
+        reports.find(|report| report["pid"] == host.pid()).unwrap_or_default()
+    }
+
+    /// What this host reports of the first group. Null until it has.
     pub fn report(&self, host: &Host) -> Value {
-        let status = self.run(&["status", "--json"]).json();
-        let hosts =
-            status["hosts"].as_array().unwrap().iter().filter(|report| report["pid"] == host.pid());
-        let mut groups = hosts.flat_map(|report| report["groups"].as_array().unwrap());
+        self.first_group_in(&self.host_report(host))
+    }
+
+    fn first_group_in(&self, report: &Value) -> Value {
+        let mut groups = report["groups"].as_array().into_iter().flatten();
         groups.find(|group| group["group"] == *self.name).cloned().unwrap_or_default()
     }
 
-    /// Waits until the host has counted exactly these applied, duplicate, skipped, waiting and dead deliveries.
+    /// Waits until the host has counted exactly these applied, duplicate, skipped, waiting and dead
+    /// deliveries, and `semel status` says so.
     #[track_caller]
     pub fn expect_outcomes(&self, host: &Host, expected: [u64; 5]) {
-        let counts = || {
-            let report = self.report(host);
+        let counts = |report: Value| {
             ["applied", "duplicate", "skipped", "waiting", "dead"]
                 .map(|name| report["outcomes"][name].as_u64())
         };
-        eventually_eq("the host's outcomes", counts, expected.map(Some));
+        eventually_eq("the host's outcomes", || counts(self.report(host)), expected.map(Some));
+        let status = self.run(&["status", "--json"]).json();
+        let own = status["hosts"].as_array().unwrap().iter().find(|it| it["pid"] == host.pid());
+        assert_eq!(counts(self.first_group_in(own.unwrap())), expected.map(Some));
     }
 
     #[track_caller]
