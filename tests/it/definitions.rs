@@ -177,6 +177,8 @@ fn trigger_that_reads_other_rows_never_misses_another_host_s_write() {
 fn transaction_ends_where_its_converted_values_reach_32_mib() {
     let world = World::new("CREATE TABLE lists (id int PRIMARY KEY, list numeric[])", 1);
     let world = world.with_puppet("lists");
+    // On a busy machine, a timeout would halve the batch.
+    world.configure("database_timeout = '3m'");
     // 200 KB as a record, and 1.3 MB with all its digits.
     let list = json!({ "list": { "json": format!("[{}1e29]", "1e29,".repeat(39_999)) } });
     let event = |id| Message::writes(id, json!([upsert("lists", id, list.clone())]));

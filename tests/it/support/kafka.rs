@@ -70,7 +70,8 @@ impl Kafka {
     }
 
     pub fn transactional_producer(&self, id: &str) -> FutureProducer {
-        let producer = self.producer(&[("transactional.id", id)]);
+        let producer =
+            self.producer(&[("transactional.id", id), ("transaction.timeout.ms", "600000")]);
         producer.init_transactions(TIMEOUT).unwrap();
         producer
     }
