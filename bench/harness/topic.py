@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
 
-from confluent_kafka import ConsumerGroupState, Producer
+from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -98,7 +98,14 @@ class Topic:
 
     def is_joined(self) -> bool:
         """Whether the group of this name is stable, with every partition assigned."""
-        group = admin().describe_consumer_groups([self.name])[self.name].result()
+        try:
+            group = admin().describe_consumer_groups([self.name])[self.name].result()
+        except KafkaException as error:
+            # A new broker becomes the coordinator only when the first group asks for one.
+            starting = [KafkaError.COORDINATOR_LOAD_IN_PROGRESS, KafkaError.NOT_COORDINATOR]
+            if error.args[0].code() in starting:
+                return False
+            raise
         if group.state != ConsumerGroupState.STABLE:
             return False
         return sum(len(each.assignment.topic_partitions) for each in group.members) == PARTITIONS

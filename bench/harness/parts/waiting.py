@@ -14,10 +14,12 @@ from ..delay import require_commit_times, trickle
 from ..events import Record, Shape, generate
 from ..meter import Row, Table, cpu_seconds, postgres_cpu_seconds, progress, wal_bytes
 from ..model import Backlog
-from ..options import Options
+from ..options import ROOT, Options
 from .latency import LEAD_IN, PER_SECOND, summary
 
 CASES = ["distinct_keys", "one_key", "held"]
+# The benchmark's own handler only places orders, so none of its events waits.
+ORDER_EXAMPLE = ROOT / "plugins/orders.wasm"
 IDLE_SECONDS = 10
 WOKEN = 10
 HELD_PER_KEY = 10
@@ -159,7 +161,7 @@ def case(options: Options, name: str) -> Table:
     warm_up, *runs = (records[n : n + length] for n in range(0, len(records), length))
     options = copy(options)
     options.settings = load.settings + options.settings
-    with semel(options, "event") as host:
+    with semel(options, "event", ORDER_EXAMPLE) as host:
         host.wait_until_joined()
         live(host, [warm_up])
         none = progress(f"{name}, with none", {**live(host, runs[::2]), **status(host)})
