@@ -184,8 +184,12 @@ impl<'a> Processes<'a> {
             Fault::RetryDeadLetters => operator::retry_dead_letters(world),
             Fault::PauseAndRetune => operator::pause_and_retune(world, &self.hosts[victim]),
             Fault::Migrate(migration) => {
+                let steps = world.db.count("steps");
                 lock.rows("COMMIT");
                 self.set_to_work(later);
+                if migration == Migration::AddTrigger {
+                    eventually("the trigger to fire", || world.db.count("steps") > steps);
+                }
                 lock.rows(migration.statements()[2]);
             }
         }
