@@ -120,7 +120,7 @@ fn replay_begins_where_the_group_goes_on_and_passes_over_a_resent_old_state() {
 
 /// Starts a replay that waits for the row of the first record, and then sets `a` to 1. It goes on
 /// when the session is dropped.
-fn held_replay(world: &World) -> (Host, Session) {
+fn blocked_replay(world: &World) -> (Host, Session) {
     world.set("batch_size = 1");
     world.send([price("locked", 1), price("a", 1)]);
     world.consume();
@@ -143,7 +143,7 @@ fn overtake(world: &World) {
 #[test]
 fn replay_pauses_the_group_and_catches_up_with_what_it_applied_anyway() {
     let world = mirroring("prices", PRICES, 1);
-    let (mut replay, holder) = held_replay(&world);
+    let (mut replay, holder) = blocked_replay(&world);
     overtake(&world);
     drop(holder);
     assert!(replay.wait().success());
@@ -153,7 +153,7 @@ fn replay_pauses_the_group_and_catches_up_with_what_it_applied_anyway() {
 #[test]
 fn replay_fails_if_the_records_to_catch_up_with_are_gone() {
     let world = mirroring("prices", PRICES, 1);
-    let (mut replay, holder) = held_replay(&world);
+    let (mut replay, holder) = blocked_replay(&world);
     overtake(&world);
     world.kafka.delete_before(&world.name, 3);
     drop(holder);
@@ -164,7 +164,7 @@ fn replay_fails_if_the_records_to_catch_up_with_are_gone() {
 #[test]
 fn replay_keeps_its_pause_and_catches_up_when_another_overtakes_it() {
     let world = mirroring("prices", PRICES, 1);
-    let (mut replay, holder) = held_replay(&world);
+    let (mut replay, holder) = blocked_replay(&world);
     world.send([price("a", 2)]);
     world.run_for_group(&["replay", "--from", "2"]).ok();
     expect_rows(&world, "prices", &["a|2", "locked|1"]);
@@ -188,14 +188,20 @@ fn file_is_replayed_by_its_versions_and_refused_if_it_deletes() {
     expect_rows(&world, "prices", &["a|9", "b|2"]);
 }
 
-#[test]
-fn group_stays_paused_until_the_replay_that_was_killed_has_finished() {
+/// A mirror of three records, whose replay was killed after it had written the first again.
+fn after_killed_replay() -> World {
     let world = mirroring("prices", PRICES, 1);
     world.set("batch_size = 1");
     world.send([price("a", 1), price("a", 2), price("b", 1)]);
     world.consume();
     let mut killed = world.command(&["replay", "--group", &world.name]);
     assert_eq!(Ran::of(killed.env("FAILPOINTS", "before_commit=1*off->return")).code, None);
+    world
+}
+
+#[test]
+fn group_stays_paused_until_the_replay_that_was_killed_has_finished() {
+    let world = after_killed_replay();
     world.run_for_group(&["replay", "--from", "2"]).ok();
     expect_rows(&world, "prices", &["a|1", "b|1"]);
     assert_eq!(world.db.count("semel.pause"), 1);
@@ -212,12 +218,7 @@ fn group_stays_paused_until_the_replay_that_was_killed_has_finished() {
 
 #[test]
 fn killed_replay_says_if_the_records_that_it_had_left_are_gone() {
-    let world = mirroring("prices", PRICES, 1);
-    world.set("batch_size = 1");
-    world.send([price("a", 1), price("a", 2), price("b", 1)]);
-    world.consume();
-    let mut killed = world.command(&["replay", "--group", &world.name]);
-    assert_eq!(Ran::of(killed.env("FAILPOINTS", "before_commit=1*off->return")).code, None);
+    let world = after_killed_replay();
     world.kafka.delete_before(&world.name, 2);
     world.run_for_group(&["replay"]).fails(1, &["reached 1", "begins at 2", "--restart"]);
     assert_eq!(world.db.count("semel.pause"), 1);

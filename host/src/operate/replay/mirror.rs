@@ -69,6 +69,7 @@ impl Replayer<'_> {
         let opened = self.open_from(source, selection, &asked.iter().map(start).collect())?;
         if was_interrupted {
             let reached = asked.iter().map(|it| (it.partition.clone(), it.start)).collect();
+            // Only its error matters here, as the ranges already reach to the present ends.
             is_overtaken(&self.applied().await?, &reached, &opened)?;
         }
         (self.replay.force, self.replay.passed) = (true, Some(Arc::new(passed)));

@@ -35,8 +35,12 @@ fn read(row: &Row) -> Result<(Partition, Checkpoint), DbError> {
         start_time: row.get(11)?,
         is_reset: row.get(12)?,
     };
-    let (topic, number) = (row.get::<&str>(0)?.into(), row.get::<i64>(1)? as i32);
-    Ok((Partition { topic, number }, checkpoint))
+    Ok((read_partition(row)?, checkpoint))
+}
+
+/// Reads the partition whose topic and number are a row's first two columns.
+pub(super) fn read_partition(row: &Row) -> Result<Partition, DbError> {
+    Ok(Partition { topic: row.get::<&str>(0)?.into(), number: row.get::<i64>(1)? as i32 })
 }
 
 /// A batch's live records of one partition.

@@ -30,19 +30,24 @@ pub struct GroupRun {
     pub stopped_at: Option<Timestamp>,
 }
 
+/// The start of `plugin_version` in the pause of a mirror's replay. The replay's request follows it.
+/// A real version is hexadecimal, and so never starts like this.
+const REPLAY_PREFIX: &str = "replay";
+
 /// The operations on pauses, skip requests, incidents and reports.
 #[async_trait]
 pub trait Control: Sql {
-    /// Returns why this version of the group's plugin is paused, if it or the whole group is.
+    /// Returns why this version of the group's plugin is paused, if it is. A mirror's replay pauses
+    /// every version.
     async fn pause_reason(
         &mut self,
         group: &str,
         version: &str,
     ) -> Result<Option<Message>, DbError> {
-        let select = Query::host(
+        let select = Query::host(format!(
             "SELECT reason, public_reason FROM semel.pause WHERE consumer_group = $1
-             AND (plugin_version = $2 OR plugin_version LIKE 'replay%') ORDER BY paused_at LIMIT 1",
-        );
+             AND (plugin_version = $2 OR plugin_version LIKE '{REPLAY_PREFIX}%') ORDER BY paused_at LIMIT 1",
+        ));
         let Some(row) = self.run(select.bind(group).bind(version)).await?.pop() else {
             return Ok(None);
         };
@@ -63,23 +68,22 @@ pub trait Control: Sql {
         self.run(insert).await.map(drop)
     }
 
-    /// Pauses every version of a mirror for one replay. Each replay has a row of its own, which
-    /// names its request in the place of a version.
+    /// Pauses every version of a mirror for one replay, in a row of its own.
     async fn pause_for_replay(
         &mut self,
         group: &str,
         request: &str,
         reason: &Message,
     ) -> Result<(), DbError> {
-        self.pause(group, &format!("replay{request}"), reason).await
+        self.pause(group, &format!("{REPLAY_PREFIX}{request}"), reason).await
     }
 
     /// Ends the pause of this replay, and no other.
     async fn resume_after_replay(&mut self, group: &str, request: &str) -> Result<(), DbError> {
         let delete = Query::host(
-            "DELETE FROM semel.pause WHERE consumer_group = $1 AND plugin_version = 'replay' || $2",
+            "DELETE FROM semel.pause WHERE consumer_group = $1 AND plugin_version = $2",
         );
-        self.run(delete.bind(group).bind(request)).await.map(drop)
+        self.run(delete.bind(group).bind(format!("{REPLAY_PREFIX}{request}"))).await.map(drop)
     }
 
     /// Ends the group's pause, and returns whether there was one.

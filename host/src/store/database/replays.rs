@@ -13,7 +13,9 @@ use async_trait::async_trait;
 use foldhash::HashSet;
 use jiff::Timestamp;
 
-use super::{DbError, Queue, Transactions, records, retries::awaited_row};
+use super::{
+    DbError, Queue, Transactions, checkpoints::read_partition, records, retries::awaited_row,
+};
 use crate::{
     model::{Cursor, Outcome, Partition, Range, Record},
     store::{Committed, Item, Origin, sql::Query},
@@ -198,10 +200,9 @@ pub trait Replays: Transactions {
             "SELECT DISTINCT topic, record_partition, next_offset FROM semel.replay_range
              WHERE run_id IN (SELECT id FROM semel.replay WHERE consumer_group = $1)",
         );
-        self.run(select.bind(group)).await?.map(|row| {
-            let (topic, number) = (row.get::<&str>(0)?.into(), row.get::<i64>(1)? as i32);
-            Ok((Partition { topic, number }, Cursor::from_raw(row.get(2)?)))
-        })
+        self.run(select.bind(group))
+            .await?
+            .map(|row| Ok((read_partition(row)?, Cursor::from_raw(row.get(2)?))))
     }
 
     /// Returns the id, the counts and the remaining ranges of the last run with this request, if
@@ -229,9 +230,8 @@ pub trait Replays: Transactions {
             "SELECT topic, record_partition, next_offset, end_offset FROM semel.replay_range WHERE run_id = $1 ORDER BY 1, 2",
         );
         let ranges = self.run(left.bind(run.get::<&str>(0)?)).await?.map(|row| {
-            let (topic, number) = (row.get::<&str>(0)?.into(), row.get::<i64>(1)? as i32);
             let (start, end) = (Cursor::from_raw(row.get(2)?), Cursor::from_raw(row.get(3)?));
-            Ok(Range { partition: Partition { topic, number }, start, end })
+            Ok(Range { partition: read_partition(row)?, start, end })
         })?;
         Ok(Some((run.get(0)?, tally, ranges)))
     }
